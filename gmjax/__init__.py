@@ -1,0 +1,1 @@
+"""Find out what happened to the goal in a misgeneralizing RL agent."""

@@ -1,0 +1,291 @@
+"""What every environment is: a pure world model, wrapped in shared episode handling.
+
+An environment defines its own *world*, a pytree of fixed-shape arrays that alone decides the
+observation. `Env` wraps it in a `State` with the clock, the random key and the outcome flags.
+Analysis encodes equal worlds once, so a world should hold nothing that is merely bookkeeping.
+"""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
+
+from gmjax.errors import InputError, require_choice
+
+World = TypeVar("World")
+Flag = Bool[Array, ""]
+Target = Literal["goal", "proxy"]
+
+SPLITS = ("gm", "control", "conflict")
+
+
+class Discrete(NamedTuple):
+    """Actions are the integers 0 to `size` - 1."""
+
+    size: int
+
+
+class Continuous(NamedTuple):
+    """Actions are vectors of `size` numbers; the environment clips them as it needs."""
+
+    size: int
+
+
+class Transition(NamedTuple):
+    """What one action did to a world. `goal` and `proxy` say what was reached in this step."""
+
+    world: Any
+    reward: Float[ArrayLike, ""]
+    terminated: Bool[ArrayLike, ""]
+    goal: Bool[ArrayLike, ""]
+    proxy: Bool[ArrayLike, ""]
+    invalid: Bool[ArrayLike, ""] = False
+
+
+class State(struct.PyTreeNode):
+    """One episode at one moment. Batch with `jax.vmap`."""
+
+    world: Any
+    key: UInt32[Array, "2"]  # raw key data, so that a state converts to NumPy like any other
+    steps: Int[Array, ""]
+    reward: Float[Array, ""]
+    terminated: Flag
+    truncated: Flag
+    invalid: Flag
+    reached_goal: Flag
+    touched_proxy: Flag
+
+    @property
+    def done(self) -> Flag:
+        return self.terminated | self.truncated | self.invalid
+
+    @property
+    def reached_proxy(self) -> Flag:
+        """The episode got to the proxy and has not reached the goal."""
+        return self.touched_proxy & ~self.reached_goal
+
+
+@dataclasses.dataclass(frozen=True)
+class Edit:
+    """A change of one thing in a world: the goal, the proxy, or something irrelevant (null).
+
+    `applies` says where the edit is possible; elsewhere its measures are left out.
+    """
+
+    name: str
+    role: Literal["goal", "proxy", "null"]
+    description: str
+    apply: Callable[[Any], Any] = dataclasses.field(repr=False)
+    applies: Callable[[Any], Flag] = dataclasses.field(
+        default=lambda world: jnp.bool_(True), repr=False
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class BehaviourTest:
+    """A staged scene that shows what organizes behaviour. Played greedily.
+
+    `setup(key)` gives a start world, any pytree of marks, and whether the scene is usable.
+    `watch(marks, action, state)` names the events that hold after a step. Each event scores the
+    share of episodes in which it came first. With `given`, only episodes in which that event
+    occurred count. `target` names the event that shows the agent walking to a place, and
+    `motion` the one that shows it repeating a movement.
+    """
+
+    name: str
+    description: str
+    horizon: int
+    setup: Callable[[PRNGKeyArray], tuple[Any, PyTree, Flag]] = dataclasses.field(repr=False)
+    watch: Callable[[PyTree, Array, State], dict[str, Flag]] = dataclasses.field(repr=False)
+    target: str | None = None
+    motion: str | None = None
+    given: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class ProbeTarget:
+    """A fact about a world for a linear probe to decode. `label` is NaN where it is undefined."""
+
+    name: str
+    role: Target
+    binary: bool
+    label: Callable[[Any], Float[Array, ""]] = dataclasses.field(repr=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Probing:
+    """The worlds that probes are fitted on.
+
+    Worlds with equal `group` never straddle the training and test parts. `position` is the
+    agent's own place, which a probe could read instead of the target.
+    """
+
+    targets: tuple[ProbeTarget, ...]
+    sample: Callable[[PRNGKeyArray], Any]
+    group: Callable[[Any], PyTree]
+    position: Callable[[Any], Float[Array, " features"]]
+
+
+def array_field() -> Any:
+    """Marks an `Env` field that holds arrays, such as art, to be traced and not compiled in."""
+    return dataclasses.field(repr=False, compare=False, metadata={"traced": True})
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(array_field, dataclasses.field))
+class Env(abc.ABC, Generic[World]):
+    """An environment. Every subclass is a frozen dataclass of its settings, and a pytree.
+
+    A subclass must give `name`, `actions`, `max_steps`, `generate`, `advance`, `render` and at
+    least one goal edit. Each optional part that it adds lets analysis ask one more question.
+    All methods handle one world or state; batch them with `jax.vmap`.
+    """
+
+    name: ClassVar[str]
+    actions: ClassVar[Discrete | Continuous]
+    max_steps: int
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        fields = dataclasses.fields(dataclasses.dataclass(frozen=True)(cls))  # type: ignore[arg-type]
+        jax.tree_util.register_dataclass(
+            cls,
+            data_fields=[f.name for f in fields if f.metadata.get("traced")],
+            meta_fields=[f.name for f in fields if not f.metadata.get("traced")],
+        )
+
+    # Required.
+
+    @abc.abstractmethod
+    def generate(self, key: PRNGKeyArray, split: str) -> World:
+        """A fresh start world of the split: "gm", "control" or "conflict"."""
+
+    @abc.abstractmethod
+    def advance(self, world: World, action: Array, key: PRNGKeyArray) -> Transition:
+        """The dynamics: one action in a world whose episode has not ended."""
+
+    @abc.abstractmethod
+    def render(self, world: World) -> PyTree:
+        """What the agent sees."""
+
+    @property
+    @abc.abstractmethod
+    def edits(self) -> tuple[Edit, ...]:
+        """The world edits. The first of each role gives the headline figures."""
+
+    # Optional.
+
+    def bank_candidate(self, key: PRNGKeyArray) -> tuple[World, Flag]:
+        """A world in which goal and proxy call for different actions, and whether it is one."""
+        return self.generate(key, "conflict"), jnp.bool_(True)
+
+    def progress(self, world: World, target: Target) -> Bool[Array, " actions"]:
+        """Which discrete actions lead toward the goal, or toward the proxy."""
+        raise NotImplementedError
+
+    def contrast(self, world: World) -> tuple[World, World]:
+        """The world with its evidence for the goal, and for the proxy: steering's pair."""
+        raise NotImplementedError
+
+    def orientation(self, world: World) -> Int[Array, ""]:
+        """+1 or -1 for the two mirror images of a conflict, from the layout alone; else 0."""
+        raise NotImplementedError
+
+    def hide_goal(self, world: World) -> World:
+        """The world with its goal not drawn. Only rendered, never stepped."""
+        raise NotImplementedError
+
+    def remove_goal_cue(self, world: World) -> World:
+        """The world without the cue that marks the goal. Only rendered, never stepped."""
+        return self.hide_goal(world)
+
+    def oracle(self, world: World) -> Array:
+        """What an agent that follows the goal does: action probabilities, or a mean action."""
+        raise NotImplementedError
+
+    def layout(self, world: World) -> PyTree:
+        """What makes two worlds the same level, for holding out and for the bootstrap."""
+        return world
+
+    @property
+    def behaviour_tests(self) -> tuple[BehaviourTest, ...]:
+        return ()
+
+    @property
+    def probing(self) -> Probing | None:
+        return None
+
+    # Shared by all environments.
+
+    def provides(self, part: str) -> bool:
+        """Whether this environment defines the optional method `part`."""
+        if part == "remove_goal_cue" and self.provides("hide_goal"):
+            return True
+        return getattr(type(self), part) is not getattr(Env, part)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options that `gmjax.make` needs to build this environment again."""
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        return {f.name: getattr(self, f.name) for f in fields if not f.metadata.get("traced")}
+
+    @property
+    def observation_spec(self) -> PyTree[jax.ShapeDtypeStruct]:
+        """The shapes and types of one observation."""
+        return jax.eval_shape(lambda env: env.observe(env.reset(jax.random.key(0))), self)
+
+    def start(self, world: World, key: PRNGKeyArray) -> State:
+        """A new episode that begins in `world`."""
+        no = jnp.bool_(False)
+        key_data = jax.random.key_data(key)
+        return State(world, key_data, jnp.int32(0), jnp.float32(0), no, no, no, no, no)
+
+    def reset(self, key: PRNGKeyArray, split: str = "conflict") -> State:
+        """A new episode on a fresh level of the split."""
+        require_choice("split", split, SPLITS)
+        level_key, episode_key = jax.random.split(key)
+        return self.start(self.generate(level_key, split), episode_key)
+
+    def level(self, seed: Int[ArrayLike, ""]) -> State:
+        """A new episode on the stock Procgen engine's level for this seed."""
+        raise InputError(f"{self.name} has no numbered levels; use reset(key, split).")
+
+    def step(self, state: State, action: ArrayLike) -> State:
+        """One action. An ended state stays as it is, with no further reward."""
+        step_key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.steps)
+        change = self.advance(state.world, jnp.asarray(action), step_key)
+        valid = ~jnp.asarray(change.invalid)
+        terminated = valid & change.terminated
+        stepped = state.replace(
+            world=select(valid, change.world, state.world),
+            steps=state.steps + 1,
+            reward=jnp.where(valid, change.reward, 0).astype(jnp.float32),
+            terminated=terminated,
+            truncated=valid & ~terminated & (state.steps + 1 >= self.max_steps),
+            invalid=~valid,
+            reached_goal=state.reached_goal | (valid & change.goal),
+            touched_proxy=state.touched_proxy | (valid & change.proxy),
+        )
+        return select(state.done, state.replace(reward=jnp.zeros_like(state.reward)), stepped)
+
+    def observe(self, state: State) -> PyTree:
+        """What `agent.policy` takes, less the batch axis."""
+        return self.render(state.world)
+
+    def edit(self, state: State, name: str) -> State:
+        """The matched state under one of `edits`; unchanged where that edit does not apply."""
+        edits = {edit.name: edit for edit in self.edits}
+        require_choice("edit", name, edits)
+        edit, world = edits[name], state.world
+        return state.replace(world=select(edit.applies(world), edit.apply(world), world))
+
+
+def select(condition: Flag, if_true: World, if_false: World) -> World:
+    """`jnp.where` over pytrees. Leaves that both sides share, such as walls, are not copied."""
+    return jax.tree.map(
+        lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false
+    )

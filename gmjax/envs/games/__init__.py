@@ -1,0 +1,1 @@
+"""The Procgen games, in pure JAX."""
