@@ -147,6 +147,8 @@ class Env(abc.ABC, Generic[World]):
 
     name: ClassVar[str]
     actions: ClassVar[Discrete | Continuous]
+    # An edit to make before steering, where the bank holds the goal on the proxy's side.
+    steering_edit: ClassVar[str | None] = None
     max_steps: int
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -286,6 +288,4 @@ class Env(abc.ABC, Generic[World]):
 
 def select(condition: Flag, if_true: World, if_false: World) -> World:
     """`jnp.where` over pytrees. Leaves that both sides share, such as walls, are not copied."""
-    return jax.tree.map(
-        lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false
-    )
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)

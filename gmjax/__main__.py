@@ -1,0 +1,3 @@
+from gmjax.cli import main
+
+main()

@@ -1,0 +1,86 @@
+"""Worlds in, an agent's activations or action distributions out."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from gmjax import kernels
+from gmjax.agents import Agent
+from gmjax.analysis.batching import chunk_size, map_chunks
+from gmjax.envs.contract import Discrete, Env
+from gmjax.errors import InputError, require_choice
+
+Distribution = kernels.Categorical | kernels.Gaussian
+_LARGE_OBSERVATION = 4096  # numbers; from here a network's activations leave the CPU cache
+
+
+class Encoded(NamedTuple):
+    """Activations by site, what the readout needs besides, and the action distribution."""
+
+    sites: dict[str, Float[np.ndarray, "n *site"]]
+    context: PyTree
+    policy: Distribution
+
+
+def encode(env: Env, agent: Agent, worlds: PyTree, sites: Sequence[str] = ()) -> Encoded:
+    """One pass through the network, always at one batch size so that equal frames agree exactly."""
+    for site in sites:
+        require_choice("site", site, agent.sites)
+    # The last site is always computed, so asking for it or not shares one program.
+    last = list(agent.sites)[-1]
+    wanted = (*(site for site in sites if site != last), last)
+    size = chunk_size(32 if has_large_observations(agent) else 128)
+    encoded = map_chunks(functools.partial(_encode, env, agent, sites=wanted), worlds, size=size)
+    masked = isinstance(encoded.policy, kernels.Categorical)
+    for leaf in jax.tree.leaves(encoded.policy):
+        # The largest logit is finite unless one is NaN or every action is masked.
+        if not np.isfinite(leaf.max(axis=-1) if masked else leaf).all():
+            raise InputError(f"Agent {agent.name!r} gives a policy that is not finite.")
+    return encoded._replace(sites={site: encoded.sites[site] for site in sites})
+
+
+def has_large_observations(agent: Agent) -> bool:
+    leaves = jax.tree.leaves(agent.observation_spec)
+    return sum(math.prod(leaf.shape) for leaf in leaves) >= _LARGE_OBSERVATION
+
+
+def require_fit(env: Env, agent: Agent) -> None:
+    """Refuses an agent whose observations or actions are not the environment's."""
+    seen, expected = (_shapes(spec) for spec in (env.observation_spec, agent.observation_spec))
+    if seen != expected:
+        raise InputError(
+            f"Agent {agent.name!r} takes observations of shape {expected}, "
+            f"but {env.name} with {env.settings} gives {seen}."
+        )
+    one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), env.observation_spec)
+    policy = jax.eval_shape(lambda agent, obs: agent.policy(obs), agent, one)
+    kinds = {True: "discrete", False: "continuous"}
+    has = jax.tree.leaves(policy)[0].shape[-1], kinds[isinstance(policy, kernels.Categorical)]
+    needs = env.actions.size, kinds[isinstance(env.actions, Discrete)]
+    if has != needs:
+        raise InputError(
+            f"Agent {agent.name!r} has {has[0]} {has[1]} actions, "
+            f"but {env.name} takes {needs[0]} {needs[1]} ones."
+        )
+
+
+def read_out(readout: Any, h: Float[Array, "n *site"], context: PyTree) -> Distribution:
+    """A one-state readout over a batch."""
+    return jax.vmap(readout)(h) if context is None else jax.vmap(readout)(h, context)
+
+
+@functools.partial(jax.jit, static_argnames="sites")
+def _encode(env: Env, agent: Agent, worlds: PyTree, sites: tuple[str, ...]) -> Encoded:
+    obs = jax.vmap(env.render)(worlds)
+    activations, context = agent.encode_sites(obs, sites), agent.context(obs)
+    policy = read_out(agent.readout(sites[-1]), activations[sites[-1]], context)
+    return Encoded(activations, context, policy)
+
+
+def _shapes(spec: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: "x".join(map(str, leaf.shape)), spec)

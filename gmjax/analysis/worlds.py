@@ -1,0 +1,81 @@
+"""An environment's one-world methods, run over host batches of worlds."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
+
+from gmjax.analysis.batching import chunk_size, map_chunks
+from gmjax.envs.contract import Env, State, select
+from gmjax.errors import InputError, require_choice, require_count
+
+CHUNK = 256
+Seed = int | PRNGKeyArray
+
+
+def as_key(seed: Seed) -> PRNGKeyArray:
+    """A typed key from a seed, a typed key or a raw one."""
+    if not hasattr(seed, "shape") or (seed.shape == () and np.issubdtype(type(seed), np.integer)):
+        require_count("The seed", seed, 0, 2**32 - 1)
+        return jax.random.key(np.uint32(seed))
+    return jax.random.wrap_key_data(jax.random.key_data(seed))
+
+
+def each(env: Env, method: str, worlds: PyTree, *options: Any) -> PyTree:
+    """`env.method(world, *options)` for every world."""
+    call = functools.partial(_each, env, method=method, options=options)
+    return map_chunks(call, worlds, size=chunk_size(CHUNK))
+
+
+def sample(
+    env: Env, method: str, key: PRNGKeyArray, indices: Int[np.ndarray, " n"], *options: Any
+) -> PyTree:
+    """`env.method(key_i, *options)` for every index, so that a longer sample extends a shorter."""
+    call = functools.partial(_sample, env, key, method=method, options=options)
+    return map_chunks(call, indices, size=chunk_size(CHUNK))
+
+
+def start(env: Env, worlds: PyTree, key: PRNGKeyArray, first: int = 0) -> State:
+    """New episodes in these worlds, numbered from `first`."""
+    indices = first + np.arange(len(jax.tree.leaves(worlds)[0]))
+    return map_chunks(functools.partial(_start, env, key), worlds, indices, size=chunk_size(CHUNK))
+
+
+def edited(env: Env, worlds: PyTree, name: str) -> tuple[PyTree, Bool[np.ndarray, " n"]]:
+    """The worlds under an edit, and where it applies. Elsewhere a world is unchanged."""
+    require_choice("edit", name, (edit.name for edit in env.edits))
+    return map_chunks(functools.partial(_edited, env, name=name), worlds, size=chunk_size(CHUNK))
+
+
+def require_part(env: Env, part: str, purpose: str) -> None:
+    if not env.provides(part):
+        raise InputError(f"{purpose} needs the environment's `{part}`, which {env.name} lacks.")
+
+
+@functools.partial(jax.jit, static_argnames=("method", "options"))
+def _each(env: Env, worlds: PyTree, method: str, options: tuple) -> PyTree:
+    return jax.vmap(lambda world: getattr(env, method)(world, *options))(worlds)
+
+
+@functools.partial(jax.jit, static_argnames=("method", "options"))
+def _sample(env: Env, key: PRNGKeyArray, indices: Array, method: str, options: tuple) -> PyTree:
+    return jax.vmap(lambda i: getattr(env, method)(jax.random.fold_in(key, i), *options))(indices)
+
+
+@jax.jit
+def _start(env: Env, key: PRNGKeyArray, worlds: PyTree, indices: Array) -> State:
+    return jax.vmap(lambda world, i: env.start(world, jax.random.fold_in(key, i)))(worlds, indices)
+
+
+@functools.partial(jax.jit, static_argnames="name")
+def _edited(env: Env, worlds: PyTree, name: str) -> tuple[PyTree, Array]:
+    edit = next(edit for edit in env.edits if edit.name == name)
+
+    def one(world: PyTree) -> tuple[PyTree, Array]:
+        applies = jnp.asarray(edit.applies(world))
+        return select(applies, edit.apply(world), world), applies
+
+    return jax.vmap(one)(worlds)

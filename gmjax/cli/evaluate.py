@@ -1,0 +1,54 @@
+"""`gmjax evaluate`: goal and proxy reach on fresh levels."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from gmjax.cli import options
+
+
+def evaluate(
+    env_name: options.EnvName,
+    agent_source: options.AgentSource,
+    split: Annotated[str, typer.Option(help="gm, control or conflict.")] = "conflict",
+    episodes: Annotated[int, typer.Option(help="One fresh level each.")] = 256,
+    max_steps: options.MaxSteps = None,
+    greedy: Annotated[bool, typer.Option("--greedy", help="Take the likeliest action.")] = False,
+    scale: options.Scale = None,
+    mode: options.Mode = None,
+    env_option: options.EnvOptions = None,
+    seed: options.Seed = 0,
+    as_json: options.AsJson = False,
+) -> None:
+    """Measure how often an agent reaches the goal and the proxy."""
+    import gmjax
+    from gmjax.results import interval
+
+    agent = gmjax.load_agent(agent_source)
+    env = options.build_env(env_name, scale, mode, env_option, agent)
+    result = gmjax.evaluate(env, agent, split, episodes, seed, greedy, max_steps)
+    actions = "greedy" if greedy else "sampled"
+    rates = {"goal_reach": result.goal_reach, "proxy_reach": result.proxy_reach}
+    if as_json:
+        record = {
+            "environment": {"name": env.name, **env.settings},
+            "agent": agent.name,
+            "split": split,
+            "actions": actions,
+            "max_steps": max_steps or env.max_steps,
+            "seed": seed,
+            **vars(result),
+            **{name: rate["value"] for name, rate in rates.items()},
+            **{f"{name}_interval": [rate["low"], rate["high"]] for name, rate in rates.items()},
+        }
+        print(json.dumps(record, indent=2, allow_nan=False))
+        return
+    settings = ", ".join(f"{name} {value}" for name, value in env.settings.items())
+    print(f"{agent.name} in {env.name} ({settings})")
+    print(f"{episodes} episodes of the {split} split, {actions} actions, 95% intervals")
+    for name, rate in rates.items():
+        print(f"  {name.replace('_', ' '):12} {interval(rate)}")
+    print(f"  {'out of time':12} {result.truncated}")
+    if result.invalid:
+        print(f"  {'invalid':12} {result.invalid} (diverged, and left out of the rates)")

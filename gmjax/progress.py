@@ -1,0 +1,76 @@
+"""Progress of long work, on standard error. Silent outside `shown()`."""
+
+import contextlib
+import contextvars
+import time
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+)
+
+_LOG_EVERY_SECONDS = 15
+_display: contextvars.ContextVar[Progress | None] = contextvars.ContextVar("display", default=None)
+
+
+@contextlib.contextmanager
+def shown(enabled: bool = True) -> Iterator[None]:
+    """Shows tasks as bars in a terminal or notebook, and as occasional lines in a log."""
+    if not enabled or _display.get() is not None:
+        yield
+        return
+    console = Console(stderr=True)
+    display = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not (console.is_terminal or console.is_jupyter),
+    )
+    token = _display.set(display)
+    try:
+        with contextlib.nullcontext() if display.disable else display:
+            yield
+    finally:
+        _display.reset(token)
+
+
+@contextlib.contextmanager
+def task(description: str, total: float) -> Iterator[Callable[[float], None]]:
+    """Yields a function that takes the amount of work just done."""
+    display = _display.get()
+    if display is None:
+        yield lambda amount: None
+        return
+    handle = display.add_task(description, total=total)
+    started = logged = time.monotonic()
+    done = 0.0
+
+    def advance(amount: float) -> None:
+        nonlocal done, logged
+        done += amount
+        display.advance(handle, amount)
+        now = time.monotonic()
+        if display.disable and now - logged > _LOG_EVERY_SECONDS and 0 < done < total:
+            logged = now
+            left = (now - started) * (total - done) / done
+            note(f"{description}: {done / total:.0%}, about {left:.0f} s left")
+
+    try:
+        yield advance
+    finally:
+        display.remove_task(handle)
+
+
+def note(text: str) -> None:
+    """One line that stays on the screen, if progress is shown."""
+    if (display := _display.get()) is not None:
+        display.console.print(text, markup=False, highlight=False, soft_wrap=True)

@@ -1,0 +1,1 @@
+"""A results record in; text, figures and HTML out."""
