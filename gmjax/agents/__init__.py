@@ -1,0 +1,20 @@
+"""Networks, the `Agent` that splits them at any site, storage, and import from PyTorch."""
+
+from gmjax.agents.agent import Agent, init_agent
+from gmjax.agents.architectures import Impala, NatureCNN, network_from_dict, network_to_dict
+from gmjax.agents.loading import list_agents, load_agent
+from gmjax.agents.network import Network
+from gmjax.agents.storage import save_agent
+
+__all__ = [
+    "Agent",
+    "Impala",
+    "NatureCNN",
+    "Network",
+    "init_agent",
+    "list_agents",
+    "load_agent",
+    "network_from_dict",
+    "network_to_dict",
+    "save_agent",
+]

@@ -1,0 +1,264 @@
+"""An agent is two functions, observation to activation and activation to action distribution."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import jaxpr_as_fun
+from jax.tree_util import GetAttrKey, Partial
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from gmjax import kernels
+from gmjax.agents.batches import map_in_chunks, require_batch
+from gmjax.agents.network import Distribution, Network, Outputs, Params
+from gmjax.errors import InputError, require_choice
+
+Activation = Float[Array, "*site"]
+Activations = Float[Array, "n *site"]
+Intervention = Callable[[Activation], Activation]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Agent:
+    """A network with its weights, which can be split at any of its `sites`.
+
+    It is a pytree: pass it to `jax.jit` as an argument, and all agents of one shape share one
+    program. `name` and `card` are labels that stay outside the pytree, so an agent that comes out
+    of `jax.jit` or `jax.tree.map` has neither.
+    """
+
+    network: Network
+    params: Params
+    name: str = "agent"
+    card: dict[str, Any] = dataclasses.field(default_factory=dict)
+    interventions: dict[str, tuple[Intervention, ...]] = dataclasses.field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        changed = f", intervened at {', '.join(self.interventions)}" if self.interventions else ""
+        return f"Agent({self.name!r}, {type(self.network).__name__}{changed})"
+
+    def replace(self, **changes: Any) -> "Agent":
+        """A copy with other `params`, `name` or `card`."""
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def observation_spec(self) -> PyTree[jax.ShapeDtypeStruct]:
+        """The shapes and types of one observation."""
+        return self.network.observation_spec
+
+    @property
+    def sites(self) -> dict[str, tuple[int, ...]]:
+        """The shape of one activation at each site, from the input onward."""
+        return {site: spec.shape for site, spec in self._site_specs().items()}
+
+    def policy(self, observation: PyTree) -> Distribution:
+        """The action distribution for each observation of a batch."""
+        require_batch(observation, self.observation_spec)
+        return _outputs(self, observation)[0]
+
+    def value(self, observation: PyTree) -> Float[Array, " n"]:
+        """The value estimate for each observation of a batch."""
+        require_batch(observation, self.observation_spec)
+        return _outputs(self, observation)[1]
+
+    def act(self, observation: PyTree) -> Outputs:
+        """The policy and the value together, by the route that is fastest to train.
+
+        Unlike every other method, it runs at the device's default precision and in the network's
+        `dtype`, and promises reverse-mode derivatives only.
+        """
+        require_batch(observation, self.observation_spec)
+        return _training_outputs(self, observation)
+
+    def encode(self, observation: PyTree, site: str = "pre") -> Activations:
+        """The activations at `site`, after any intervention there."""
+        return self.encode_sites(observation, (site,))[site]
+
+    def encode_sites(self, observation: PyTree, sites: Iterable[str]) -> dict[str, Activations]:
+        """The activations at several sites, from one pass."""
+        sites = (sites,) if isinstance(sites, str) else tuple(sites)
+        for site in sites:
+            self._require_site(site)
+        require_batch(observation, self.observation_spec)
+        activations = _encode(self, observation, sites)
+        return {site: activations[site] for site in sites}
+
+    def context(self, observation: PyTree) -> PyTree:
+        """What a readout needs besides the activation, such as a robot's body state, or None."""
+        require_batch(observation, self.observation_spec)
+        return _context(self.network, observation)
+
+    def readout(self, site: str = "pre") -> Callable[..., Distribution]:
+        """The rest of the policy: `readout(h)` or `readout(h, context)` for one activation.
+
+        It is a pytree that holds the weights. It includes the interventions after `site`, so that
+        with `encode` it always makes up `policy`.
+        """
+        self._require_site(site)
+        following = self._sites_after(site)
+        if following and hasattr(self.network, "affine_stage"):
+            affine = self.network.affine_stage(self.params, following[0])
+            if affine is not None:
+                weight, bias, nonlinearity = affine
+                rest = _Readout(self, following[0], nonlinearity)
+                return kernels.AffineReadout(weight, bias, rest)
+        return _Readout(self, site, None)
+
+    def readout_layers(self, site: str) -> tuple[str, ...]:
+        """The entries of `params` between `site` and the action distribution."""
+        self._require_site(site)
+        return tuple(_optional(self.network, "readout_layers")(site))
+
+    def intervene(self, site: str, fn: Intervention) -> "Agent":
+        """A new agent in which `fn` replaces each activation at `site`, after earlier ones.
+
+        A plain function is traced now, so later changes to what it reads have no effect. A
+        callable pytree, such as `jax.tree_util.Partial(jnp.add, push)`, keeps its arrays as
+        arguments, so a sweep over them compiles once.
+        """
+        self._require_site(site)
+        checked = _checked_intervention(fn, site, self._site_specs()[site])
+        at_site = (*self.interventions.get(site, ()), checked)
+        return self.replace(interventions={**self.interventions, site: at_site})
+
+    def reinitialized(self, key: PRNGKeyArray) -> "Agent":
+        """An untrained agent of the same architecture, with no interventions."""
+        return init_agent(self.network, key)
+
+    def _require_site(self, site: str) -> None:
+        require_choice("site", site, self.network.site_names)
+
+    def _sites_after(self, site: str) -> tuple[str, ...]:
+        names = tuple(self.network.site_names)
+        return names[names.index(site) + 1 :]
+
+    def _site_specs(self) -> dict[str, jax.ShapeDtypeStruct]:
+        names = tuple(self.network.site_names)
+        one = jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct((1, *leaf.shape), leaf.dtype), self.observation_spec
+        )
+        batch = _encode.eval_shape(self, one, names)
+        return {s: jax.ShapeDtypeStruct(batch[s].shape[1:], batch[s].dtype) for s in names}
+
+    def _intervened(self, site: str, h: Activations) -> Activations:
+        for fn in self.interventions.get(site, ()):
+            h = jax.vmap(fn)(h).astype(h.dtype)
+        return h
+
+    def _advance(self, x: PyTree, site: str) -> Activations:
+        return self._intervened(site, self.network.stage(self.params, site, x))
+
+    def _finish(self, x: PyTree, sites: Iterable[str], context: PyTree) -> Outputs:
+        return self.network.heads(self.params, functools.reduce(self._advance, sites, x), context)
+
+    def _forward(self, observation: PyTree) -> Outputs:
+        context = _context(self.network, observation)
+        return self._finish(observation, self.network.site_names, context)
+
+
+# The labels are dropped, not carried as metadata that always compares equal: a cached program
+# would hand every later agent the labels of the first.
+jax.tree_util.register_pytree_with_keys(
+    Agent,
+    lambda agent: (
+        ((GetAttrKey("params"), agent.params), (GetAttrKey("interventions"), agent.interventions)),
+        agent.network,
+    ),
+    lambda network, parts: Agent(network, parts[0], interventions=parts[1]),  # type: ignore
+)
+
+
+def init_agent(network: Network, key: PRNGKeyArray) -> Agent:
+    """An untrained agent."""
+    return Agent(network, _init_params(network, key), name="untrained")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Readout:
+    """The policy from `site` on. With a `nonlinearity`, it starts just before that site's own."""
+
+    agent: Agent
+    site: str = dataclasses.field(metadata={"static": True})
+    nonlinearity: Callable[[Array], Array] | None = dataclasses.field(metadata={"static": True})
+
+    @jax.jit
+    def __call__(self, h: Activation, context: PyTree = None) -> Distribution:
+        agent, site = self.agent, self.site
+        if h.shape != agent.sites[site]:
+            raise InputError(
+                f"This readout takes one activation of shape {agent.sites[site]} at {site!r}; "
+                f"got {h.shape}. Batch it with jax.vmap."
+            )
+        h, context = jax.tree.map(lambda x: x[None], (h, context))
+        with _full_precision():
+            if self.nonlinearity is not None:
+                h = agent._intervened(site, self.nonlinearity(h))
+            distribution, _ = agent._finish(h, agent._sites_after(site), context)
+        return jax.tree.map(lambda x: x[0], distribution)
+
+
+@jax.jit
+def _outputs(agent: Agent, observation: PyTree) -> Outputs:
+    with _full_precision():
+        return map_in_chunks(agent._forward, observation)
+
+
+@jax.jit
+def _training_outputs(agent: Agent, observation: PyTree) -> Outputs:
+    if hasattr(agent.network, "training_forward") and not agent.interventions:
+        return agent.network.training_forward(agent.params, observation)
+    return agent._forward(observation)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _encode(agent: Agent, observation: PyTree, sites: tuple[str, ...]) -> dict[str, Activations]:
+    def encode(x: PyTree) -> dict[str, Activations]:
+        activations = {}
+        for site in agent.network.site_names:
+            x = activations[site] = agent._advance(x, site)
+        return {site: activations[site] for site in sites}
+
+    with _full_precision():
+        return map_in_chunks(encode, observation)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _init_params(network: Network, key: PRNGKeyArray) -> Params:
+    return _optional(network, "init_params")(key)
+
+
+def _full_precision() -> Any:
+    """Operations traced inside avoid TF32 on accelerators; the user's setting is left alone."""
+    return jax.default_matmul_precision("highest")
+
+
+def _context(network: Network, observation: PyTree) -> PyTree:
+    return network.context(observation) if hasattr(network, "context") else None
+
+
+def _optional(network: Network, method: str) -> Callable[..., Any]:
+    if not hasattr(network, method):
+        raise InputError(f"This needs a network with {method}; {type(network).__name__} has none.")
+    return getattr(network, method)
+
+
+def _checked_intervention(fn: Intervention, site: str, spec: jax.ShapeDtypeStruct) -> Intervention:
+    """`fn` as a pytree, once it is known to map one activation at `site` to another."""
+    rule = f"An intervention at {site!r} must map one activation of shape {spec.shape} to another"
+    if not callable(fn):
+        raise InputError(f"{rule}; got a {type(fn).__name__}, not a function.")
+    try:
+        with _full_precision():
+            # JAX caches traces by function, and only a new one sees what `fn` reads today.
+            program, result = jax.make_jaxpr(lambda h: fn(h), return_shape=True)(spec)
+    except (TypeError, ValueError, IndexError) as error:
+        raise InputError(f"{rule}; it failed with: {str(error).partition(chr(10))[0]}") from error
+    if getattr(result, "shape", None) != spec.shape:
+        raise InputError(f"{rule}; it returned {getattr(result, 'shape', type(result).__name__)}.")
+    if not jax.tree_util.all_leaves([fn]):
+        return fn
+    return Partial(lambda h: jaxpr_as_fun(program)(jnp.asarray(h, spec.dtype))[0])

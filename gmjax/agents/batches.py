@@ -1,0 +1,79 @@
+"""Checking a batch of observations, and covering it in bounded memory."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+from gmjax.errors import InputError
+
+# On a CPU, the feature maps of this many frames stay in cache.
+CPU_CHUNK = 32
+ACCELERATOR_CHUNK = 1024
+
+
+def require_batch(observation: PyTree, spec: PyTree[jax.ShapeDtypeStruct]) -> None:
+    """Refuses anything but a batch of observations that fit `spec`."""
+    leaves, structure = jax.tree.flatten(observation)
+    wanted, wanted_structure = jax.tree.flatten(spec)
+    if structure == wanted_structure and all(map(_fits, leaves, wanted)):
+        if len({leaf.shape[0] for leaf in leaves}) == 1:
+            return
+        hint = " The parts differ in batch size."
+    elif [getattr(leaf, "shape", None) for leaf in leaves] == [leaf.shape for leaf in wanted]:
+        hint = " Add a batch axis."
+    else:
+        hint = ""
+    raise InputError(
+        f"The agent takes observations as {_describe(spec, 'n')}; "
+        f"got {_describe(observation)}.{hint}"
+    )
+
+
+def map_in_chunks(function: Callable[[PyTree], PyTree], batch: PyTree) -> PyTree:
+    """Applies a batched function a chunk at a time, so that only its results grow with the batch.
+
+    The last chunk overlaps the one before it. Every row thus meets one compiled shape, and the
+    batch is never copied to pad it.
+    """
+    size = jax.tree.leaves(batch)[0].shape[0]
+    chunk = CPU_CHUNK if jax.default_backend() == "cpu" else ACCELERATOR_CHUNK
+    if size <= chunk:
+        return function(batch)
+
+    @jax.jit  # traced once for both the shapes and the loop
+    def apply(start: Array) -> PyTree:
+        return function(
+            jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, chunk), batch)
+        )
+
+    def fill(results: PyTree, start: Array) -> tuple[PyTree, None]:
+        def write(whole: Array, part: Array) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(whole, part, start, 0)
+
+        return jax.tree.map(write, results, apply(start)), None
+
+    starts = jnp.minimum(jnp.arange(0, size, chunk), size - chunk)
+    shapes = jax.eval_shape(apply, starts[0])
+    empty = jax.tree.map(lambda part: jnp.zeros((size, *part.shape[1:]), part.dtype), shapes)
+    return jax.lax.scan(fill, empty, starts)[0]
+
+
+def _fits(leaf: object, wanted: jax.ShapeDtypeStruct) -> bool:
+    if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
+        return False
+    # Any float stands for another, but pixels must be bytes: floats leave their range to guess.
+    kind = jnp.floating if jnp.issubdtype(wanted.dtype, jnp.floating) else wanted.dtype
+    same_shape = len(leaf.shape) > 0 and tuple(leaf.shape[1:]) == wanted.shape
+    return same_shape and jnp.issubdtype(leaf.dtype, kind)
+
+
+def _describe(tree: PyTree, *leading: str) -> str:
+    if hasattr(tree, "shape") and hasattr(tree, "dtype"):
+        return f"{tree.dtype}[{', '.join(map(str, (*leading, *tree.shape)))}]"
+    if isinstance(tree, dict):
+        return "{" + ", ".join(f"{k!r}: {_describe(v, *leading)}" for k, v in tree.items()) + "}"
+    if isinstance(tree, tuple):
+        return "(" + ", ".join(_describe(part, *leading) for part in tree) + ")"
+    return f"a {type(tree).__name__}"
