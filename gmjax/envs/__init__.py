@@ -1,1 +1,33 @@
-"""Environments."""
+"""Environments in which a goal and a proxy come apart, and the contract they all follow."""
+
+from gmjax.envs.contract import (
+    SPLITS,
+    BehaviourTest,
+    Continuous,
+    Discrete,
+    Edit,
+    Env,
+    ProbeTarget,
+    Probing,
+    State,
+    Transition,
+    array_field,
+)
+from gmjax.envs.registry import ENVIRONMENTS, SCALES, make
+
+__all__ = [
+    "ENVIRONMENTS",
+    "SCALES",
+    "SPLITS",
+    "BehaviourTest",
+    "Continuous",
+    "Discrete",
+    "Edit",
+    "Env",
+    "ProbeTarget",
+    "Probing",
+    "State",
+    "Transition",
+    "array_field",
+    "make",
+]
