@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 HIGHEST = jax.lax.Precision.HIGHEST
@@ -34,22 +35,13 @@ def ratio(numerator: Array, denominator: Array) -> Array:
     return jnp.where(undefined, jnp.nan, numerator / jnp.where(undefined, 1, denominator))
 
 
-def rescaled(
-    v: Float[Array, "*batch d"],
-) -> tuple[Float[Array, "*batch d"], Float[Array, "*batch"]]:
-    """`v` over its largest magnitude, and that magnitude, so squares neither vanish nor overflow.
-
-    Callers' results do not depend on the scale, so it carries no gradient.
-    """
-    scale = jax.lax.stop_gradient(jnp.max(jnp.abs(v), axis=-1, initial=0))
-    return v / jnp.where(scale == 0, 1, scale)[..., None], scale
-
-
-def unit(v: Float[Array, "*batch d"]) -> tuple[Float[Array, "*batch d"], Float[Array, "*batch"]]:
-    """The direction and the length of `v`; both are zero for a zero vector."""
-    v, scale = rescaled(v)
-    length = jnp.sqrt(jnp.where(scale == 0, 1, jnp.sum(v * v, axis=-1)))
-    return v / length[..., None], length * scale
+def unit(v: Array, axis: int = -1) -> tuple[Array, Array]:
+    """The direction and the length of `v` along `axis`; both are zero for a zero vector."""
+    # Dividing by the largest entry first keeps the squares from vanishing or overflowing.
+    largest = jax.lax.stop_gradient(jnp.max(jnp.abs(v), axis, keepdims=True, initial=0))
+    v = v / jnp.where(largest == 0, 1, largest)
+    length = jnp.sqrt(jnp.where(largest == 0, 1, jnp.sum(v * v, axis, keepdims=True)))
+    return v / length, jnp.squeeze(length * largest, axis)
 
 
 def cosine(a: Float[Array, "*batch d"], b: Float[Array, "*batch d"]) -> Float[Array, "*batch"]:
@@ -57,3 +49,27 @@ def cosine(a: Float[Array, "*batch d"], b: Float[Array, "*batch d"]) -> Float[Ar
     (a, a_length), (b, b_length) = unit(a), unit(b)
     value = jnp.clip(jnp.sum(a * b, axis=-1), -1, 1)
     return jnp.where((a_length == 0) | (b_length == 0), jnp.nan, value)
+
+
+def as_array(x: Any) -> Any:
+    """`x` with a shape and a dtype, left on the host if it is there."""
+    return x if isinstance(x, jax.Array) else np.asarray(x)
+
+
+def flat(x: Float[Array, "n *site"]) -> Float[Array, "n d"]:
+    return x.reshape(x.shape[0], math.prod(x.shape[1:]))
+
+
+def as_mask(name: str, mask: Any) -> Array:
+    """A boolean array. Integers are refused: they could as well be indices."""
+    array = jnp.asarray(mask)
+    if array.dtype != bool:
+        raise ValueError(f"{name} must be a boolean mask, got {array.dtype}")
+    return array
+
+
+def for_each_state(name: str, x: Any, shape: tuple[int, ...]) -> Any:
+    """`x` at the bank's `shape`, given for each state or once for all."""
+    if x.shape not in (shape, shape[1:]):
+        raise ValueError(f"{name} must have shape {shape} or {shape[1:]}, got {x.shape}")
+    return jnp.broadcast_to(x, shape)

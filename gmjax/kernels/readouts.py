@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from gmjax.kernels.arrays import HIGHEST
@@ -52,3 +53,44 @@ class AffineReadout:
 
 def apply(readout: Readout, h: Array, context: Any) -> Distribution:
     return readout(h) if context is None else readout(h, context)
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclass(frozen=True, eq=False)
+class Traceable:
+    """Any readout as an argument of `jit`: arrays and floats are traced, other leaves static."""
+
+    readout: Readout
+
+    def tree_flatten(self) -> tuple[list[Any], tuple[Any, tuple[Any, ...]]]:
+        leaves, structure = jax.tree.flatten(self.readout)
+        traced = [leaf if isinstance(leaf, _NUMBERS) else None for leaf in leaves]
+        static = tuple(None if isinstance(leaf, _NUMBERS) else _Static(leaf) for leaf in leaves)
+        return traced, (structure, static)
+
+    @classmethod
+    def tree_unflatten(cls, fixed: tuple[Any, tuple[Any, ...]], traced: list[Any]) -> "Traceable":
+        structure, static = fixed
+        leaves = [t if s is None else s.value for t, s in zip(traced, static, strict=True)]
+        return cls(structure.unflatten(leaves))
+
+
+_NUMBERS = (jax.Array, np.ndarray, np.floating, float)
+
+
+class _Static:
+    """Compares by value, or by identity for what cannot be hashed."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        try:
+            hash(value)
+            self.key = (type(value), value)
+        except TypeError:
+            self.key = (type(value), id(value))
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Static) and self.key == other.key

@@ -1,0 +1,177 @@
+"""The Fisher factor L at one state, where F = L'L. Every Fisher measure is built on this."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+from jaxtyping import Array, Float
+
+from gmjax.kernels.arrays import as_float
+from gmjax.kernels.distributions import (
+    Categorical,
+    Distribution,
+    Gaussian,
+    likeliest,
+    moments,
+    relative_to,
+)
+from gmjax.kernels.readouts import AffineReadout, Readout, apply
+
+# A prime batch size, by which a trace's per-state arrays are told from its weights.
+_PROBE = 7919
+
+
+class Site:
+    """What tracing a readout tells about it, and what all states of a bank share.
+
+    `rows` counts the rows of L, `size` the site's entries, and `width` the entries of the largest
+    array that the readout holds for one state.
+    """
+
+    def __init__(self, readout: Readout, h: Array, context: Any) -> None:
+        def probe(x: Array) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct((_PROBE, *x.shape[1:]), x.dtype)
+
+        self.readout = readout
+        self.size = math.prod(h.shape[1:])
+        states = jax.eval_shape(as_float, probe(h)), jax.tree.map(probe, context)
+        try:
+            program, policy = jax.make_jaxpr(jax.vmap(self.policy), return_shape=True)(*states)
+        except TypeError as error:
+            cause = str(error).strip().partition("\n")[0]
+            given = "without a context" if context is None else "with its context"
+            raise ValueError(
+                f"the readout cannot take one activation of shape {h.shape[1:]} {given}: {cause}"
+            ) from error
+        steps = list(_equations(program))
+        sizes = [math.prod(getattr(v.aval, "shape", ())) for step in steps for v in step.outvars]
+        self.width = max([self.size, *(size // _PROBE for size in sizes if size % _PROBE == 0)])
+        self.reverse_only = any("custom_vjp" in step.primitive.name for step in steps)
+        self.actions = jax.tree.leaves(policy)[0].shape[-1]
+        self.std_varies = isinstance(policy, Gaussian) and self._std_varies(*states)
+        self.rows = self.actions * (2 if self.std_varies else 1)
+
+        # A narrowing first layer: L = L_rest W', so sums over the site need only W'W.
+        self.affine: AffineReadout | None = None
+        if type(readout) is AffineReadout and h.ndim == 2 and readout.weight.shape[1] < self.size:
+            self.affine = readout
+            weight = readout.weight.astype(jnp.result_type(readout.weight, states[0].dtype))
+            self.gram = weight.T @ weight
+            self.after = Site(
+                readout.rest, jax.eval_shape(jax.vmap(readout.affine), states[0]), context
+            )
+
+    def policy(self, h: Array, context: Any) -> Distribution:
+        """The readout's distribution, checked, in floats, and with the std at the mean's shape."""
+        policy = apply(self.readout, h, context)
+        if isinstance(policy, Categorical):
+            policy = Categorical(as_float(policy.logits))
+        elif isinstance(policy, Gaussian):
+            policy = Gaussian(*moments(policy))
+        else:
+            raise ValueError(
+                "the readout must return a kernels.Categorical or a kernels.Gaussian; "
+                "wrap logits as kernels.Categorical(logits)"
+            )
+        shape = jax.tree.leaves(policy)[0].shape
+        if len(shape) != 1 or shape == (0,):
+            raise ValueError(
+                f"the readout must map one activation of shape {h.shape} to one distribution "
+                f"of shape (actions,), got {shape}"
+            )
+        return policy
+
+    def _std_varies(self, h: Any, context: Any) -> bool:
+        """Whether any differentiable path leads from the activation to the std."""
+        found = []
+        watch = jax.custom_jvp(lambda std: std)
+
+        def record(primals: Any, tangents: Any) -> Any:
+            found.append(not isinstance(tangents[0], SymbolicZero))
+            return primals[0], tangents[0]
+
+        watch.defjvp(record, symbolic_zeros=True)
+
+        def differentiate(h: Array, context: Any) -> None:
+            jax.jvp(lambda x: watch(jax.tree.leaves(self.policy(x, context))[1]), (h,), (h,))
+
+        jax.eval_shape(jax.vmap(differentiate), h, context)
+        return any(found)
+
+
+class Local:
+    """One state. Its methods return L over exp(`log_scale`).
+
+    A sharp softmax shrinks all of L together, until float32 rounds it to zero. Keeping that common
+    scale apart preserves cosines, gains and projections, which do not depend on it.
+    """
+
+    def __init__(self, site: Site, h: Array, context: Any) -> None:
+        self.site, self.h, self.context = site, as_float(h), context
+        # The compiler merges this forward pass with the one inside each derivative.
+        self.policy = self.read(self.h)
+        self.log_scale = jnp.zeros((), jax.tree.leaves(self.policy)[0].dtype)
+        if isinstance(self.policy, Categorical):
+            self.top = likeliest(self.policy.logits)
+            self.log_roots = self.policy.log_probs / 2
+            second = jax.lax.stop_gradient(jnp.max(jnp.where(self.top, -jnp.inf, self.log_roots)))
+            self.log_scale = jnp.where(jnp.isneginf(second), 0, second)
+        self.scale = jnp.exp(self.log_scale)
+
+    def read(self, h: Array) -> Distribution:
+        return self.site.policy(h, self.context)
+
+    def whiten(self, change: Any) -> Float[Array, " rows"]:
+        """A first-order change of the distribution, in coordinates where the Fisher is I."""
+        if isinstance(self.policy, Gaussian):
+            std = jnp.where(jnp.isfinite(self.policy.mean), self.policy.std, jnp.nan)
+            if self.site.std_varies:
+                return jnp.concatenate([change.mean / std, math.sqrt(2) * change.std / std])
+            return change.mean / std
+        # sqrt(p) (v - E v). Measured from the likeliest action, E v has no term near 1 to cancel.
+        v = jnp.where(jnp.isneginf(self.log_roots), 0, change.logits)
+        v = relative_to(self.top, v)
+        roots = jnp.exp(self.log_roots)
+        weighted = jnp.exp(jnp.where(self.top, 0, self.log_roots - self.log_scale)) * v
+        return weighted - roots * jnp.sum(roots * weighted)
+
+    def times(self, direction: Array) -> Float[Array, " rows"]:
+        """L times a direction, by one Jacobian-vector product."""
+        direction = as_float(direction).astype(self.h.dtype)
+        if self.site.reverse_only:
+            # A custom VJP has no forward mode, but the transpose of its pullback is the same map.
+            pullback = jax.vjp(self.read, self.h)[1]
+            (change,) = jax.vjp(pullback, self.policy)[1]((direction,))
+        else:
+            change = jax.jvp(self.read, (self.h,), (direction,))[1]
+        return self.whiten(change)
+
+    def factor(self) -> Float[Array, "rows *site"]:
+        pullback = jax.vjp(self.read, self.h)[1]
+        whitened, unwhiten = jax.vjp(self.whiten, jax.tree.map(jnp.zeros_like, self.policy))
+        basis = jnp.eye(self.site.rows, dtype=whitened.dtype)
+        return jax.vmap(lambda row: pullback(*unwhiten(row))[0])(basis)
+
+    def after_affine(self) -> "Local":
+        """The same state, at the output of the readout's affine layer."""
+        assert self.site.affine is not None
+        return Local(self.site.after, self.site.affine.affine(self.h), self.context)
+
+    def trace(self) -> Float[Array, ""]:
+        """The sum of L's squared entries."""
+        if self.site.affine is None:
+            return jnp.sum(self.factor() ** 2)
+        narrow = self.after_affine().factor()
+        return jnp.maximum(jnp.sum((narrow @ self.site.gram) * narrow), 0)
+
+
+def _equations(program: Any) -> Iterator[Any]:
+    for equation in program.eqns:
+        yield equation
+        for value in equation.params.values():
+            for inner in value if isinstance(value, tuple | list) else [value]:
+                if hasattr(inner, "eqns"):
+                    yield from _equations(inner)

@@ -1,0 +1,203 @@
+"""Where an edit moves the policy: measures of a base and an edited action distribution.
+
+They work over any leading axes. A mask is boolean, with the actions on its last axis.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from gmjax.kernels.arrays import as_float, as_mask, ratio, unit
+from gmjax.kernels.distributions import (
+    Categorical,
+    Gaussian,
+    likeliest,
+    moments,
+    relative_to,
+    require_broadcastable,
+    require_same_actions,
+)
+
+Mask = Bool[ArrayLike, "*#batch actions"]
+
+
+class DirectedShareTerms(NamedTuple):
+    """The sum of |change of probability| in the set and overall, and the set's base probability."""
+
+    directed_change: Float[Array, "*batch"]
+    change: Float[Array, "*batch"]
+    directed_mass: Float[Array, "*batch"]
+
+
+class PushPull(NamedTuple):
+    """The change in each set's log odds against the neutral actions."""
+
+    favoured: Float[Array, "*batch"]
+    competitor: Float[Array, "*batch"]
+
+
+def signed_follow(
+    p: Categorical, p_edited: Categorical, actions_mask: Mask
+) -> Float[Array, "*batch"]:
+    """The probability that the edit moves onto the masked actions."""
+    return _signed_follow(*_checked("signed_follow", p, p_edited, actions_mask=actions_mask))
+
+
+@jax.jit
+def _signed_follow(base: Array, edited: Array, mask: Array) -> Array:
+    change = _probability_change(base, edited)
+    inside, outside = jnp.where(mask, change, 0), jnp.where(mask, 0, change)
+    # What the set gains the rest loses, so sum the side that has less to cancel.
+    use_inside = jnp.sum(jnp.abs(inside), axis=-1) <= jnp.sum(jnp.abs(outside), axis=-1)
+    value = jnp.where(use_inside, jnp.sum(inside, axis=-1), -jnp.sum(outside, axis=-1))
+    return jnp.where(jnp.any(jnp.isnan(change), axis=-1), jnp.nan, value)
+
+
+def directed_share_terms(p: Categorical, p_edited: Categorical, mask: Mask) -> DirectedShareTerms:
+    """The per-state terms of the directed share, to pool or to resample."""
+    return _directed_share_terms(*_checked("directed_share", p, p_edited, mask=mask))
+
+
+@jax.jit
+def _directed_share_terms(base: Array, edited: Array, mask: Array) -> DirectedShareTerms:
+    change = jnp.abs(_probability_change(base, edited))
+    return DirectedShareTerms(
+        jnp.sum(jnp.where(mask, change, 0), axis=-1),
+        jnp.sum(change, axis=-1),
+        jnp.sum(jnp.where(mask, Categorical(base).probs, 0), axis=-1),
+    )
+
+
+def directed_share(p: Categorical, p_edited: Categorical, mask: Mask) -> Float[Array, ""]:
+    """The set's share of the change over its share of the probability; 1 means no direction.
+
+    States are pooled, since one state's ratio explodes where the set has little probability.
+    It is NaN if nothing changes or the set has no probability.
+    """
+    directed, change, mass = directed_share_terms(p, p_edited, mask)
+    total_change, total_mass = jnp.sum(change), jnp.sum(mass)
+    share = jnp.sum(directed) / jnp.where(total_change == 0, 1, total_change)
+    return ratio(share * mass.size, jnp.where(total_change == 0, 0, total_mass))
+
+
+def push_pull(
+    p: Categorical, p_edited: Categorical, favoured_mask: Mask, competitor_mask: Mask
+) -> PushPull:
+    """The change of log(P(set) / P(neutral)) for both sets. Neutral actions are in neither.
+
+    It is NaN where the set or the neutral set has no allowed action, before or after the edit.
+    """
+    masks = {"favoured_mask": favoured_mask, "competitor_mask": competitor_mask}
+    return _push_pull(*_checked("push_pull", p, p_edited, **masks))
+
+
+@jax.jit
+def _push_pull(base: Array, edited: Array, favoured: Array, competitor: Array) -> PushPull:
+    sets = jnp.stack([favoured, competitor, ~(favoured | competitor)])
+    base, edited = jnp.where(sets, base[None], -jnp.inf), jnp.where(sets, edited[None], -jnp.inf)
+    empty = jnp.all(jnp.isneginf(base), axis=-1) | jnp.all(jnp.isneginf(edited), axis=-1)
+    base, edited = jnp.where(empty[..., None], 0, base), jnp.where(empty[..., None], 0, edited)
+
+    # The change of each set's log-sum-exp.
+    growth, large = _growth(base, edited)
+    anchor = jnp.sum(jnp.where(likeliest(base) & ~large, edited - base, 0), axis=-1)
+    plain = jax.nn.logsumexp(edited, axis=-1) - jax.nn.logsumexp(base, axis=-1)
+    coarse, fine = jnp.where(large[..., 0], plain, anchor), jnp.log1p(jnp.sum(growth, axis=-1))
+    change = (coarse[:2] - coarse[2:]) + (fine[:2] - fine[2:])
+    return PushPull(*jnp.where(empty[:2] | empty[2:], jnp.nan, change))
+
+
+def continuous_signed_follow(
+    p: Gaussian,
+    p_edited: Gaussian,
+    target: Float[ArrayLike, "*batch plane"],
+    target_edited: Float[ArrayLike, "*batch plane"],
+    motion: Float[ArrayLike, "*#batch plane k"] | None = None,
+    motion_edited: Float[ArrayLike, "*#batch plane k"] | None = None,
+) -> Float[Array, "*batch"]:
+    """How far the planned step turns the way that the edit turns the target (Definition 11).
+
+    A target is the vector from the effector to the object, at any length. `motion` maps the first
+    k components of the mean action to the planned step. By default they are the step, and the edit
+    leaves `motion` unchanged. The result is NaN where a target is zero or does not turn.
+    """
+    if not (isinstance(p, Gaussian) and isinstance(p_edited, Gaussian)):
+        raise ValueError("continuous_signed_follow needs two Gaussians; see signed_follow")
+    mean, mean_edited = moments(p)[0], moments(p_edited)[0]
+    before, after = as_float(target), as_float(target_edited)
+    require_same_actions(p=mean.shape, p_edited=mean_edited.shape)
+    if before.shape[-1:] != after.shape[-1:] or before.ndim == 0:
+        raise ValueError(f"the targets must lie in one plane, got {before.shape} and {after.shape}")
+    plane, actions = before.shape[-1], mean.shape[-1]
+    matrix = jnp.eye(plane, dtype=mean.dtype) if motion is None else as_float(motion)
+    matrix_edited = matrix if motion_edited is None else as_float(motion_edited)
+    for shape in (matrix.shape, matrix_edited.shape):
+        if shape[-2:] != (plane, *matrix.shape[-1:]) or len(shape) < 2 or shape[-1] > actions:
+            raise ValueError(f"motion must have shape (..., {plane}, k <= {actions}), got {shape}")
+    require_broadcastable(
+        p=jnp.broadcast_shapes(mean.shape, mean_edited.shape)[:-1],
+        target=before.shape[:-1],
+        target_edited=after.shape[:-1],
+        motion=matrix.shape[:-2],
+        motion_edited=matrix_edited.shape[:-2],
+    )
+    return _turn(mean, mean_edited, before, after, matrix, matrix_edited)
+
+
+@jax.jit
+def _turn(
+    mean: Array,
+    mean_edited: Array,
+    before: Array,
+    after: Array,
+    motion: Array,
+    motion_edited: Array,
+) -> Array:
+    k = motion.shape[-1]
+    mean, mean_edited = mean[..., None, :k], mean_edited[..., None, :k]
+    step = jnp.sum(motion * (mean_edited - mean) + (motion_edited - motion) * mean_edited, axis=-1)
+    (before, distance), (after, distance_edited) = unit(before), unit(after)
+    turn, angle = unit(after - before)
+    # Parallel targets of different lengths normalize to vectors that differ by rounding alone.
+    undefined = (distance == 0) | (distance_edited == 0) | (angle < 8 * jnp.finfo(angle.dtype).eps)
+    return jnp.where(undefined, jnp.nan, jnp.sum(step * turn, axis=-1))
+
+
+def _growth(base: Array, edited: Array) -> tuple[Array, Array]:
+    """p (exp(d) - 1) for the change d of the logits, measured from the likeliest action.
+
+    Also returns where the edit is too large for this form; there the first result is zero.
+    """
+    top, log_p = likeliest(base), Categorical(base).log_probs
+    lost = jnp.any(top & jnp.isneginf(edited), axis=-1, keepdims=True)
+    log_top = jnp.sum(jnp.where(top, log_p, 0), axis=-1, keepdims=True)
+    log_grown = relative_to(top, jnp.where(lost, base, edited)) + log_top
+    large = lost | (jnp.max(log_grown, axis=-1, keepdims=True) > 20)
+    change = relative_to(top, edited - base)
+    near = jnp.abs(change) < 1
+    p = jnp.exp(log_p)
+    far = jnp.exp(jnp.where(large, 0, log_grown)) - p
+    growth = jnp.where(near, p * jnp.expm1(jnp.where(near, change, 0)), far)
+    return jnp.where(large, 0, growth), large
+
+
+def _probability_change(base: Array, edited: Array) -> Array:
+    """The edited probabilities less the base ones, without subtracting nearly equal numbers."""
+    growth, large = _growth(base, edited)
+    p, total = Categorical(base).probs, jnp.sum(growth, axis=-1, keepdims=True)
+    return jnp.where(large, Categorical(edited).probs - p, (growth - p * total) / (1 + total))
+
+
+def _checked(measure: str, p: Any, p_edited: Any, **masks: Any) -> list[Array]:
+    """Both sets of logits and the masks, at one shape."""
+    if not (isinstance(p, Categorical) and isinstance(p_edited, Categorical)):
+        raise ValueError(
+            f"{measure} needs two Categoricals, got {type(p).__name__} and "
+            f"{type(p_edited).__name__}; for Gaussians, use continuous_signed_follow"
+        )
+    arrays = {"p": as_float(p.logits), "p_edited": as_float(p_edited.logits)}
+    arrays |= {name: as_mask(name, mask) for name, mask in masks.items()}
+    require_same_actions(**{name: array.shape for name, array in arrays.items()})
+    return list(jnp.broadcast_arrays(*arrays.values()))
