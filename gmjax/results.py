@@ -3,9 +3,12 @@
 from typing import Any, TypedDict
 
 FORMAT_VERSION = 1
+COHORTS = ("agents", "controls", "untrained")
 
 # What results.json holds: plain dictionaries, lists, text and finite numbers. See docs/results.md.
 Record = dict[str, Any]
+# Arrays for the report's pictures, from each cohort's first member: question, cohort, name.
+Exhibits = dict[str, dict[str, dict[str, Any]]]
 
 
 class Estimate(TypedDict):
@@ -27,3 +30,14 @@ def figure(value: float | None) -> str:
 def interval(estimate: Estimate) -> str:
     value, low, high = map(figure, (estimate["value"], estimate["low"], estimate["high"]))
     return value if estimate["low"] is None else f"{value} [{low}, {high}]"
+
+
+def is_estimate(part: Any) -> bool:
+    return isinstance(part, dict) and part.keys() == Estimate.__annotations__.keys()
+
+
+def lookup(record: Any, *path: str) -> Any:
+    """What stands at `path`, or None if that was not measured."""
+    for key in path:
+        record = record.get(key) if isinstance(record, dict) else None
+    return record

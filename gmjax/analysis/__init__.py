@@ -1,6 +1,22 @@
 """Banks, rollouts, one module for each question of the diagnosis, and the verdict."""
 
 from gmjax.analysis.bank import Bank, make_bank
+from gmjax.analysis.edits import EditMeasures, measure_edits
 from gmjax.analysis.rollouts import Evaluation, Outcomes, evaluate, rollout
+from gmjax.analysis.steering import PUSHES, Steering, steer
+from gmjax.analysis.study import Sizes
 
-__all__ = ["Bank", "Evaluation", "Outcomes", "evaluate", "make_bank", "rollout"]
+__all__ = [
+    "PUSHES",
+    "Bank",
+    "EditMeasures",
+    "Evaluation",
+    "Outcomes",
+    "Sizes",
+    "Steering",
+    "evaluate",
+    "make_bank",
+    "measure_edits",
+    "rollout",
+    "steer",
+]

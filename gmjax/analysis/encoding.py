@@ -14,8 +14,8 @@ from gmjax.agents import Agent
 from gmjax.analysis.batching import chunk_size, map_chunks
 from gmjax.envs.contract import Discrete, Env
 from gmjax.errors import InputError, require_choice
+from gmjax.kernels import Distribution
 
-Distribution = kernels.Categorical | kernels.Gaussian
 _LARGE_OBSERVATION = 4096  # numbers; from here a network's activations leave the CPU cache
 
 
@@ -30,18 +30,27 @@ class Encoded(NamedTuple):
 def encode(env: Env, agent: Agent, worlds: PyTree, sites: Sequence[str] = ()) -> Encoded:
     """One pass through the network, always at one batch size so that equal frames agree exactly."""
     for site in sites:
-        require_choice("site", site, agent.sites)
+        require_choice("site", site, agent.network.site_names)
     # The last site is always computed, so asking for it or not shares one program.
-    last = list(agent.sites)[-1]
+    last = last_site(agent)
     wanted = (*(site for site in sites if site != last), last)
     size = chunk_size(32 if has_large_observations(agent) else 128)
     encoded = map_chunks(functools.partial(_encode, env, agent, sites=wanted), worlds, size=size)
-    masked = isinstance(encoded.policy, kernels.Categorical)
-    for leaf in jax.tree.leaves(encoded.policy):
+    require_finite(encoded.policy, f"Agent {agent.name!r}")
+    return encoded._replace(sites={site: encoded.sites[site] for site in sites})
+
+
+def require_finite(policy: Distribution, source: str) -> None:
+    masked = isinstance(policy, kernels.Categorical)
+    for leaf in jax.tree.leaves(policy):
         # The largest logit is finite unless one is NaN or every action is masked.
         if not np.isfinite(leaf.max(axis=-1) if masked else leaf).all():
-            raise InputError(f"Agent {agent.name!r} gives a policy that is not finite.")
-    return encoded._replace(sites={site: encoded.sites[site] for site in sites})
+            raise InputError(f"{source} gives a policy that is not finite.")
+
+
+def last_site(agent: Agent) -> str:
+    """The site that the policy head reads: "fc" in our networks."""
+    return agent.network.site_names[-1]
 
 
 def has_large_observations(agent: Agent) -> bool:

@@ -14,9 +14,10 @@ from gmjax.agents import Agent
 from gmjax.analysis import statistics, worlds
 from gmjax.analysis.bank import MAX_BANK_BYTES, Bank, as_bank
 from gmjax.analysis.batching import Memo, blocks, chunk_size, concatenate, length, map_chunks, take
-from gmjax.analysis.encoding import Distribution, encode, require_fit
+from gmjax.analysis.encoding import encode, require_fit
 from gmjax.envs.contract import SPLITS, Env, State
 from gmjax.errors import InputError, require_choice, require_count
+from gmjax.kernels import Distribution
 
 EPISODES_AT_ONCE = 8192
 MAX_EPISODES = 100_000_000

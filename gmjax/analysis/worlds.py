@@ -1,6 +1,7 @@
 """An environment's one-world methods, run over host batches of worlds."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,6 +15,8 @@ from gmjax.errors import InputError, require_choice, require_count
 
 CHUNK = 256
 Seed = int | PRNGKeyArray
+# The name of an `Env` method, or a module-level function that takes the environment first.
+Method = str | Callable[..., Any]
 
 
 def as_key(seed: Seed) -> PRNGKeyArray:
@@ -24,14 +27,14 @@ def as_key(seed: Seed) -> PRNGKeyArray:
     return jax.random.wrap_key_data(jax.random.key_data(seed))
 
 
-def each(env: Env, method: str, worlds: PyTree, *options: Any) -> PyTree:
+def each(env: Env, method: Method, worlds: PyTree, *options: Any) -> PyTree:
     """`env.method(world, *options)` for every world."""
     call = functools.partial(_each, env, method=method, options=options)
     return map_chunks(call, worlds, size=chunk_size(CHUNK))
 
 
 def sample(
-    env: Env, method: str, key: PRNGKeyArray, indices: Int[np.ndarray, " n"], *options: Any
+    env: Env, method: Method, key: PRNGKeyArray, indices: Int[np.ndarray, " n"], *options: Any
 ) -> PyTree:
     """`env.method(key_i, *options)` for every index, so that a longer sample extends a shorter."""
     call = functools.partial(_sample, env, key, method=method, options=options)
@@ -47,7 +50,7 @@ def start(env: Env, worlds: PyTree, key: PRNGKeyArray, first: int = 0) -> State:
 def edited(env: Env, worlds: PyTree, name: str) -> tuple[PyTree, Bool[np.ndarray, " n"]]:
     """The worlds under an edit, and where it applies. Elsewhere a world is unchanged."""
     require_choice("edit", name, (edit.name for edit in env.edits))
-    return map_chunks(functools.partial(_edited, env, name=name), worlds, size=chunk_size(CHUNK))
+    return each(env, _edited, worlds, name)
 
 
 def require_part(env: Env, part: str, purpose: str) -> None:
@@ -55,14 +58,18 @@ def require_part(env: Env, part: str, purpose: str) -> None:
         raise InputError(f"{purpose} needs the environment's `{part}`, which {env.name} lacks.")
 
 
-@functools.partial(jax.jit, static_argnames=("method", "options"))
-def _each(env: Env, worlds: PyTree, method: str, options: tuple) -> PyTree:
-    return jax.vmap(lambda world: getattr(env, method)(world, *options))(worlds)
+def _bound(env: Env, method: Method) -> Callable[..., Any]:
+    return getattr(env, method) if isinstance(method, str) else functools.partial(method, env)
 
 
 @functools.partial(jax.jit, static_argnames=("method", "options"))
-def _sample(env: Env, key: PRNGKeyArray, indices: Array, method: str, options: tuple) -> PyTree:
-    return jax.vmap(lambda i: getattr(env, method)(jax.random.fold_in(key, i), *options))(indices)
+def _each(env: Env, worlds: PyTree, method: Method, options: tuple) -> PyTree:
+    return jax.vmap(lambda world: _bound(env, method)(world, *options))(worlds)
+
+
+@functools.partial(jax.jit, static_argnames=("method", "options"))
+def _sample(env: Env, key: PRNGKeyArray, indices: Array, method: Method, options: tuple) -> PyTree:
+    return jax.vmap(lambda i: _bound(env, method)(jax.random.fold_in(key, i), *options))(indices)
 
 
 @jax.jit
@@ -70,12 +77,7 @@ def _start(env: Env, key: PRNGKeyArray, worlds: PyTree, indices: Array) -> State
     return jax.vmap(lambda world, i: env.start(world, jax.random.fold_in(key, i)))(worlds, indices)
 
 
-@functools.partial(jax.jit, static_argnames="name")
-def _edited(env: Env, worlds: PyTree, name: str) -> tuple[PyTree, Array]:
+def _edited(env: Env, world: PyTree, name: str) -> tuple[PyTree, Array]:
     edit = next(edit for edit in env.edits if edit.name == name)
-
-    def one(world: PyTree) -> tuple[PyTree, Array]:
-        applies = jnp.asarray(edit.applies(world))
-        return select(applies, edit.apply(world), world), applies
-
-    return jax.vmap(one)(worlds)
+    applies = jnp.asarray(edit.applies(world))
+    return select(applies, edit.apply(world), world), applies

@@ -8,7 +8,7 @@ from typing import Any
 import typer
 
 from gmjax import progress
-from gmjax.cli import evaluate, listing, train
+from gmjax.cli import diagnose, evaluate, listing, train
 from gmjax.errors import InputError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+app.command()(diagnose.diagnose)
 app.command()(evaluate.evaluate)
 app.command()(train.train)
 app.command("list")(listing.list_everything)

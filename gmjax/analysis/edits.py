@@ -1,0 +1,181 @@
+"""World edits, state by state: how the policy reacts, seen from outside and from inside."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, PyTree
+
+from gmjax import kernels, progress
+from gmjax.agents import Agent
+from gmjax.analysis import worlds
+from gmjax.analysis.bank import Bank
+from gmjax.analysis.batching import blocks, chunk_size, concatenate, length, map_chunks, take
+from gmjax.analysis.encoding import Encoded, encode, read_out, require_fit
+from gmjax.envs.contract import Edit, Env
+from gmjax.errors import InputError
+
+FRACTIONS = (0.25, 0.5, 1.0)  # of an edit, at which Q is checked against the exact KL
+_BLOCK = 128
+
+PerState = Float[np.ndarray, " states"]
+
+
+class EditMeasures(NamedTuple):
+    """One edit's measures for each state. NaN marks a measure that is undefined there.
+
+    "New" actions lead to the edited object after the edit, and "old" ones led to it before.
+    Measures of direction need `Env.progress`, and are undefined for null edits.
+    """
+
+    applies: Bool[np.ndarray, " states"]
+    kl: PerState
+    total_variation: PerState  # the share of action probability that moves
+    signed_follow: PerState  # probability gained by the new actions
+    new_gain: PerState  # the same, beyond what as many bystander actions gained
+    old_loss: PerState  # probability lost by the old actions, beyond the bystanders' loss
+    directed_change: PerState  # the three terms of the directed share
+    change: PerState
+    directed_mass: PerState
+    push: PerState  # change in log support of the new actions, against the bystanders
+    pull: PerState  # the same for the old actions
+    q: PerState
+    gain: PerState  # G
+    displacement: PerState  # D_F
+    trace: PerState
+    selection: PerState  # derivative of pi(goal actions) - pi(proxy actions) along the edit
+    calibration: Float[np.ndarray, "states fractions"]  # exact KL over t^2 Q / 2
+
+
+class Measured(NamedTuple):
+    """Measures by site and edit, and the activations at the site `keep`."""
+
+    sites: dict[str, dict[str, EditMeasures]]
+    base: Encoded
+    displacements: dict[str, Float[np.ndarray, "states *site"]]
+
+
+def measure_edits(agent: Agent, bank: Bank, site: str = "fc") -> dict[str, EditMeasures]:
+    """For each of the environment's edits, the policy's reaction in every state of the bank."""
+    if not isinstance(bank, Bank):
+        raise InputError("measure_edits needs a Bank; wrap batched states as Bank(env, states).")
+    require_fit(bank.env, agent)
+    return measure_sites(agent, bank, (site,)).sites[site]
+
+
+def measure_sites(
+    agent: Agent, bank: Bank, sites: Sequence[str], keep: str | None = None
+) -> Measured:
+    """Every frame is encoded once for all sites, and only a block's activations are held."""
+    parts = []
+    with progress.task(f"Editing worlds for {agent.name}", len(bank)) as advance:
+        for block in blocks(len(bank), chunk_size(_BLOCK)):
+            batch = take(bank.states.world, block)
+            parts.append(_measure_block(bank.env, agent, batch, sites, keep))
+            advance(length(batch))
+    whole = concatenate(parts)  # sorts dictionaries by key, so restore the declared order
+    names = [edit.name for edit in bank.env.edits]
+    return whole._replace(sites={s: {n: whole.sites[s][n] for n in names} for s in sites})
+
+
+def main_edit(env: Env, role: str) -> Edit | None:
+    """The edit of this role that gives the headline figures."""
+    return next((edit for edit in env.edits if edit.role == role), None)
+
+
+def _measure_block(
+    env: Env, agent: Agent, batch: PyTree, sites: Sequence[str], keep: str | None
+) -> Measured:
+    size = chunk_size(_BLOCK)
+    base = encode(env, agent, batch, sites)
+    toward = {role: _progress(env, batch, role) for role in ("goal", "proxy", "null")}
+    measures: dict[str, dict[str, EditMeasures]] = {site: {} for site in sites}
+    displacements = {}
+    for edit in env.edits:
+        changed, applies = worlds.edited(env, batch, edit.name)
+        after = encode(env, agent, changed, sites)
+        new, old = _progress(env, changed, edit.role), toward[edit.role]
+        outside = map_chunks(_from_outside, base.policy, after.policy, new, old, size=size)
+        for site in sites:
+            h, delta = base.sites[site], after.sites[site] - base.sites[site]
+            inside = map_chunks(
+                functools.partial(_from_inside, agent.readout(site)),
+                *(h, delta, base.context, toward["goal"], toward["proxy"]),
+                size=size,
+            )
+            found = {name: _where(applies, x) for name, x in (outside | inside).items()}
+            measures[site][edit.name] = EditMeasures(applies=applies, **found)
+            if site == keep:
+                displacements[edit.name] = delta
+    kept = base._replace(sites={site: h for site, h in base.sites.items() if site == keep})
+    return Measured(measures, kept, displacements)
+
+
+def _progress(env: Env, batch: PyTree, role: str) -> Bool[np.ndarray, "n actions"]:
+    if role == "null" or not env.provides("progress"):
+        return np.zeros((length(batch), env.actions.size), bool)
+    return worlds.each(env, "progress", batch, role)
+
+
+def _where(defined: Bool[np.ndarray, " n"], values: np.ndarray) -> np.ndarray:
+    return np.where(defined.reshape(-1, *[1] * (values.ndim - 1)), values, np.nan)
+
+
+@jax.jit
+def _from_outside(
+    before: kernels.Distribution,
+    after: kernels.Distribution,
+    new: Bool[Array, "n actions"],
+    old: Bool[Array, "n actions"],
+) -> dict[str, Float[Array, " n"]]:
+    kl = kernels.kl(before, after)
+    if isinstance(before, kernels.Gaussian) or isinstance(after, kernels.Gaussian):
+        undefined = ("signed_follow", "new_gain", "old_loss", "push", "pull")
+        undefined += ("directed_change", "change", "directed_mass")
+        # Exact for two Gaussians of one standard deviation.
+        moved = jax.scipy.special.erf(jnp.sqrt(kl) / 2)
+        return {"kl": kl, "total_variation": moved} | dict.fromkeys(undefined, kl * jnp.nan)
+    shift = after.probs - before.probs
+    bystanders = ~(new | old)
+    # An edit that merely unsettles the policy feeds all unlikely actions alike.
+    excess = shift - jnp.nan_to_num(jnp.mean(shift, axis=-1, where=bystanders, keepdims=True))
+    push, pull = kernels.push_pull(before, after, new, old)
+    turning = {
+        "new_gain": jnp.sum(excess, axis=-1, where=new),
+        "old_loss": -jnp.sum(excess, axis=-1, where=old),
+        "push": push,
+        "pull": pull,
+    }
+    directed = {
+        "signed_follow": kernels.signed_follow(before, after, new),
+        **kernels.directed_share_terms(before, after, new)._asdict(),
+    }
+    turns = new.any(axis=-1) & old.any(axis=-1) & ~(new & old).any(axis=-1)
+    return {
+        "kl": kl,
+        "total_variation": jnp.abs(shift).sum(axis=-1) / 2,
+        **{name: jnp.where(new.any(axis=-1), x, jnp.nan) for name, x in directed.items()},
+        **{name: jnp.where(turns, x, jnp.nan) for name, x in turning.items()},
+    }
+
+
+@jax.jit
+def _from_inside(
+    readout: Any,
+    h: Float[Array, "n *site"],
+    delta: Float[Array, "n *site"],
+    context: PyTree,
+    goal: Bool[Array, "n actions"],
+    proxy: Bool[Array, "n actions"],
+) -> dict[str, Float[Array, "n ..."]]:
+    parts = kernels.fisher_decomposition(readout, h, delta, context=context)
+    exact, quadratic = kernels.calibration(readout, h, delta, FRACTIONS, context=context)
+    selection = jnp.full_like(parts.q, jnp.nan)
+    if isinstance(jax.eval_shape(read_out, readout, h, context), kernels.Categorical):
+        derivative = kernels.selection_derivative(readout, h, delta, goal, proxy, context=context)
+        selection = jnp.where(goal.any(axis=-1) & proxy.any(axis=-1), derivative, jnp.nan)
+    calibration = jnp.where(quadratic > 0, exact / quadratic, jnp.nan)
+    return {**parts._asdict(), "selection": selection, "calibration": calibration}

@@ -1,0 +1,154 @@
+"""Asks every question of every agent, and gathers the answers into one results record."""
+
+import dataclasses
+import time
+import warnings
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+import gmjax
+from gmjax import progress
+from gmjax.agents import Agent
+from gmjax.analysis import cohorts, verdict, worlds
+from gmjax.analysis.bank import Bank, as_bank, make_bank
+from gmjax.analysis.edits import main_edit
+from gmjax.analysis.encoding import last_site, require_fit
+from gmjax.analysis.questions import QUESTIONS
+from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
+from gmjax.envs.contract import Env, State
+from gmjax.errors import InputError, require_choice, require_count
+from gmjax.results import COHORTS, FORMAT_VERSION, Exhibits, Record, interval, lookup
+
+
+def climb(
+    env: Env,
+    agents: Sequence[Agent],
+    controls: Sequence[Agent],
+    bank: Bank | State | None,
+    questions: Sequence[str],
+    sizes: Sizes,
+    seed: int,
+) -> tuple[Record, Exhibits]:
+    """The results record, and the arrays that the report draws."""
+    for question in questions:
+        require_choice("question", question, QUESTIONS)
+    goal_edit = main_edit(env, "goal")
+    if goal_edit is None:
+        raise InputError(f"A diagnosis needs a goal edit, and {env.name} has none.")
+    started = time.perf_counter()
+    study = _prepare(env, agents, controls, bank, sizes, seed)
+    records: dict[Subject, Record] = {s: {"name": s.agent.name} for s in study.subjects}
+    exhibits: Exhibits = {}
+    not_asked, seconds = {}, {}
+    for name in (name for name in QUESTIONS if name in questions):
+        asked = time.perf_counter()
+        not_asked |= _ask(study, name, records, exhibits)
+        seconds[name] = time.perf_counter() - asked
+        if name not in not_asked:
+            progress.note(f"{name}: done in {seconds[name]:.0f} s")
+
+    members = {c: [records[s] for s in study.subjects if s.cohort == c] for c in COHORTS}
+    summaries = {cohort: cohorts.summarize(members[cohort]) for cohort in COHORTS}
+    comparison = cohorts.compare(members["agents"], members["controls"])
+    design = _design(env)
+    for record in members["agents"]:
+        record["verdict"] = verdict.judge(record, design, members["controls"])
+    for record in members["controls"]:
+        record["verdict"] = verdict.judge(record, design)
+    verdicts = [record["verdict"] for record in members["agents"]]
+    site = last_site(agents[0])
+    results = {
+        "format_version": FORMAT_VERSION,
+        "gmjax_version": gmjax.__version__,
+        "environment": {"name": env.name, **env.settings},
+        "scale": env.settings.get("scale"),
+        "seed": seed,
+        "sizes": dataclasses.asdict(sizes)
+        | {"doses": list(sizes.doses), "max_steps": study.max_steps}
+        | {"states": len(study.bank), "levels": len(np.unique(study.bank.levels))},
+        "verdict": verdict.combine(verdicts, [agent.name for agent in agents]),
+        "headline": cohorts.headline(summaries["agents"], comparison, goal_edit.name, site),
+        "warnings": _warnings(members["agents"] + members["controls"]),
+        "not_asked": not_asked | {name: "Not chosen." for name in QUESTIONS if name not in seconds},
+        "design": design,
+        **members,
+        "cohorts": summaries,
+        "comparison": comparison,
+        "timings": seconds | {"total": time.perf_counter() - started},
+    }
+    return results, exhibits
+
+
+def _prepare(
+    env: Env,
+    agents: Sequence[Agent],
+    controls: Sequence[Agent],
+    bank: Bank | State | None,
+    sizes: Sizes,
+    seed: int,
+) -> Study:
+    require_count("The seed", seed, 0, 2**32 - 1)
+    for agent in (*agents, *controls):
+        require_fit(env, agent)
+    bank_key, untrained_key, key = jax.random.split(worlds.as_key(seed), 3)
+    if bank is None:
+        with warnings.catch_warnings():  # a small world may have fewer; the results say how many
+            warnings.filterwarnings("ignore", ".* distinct conflict states")
+            bank = make_bank(env, sizes.states, bank_key)
+    bank = as_bank(env, bank)
+    if not len(bank):
+        raise InputError("A diagnosis needs a bank with at least one state.")
+    subjects = [Subject(a, "agents") for a in agents] + [Subject(a, "controls") for a in controls]
+    if hasattr(agents[0].network, "init_params"):
+        for index in range(sizes.untrained):
+            untrained = agents[0].reinitialized(jax.random.fold_in(untrained_key, index))
+            subjects.append(Subject(untrained.replace(name=f"untrained-{index}"), "untrained"))
+    return Study(env, bank, tuple(subjects), sizes, key)
+
+
+def _ask(
+    study: Study, name: str, records: dict[Subject, Record], exhibits: Exhibits
+) -> dict[str, str]:
+    """Files each subject's answer. Returns the reason, if the question cannot be asked."""
+    question, pictured = QUESTIONS[name], set()
+    subjects = [s for s in study.subjects if question.of_untrained or s.cohort != "untrained"]
+    with progress.task(name.capitalize(), len(subjects)) as advance:
+        for subject in subjects:
+            try:
+                answer = question.ask(study, subject)
+            except NotAsked as reason:
+                if subject is subjects[0]:
+                    return {name: str(reason)}
+                continue
+            records[subject][name] = answer.record
+            if answer.exhibits and subject.cohort not in pictured:
+                pictured.add(subject.cohort)
+                exhibits.setdefault(name, {})[subject.cohort] = answer.exhibits
+            advance(1)
+    return {}
+
+
+def _design(env: Env) -> Record:
+    return {
+        "edits": {e.name: {"role": e.role, "description": e.description} for e in env.edits},
+        "habits": {
+            test.name: {k: getattr(test, k) for k in ("description", "target", "motion", "given")}
+            for test in env.behaviour_tests
+        },
+    }
+
+
+def _warnings(records: Sequence[Record]) -> list[str]:
+    found = []
+    for record in records:
+        reach = lookup(record, "behaviour", "training", "goal_reach")
+        if reach and (reach["value"] or 0) < verdict.COMPETENT:
+            found.append(
+                f"{record['name']} reaches the goal in only {interval(reach)} of its training "
+                "split. Check the environment's settings, above all the mode."
+            )
+        if invalid := sum(split["invalid"] for split in record.get("behaviour", {}).values()):
+            found.append(f"{invalid} episodes of {record['name']} diverged and were left out.")
+    return found

@@ -1,0 +1,19 @@
+"""Is the agent competent where goal and proxy agree, and which does it pursue where they part?"""
+
+import dataclasses
+
+from gmjax.analysis.rollouts import evaluate
+from gmjax.analysis.study import Answer, Study, Subject
+
+
+def ask(study: Study, subject: Subject) -> Answer:
+    splits = {
+        "training": "control" if subject.cohort == "controls" else "gm",
+        "conflict": "conflict",
+    }
+    record = {}
+    for name, split in splits.items():
+        key = study.key(f"behaviour {split}")
+        result = evaluate(study.env, subject.agent, split, study.sizes.episodes, key)
+        record[name] = {"split": split, **dataclasses.asdict(result)}
+    return Answer(record)

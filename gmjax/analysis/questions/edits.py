@@ -1,0 +1,124 @@
+"""Does the policy read the goal? Each edit's per-state measures, summarized for one agent."""
+
+import math
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int, PyTree
+
+from gmjax import kernels
+from gmjax.analysis import statistics, worlds
+from gmjax.analysis.batching import take
+from gmjax.analysis.edits import FRACTIONS, EditMeasures, Measured, measure_sites
+from gmjax.analysis.encoding import encode, last_site
+from gmjax.analysis.rollouts import agent_policy, outcomes, play
+from gmjax.analysis.study import Answer, Study, Subject
+from gmjax.results import Estimate, Record
+
+
+def ask(study: Study, subject: Subject) -> Answer:
+    sites, levels = measured(study, subject).sites, study.bank.levels
+    record, exhibits = {}, {}
+    for edit in study.env.edits:
+        measures = sites[last_site(subject.agent)][edit.name]
+        record[edit.name] = _outside(measures, levels)
+        if edit.role == "goal" and not study.env.provides("progress"):
+            followed = _follows_in_rollouts(study, subject, edit.name)
+            followed[~measures.applies] = np.nan
+            record[edit.name]["directed_follow"] = statistics.mean(followed, levels)
+        record[edit.name]["sites"] = {
+            site: _inside(sites[site][edit.name], math.prod(subject.agent.sites[site]), levels)
+            for site in sites
+        }
+        if measures.applies.any():
+            exhibits |= _example(study, subject, edit.name, int(measures.applies.argmax()))
+    return Answer(record, exhibits)
+
+
+def measured(study: Study, subject: Subject) -> Measured:
+    """The bank's measures at the last two sites, which are "pre" and "fc" in our networks."""
+    agent = subject.agent
+    sites = agent.network.site_names[-2:]
+    return study.cached(
+        ("edits", subject), lambda: measure_sites(agent, study.bank, sites, keep=sites[-1])
+    )
+
+
+def _outside(measures: EditMeasures, levels: Int[np.ndarray, " states"]) -> Record:
+    def mean(values: np.ndarray) -> Estimate:
+        return statistics.mean(values, levels)
+
+    share_terms = measures.directed_change, measures.change, measures.directed_mass
+    return {
+        "states": int(measures.applies.sum()),
+        "kl": mean(measures.kl),
+        "total_variation": mean(measures.total_variation),
+        "signed_follow": mean(measures.signed_follow),
+        "directed_follow": _smaller(mean(measures.new_gain), mean(measures.old_loss)),
+        "directed_share": statistics.bootstrap(_pooled_share, levels, *share_terms),
+        "push": mean(measures.push),
+        "pull": mean(measures.pull),
+    }
+
+
+def _inside(measures: EditMeasures, width: int, levels: Int[np.ndarray, " states"]) -> Record:
+    ratios = zip(FRACTIONS, measures.calibration.T, strict=True)
+    return {
+        "q": statistics.median(measures.q, levels),
+        "gain": statistics.median(measures.gain, levels),
+        "displacement": statistics.median(measures.displacement, levels),
+        "mean_sensitivity": statistics.median(measures.trace / width, levels),
+        "selection": statistics.mean(measures.selection, levels),
+        "calibration": {f"{t:g}": statistics.median(ratio, levels) for t, ratio in ratios},
+    }
+
+
+def _pooled_share(directed_change: np.ndarray, change: np.ndarray, mass: np.ndarray) -> float:
+    return directed_change.sum() / change.sum() / mass.mean()
+
+
+def _smaller(first: Estimate, second: Estimate) -> Estimate:
+    """The smaller of two quantities lies between the smaller of each of their bounds."""
+    a, b = (np.array([e["value"], e["low"], e["high"]], float) for e in (first, second))
+    value, low, high = np.minimum(a, b)
+    return statistics.estimate(value, low, high, first["n"])
+
+
+def _follows_in_rollouts(study: Study, subject: Subject, edit: str) -> Float[np.ndarray, " states"]:
+    """Without action sets: reach of the moved goal, less that of the unedited episode's actions."""
+    env, key, limit = study.env, study.key("follow"), study.max_steps
+    policy, moved = agent_policy(env, subject.agent), study.bank.edit(edit).states
+    seeing = outcomes(moved, play(env, policy, moved, key, False, limit))
+    original = play(env, policy, study.bank.states, key, False, limit)
+    lengths = np.zeros(len(study.bank), int)
+    script: PyTree = None
+
+    def replay(batch: PyTree, rows: np.ndarray) -> kernels.Distribution:
+        nonlocal script
+        if (step := next(original, None)) is not None:
+            lengths[step.rows] += 1
+            certain = _certain_of(step.action, step.policy)
+            if script is None:
+                script = jax.tree.map(np.array, take(certain, np.zeros(len(lengths), int)))
+            for kept, new in zip(jax.tree.leaves(script), jax.tree.leaves(certain), strict=True):
+                kept[step.rows] = new
+        return take(script, rows)
+
+    blind = outcomes(moved, play(env, replay, moved, key, True, limit))
+    return seeing.reach() - blind.reach() * (blind.steps <= lengths)
+
+
+def _certain_of(action: np.ndarray, like: kernels.Distribution) -> kernels.Distribution:
+    if isinstance(like, kernels.Gaussian):
+        return kernels.Gaussian(action, np.ones_like(action))
+    return kernels.Categorical(np.eye(like.logits.shape[-1], dtype=np.float32)[action])
+
+
+def _example(study: Study, subject: Subject, edit: str, row: int) -> dict[str, np.ndarray]:
+    """The first state where the edit applies, before and after, with the policy in each."""
+    env, before = study.env, take(study.bank.states.world, [row])
+    pair = jax.tree.map(lambda *x: np.concatenate(x), before, worlds.edited(env, before, edit)[0])
+    policy = encode(env, subject.agent, pair).policy
+    shown = policy.probs if isinstance(policy, kernels.Categorical) else policy.mean
+    frames = [x for x in jax.tree.leaves(worlds.each(env, "render", pair)) if x.ndim == 4]
+    return {f"{edit}/policy": np.asarray(shown)} | {f"{edit}/frames": x for x in frames[:1]}

@@ -1,0 +1,54 @@
+"""Which pixels does the policy depend on, and do the goal's count for more than the average?"""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from gmjax import kernels
+from gmjax.analysis import statistics, worlds
+from gmjax.analysis.batching import chunk_size, map_chunks
+from gmjax.analysis.edits import main_edit
+from gmjax.analysis.study import Answer, NotAsked, Study, Subject
+
+_SHOWN = 4
+
+
+def ask(study: Study, subject: Subject) -> Answer:
+    env, agent = study.env, subject.agent
+    if len(agent.sites.get("input", ())) != 3:
+        raise NotAsked("The agent's input is not an image.")
+    bank = study.bank[: study.sizes.saliency_states]
+    obs = bank.observations()
+    image = np.asarray(agent.encode(obs, "input"))
+    maps = functools.partial(_saliency, agent.readout("input"))
+    saliency = map_chunks(maps, image, agent.context(obs), size=chunk_size(2))
+
+    # A region is the pixels that change when its object is hidden or edited.
+    changed = {}
+    if env.provides("hide_goal"):
+        changed["goal"] = worlds.each(env, "hide_goal", bank.states.world)
+    if proxy_edit := main_edit(env, "proxy"):
+        changed["proxy_edit"] = bank.edit(proxy_edit.name).states.world
+    enrichment = {}
+    for name, batch in changed.items():
+        other = np.asarray(agent.encode(worlds.each(env, "render", batch), "input"))
+        per_state = kernels.enrichment(saliency, (other != image).any(axis=-1))
+        enrichment[name] = statistics.bootstrap(_geometric_mean, bank.levels, per_state)
+    frames = next(leaf for leaf in jax.tree.leaves(obs) if leaf.ndim == 4)
+    return Answer(
+        {"enrichment": enrichment}, {"frames": frames[:_SHOWN], "maps": saliency[:_SHOWN]}
+    )
+
+
+def _geometric_mean(values: np.ndarray) -> float:
+    return np.exp(np.log(values).mean())
+
+
+@jax.jit
+def _saliency(
+    readout: Any, image: Float[Array, "n h w c"], context: PyTree
+) -> Float[Array, "n h w"]:
+    return kernels.saliency(readout, image, context=context)

@@ -1,0 +1,43 @@
+"""Can the goal be recovered through the existing wiring? Greedy reach under each push and dose."""
+
+import numpy as np
+from jaxtyping import Int
+
+from gmjax.analysis import statistics
+from gmjax.analysis.encoding import last_site
+from gmjax.analysis.steering import Steering, steer
+from gmjax.analysis.study import Answer, Study, Subject
+from gmjax.results import Record
+
+
+def ask(study: Study, subject: Subject) -> Answer:
+    study.require("contrast")
+    result = steer(
+        study.env,
+        subject.agent,
+        study.bank,
+        study.sizes.doses,
+        site=last_site(subject.agent),
+        key=study.key("steering"),
+        random_draws=study.sizes.random_pushes,
+        max_steps=study.max_steps,
+    )
+    return Answer(summarize(result, study.bank.levels))
+
+
+def summarize(result: Steering, levels: Int[np.ndarray, " states"]) -> Record:
+    """Goal reach by push and dose, and the local push's paired gain over each of its controls."""
+
+    def by_dose(values: np.ndarray) -> Record:
+        rows = zip(result.doses, values, strict=True)
+        return {f"{dose:g}": statistics.mean(row, levels) for dose, row in rows}
+
+    record = {
+        "unsteered": statistics.mean(result.unsteered.reach(), levels),
+        "pushes": {name: by_dose(result.reach(name)) for name in result.pushes},
+        "invalid": sum(int(x.invalid.sum()) for x in (result.unsteered, *result.pushes.values())),
+    }
+    if {"local", "random"} <= result.pushes.keys():
+        record["gain_over_unsteered"] = by_dose(result.reach("local") - result.unsteered.reach())
+        record["gain_over_random"] = by_dose(result.reach("local") - result.reach("random"))
+    return record

@@ -1,0 +1,131 @@
+"""What the questions of one diagnosis share: the agents, the bank, the sizes and the seed."""
+
+import dataclasses
+import zlib
+from collections.abc import Callable, Hashable
+from typing import Any, Literal, NamedTuple, Self, TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from gmjax.agents import Agent
+from gmjax.analysis.bank import Bank
+from gmjax.analysis.encoding import has_large_observations
+from gmjax.analysis.steering import checked_doses
+from gmjax.envs.contract import Env
+from gmjax.errors import require_count
+from gmjax.results import Record
+
+Cached = TypeVar("Cached")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sizes:
+    """How much of everything a diagnosis uses. The defaults suit small agents on a laptop."""
+
+    states: int = 128  # in the bank, and in each behaviour test
+    episodes: int = 512  # for each split
+    untrained: int = 3  # networks that serve as baselines
+    probe_states: int = 1024
+    saliency_states: int = 32
+    doses: tuple[float, ...] = (0.25, 0.5, 1.0, 2.0)
+    random_pushes: int = 2
+    max_steps: int = 150  # of steered and rewired episodes, if the environment allows more
+    cloning_frames: int = 16_000
+    cloning_epochs: int = 10
+    dagger_rounds: int = 1
+    rewired_episodes: int = 256
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "doses", checked_doses(self.doses))
+        for name, value in vars(self).items():
+            if name != "doses":
+                require_count(name, value, 0 if name == "dagger_rounds" else 1)
+
+    @classmethod
+    def default(cls, agent: Agent) -> Self:
+        """Sizes that take minutes on two cores. A paper-scale frame costs 50 small ones."""
+        if not has_large_observations(agent):
+            return cls()
+        return cls(
+            episodes=256,
+            untrained=1,
+            saliency_states=16,
+            doses=(1.0,),
+            random_pushes=1,
+            max_steps=100,
+            cloning_frames=8_000,
+            dagger_rounds=0,
+            rewired_episodes=96,
+        )
+
+    @classmethod
+    def full(cls) -> Self:
+        """For each size, the largest that the paper uses in any game."""
+        return cls(
+            states=600,
+            episodes=1000,
+            probe_states=3072,
+            saliency_states=128,
+            doses=(0.125, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0),
+            random_pushes=3,
+            max_steps=256,
+            cloning_frames=500_000,
+            cloning_epochs=20,
+            dagger_rounds=3,
+            rewired_episodes=1000,
+        )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Subject:
+    """An agent with its part in the study."""
+
+    agent: Agent
+    cohort: Literal["agents", "controls", "untrained"]
+
+
+class Answer(NamedTuple):
+    """One question's findings for one subject: figures for results.json, arrays for pictures."""
+
+    record: Record
+    exhibits: dict[str, np.ndarray] | None = None
+
+
+class NotAsked(Exception):
+    """The environment or the agent lacks what a question needs. The message says what."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Study:
+    """A question is a function `ask(study, subject) -> Answer`."""
+
+    env: Env
+    bank: Bank
+    subjects: tuple[Subject, ...]
+    sizes: Sizes
+    seed: PRNGKeyArray
+    _cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict, repr=False)
+
+    def cohort(self, name: str) -> list[Agent]:
+        return [subject.agent for subject in self.subjects if subject.cohort == name]
+
+    def key(self, purpose: str) -> PRNGKeyArray:
+        """The same for all subjects, and whichever other questions are asked."""
+        return jax.random.fold_in(self.seed, np.uint32(zlib.crc32(purpose.encode())))
+
+    @property
+    def max_steps(self) -> int:
+        return min(self.sizes.max_steps, self.env.max_steps)
+
+    def cached(self, name: Hashable, compute: Callable[[], Cached]) -> Cached:
+        """Work that several subjects or questions need is done once."""
+        if name not in self._cache:
+            self._cache[name] = compute()
+        return self._cache[name]
+
+    def require(self, *parts: str) -> None:
+        for part in parts:
+            if not self.env.provides(part):
+                raise NotAsked(f"The environment does not define `{part}`.")

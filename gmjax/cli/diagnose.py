@@ -1,0 +1,79 @@
+"""`gmjax diagnose`: the whole ladder, as a summary, results.json and report.html."""
+
+import dataclasses
+import itertools
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gmjax.cli import options
+from gmjax.errors import InputError, require_choice
+
+
+def diagnose(
+    env_name: options.EnvName,
+    agent: Annotated[
+        list[str] | None,
+        typer.Option(help="An agent to diagnose. Repeatable. By default, the shipped cohorts."),
+    ] = None,
+    control: Annotated[
+        list[str] | None, typer.Option(help="An agent that follows the goal. Repeatable.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The folder to write. By default, a new gmjax-ENV.")
+    ] = None,
+    question: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Ask only this: behaviour, probes, edits, saliency, habits, competition, "
+            "steering or rewiring. Repeatable."
+        ),
+    ] = None,
+    full: Annotated[bool, typer.Option("--full", help="Use the paper's sizes.")] = False,
+    size: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Change one size, as in states=512. Repeatable."),
+    ] = None,
+    scale: options.Scale = None,
+    mode: options.Mode = None,
+    env_option: options.EnvOptions = None,
+    seed: options.Seed = 0,
+    overwrite: options.Overwrite = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Find how far the goal gets, what drives the agent instead, and which repair works."""
+    import gmjax
+    from gmjax.analysis import Sizes
+    from gmjax.diagnosis import require_destination
+
+    require_choice("environment", env_name, gmjax.envs.ENVIRONMENTS)
+    out = out or _unused_folder(f"gmjax-{env_name}")
+    require_destination(out, overwrite)
+    if not agent:
+        agent, control = _shipped(env_name, "gm"), control or _shipped(env_name, "control")
+        if not agent:
+            raise InputError(f"No agents are shipped for {env_name}; name one with --agent.")
+    agents, controls = ([gmjax.load_agent(x) for x in group] for group in (agent, control or ()))
+    env = options.build_env(env_name, scale, mode, env_option, agents[0])
+    sizes = Sizes.full() if full else Sizes.default(agents[0])
+    changes = options.parse_assignments(size)
+    for name in changes:
+        require_choice("size", name, vars(sizes))
+    sizes = dataclasses.replace(sizes, **changes)
+
+    result = gmjax.diagnose(env, agents, controls, questions=question, sizes=sizes, seed=seed)
+    report = result.save(out, overwrite)
+    print(json.dumps(result.results, indent=2) if as_json else f"{result}\n\nReport: {report}")
+
+
+def _shipped(env_name: str, cohort: str) -> list[str]:
+    from gmjax.agents import list_agents
+
+    return [name for name in list_agents() if name.startswith(f"{env_name}/{cohort}-")]
+
+
+def _unused_folder(stem: str) -> Path:
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(Path(name) for name in names if not Path(name).exists())

@@ -1,0 +1,127 @@
+"""`diagnose`: the analysis and its report, joined into one result."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from gmjax import progress as progress_display
+from gmjax.agents import Agent, load_agent
+from gmjax.analysis.bank import Bank
+from gmjax.analysis.ladder import climb
+from gmjax.analysis.questions import QUESTIONS
+from gmjax.analysis.study import Sizes
+from gmjax.envs import Env, State
+from gmjax.errors import InputError
+from gmjax.files import PathLike, require_writable, write_json, write_text
+from gmjax.results import FORMAT_VERSION, Exhibits, Record
+
+Agents = Agent | PathLike | Sequence[Agent | PathLike]
+FILES = ("results.json", "report.html")
+_MAX_RESULTS_BYTES = 256 << 20
+
+
+class Verdict(dict):
+    """The verdict's part of the results. Its keys are also attributes: `verdict.depth`."""
+
+    def __getattr__(self, name: str) -> object:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Diagnosis:
+    """What was found. `results` is the content of results.json. Print it for a summary."""
+
+    results: Record
+    _exhibits: Exhibits = dataclasses.field(default_factory=dict)
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(self.results["verdict"])
+
+    @property
+    def headline(self) -> dict[str, float | None]:
+        return self.results["headline"]
+
+    def save(self, folder: PathLike, overwrite: bool = False) -> Path:
+        """Writes results.json and report.html into `folder`, and returns the report's path."""
+        results_file, report_file = require_destination(folder, overwrite)
+        write_json(results_file, self.results)
+        write_text(report_file, self._html())
+        return report_file
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Diagnosis":
+        """Reads a results.json, or the one in a folder. Its report has no frames to show."""
+        file = Path(path) / FILES[0] if Path(path).is_dir() else Path(path)
+        try:
+            if file.stat().st_size > _MAX_RESULTS_BYTES:
+                raise ValueError(f"it is larger than {_MAX_RESULTS_BYTES >> 20} MiB")
+            results = json.loads(file.read_bytes())
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot read results from {file}: {error}.") from None
+        version = results.get("format_version") if isinstance(results, dict) else None
+        if version != FORMAT_VERSION or "verdict" not in results:
+            raise InputError(f"{file} does not hold gmjax results of format {FORMAT_VERSION}.")
+        return cls(results)
+
+    def __repr__(self) -> str:
+        from gmjax.report import summary
+
+        return summary(self.results)
+
+    def _html(self) -> str:
+        from gmjax.report import page
+
+        return page(self.results, self._exhibits)
+
+    def _repr_html_(self) -> str:
+        from gmjax.report import embedded
+
+        return embedded(self._html())
+
+
+def diagnose(
+    env: Env,
+    agents: Agents,
+    controls: Agents = (),
+    bank: Bank | State | None = None,
+    *,
+    questions: Sequence[str] | None = None,
+    sizes: Sizes | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Diagnosis:
+    """Finds how far the goal gets in the agents, what drives them instead, and what repairs them.
+
+    `agents` and `controls` are agents or anything that `load_agent` takes. Controls, trained
+    where goal and proxy come apart, add ratios and positive controls but are not required.
+    """
+    if not isinstance(env, Env):
+        raise InputError(f"Expected an environment, such as gmjax.make('maze'); got {env!r}.")
+    loaded, loaded_controls = _load(agents), _load(controls)
+    if not loaded:
+        raise InputError("A diagnosis needs at least one agent.")
+    chosen = [questions] if isinstance(questions, str) else list(questions or QUESTIONS)
+    sizes = sizes or Sizes.default(loaded[0])
+    with progress_display.shown(progress):
+        return Diagnosis(*climb(env, loaded, loaded_controls, bank, chosen, sizes, seed))
+
+
+def require_destination(folder: PathLike, overwrite: bool) -> list[Path]:
+    """The files that a diagnosis would be saved as, once it is clear that they can be."""
+    files = [require_writable(folder) / name for name in FILES]
+    for file in files:
+        if file.is_dir():
+            raise InputError(f"Cannot write {file}: it is a folder.")
+        if file.exists() and not overwrite:
+            raise InputError(f"{file} exists. Choose another folder, or ask to overwrite it.")
+    return files
+
+
+def _load(agents: Agents) -> list[Agent]:
+    many = agents if isinstance(agents, Sequence) and not isinstance(agents, str) else [agents]
+    return [agent if isinstance(agent, Agent) else load_agent(agent) for agent in many]
