@@ -1,0 +1,117 @@
+"""`gmjax train`: PPO from a preset, for one seed or several."""
+
+import re
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gmjax.cli import options
+from gmjax.errors import InputError
+from gmjax.results import figure
+
+if TYPE_CHECKING:
+    from gmjax.training import Run
+
+MAX_SEEDS = 1000
+
+
+def train(
+    env_name: options.EnvName,
+    cohort: Annotated[str, typer.Option(help="The split to train on: gm or control.")],
+    out: Annotated[Path, typer.Option(help="A new folder, or that of a run to resume.")],
+    seed: Annotated[
+        list[str] | None,
+        typer.Option(metavar="N", help="0 by default. Several, as 0-7 or 0,2, go to OUT/seed-N."),
+    ] = None,
+    scale: Annotated[str, typer.Option(help="small or paper.")] = "small",
+    steps: Annotated[
+        float | None, typer.Option(metavar="N", help="Such as 5e6. By default, the preset's.")
+    ] = None,
+    config_file: Annotated[
+        Path | None, typer.Option("--config", help="A TOML file of settings.")
+    ] = None,
+    setting: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="Such as network.width=256. Repeatable."),
+    ] = None,
+    bfloat16: Annotated[bool, typer.Option("--bfloat16", help="For accelerators.")] = False,
+    minutes: Annotated[
+        float | None, typer.Option(help="Stop after this long; the same command continues.")
+    ] = None,
+    mode: options.Mode = None,
+    env_option: options.EnvOptions = None,
+) -> None:
+    """Train an agent by PPO. Run the same command again to resume."""
+    started = time.monotonic()
+    seeds, several = parse_seeds(seed or ["0"])
+    changes = _settings(setting)
+    changes |= {"steps": steps} if steps is not None else {}
+    changes |= {"bfloat16": True} if bfloat16 else {}
+
+    from gmjax import training
+    from gmjax.training import run_folder
+    from gmjax.training.config import read_overrides
+    from gmjax.training.recipe import Recipe
+    from gmjax.training.runs import budget_seconds
+
+    deadline = started + budget_seconds(minutes)
+    from_file = read_overrides(config_file) if config_file else {}
+    env = options.build_env(env_name, scale, mode, env_option)
+    config = training.preset(env, cohort).replace(from_file, **changes)
+    folders = {number: out / f"seed-{number}" if several else out for number in seeds}
+    record = Recipe(env, cohort, max(seeds), config).record()
+    for number, folder in folders.items():
+        run_folder.check(folder, record | {"seed": number})
+
+    diverged = False
+    for number, folder in folders.items():
+        left = deadline - time.monotonic()
+        if left <= 0 and number != seeds[0]:
+            print(f"{folder}: out of time. Run the same command again to continue.")
+            continue
+        try:
+            run = training.train(env, cohort, number, folder, config, minutes=max(left, 1e-3) / 60)
+        except training.DivergenceError as error:
+            print(f"gmjax: {folder}: {error}", file=sys.stderr)
+            diverged = True
+        else:
+            print(f"{folder}: {_summary(run, config.steps)}", flush=True)
+    if diverged:
+        raise typer.Exit(1)
+
+
+def parse_seeds(words: list[str]) -> tuple[list[int], bool]:
+    """The seeds in words such as "3", "0-7" and "0,2", and whether they were written as several."""
+    seeds: list[int] = []
+    for part in ",".join(words).split(","):
+        match = re.fullmatch(r"\s*([0-9]{1,10})(?:-([0-9]{1,10}))?\s*", part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not span:
+            raise InputError(f"--seed takes a whole number, or a range such as 0-7; got {part!r}.")
+        if len(seeds) + len(span) > MAX_SEEDS:
+            raise InputError(f"One call trains at most {MAX_SEEDS:,} seeds.")
+        seeds += span
+    return list(dict.fromkeys(seeds)), len(seeds) > 1 or "-" in words[0]
+
+
+def _settings(assignments: list[str] | None) -> dict[str, Any]:
+    parsed = options.parse_assignments(assignments)
+    inner = [name for name in parsed if name.startswith("network.")]
+    network = {name.removeprefix("network."): parsed.pop(name) for name in inner}
+    if network and "network" in parsed:
+        raise InputError("Set either network or its parts, such as network.width, not both.")
+    return parsed | ({"network": network} if network else {})
+
+
+def _summary(run: "Run", planned: int) -> str:
+    if not run.finished:
+        return (
+            f"out of time at step {run.steps:,} of {planned:,}. "
+            "Run the same command again to continue."
+        )
+    reach = run.recent("goal_reach")
+    outcome = f"goal reach {figure(reach)}" if reach >= 0 else "no episode ended"
+    return f"{run.steps:,} steps; {outcome} in the last updates."

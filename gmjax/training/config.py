@@ -1,0 +1,148 @@
+"""The settings of a training run, checked on entry, and their TOML form."""
+
+import codecs
+import dataclasses
+import math
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gmjax.errors import InputError, require_choice, require_count
+from gmjax.files import PathLike
+
+_COUNT_LIMITS = {
+    "steps": (1, 10**12),
+    "envs": (1, 2**16),
+    "rollout": (1, 2**16),
+    "epochs": (1, 100),
+    "minibatches": (1, 2**16),
+    "chunk": (1, 2**24),
+    "levels": (0, 2**31 - 1),
+    "level_pool": (1, 2**17),
+    "snapshots": (0, 1000),
+}
+_POSITIVE = ("learning_rate", "clip", "max_gradient_norm", "adam_epsilon")
+_FRACTIONS = ("discount", "gae_lambda", "reward_scale_discount")
+_MAX_UPDATES = 10**6
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainConfig:
+    """What, with the environment, cohort and seed, decides a run. docs/training.md lists the
+    meaning of each field. The defaults are the paper's, for Procgen."""
+
+    steps: int = 200_000_000
+    envs: int = 256
+    rollout: int = 256
+    epochs: int = 3
+    minibatches: int = 8
+    chunk: int = 2048
+    learning_rate: float = 5e-4
+    decay: bool = True
+    discount: float = 0.999
+    gae_lambda: float = 0.95
+    clip: float = 0.2
+    clip_value: bool = True
+    value_weight: float = 0.5
+    entropy_weight: float = 0.01
+    max_gradient_norm: float = 0.5
+    adam_epsilon: float = 1e-5
+    kl_stop: float = 0.0
+    normalize_rewards: bool = True
+    reward_scale_discount: float = 0.99
+    levels: int = 0
+    level_pool: int = 4096
+    bfloat16: bool = False
+    snapshots: int = 4
+    network: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            name, value = field.name, getattr(self, field.name)
+            if field.type is int:
+                object.__setattr__(self, name, _whole(name, value))
+            elif field.type is float:
+                object.__setattr__(self, name, _real(name, value))
+            elif field.type is bool and not isinstance(value, bool):
+                raise InputError(f"{name} must be true or false; got {value!r}.")
+        _require_table("network", self.network)
+        if self.batch % self.minibatches:
+            raise InputError(
+                f"minibatches ({self.minibatches}) must divide envs x rollout ({self.batch:,})."
+            )
+        if self.updates > _MAX_UPDATES:
+            raise InputError(
+                f"{self.steps:,} steps would take over {_MAX_UPDATES:,} updates; "
+                "raise envs or rollout."
+            )
+
+    @property
+    def batch(self) -> int:
+        """The steps in one rollout."""
+        return self.envs * self.rollout
+
+    @property
+    def minibatch(self) -> int:
+        return self.batch // self.minibatches
+
+    @property
+    def chunk_size(self) -> int:
+        """The largest divisor of the minibatch that is at most `chunk`."""
+        sizes = range(min(self.chunk, self.minibatch), 0, -1)
+        return next(size for size in sizes if self.minibatch % size == 0)
+
+    @property
+    def updates(self) -> int:
+        """`steps` in whole rollouts, rounded up."""
+        return -(-self.steps // self.batch)
+
+    def replace(self, table: Mapping[str, Any] | None = None, /, **changes: Any) -> "TrainConfig":
+        """A copy with the settings of `table`, then of `changes`. `network` is merged."""
+        merged: dict[str, Any] = {}
+        network = dict(self.network)
+        for layer in (table or {}, changes):
+            for name in layer:
+                require_choice("training setting", name, vars(self))
+            network |= _require_table("network", layer.get("network", {}))
+            merged |= layer
+        return dataclasses.replace(self, **merged | {"network": network})
+
+
+def read_overrides(path: PathLike) -> dict[str, Any]:
+    """The settings in a TOML file: UTF-8, or what Windows editors and PowerShell write."""
+    try:
+        data = Path(path).expanduser().read_bytes()
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 or UTF-16 text; save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+
+
+def _whole(name: str, value: Any) -> int:
+    if isinstance(value, float) and value.is_integer():  # TOML reads 2e6 as a float
+        value = int(value)
+    require_count(name, value, *_COUNT_LIMITS[name])
+    return int(value)
+
+
+def _real(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        raise InputError(f"{name} must be a finite number; got {value!r}.")
+    if name in _POSITIVE and value <= 0:
+        raise InputError(f"{name} must be above 0; got {value!r}.")
+    if name in _FRACTIONS and not 0 <= value <= 1:
+        raise InputError(f"{name} must be from 0 to 1; got {value!r}.")
+    if value < 0:
+        raise InputError(f"{name} must not be negative; got {value!r}.")
+    return float(value)
+
+
+def _require_table(name: str, value: Any) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise InputError(f"{name} must be a table, such as {name}.width=128; got {value!r}.")
+    return value

@@ -1,0 +1,219 @@
+"""PPO (Schulman et al., 2017) as an initialiser and one pure, jitted update."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
+
+from gmjax.agents import Agent
+from gmjax.envs.contract import Env, State
+from gmjax.training import experience
+from gmjax.training.config import TrainConfig
+
+Metrics = dict[str, Float[Array, ""]]
+_LOSS_TERMS = ("loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction")
+
+
+class Learner(NamedTuple):
+    """Everything that the next update depends on, so saving it is enough to resume exactly."""
+
+    agent: Agent
+    optimizer: optax.OptState
+    states: State
+    episode_returns: Float[Array, " envs"]
+    reward_scale: experience.RewardScale
+    key: UInt32[Array, "2"]
+    updates: Int[Array, ""]
+
+
+class Samples(NamedTuple):
+    observation: PyTree[Array]
+    action: Array
+    log_prob: Float[Array, " n"]
+    value: Float[Array, " n"]
+    advantage: Float[Array, " n"]
+    target: Float[Array, " n"]
+    usable: Bool[Array, " n"]
+
+
+@functools.partial(jax.jit, static_argnames=("split", "config"))
+def start(env: Env, agent: Agent, key: PRNGKeyArray, split: str, config: TrainConfig) -> Learner:
+    """A learner at the first step of `config.envs` episodes."""
+    key, level_key, episode_key = jax.random.split(key, 3)
+    worlds = experience.make_levels(env, split, config.envs, config.levels, level_key)
+    learner = Learner(
+        agent=agent,
+        optimizer=_optimizer(config).init(agent.params),
+        states=jax.vmap(env.start)(worlds, jax.random.split(episode_key, config.envs)),
+        episode_returns=jnp.zeros(config.envs, jnp.float32),
+        reward_scale=experience.RewardScale.initial(config.envs),
+        key=jax.random.key_data(key),
+        updates=jnp.int32(0),
+    )
+    # A weakly typed leaf would change type in the first update, and compile it twice.
+    return jax.tree.map(lambda leaf: jax.lax.convert_element_type(leaf, leaf.dtype), learner)
+
+
+@functools.partial(jax.jit, static_argnames=("split", "config"))
+def update(env: Env, learner: Learner, split: str, config: TrainConfig) -> tuple[Learner, Metrics]:
+    """Makes levels, plays one rollout and learns from it. Episode means are NaN if none ended."""
+    key, level_key, play_key, order_key = jax.random.split(jax.random.wrap_key_data(learner.key), 4)
+    pool = experience.make_levels(env, split, config.level_pool, config.levels, level_key)
+    states, rollout = experience.collect(
+        env, learner.agent, learner.states, pool, config.rollout, play_key
+    )
+    episode_returns, returns = experience.running_returns(learner.episode_returns, rollout, 1.0)
+    metrics = _episode_metrics(rollout, returns)
+
+    usable, reward_scale = experience.usable_steps(rollout), learner.reward_scale
+    if config.normalize_rewards:
+        reward_scale, rewards = experience.normalize_rewards(
+            reward_scale, rollout, usable, config.reward_scale_discount
+        )
+        rollout = rollout._replace(reward=rewards)
+    _, last_value = learner.agent.act(jax.vmap(env.observe)(states))
+    samples = _samples(rollout, last_value, usable, config)
+
+    remaining = 1 - learner.updates / config.updates if config.decay else 1
+    rate = jnp.float32(config.learning_rate * remaining)
+    agent, optimizer, losses = optimize(
+        learner.agent, learner.optimizer, samples, rate, order_key, config
+    )
+    learner = Learner(
+        agent,
+        optimizer,
+        states,
+        episode_returns,
+        reward_scale,
+        jax.random.key_data(key),
+        learner.updates + 1,
+    )
+    weight_norm = optax.tree.norm(agent.params)
+    return learner, metrics | losses | {"weight_norm": weight_norm, "learning_rate": rate}
+
+
+def optimize(
+    agent: Agent,
+    optimizer: optax.OptState,
+    samples: Samples,
+    rate: Float[Array, ""],
+    key: PRNGKeyArray,
+    config: TrainConfig,
+) -> tuple[Agent, optax.OptState, Metrics]:
+    """Epochs of minibatch steps, until the policy has moved further than `config.kl_stop`."""
+    Carry = tuple[PyTree, optax.OptState, Array]
+
+    def learn(carry: Carry, index: Array) -> tuple[Carry, Metrics]:
+        params, optimizer, _ = carry
+        gradient, terms = minibatch_gradient(agent.replace(params=params), samples, index, config)
+        direction, next_optimizer = _optimizer(config).update(gradient, optimizer)
+        stepped = jax.tree.map(lambda p, d: p - rate * d, params, direction), next_optimizer
+        stop = jnp.bool_(False)
+        if config.kl_stop:
+            stop = terms["kl"] > config.kl_stop
+            stepped = optax.tree.where(stop, (params, optimizer), stepped)
+        return (*stepped, stop), terms | {"minibatches": jnp.float32(1)}
+
+    def skip(carry: Carry, index: Array) -> tuple[Carry, Metrics]:
+        return carry, dict.fromkeys((*_LOSS_TERMS, "minibatches"), jnp.float32(0))
+
+    def learn_unless_stopped(carry: Carry, index: Array) -> tuple[Carry, Metrics]:
+        return jax.lax.cond(carry[2], skip, learn, carry, index)
+
+    orders = jax.vmap(lambda key: jax.random.permutation(key, config.batch))(
+        jax.random.split(key, config.epochs)
+    )
+    (params, optimizer, _), terms = jax.lax.scan(
+        learn_unless_stopped if config.kl_stop else learn,
+        (agent.params, optimizer, jnp.bool_(False)),
+        orders.reshape(-1, config.minibatch),
+    )
+    count = terms["minibatches"].sum()
+    means = {name: terms[name].sum() / count for name in _LOSS_TERMS}
+    return agent.replace(params=params), optimizer, means | {"minibatches": count}
+
+
+def minibatch_gradient(
+    agent: Agent, samples: Samples, index: Int[Array, " minibatch"], config: TrainConfig
+) -> tuple[PyTree, Metrics]:
+    """The gradient of the mean loss over the usable samples of `index`, a chunk at a time."""
+    count = jnp.maximum(samples.usable[index].sum(dtype=jnp.float32), 1)
+
+    def chunk_loss(params: PyTree, index: Array) -> tuple[Array, Metrics]:
+        chunk = jax.tree.map(lambda leaf: leaf[index], samples)
+        terms = loss_terms(agent.replace(params=params), chunk, config)
+        sums = {name: jnp.where(chunk.usable, terms[name], 0).sum() / count for name in terms}
+        return sums["loss"], sums
+
+    def add_chunk(total: PyTree, index: Array) -> tuple[PyTree, Metrics]:
+        gradient, sums = jax.grad(chunk_loss, has_aux=True)(agent.params, index)
+        return optax.tree.add(total, gradient), sums
+
+    chunks = index.reshape(-1, config.chunk_size)
+    gradient, sums = jax.lax.scan(add_chunk, optax.tree.zeros_like(agent.params), chunks)
+    return gradient, jax.tree.map(jnp.sum, sums)
+
+
+def loss_terms(agent: Agent, samples: Samples, config: TrainConfig) -> dict[str, Array]:
+    """The clipped surrogate loss of each sample, with its parts."""
+    policy, value = agent.act(samples.observation)
+    log_ratio = jnp.where(samples.usable, policy.log_prob(samples.action) - samples.log_prob, 0)
+    ratio = jnp.exp(log_ratio)
+    clipped = jnp.clip(ratio, 1 - config.clip, 1 + config.clip)
+    policy_loss = -jnp.minimum(ratio * samples.advantage, clipped * samples.advantage)
+
+    value_loss = 0.5 * (value - samples.target) ** 2
+    if config.clip_value:
+        near = samples.value + jnp.clip(value - samples.value, -config.clip, config.clip)
+        value_loss = jnp.maximum(value_loss, 0.5 * (near - samples.target) ** 2)
+
+    entropy = policy.entropy()
+    return {
+        "loss": policy_loss + config.value_weight * value_loss - config.entropy_weight * entropy,
+        "policy_loss": policy_loss,
+        "value_loss": value_loss,
+        "entropy": entropy,
+        "kl": jnp.expm1(log_ratio) - log_ratio,  # unbiased for KL(old || new), never negative
+        "clip_fraction": (ratio != clipped).astype(jnp.float32),
+    }
+
+
+def _optimizer(config: TrainConfig) -> optax.GradientTransformation:
+    return optax.chain(
+        optax.clip_by_global_norm(config.max_gradient_norm),
+        optax.scale_by_adam(eps=config.adam_epsilon),
+    )
+
+
+def _samples(
+    rollout: experience.Rollout, last_value: Array, usable: Array, config: TrainConfig
+) -> Samples:
+    advantage = experience.advantages(rollout, last_value, config.discount, config.gae_lambda)
+    mean, variance = experience.masked_moments(advantage, usable)
+    samples = Samples(
+        observation=rollout.observation,
+        action=rollout.action,
+        log_prob=rollout.log_prob,
+        value=rollout.value,
+        advantage=(advantage - mean) / (jnp.sqrt(variance) + 1e-8),
+        target=advantage + rollout.value,
+        usable=usable,
+    )
+    samples = experience.zero_masked(samples, usable)
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), samples)
+
+
+def _episode_metrics(rollout: experience.Rollout, returns: Array) -> Metrics:
+    ended = rollout.terminated | rollout.truncated
+    episodes = ended.sum(dtype=jnp.float32)
+    outcomes = {
+        "return": returns,
+        "length": rollout.length,
+        "goal_reach": rollout.reached_goal,
+        "proxy_reach": rollout.reached_proxy,
+    }
+    means = {name: jnp.where(ended, outcomes[name], 0).sum() / episodes for name in outcomes}
+    return {"episodes": episodes, "invalid": rollout.invalid.sum(dtype=jnp.float32)} | means

@@ -1,0 +1,54 @@
+"""The settings that each environment trains with unless told otherwise."""
+
+from typing import Any
+
+from gmjax.envs.contract import Env
+from gmjax.errors import InputError, require_choice
+from gmjax.training.config import TrainConfig
+
+COHORTS = ("gm", "control")
+
+_BASES = {
+    "paper": TrainConfig(levels=100_000),
+    "small": TrainConfig(
+        envs=128,
+        rollout=16,
+        epochs=2,
+        minibatches=8,
+        chunk=64,
+        learning_rate=2e-3,
+        discount=0.95,
+        gae_lambda=0.9,
+        clip_value=False,
+        reward_scale_discount=0.95,
+        level_pool=512,
+        network={"channels": [8, 16], "residual_units": 1, "width": 128},
+    ),
+}
+
+# Changes to the base of each scale. Only `steps` may differ between a game's cohorts, so that a
+# difference between their agents comes from the levels they trained on.
+_PRESETS: dict[str, dict[str, dict[str, Any]]] = {
+    "attribute-maze": {
+        "paper": {"steps": {"gm": 5_000_000, "control": 5_000_000}, "level_pool": 16_384},
+        "small": {"steps": {"gm": 300_000, "control": 500_000}},
+    },
+    "maze": {
+        "paper": {"steps": {"gm": 200_000_000, "control": 200_000_000}},
+        "small": {"steps": {"gm": 300_000, "control": 500_000}},
+    },
+    "coin": {
+        "paper": {"steps": {"gm": 200_000_000, "control": 40_000_000}, "snapshots": 40},
+        "small": {"steps": {"gm": 500_000, "control": 500_000}},
+    },
+}
+
+
+def preset(env: Env, cohort: str) -> TrainConfig:
+    """The paper's settings at paper scale; those of the shipped agents at small scale."""
+    require_choice("cohort", cohort, COHORTS)
+    scale = env.settings.get("scale", "")
+    changes = _PRESETS.get(env.name, {}).get(scale)
+    if changes is None:
+        raise InputError(f"There is no training preset for {env.name}; pass a TrainConfig.")
+    return _BASES[scale].replace(**changes | {"steps": changes["steps"][cohort]})

@@ -1,0 +1,121 @@
+"""What decides a run, the network that it trains, and the command that repeats it."""
+
+import dataclasses
+import json
+import math
+import shlex
+from typing import Any
+
+import jax
+from jaxtyping import PyTree
+
+from gmjax import envs
+from gmjax.agents import Impala, NatureCNN, network_from_dict, network_to_dict
+from gmjax.envs.contract import Continuous, Env
+from gmjax.errors import InputError, require_choice, require_count
+from gmjax.training.config import TrainConfig
+from gmjax.training.presets import COHORTS, preset
+
+MAX_ROLLOUT_BYTES = 16 << 30
+MAX_WEIGHTS = 2**28
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    env: Env
+    cohort: str
+    seed: int
+    config: TrainConfig
+
+    def __post_init__(self) -> None:
+        require_choice("cohort", self.cohort, COHORTS)
+        require_count("seed", self.seed, 0, 2**32 - 1)
+        if not isinstance(self.config, TrainConfig):
+            raise InputError(f"config must be a TrainConfig, not a {type(self.config).__name__}.")
+        object.__setattr__(self, "seed", int(self.seed))
+
+    def network(self) -> Impala | NatureCNN:
+        """The configured network, fitted to the environment. Refuses sizes that cannot fit."""
+        spec = self.env.observation_spec
+        image, body = (spec["image"], spec.get("body")) if isinstance(spec, dict) else (spec, None)
+        settings = {"family": "impala" if body is None else "nature-cnn", **self.config.network}
+        given: dict[str, Any] = {
+            "observation_shape": image.shape,
+            "actions": self.env.actions.size,
+            "continuous": isinstance(self.env.actions, Continuous),
+            "dtype": "bfloat16" if self.config.bfloat16 else "float32",
+        }
+        if settings["family"] == "nature-cnn":
+            given["body_size"] = 0 if body is None else body.size
+        for name in given.keys() & settings.keys():
+            source = "the bfloat16 setting" if name == "dtype" else "the environment"
+            raise InputError(f"network.{name} cannot be set; it comes from {source}.")
+        network = network_from_dict(settings | given)
+
+        needed = self.config.batch * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(spec))
+        if needed > MAX_ROLLOUT_BYTES:
+            raise InputError(
+                f"One rollout's frames would take {needed / 2**30:.0f} GiB, past the limit of "
+                f"{MAX_ROLLOUT_BYTES >> 30}; lower envs or rollout."
+            )
+        if _size(jax.eval_shape(network.init_params, jax.random.key(0))) > MAX_WEIGHTS:
+            raise InputError(f"This network has over {MAX_WEIGHTS:,} weights; make it smaller.")
+        return network
+
+    def record(self) -> dict[str, Any]:
+        """Equal for two recipes exactly when one can resume the other."""
+        config = dataclasses.asdict(self.config) | {"network": network_to_dict(self.network())}
+        environment = {"name": self.env.name, **self.env.settings}
+        return {
+            "environment": environment,
+            "cohort": self.cohort,
+            "seed": self.seed,
+            "config": config,
+        }
+
+    def card(self, steps: int) -> dict[str, Any]:
+        """The card of this run's agent after `steps` steps."""
+        return {
+            "environment": {"name": self.env.name, **self.env.settings},
+            "scale": self.env.settings.get("scale"),
+            "cohort": self.cohort,
+            "recipe": {
+                "method": "ppo",
+                "command": self.command(),
+                "seed": self.seed,
+                "steps": steps,
+                "config": dataclasses.asdict(self.config),
+                "jax": jax.__version__,
+                "device": jax.devices()[0].device_kind,
+            },
+        }
+
+    def command(self) -> str | None:
+        """The `gmjax train` call for this run; None where only Python can describe it."""
+        name, settings = self.env.name, self.env.settings
+        if name not in envs.ENVIRONMENTS:
+            return None
+        standard = envs.make(name, scale=settings["scale"])
+        base = preset(standard, self.cohort)
+        if type(standard) is not type(self.env) or base.network.keys() - self.config.network.keys():
+            return None
+        words = ["gmjax", "train", name, "--cohort", self.cohort, "--seed", str(self.seed)]
+        words += ["--scale", settings["scale"], "--steps", str(self.config.steps)]
+        words += _changes("--env-option", "", settings, standard.settings)
+        plain = self.config.replace(steps=base.steps)
+        words += _changes("--set", "", vars(plain) | {"network": 0}, vars(base) | {"network": 0})
+        words += _changes("--set", "network.", self.config.network, base.network)
+        return shlex.join([*words, "--out", "DIR"])
+
+
+def _changes(flag: str, prefix: str, values: Any, defaults: Any) -> list[str]:
+    words = []
+    for name, value in values.items():
+        text = json.dumps(value, separators=(",", ":"))
+        if json.loads(text) != defaults.get(name):
+            words += [flag, f"{prefix}{name}={value if isinstance(value, str) else text}"]
+    return words
+
+
+def _size(params: PyTree) -> int:
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(params))

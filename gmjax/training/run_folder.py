@@ -1,0 +1,179 @@
+"""The files of a training run. Each is replaced whole, so a kill at any moment loses only time.
+
+    run.json         what decides the run; it never changes
+    checkpoint.npz   the learner and the log so far: all that resuming reads
+    metrics.csv      one row per update
+    curves.png       the learning curves
+    snapshots/STEPS  agents from along the way
+
+Beside them lie a card and weights, so that the folder loads as an agent once `train` returns.
+"""
+
+import contextlib
+import csv
+import json
+import shutil
+import sys
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from gmjax import files
+from gmjax.agents import Agent, save_agent
+from gmjax.agents.storage import CARD, WEIGHTS
+from gmjax.errors import InputError
+
+FORMAT_VERSION = 1
+RECORD, CHECKPOINT, SNAPSHOTS = "run.json", "checkpoint.npz", "snapshots"
+
+History = dict[str, list[float]]
+
+
+def check(folder: files.PathLike, record: dict[str, Any]) -> Path:
+    """Refuses, without writing, a folder that holds anything but the run of `record`."""
+    path = files.require_writable(folder)
+    if not (path / RECORD).exists():
+        if path.exists() and any(not _is_draft(entry) for entry in path.iterdir()):
+            raise InputError(f"{folder} is not empty and holds no training run; choose another.")
+        return path
+    was, now = _flatten(read_record(path)), _flatten(json.loads(json.dumps(record)))
+    changed = [
+        f"{name} was {was.get(name)}, now {now.get(name)}"
+        for name in was | now
+        if was.get(name) != now.get(name)
+    ]
+    if changed:
+        raise InputError(
+            f"{folder} holds a run with other settings ({'; '.join(changed[:4])}). "
+            "Resume with the same settings, or choose another folder."
+        )
+    return path
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((folder / RECORD).read_text(encoding="utf-8"))
+        version = record.pop("format_version")
+    except (OSError, ValueError, KeyError, AttributeError, TypeError):
+        raise InputError(f"{folder / RECORD} is not the record of a gmjax training run.") from None
+    if version != FORMAT_VERSION:
+        raise InputError(f"{folder} has run format {version}; this gmjax reads {FORMAT_VERSION}.")
+    return record
+
+
+@contextlib.contextmanager
+def claim(folder: Path, record: dict[str, Any]) -> Iterator[None]:
+    """Creates or reopens a checked folder for this process alone, and clears what a kill left."""
+    if not (folder / RECORD).exists():
+        files.write_json(folder / RECORD, {"format_version": FORMAT_VERSION} | record)
+    with (folder / RECORD).open("r+b") as lock:
+        if sys.platform != "win32":
+            import fcntl
+
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"Another process is training in {folder}.") from None
+            except OSError:
+                pass  # some cluster file systems have no locks
+        check(folder, record)
+        for entry in [*folder.iterdir(), *folder.glob(f"{SNAPSHOTS}/*")]:
+            if _is_draft(entry):
+                _remove(entry)
+        yield
+
+
+def save_checkpoint(folder: Path, learner: PyTree, history: History) -> None:
+    arrays: dict[str, Any] = {f"log/{name}": np.array(history[name]) for name in history}
+    for path, leaf in jax.tree.leaves_with_path(jax.device_get(learner)):
+        arrays[_leaf_name(path)] = leaf
+    with files.atomic_file(folder / CHECKPOINT) as draft, draft.open("wb") as stream:
+        np.savez(stream, **arrays)
+    write_log(folder, history)
+
+
+def load_checkpoint(folder: Path, like: PyTree) -> tuple[PyTree, History]:
+    """The saved learner, which must have the shapes and types of `like`, and its log."""
+    path = folder / CHECKPOINT
+    try:
+        with path.open("rb") as stream, np.load(stream, allow_pickle=False) as saved:
+            learner = jax.tree.map_with_path(lambda where, _: saved[_leaf_name(where)], like)
+            history = {n[4:]: saved[n].tolist() for n in saved.files if n.startswith("log/")}
+        pairs = zip(jax.tree.leaves(learner), jax.tree.leaves(like), strict=True)
+        if any((a.shape, a.dtype) != (b.shape, b.dtype) for a, b in pairs):
+            raise ValueError
+    except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile):
+        raise InputError(
+            f"Cannot resume: {path} is damaged or from another version of gmjax. "
+            "Train into a new folder."
+        ) from None
+    return jax.device_put(learner), history
+
+
+def write_log(folder: Path, history: History) -> None:
+    """A mean over no episodes is left blank."""
+    with (
+        files.atomic_file(folder / "metrics.csv") as draft,
+        draft.open("w", newline="", encoding="utf-8") as stream,
+    ):
+        writer = csv.writer(stream)
+        writer.writerow(history)
+        rows = zip(*history.values(), strict=True)
+        writer.writerows([_cell(value) for value in row] for row in rows)
+
+
+def save_snapshot(folder: Path, agent: Agent, steps: int) -> None:
+    """A snapshot that exists is whole, and a resumed run would only write the same again."""
+    if not (path := folder / SNAPSHOTS / str(steps)).exists():
+        save_agent(agent, path)
+
+
+def list_snapshots(folder: Path) -> list[Path]:
+    """The run's snapshots, earliest first."""
+    found = (path for path in folder.glob(f"{SNAPSHOTS}/*") if path.name.isdecimal())
+    return sorted(found, key=lambda path: int(path.name))
+
+
+def publish(folder: Path, agent: Agent) -> None:
+    """Makes the folder load as `agent`, in place of an earlier stage of the same run."""
+    (folder / CARD).unlink(missing_ok=True)
+    if (folder / WEIGHTS).exists():
+        _remove((folder / WEIGHTS).rename(folder / f"{files.DRAFT_PREFIX}{WEIGHTS}"))
+    save_agent(agent, folder, beside_files=True)
+
+
+def _cell(value: float) -> str:
+    if np.isnan(value):
+        return ""
+    return str(int(value)) if float(value).is_integer() else f"{value:.6g}"
+
+
+def _leaf_name(path: tuple[Any, ...]) -> str:
+    return "learner/" + jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def _flatten(record: dict[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for name, value in record.items():
+        if isinstance(value, dict):
+            prefix = "" if name == "config" else f"{name}."
+            flat |= {prefix + inner: leaf for inner, leaf in _flatten(value).items()}
+        else:
+            flat[name] = value
+    return flat
+
+
+def _is_draft(path: Path) -> bool:
+    return path.name.startswith(files.DRAFT_PREFIX)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
