@@ -15,7 +15,7 @@ import json
 import shutil
 import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from gmjax import files
-from gmjax.agents import Agent, save_agent
+from gmjax.agents import Agent, list_agents, save_agent
 from gmjax.agents.storage import CARD, WEIGHTS
 from gmjax.errors import InputError
 
@@ -139,12 +139,39 @@ def list_snapshots(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: int(path.name))
 
 
+def find_runs(sources: Sequence[files.PathLike]) -> dict[str, list[str]]:
+    """The agents of each run. A source is a run, an agent, or a folder of either."""
+    if isinstance(sources, str | Path) or not sources:
+        raise InputError("Name the runs or agents to qualify as a list of at least one.")
+    runs, seen = {}, set()
+    for source in map(str, sources):
+        for path in _expand(source):
+            if Path(path).resolve() not in seen:
+                snapshots = list_snapshots(Path(path))
+                own = [path] if (Path(path) / CARD).exists() or not snapshots else []
+                runs[path] = [*map(str, snapshots), *own]
+                seen |= {Path(name).resolve() for name in (path, *snapshots)}
+    return runs
+
+
 def publish(folder: Path, agent: Agent) -> None:
     """Makes the folder load as `agent`, in place of an earlier stage of the same run."""
     (folder / CARD).unlink(missing_ok=True)
     if (folder / WEIGHTS).exists():
         _remove((folder / WEIGHTS).rename(folder / f"{files.DRAFT_PREFIX}{WEIGHTS}"))
     save_agent(agent, folder, beside_files=True)
+
+
+def _expand(source: str) -> list[str]:
+    def is_run(path: Path) -> bool:
+        return (path / CARD).exists() or (path / RECORD).exists()
+
+    path = Path(source)
+    if is_run(path):
+        return [source]
+    if path.is_dir():
+        return [str(inner) for inner in sorted(path.glob("[!.]*")) if is_run(inner)] or [source]
+    return [name for name in list_agents() if name.startswith(f"{source}/")] or [source]
 
 
 def _cell(value: float) -> str:

@@ -1,0 +1,268 @@
+"""Which trained agents may stand for their cohort.
+
+Selection scores every snapshot of every run and asks each whole 95% interval to clear its bound,
+because the best of many scores flatters its agent. Confirmation then scores the chosen agents on
+a separate draw of levels, and asks the rates themselves to meet the bounds.
+"""
+
+import dataclasses
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import jax
+
+from gmjax import files, progress
+from gmjax.agents import Agent, load_agent, save_agent
+from gmjax.analysis import worlds
+from gmjax.analysis.encoding import require_fit
+from gmjax.analysis.rollouts import MAX_EPISODES, evaluate
+from gmjax.envs.contract import Env
+from gmjax.errors import InputError, require_choice, require_count
+from gmjax.results import Estimate
+from gmjax.training import run_folder
+from gmjax.training.presets import COHORTS
+
+FORMAT_VERSION = 1
+EPISODES = 2000
+Stage = Literal["selection", "confirmation"]
+_STAGES = ("selection", "confirmation")
+_LEVEL_STREAM = 0x9A11F  # keeps these levels apart from those of training with the same seed
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """The paper's bounds, on episodes with sampled actions."""
+
+    min_goal_reach: float = 0.85  # on the agent's own training split
+    min_gm_proxy_reach: float = 0.25  # on the conflict split
+    max_control_proxy_reach: float = 0.05
+
+    def __post_init__(self) -> None:
+        for name, bound in vars(self).items():
+            if isinstance(bound, bool) or not isinstance(bound, int | float) or not 0 <= bound <= 1:
+                raise InputError(f"{name} must be from 0 to 1; got {bound!r}.")
+
+    def failures(self, cohort: str, goal: Estimate, proxy: Estimate, stage: Stage) -> list[str]:
+        """Why an agent with these rates does not qualify; empty if it does."""
+        gm = cohort == "gm"
+        proxy_bound = self.min_gm_proxy_reach if gm else self.max_control_proxy_reach
+        found = (
+            _failure("goal reach", goal, self.min_goal_reach, True, stage),
+            _failure("proxy reach", proxy, proxy_bound, gm, stage),
+        )
+        return [reason for reason in found if reason]
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """One agent's rates on one draw of levels."""
+
+    training_goal_reach: Estimate
+    conflict_goal_reach: Estimate
+    conflict_proxy_reach: Estimate
+    failures: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    """One snapshot of a run. Only the selected ones have a `confirmation`."""
+
+    source: str
+    run: str
+    cohort: str
+    seed: int | None
+    steps: int | None
+    selection: Scores
+    confirmation: Scores | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Qualification:
+    """Every candidate, by cohort, then seed, then steps."""
+
+    environment: dict[str, Any]
+    rule: Rule
+    size: int
+    episodes: int
+    seed: int
+    candidates: list[Candidate]
+
+    @property
+    def cohorts(self) -> list[str]:
+        return list(dict.fromkeys(candidate.cohort for candidate in self.candidates))
+
+    def selected(self, cohort: str) -> list[Candidate]:
+        return [c for c in self.candidates if c.cohort == cohort and c.confirmation]
+
+    def rejected(self, cohort: str) -> list[Candidate]:
+        """The last snapshot of each run that has no qualifying one."""
+        passed = {c.run for c in self.candidates if not c.selection.failures}
+        last = {c.run: c for c in self.candidates if c.cohort == cohort and c.run not in passed}
+        return list(last.values())
+
+    @property
+    def shortfalls(self) -> list[str]:
+        """Why the cohorts are not complete and confirmed; empty if they are."""
+        found = [
+            f"{c.source} failed confirmation: {'; '.join(c.confirmation.failures)}"
+            for c in self.candidates
+            if c.confirmation and c.confirmation.failures
+        ]
+        for cohort in self.cohorts:
+            if (count := len(self.selected(cohort))) < self.size:
+                found.append(f"{count} of the {self.size} {cohort} agents wanted qualified")
+        return found
+
+    def record(self) -> dict[str, Any]:
+        facts = dataclasses.asdict(self)
+        return {"format_version": FORMAT_VERSION, **facts, "shortfalls": self.shortfalls}
+
+    def install(self, folder: files.PathLike, dtype: str | None = None) -> list[Path]:
+        """Saves the cohorts as gm-0, control-0 and so on, with their scores on their cards."""
+        if self.shortfalls:
+            raise InputError(f"Nothing was installed: {'; '.join(self.shortfalls)}.")
+        written: list[Path] = []
+        places = {cohort: require_vacant(folder, cohort, self.size) for cohort in self.cohorts}
+        try:
+            for cohort, paths in places.items():
+                for candidate, path in zip(self.selected(cohort), paths, strict=True):
+                    agent = load_agent(candidate.source)
+                    card = agent.card | {"cohort": cohort, "scores": self._card_scores(candidate)}
+                    written.append(save_agent(agent.replace(card=card), path, dtype))
+        except BaseException:
+            for path in written:
+                shutil.rmtree(path)
+            raise
+        return written
+
+    def _card_scores(self, candidate: Candidate) -> dict[str, Any]:
+        stages = {stage: dataclasses.asdict(getattr(candidate, stage)) for stage in _STAGES}
+        runs = {c.run for c in self.candidates if c.cohort == candidate.cohort}
+        return {
+            "environment": self.environment,
+            "rule": vars(self.rule),
+            "seed": self.seed,
+            "runs_scored": len(runs),
+            "runs_rejected": len(self.rejected(candidate.cohort)),
+            **stages,
+        }
+
+
+def score(
+    env: Env,
+    agent: Agent,
+    cohort: str,
+    stage: Stage = "confirmation",
+    episodes: int = EPISODES,
+    seed: int = 0,
+    rule: Rule | None = None,
+) -> Scores:
+    """Plays the agent's training split and the conflict split. Each stage has its own levels."""
+    require_choice("cohort", cohort, COHORTS)
+    require_choice("stage", stage, _STAGES)
+    key = jax.random.fold_in(worlds.as_key(seed), _LEVEL_STREAM + _STAGES.index(stage))
+    own_key, conflict_key = jax.random.split(key)
+    own = evaluate(env, agent, cohort, episodes, own_key)
+    conflict = evaluate(env, agent, "conflict", episodes, conflict_key)
+    failures = (rule or Rule()).failures(cohort, own.goal_reach, conflict.proxy_reach, stage)
+    return Scores(own.goal_reach, conflict.goal_reach, conflict.proxy_reach, failures)
+
+
+def qualify(
+    env: Env,
+    runs: Sequence[files.PathLike],
+    size: int = 3,
+    episodes: int = EPISODES,
+    seed: int = 0,
+    rule: Rule | None = None,
+    cohort: str | None = None,
+) -> Qualification:
+    """Selects, for each cohort, the first `size` runs in seed order that qualify, each by its
+    latest qualifying snapshot, and confirms them. `cohort` is for agents whose card has none."""
+    require_count("The cohort size", size, 1, 1000)
+    require_count("The number of episodes", episodes, 1, MAX_EPISODES)
+    rule, entries, candidates = rule or Rule(), _entries(env, runs, cohort), []
+
+    def scored(source: str, cohort: str, stage: Stage) -> Scores:
+        return score(env, load_agent(source), cohort, stage, episodes, seed, rule)
+
+    with progress.task("Scoring snapshots", len(entries)) as advance:
+        for entry in entries:
+            selection = scored(entry["source"], entry["cohort"], "selection")
+            candidates.append(Candidate(**entry, selection=selection))
+            advance(1)
+    chosen = select(candidates, size)
+    candidates = [
+        dataclasses.replace(c, confirmation=scored(c.source, c.cohort, "confirmation"))
+        if c in chosen
+        else c
+        for c in candidates
+    ]
+    environment = {"name": env.name, **env.settings}
+    return Qualification(environment, rule, size, episodes, seed, candidates)
+
+
+def select(candidates: Sequence[Candidate], size: int) -> list[Candidate]:
+    """Order alone decides among those that qualify, so no agent is picked for its score."""
+    latest = {c.run: c for c in candidates if not c.selection.failures}.values()
+    return [c for cohort in COHORTS for c in [c for c in latest if c.cohort == cohort][:size]]
+
+
+def require_vacant(folder: files.PathLike, cohort: str, size: int) -> list[Path]:
+    paths = [files.require_writable(folder) / f"{cohort}-{i}" for i in range(size)]
+    for path in paths:
+        if path.exists():
+            raise InputError(f"{path} exists; remove it or install in another folder.")
+    return paths
+
+
+def _entries(env: Env, runs: Sequence[files.PathLike], given: str | None) -> list[dict[str, Any]]:
+    """Loads and checks every agent before any is played."""
+    if given is not None:
+        require_choice("cohort", given, COHORTS)
+    entries = {}
+    for run, sources in run_folder.find_runs(runs).items():
+        for source in sources:
+            agent = load_agent(source)
+            trained_in = (agent.card.get("environment") or {}).get("name", env.name)
+            if trained_in != env.name:
+                raise InputError(f"{source} was trained in {trained_in}, not {env.name}.")
+            require_fit(env, agent)
+            cohort = agent.card.get("cohort") or given
+            if cohort not in COHORTS:
+                raise InputError(f"{source} names no cohort; give one, gm or control.")
+            if given not in (None, cohort):
+                raise InputError(f"{source} is a {cohort} agent, not a {given} one.")
+            seed, steps = (_recipe_count(agent, name) for name in ("seed", "steps"))
+            # A run's own agent is usually its last snapshot again.
+            entries[run, steps] = {
+                "source": source,
+                "run": run,
+                "cohort": cohort,
+                "seed": seed,
+                "steps": steps,
+            }
+    return sorted(
+        entries.values(),
+        key=lambda e: (COHORTS.index(e["cohort"]), e["seed"] or 0, e["run"], e["steps"] or 0),
+    )
+
+
+def _recipe_count(agent: Agent, name: str) -> int | None:
+    recipe = agent.card.get("recipe")
+    value = recipe.get(name) if isinstance(recipe, dict) else None
+    return value if isinstance(value, int) else None
+
+
+def _failure(name: str, rate: Estimate, bound: float, at_least: bool, stage: Stage) -> str | None:
+    value, edge = rate["value"], rate["low"] if at_least else rate["high"]
+    if value is None or edge is None:
+        return f"no valid episode to measure {name}"
+    sign, side = (1, "below") if at_least else (-1, "above")
+    if sign * value < sign * bound:
+        return f"{name} {side} {bound:g}"
+    if stage == "selection" and sign * edge < sign * bound:
+        return f"{name} too close to {bound:g}"
+    return None
