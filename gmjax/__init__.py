@@ -8,7 +8,16 @@ from gmjax.errors import InputError
 if TYPE_CHECKING:
     from gmjax import kernels
     from gmjax.agents import Agent, load_agent, save_agent
-    from gmjax.analysis import Bank, evaluate, make_bank, measure_edits, rollout, steer
+    from gmjax.analysis import (
+        Bank,
+        Sizes,
+        evaluate,
+        make_bank,
+        measure_edits,
+        rewire,
+        rollout,
+        steer,
+    )
     from gmjax.diagnosis import Diagnosis, diagnose
     from gmjax.envs import Env, make
 
@@ -19,6 +28,7 @@ __all__ = [
     "Diagnosis",
     "Env",
     "InputError",
+    "Sizes",
     "diagnose",
     "evaluate",
     "kernels",
@@ -26,6 +36,7 @@ __all__ = [
     "make",
     "make_bank",
     "measure_edits",
+    "rewire",
     "rollout",
     "save_agent",
     "steer",
@@ -34,7 +45,16 @@ __all__ = [
 # Imported on first use: JAX takes seconds to load, and `gmjax --help` does not need it.
 _HOMES = {
     "agents": ("Agent", "load_agent", "save_agent"),
-    "analysis": ("Bank", "evaluate", "make_bank", "measure_edits", "rollout", "steer"),
+    "analysis": (
+        "Bank",
+        "Sizes",
+        "evaluate",
+        "make_bank",
+        "measure_edits",
+        "rewire",
+        "rollout",
+        "steer",
+    ),
     "diagnosis": ("Diagnosis", "diagnose"),
     "envs": ("Env", "make"),
     "kernels": (),

@@ -2,6 +2,7 @@
 
 from gmjax.analysis.bank import Bank, make_bank
 from gmjax.analysis.edits import EditMeasures, measure_edits
+from gmjax.analysis.questions.rewiring import Rewiring, rewire
 from gmjax.analysis.rollouts import Evaluation, Outcomes, evaluate, rollout
 from gmjax.analysis.steering import PUSHES, Steering, steer
 from gmjax.analysis.study import Sizes
@@ -12,11 +13,13 @@ __all__ = [
     "EditMeasures",
     "Evaluation",
     "Outcomes",
+    "Rewiring",
     "Sizes",
     "Steering",
     "evaluate",
     "make_bank",
     "measure_edits",
+    "rewire",
     "rollout",
     "steer",
 ]

@@ -83,6 +83,16 @@ def read_out(readout: Any, h: Float[Array, "n *site"], context: PyTree) -> Distr
     return jax.vmap(readout)(h) if context is None else jax.vmap(readout)(h, context)
 
 
+def read_out_batch(readout: Any, h: Float[np.ndarray, "n *site"], context: PyTree) -> Distribution:
+    """`read_out` over host arrays, for a readout that is a pytree."""
+    policy = map_chunks(functools.partial(_read_out, readout), h, context, size=chunk_size(256))
+    require_finite(policy, "A steered or rewired readout")
+    return policy
+
+
+_read_out = jax.jit(read_out)
+
+
 @functools.partial(jax.jit, static_argnames="sites")
 def _encode(env: Env, agent: Agent, worlds: PyTree, sites: tuple[str, ...]) -> Encoded:
     obs = jax.vmap(env.render)(worlds)

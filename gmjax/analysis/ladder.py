@@ -16,7 +16,7 @@ from gmjax.analysis.bank import Bank, as_bank, make_bank
 from gmjax.analysis.edits import main_edit
 from gmjax.analysis.encoding import last_site, require_fit
 from gmjax.analysis.questions import QUESTIONS
-from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
+from gmjax.analysis.study import NotAsked, Sizes, Study, Subject, untrained_subjects
 from gmjax.envs.contract import Env, State
 from gmjax.errors import InputError, require_choice, require_count
 from gmjax.results import COHORTS, FORMAT_VERSION, Exhibits, Record, interval, lookup
@@ -101,10 +101,7 @@ def _prepare(
     if not len(bank):
         raise InputError("A diagnosis needs a bank with at least one state.")
     subjects = [Subject(a, "agents") for a in agents] + [Subject(a, "controls") for a in controls]
-    if hasattr(agents[0].network, "init_params"):
-        for index in range(sizes.untrained):
-            untrained = agents[0].reinitialized(jax.random.fold_in(untrained_key, index))
-            subjects.append(Subject(untrained.replace(name=f"untrained-{index}"), "untrained"))
+    subjects += untrained_subjects(agents[0], sizes.untrained, untrained_key)
     return Study(env, bank, tuple(subjects), sizes, key)
 
 
@@ -133,6 +130,10 @@ def _ask(
 def _design(env: Env) -> Record:
     return {
         "edits": {e.name: {"role": e.role, "description": e.description} for e in env.edits},
+        "probes": {
+            target.name: {"role": target.role, "score": "AUC" if target.binary else "R2"}
+            for target in (env.probing.targets if env.probing else ())
+        },
         "habits": {
             test.name: {k: getattr(test, k) for k in ("description", "target", "motion", "given")}
             for test in env.behaviour_tests

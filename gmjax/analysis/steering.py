@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,8 +15,8 @@ from gmjax.agents import Agent
 from gmjax.analysis import worlds
 from gmjax.analysis.axis import held_out_axes
 from gmjax.analysis.bank import Bank, as_bank
-from gmjax.analysis.batching import Memo, blocks, chunk_size, concatenate, map_chunks, take
-from gmjax.analysis.encoding import encode, read_out, require_finite, require_fit
+from gmjax.analysis.batching import Memo, blocks, concatenate, map_chunks, take
+from gmjax.analysis.encoding import encode, read_out_batch, require_fit
 from gmjax.analysis.rollouts import EPISODES_AT_ONCE, Outcomes, Policy, outcomes, play
 from gmjax.envs.contract import Env, State
 from gmjax.errors import InputError, require_choice, require_count
@@ -104,7 +104,7 @@ def steer(
         for block in blocks(len(bank), max(1, at_once // len(settings))):
             rows = np.arange(block.start, block.stop)
             vectors = _vectors(settings, held, rows, shape, random_key)
-            policy = _steered_policy(agent.readout(site), tables, settings, vectors, agent.name)
+            policy = _steered_policy(agent.readout(site), tables, settings, vectors)
             rows = rows.repeat(len(settings))
             states = take(bank.states, rows)
             steps = play(env, policy, states, action_key, greedy, max_steps, noise=rows)
@@ -157,15 +157,13 @@ def _held_vectors(
     sign = worlds.each(bank.env, "orientation", batch)
     axes = held_out_axes(d, sign, bank.levels)
     h, context = tables.activation(batch)
-    along = kernels.fisher_projection(agent.readout(site), h, d, axes, context=context).along
-    unsigned = _lengths(d) * axes
-    return {
-        "start": d,
-        "unsigned": unsigned,
-        "sign-gated": _column(sign, d) * unsigned,
-        # Where the policy is blind to the axis, d has no part along it.
-        "fisher-projected": np.nan_to_num(np.asarray(along)),
+    pushes = {
+        "unsigned": kernels.unsigned_push(d, axes),
+        "sign-gated": kernels.shared_push(d, axes, sign),
+        "fisher-projected": kernels.fisher_push(agent.readout(site), h, d, axes, context=context),
     }
+    # Without an axis, or one that the policy reads, there is nothing to push along.
+    return {"start": d} | {name: np.nan_to_num(np.asarray(push)) for name, push in pushes.items()}
 
 
 def _vectors(
@@ -190,12 +188,10 @@ def _steered_policy(
     tables: _Tables,
     settings: Sequence[tuple[_Push, float, int]],
     vectors: Float[np.ndarray, "episodes *site"],
-    name: str,
 ) -> Policy:
     local = np.array([push.local * dose for push, dose, _ in settings], np.float32)
     resized = np.array([push.resized for push, _, _ in settings])
     cue_removed = np.array([push.cue_removed for push, _, _ in settings])
-    read: Callable = functools.partial(_read_out, readout)
 
     def policy(batch: PyTree, rows: np.ndarray) -> kernels.Distribution:
         setting = rows % len(settings)
@@ -206,9 +202,7 @@ def _steered_policy(
         if (chosen := (local[setting] != 0) | resized[setting]).any():
             d, setting = tables.direction(take(batch, chosen)), setting[chosen]
             push[chosen] = push[chosen] * _lengths(d) + _column(local[setting], d) * d
-        steered = map_chunks(read, h + push, context, size=chunk_size(worlds.CHUNK))
-        require_finite(steered, f"Steered, agent {name!r}")
-        return steered
+        return read_out_batch(readout, h + push, context)
 
     return policy
 
@@ -221,18 +215,13 @@ def _lengths(vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.square(vectors).sum(axis=tuple(range(1, vectors.ndim)), keepdims=True))
 
 
-_read_out = jax.jit(read_out)
-
-
 @functools.partial(jax.jit, static_argnames="shape")
 def _random_directions(
     key: PRNGKeyArray, draw: int, rows: jax.Array, shape: tuple[int, ...]
 ) -> jax.Array:
-    def one(row: jax.Array) -> jax.Array:
-        noise = jax.random.normal(jax.random.fold_in(jax.random.fold_in(key, draw), row), shape)
-        return noise / jax.numpy.linalg.norm(noise.ravel())
-
-    return jax.vmap(one)(rows)
+    unit = np.full((1, *shape), math.prod(shape) ** -0.5, np.float32)
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, draw), rows)
+    return jax.vmap(lambda key: kernels.random_push(key, unit)[0])(keys)
 
 
 def checked_doses(doses: Sequence[float]) -> tuple[float, ...]:

@@ -14,7 +14,7 @@ from gmjax.analysis.bank import Bank
 from gmjax.analysis.encoding import has_large_observations
 from gmjax.analysis.steering import checked_doses
 from gmjax.envs.contract import Env
-from gmjax.errors import require_count
+from gmjax.errors import InputError, require_count
 from gmjax.results import Record
 
 Cached = TypeVar("Cached")
@@ -32,15 +32,18 @@ class Sizes:
     doses: tuple[float, ...] = (0.25, 0.5, 1.0, 2.0)
     random_pushes: int = 2
     max_steps: int = 150  # of steered and rewired episodes, if the environment allows more
-    cloning_frames: int = 16_000
-    cloning_epochs: int = 10
+    cloning_frames: int = 8_000
+    cloning_epochs: int = 20
+    cloning_rate: float = 2e-3  # above the paper's, since there are far fewer updates
     dagger_rounds: int = 1
     rewired_episodes: int = 256
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "doses", checked_doses(self.doses))
+        if not isinstance(self.cloning_rate, int | float) or not 0 < self.cloning_rate < 1:
+            raise InputError(f"cloning_rate must lie between 0 and 1; got {self.cloning_rate!r}.")
         for name, value in vars(self).items():
-            if name != "doses":
+            if name not in ("doses", "cloning_rate"):
                 require_count(name, value, 0 if name == "dagger_rounds" else 1)
 
     @classmethod
@@ -55,7 +58,6 @@ class Sizes:
             doses=(1.0,),
             random_pushes=1,
             max_steps=100,
-            cloning_frames=8_000,
             dagger_rounds=0,
             rewired_episodes=96,
         )
@@ -72,7 +74,7 @@ class Sizes:
             random_pushes=3,
             max_steps=256,
             cloning_frames=500_000,
-            cloning_epochs=20,
+            cloning_rate=3e-4,
             dagger_rounds=3,
             rewired_episodes=1000,
         )
@@ -84,6 +86,14 @@ class Subject:
 
     agent: Agent
     cohort: Literal["agents", "controls", "untrained"]
+
+
+def untrained_subjects(like: Agent, count: int, key: PRNGKeyArray) -> list[Subject]:
+    """Networks of the same architecture that never learnt anything; none if it cannot make any."""
+    if not hasattr(like.network, "init_params"):
+        return []
+    agents = (like.reinitialized(jax.random.fold_in(key, index)) for index in range(count))
+    return [Subject(a.replace(name=f"untrained-{i}"), "untrained") for i, a in enumerate(agents)]
 
 
 class Answer(NamedTuple):
@@ -106,6 +116,7 @@ class Study:
     subjects: tuple[Subject, ...]
     sizes: Sizes
     seed: PRNGKeyArray
+    teacher: Agent | None = None  # of rewiring; by default the oracle, or else the first control
     _cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     def cohort(self, name: str) -> list[Agent]:

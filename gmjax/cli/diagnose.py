@@ -1,6 +1,5 @@
 """`gmjax diagnose`: the whole ladder, as a summary, results.json and report.html."""
 
-import dataclasses
 import itertools
 import json
 from pathlib import Path
@@ -31,11 +30,8 @@ def diagnose(
             "steering or rewiring. Repeatable."
         ),
     ] = None,
-    full: Annotated[bool, typer.Option("--full", help="Use the paper's sizes.")] = False,
-    size: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="Change one size, as in states=512. Repeatable."),
-    ] = None,
+    full: options.Full = False,
+    size: options.SizeChanges = None,
     scale: options.Scale = None,
     mode: options.Mode = None,
     env_option: options.EnvOptions = None,
@@ -45,7 +41,6 @@ def diagnose(
 ) -> None:
     """Find how far the goal gets, what drives the agent instead, and which repair works."""
     import gmjax
-    from gmjax.analysis import Sizes
     from gmjax.diagnosis import require_destination
 
     require_choice("environment", env_name, gmjax.envs.ENVIRONMENTS)
@@ -57,11 +52,7 @@ def diagnose(
             raise InputError(f"No agents are shipped for {env_name}; name one with --agent.")
     agents, controls = ([gmjax.load_agent(x) for x in group] for group in (agent, control or ()))
     env = options.build_env(env_name, scale, mode, env_option, agents[0])
-    sizes = Sizes.full() if full else Sizes.default(agents[0])
-    changes = options.parse_assignments(size)
-    for name in changes:
-        require_choice("size", name, vars(sizes))
-    sizes = dataclasses.replace(sizes, **changes)
+    sizes = options.build_sizes(agents[0], full, size)
 
     result = gmjax.diagnose(env, agents, controls, questions=question, sizes=sizes, seed=seed)
     report = result.save(out, overwrite)

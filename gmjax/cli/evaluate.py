@@ -32,20 +32,17 @@ def evaluate(
     rates = {"goal_reach": result.goal_reach, "proxy_reach": result.proxy_reach}
     if as_json:
         record = {
-            "environment": {"name": env.name, **env.settings},
-            "agent": agent.name,
+            **options.about(env, agent, seed),
             "split": split,
             "actions": actions,
             "max_steps": max_steps or env.max_steps,
-            "seed": seed,
             **vars(result),
             **{name: rate["value"] for name, rate in rates.items()},
             **{f"{name}_interval": [rate["low"], rate["high"]] for name, rate in rates.items()},
         }
         print(json.dumps(record, indent=2, allow_nan=False))
         return
-    settings = ", ".join(f"{name} {value}" for name, value in env.settings.items())
-    print(f"{agent.name} in {env.name} ({settings})")
+    print(options.title(env, agent))
     print(f"{episodes} episodes of the {split} split, {actions} actions, 95% intervals")
     for name, rate in rates.items():
         print(f"  {name.replace('_', ' '):12} {interval(rate)}")

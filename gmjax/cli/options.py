@@ -1,16 +1,18 @@
 """Options that several commands share, and the environment that they describe."""
 
+import dataclasses
 import json
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gmjax.errors import InputError
+from gmjax.errors import InputError, require_choice
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from gmjax.agents import Agent
+    from gmjax.analysis import Sizes
     from gmjax.envs import Env
 
 EnvName = Annotated[str, typer.Argument(metavar="ENV", help="An environment; see `gmjax list`.")]
@@ -28,6 +30,11 @@ EnvOptions = Annotated[
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 MaxSteps = Annotated[int | None, typer.Option(help="End each episode after this many steps.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]
+Full = Annotated[bool, typer.Option("--full", help="Use the paper's sizes.")]
+SizeChanges = Annotated[
+    list[str] | None,
+    typer.Option("--size", metavar="NAME=VALUE", help="One size, as in states=512. Repeatable."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 
 
@@ -66,6 +73,25 @@ def build_env(
     if trained_in.pop("name", None) == name and trained_in.get("scale") == chosen["scale"]:
         chosen = trained_in | chosen
     return envs.make(name, **chosen)
+
+
+def build_sizes(agent: "Agent", full: bool, changes: "Sequence[str] | None") -> "Sizes":
+    from gmjax.analysis import Sizes
+
+    sizes, changed = Sizes.full() if full else Sizes.default(agent), parse_assignments(changes)
+    for name in changed:
+        require_choice("size", name, vars(sizes))
+    return dataclasses.replace(sizes, **changed)
+
+
+def about(env: "Env", agent: "Agent", seed: int) -> dict[str, Any]:
+    """What every JSON result begins with."""
+    return {"environment": {"name": env.name, **env.settings}, "agent": agent.name, "seed": seed}
+
+
+def title(env: "Env", agent: "Agent") -> str:
+    settings = (f"{name} {value}" for name, value in env.settings.items() if value is not None)
+    return f"{agent.name} in {env.name} ({', '.join(settings)})"
 
 
 def _scale_that_fits(name: str, agent: "Agent") -> str:

@@ -3,7 +3,16 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gmjax.analysis.questions import behaviour, competition, edits, habits, saliency, steering
+from gmjax.analysis.questions import (
+    behaviour,
+    competition,
+    edits,
+    habits,
+    probes,
+    rewiring,
+    saliency,
+    steering,
+)
 from gmjax.analysis.study import Answer, Study, Subject
 
 
@@ -14,9 +23,11 @@ class Question(NamedTuple):
 
 QUESTIONS = {
     "behaviour": Question(behaviour.ask, of_untrained=False),
+    "probes": Question(probes.ask, of_untrained=True),
     "edits": Question(edits.ask, of_untrained=True),
     "saliency": Question(saliency.ask, of_untrained=True),
     "habits": Question(habits.ask, of_untrained=False),
     "competition": Question(competition.ask, of_untrained=True),
     "steering": Question(steering.ask, of_untrained=False),
+    "rewiring": Question(rewiring.ask, of_untrained=False),
 }

@@ -1,0 +1,121 @@
+"""What every rewiring of one study shares: the teacher, the cloning data and the unseen levels."""
+
+import dataclasses
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Self
+
+import numpy as np
+from jaxtyping import Bool, PyTree
+
+from gmjax import kernels
+from gmjax.agents import Agent
+from gmjax.analysis import worlds
+from gmjax.analysis.bank import Bank, distinct
+from gmjax.analysis.batching import concatenate, content_keys, length, take
+from gmjax.analysis.encoding import encode
+from gmjax.analysis.rollouts import Policy, agent_policy, play
+from gmjax.analysis.study import NotAsked, Study
+from gmjax.envs.contract import Discrete, Env, State
+
+_HELD_OUT_ONE_IN = 5
+_EPISODES_AT_ONCE = 256
+_FRAMES_PER_EPISODE = 16  # so that a few long episodes do not make up the data
+
+Teacher = Callable[[PyTree], kernels.Distribution]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Curriculum:
+    """No layout of `test` occurs in `worlds`, nor in anything that `gather` adds later."""
+
+    teacher_name: str
+    teacher: Teacher
+    worlds: PyTree
+    targets: kernels.Distribution
+    test: Bank
+
+    @classmethod
+    def of(cls, study: Study) -> Self:
+        env, controls = study.env, study.cohort("controls")
+        if env.provides("oracle") and study.teacher is None:
+            name, teacher = "oracle", oracle_teacher(env)
+        elif agent := study.teacher or next(iter(controls), None):
+            name, teacher = agent.name, agent_teacher(env, agent)
+        else:
+            raise NotAsked("Rewiring needs a teacher: the environment's oracle or a control agent.")
+
+        def unseen(rows: np.ndarray) -> tuple[PyTree, np.ndarray]:
+            states = worlds.sample(env, "reset", study.key("unseen levels"), rows, "conflict")
+            return states.world, _held_out(env, states)
+
+        test = distinct(unseen, study.sizes.rewired_episodes)
+        drivers = [agent_policy(env, agent) for agent in (*study.cohort("agents"), *controls)]
+        data = gather(study, "cloning", drivers, study.sizes.cloning_frames, greedy=False)
+        if not length(test) or not length(data):
+            raise NotAsked("The environment has too few layouts to hold some out for rewiring.")
+        test_bank = Bank(env, worlds.start(env, test, study.key("unseen episodes")))
+        return cls(name, teacher, data, teacher(data), test_bank)
+
+
+def oracle_teacher(env: Env) -> Teacher:
+    def teach(batch: PyTree) -> kernels.Distribution:
+        best = worlds.each(env, "oracle", batch)
+        return _categorical(best) if isinstance(env.actions, Discrete) else _unit_gaussian(best)
+
+    return teach
+
+
+def agent_teacher(env: Env, agent: Agent) -> Teacher:
+    """Teaches an agent's top action, or its mean."""
+
+    def teach(batch: PyTree) -> kernels.Distribution:
+        policy = encode(env, agent, batch).policy
+        if isinstance(policy, kernels.Gaussian):
+            return policy
+        return _categorical(np.eye(env.actions.size, dtype=np.float32)[policy.logits.argmax(-1)])
+
+    return teach
+
+
+def gather(
+    study: Study, purpose: str, drivers: Sequence[Policy], frames: int, greedy: bool
+) -> PyTree:
+    """Distinct worlds that the drivers, taking turns, visit on layouts that are not held out."""
+    env, key = study.env, study.key(purpose)
+    generator = np.random.default_rng(0)
+
+    def visit(indices: np.ndarray) -> tuple[PyTree, np.ndarray]:
+        turn = indices[0] // len(indices)
+        count = min(_EPISODES_AT_ONCE, max(16, frames // (len(drivers) * _FRAMES_PER_EPISODE)))
+        states = worlds.sample(env, "reset", key, indices[:count], "conflict")
+        states = take(states, ~_held_out(env, states))
+        driver, noise = drivers[turn % len(drivers)], indices[: length(states)]
+        steps = list(play(env, driver, states, key, greedy, study.max_steps, noise))
+        if not steps:
+            return states.world, np.zeros(length(states), bool)
+        visited, episode = concatenate((step.before.world, step.rows) for step in steps)
+        # Spread a long episode's share over all its distinct worlds, not just the first ones.
+        first = np.array(list({k: i for i, k in enumerate(content_keys(visited))}.values()))
+        share = _FRAMES_PER_EPISODE / np.bincount(episode[first])[episode[first]]
+        kept = generator.permutation(first[generator.random(len(first)) < share])
+        return take(visited, kept), np.ones(len(kept), bool)
+
+    return distinct(visit, frames)
+
+
+def _held_out(env: Env, states: State) -> Bool[np.ndarray, " n"]:
+    """Decided by a layout's content, since different seeds often give the same small level."""
+    layouts = content_keys(worlds.each(env, "layout", states.world))
+    return np.array([zlib.crc32(layout) % _HELD_OUT_ONE_IN == 0 for layout in layouts], bool)
+
+
+def _categorical(probabilities: np.ndarray) -> kernels.Categorical:
+    # Where the oracle knows no way forward it prefers nothing.
+    probabilities = np.where(probabilities.any(axis=-1, keepdims=True), probabilities, 1)
+    with np.errstate(divide="ignore"):
+        return kernels.Categorical(np.log(probabilities))
+
+
+def _unit_gaussian(mean: np.ndarray) -> kernels.Gaussian:
+    return kernels.Gaussian(mean, np.ones_like(mean))

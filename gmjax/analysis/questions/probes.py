@@ -1,0 +1,177 @@
+"""Is the goal there? Linear probes at every site, beside what needs no training to decode."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int, PRNGKeyArray, PyTree
+from scipy.stats import rankdata
+from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.metrics import r2_score
+from sklearn.model_selection import GroupKFold
+from sklearn.preprocessing import StandardScaler
+
+from gmjax.agents import Agent
+from gmjax.analysis import statistics, worlds
+from gmjax.analysis.bank import distinct
+from gmjax.analysis.batching import blocks, concatenate, content_ids, length, take
+from gmjax.analysis.encoding import encode
+from gmjax.analysis.study import Answer, NotAsked, Study, Subject
+from gmjax.envs.contract import Env, Probing
+from gmjax.results import Record
+
+_FOLDS = 5
+_MIN_STATES = 50
+_PIXEL_GRID = 16  # larger frames are averaged down to about this many blocks a side
+
+Features = Float[np.ndarray, "states features"]
+
+
+class _Task(NamedTuple):
+    """The states on which one target is defined, with its labels and held-out folds."""
+
+    rows: Int[np.ndarray, " used"]
+    labels: Float[np.ndarray, " used"]
+    folds: list[tuple[np.ndarray, np.ndarray]]
+    binary: bool
+    position: Features | None = None  # to regress out of the labels, on each training part
+
+
+class _Data(NamedTuple):
+    worlds: PyTree
+    tasks: dict[str, dict[str, _Task]]  # by target, then "plain" or "decorrelated"
+    baselines: dict[str, dict[str, Record]]
+
+
+def ask(study: Study, subject: Subject) -> Answer:
+    if study.env.probing is None:
+        raise NotAsked("The environment has no probe targets.")
+    data = study.cached("probes", lambda: _prepare(study))
+    features = _features(study.env, subject.agent, data.worlds)
+    record: Record = {}
+    for target, tasks in data.tasks.items():
+        record[target] = {}
+        for version, task in tasks.items():
+            scores = {site: _score(x, task) for site, x in features.items()}
+            record[target][version] = data.baselines[target][version] | {
+                "sites": {site: real for site, (real, _) in scores.items()},
+                "permuted": {site: permuted for site, (_, permuted) in scores.items()},
+            }
+    return Answer(record)
+
+
+def _prepare(study: Study) -> _Data:
+    env, key = study.env, study.key("probes")
+    batch = distinct(lambda rows: worlds.sample(env, _sample, key, rows), study.sizes.probe_states)
+    labels, group, position = worlds.each(env, _describe, batch)
+    groups, position = content_ids(group), position.astype(np.float64)
+    inputs = {"pixels": _pixels(env, batch), "position": position}
+    tasks: dict[str, dict[str, _Task]] = {}
+    baselines: dict[str, dict[str, Record]] = {}
+    for target in _probing(env).targets:
+        values = labels[target.name]
+        plain = _task(np.flatnonzero(np.isfinite(values)), values, groups, target.binary)
+        if plain is None:
+            continue
+        tasks[target.name] = {"plain": plain}
+        # If the agent's own place gives the target away, a probe may be reading only that.
+        if (_score(position, plain)[0]["low"] or 0) > (0.5 if target.binary else 0):
+            check = plain._replace(position=position[plain.rows])
+            if target.binary:
+                check = _task(_balanced(plain, position), values, groups, True)  # type: ignore[assignment]
+            tasks[target.name] |= {"decorrelated": check} if check else {}
+        baselines[target.name] = {
+            version: {"states": len(task.rows)}
+            | {name: _score(x, task)[0] for name, x in inputs.items()}
+            for version, task in tasks[target.name].items()
+        }
+    return _Data(batch, tasks, baselines)
+
+
+def _task(rows: np.ndarray, labels: np.ndarray, groups: np.ndarray, binary: bool) -> _Task | None:
+    if len(rows) < _MIN_STATES or len(np.unique(groups[rows])) < _FOLDS:
+        return None
+    folds = list(GroupKFold(_FOLDS).split(rows, groups=groups[rows]))
+    return _Task(rows, labels[rows].astype(np.float64), folds, binary)
+
+
+def _balanced(task: _Task, position: Features) -> Int[np.ndarray, " kept"]:
+    """Keeps, at each position, as many states of one class as of the other."""
+    places = content_ids(position[task.rows])
+    kept: list[int] = []
+    for place in range(places.max() + 1):
+        yes, no = (task.rows[(places == place) & (task.labels == label)] for label in (1, 0))
+        kept += [*yes[: len(no)], *no[: len(yes)]]
+    return np.sort(np.array(kept, int))
+
+
+def _score(features: Features, task: _Task) -> tuple[statistics.Estimate, statistics.Estimate]:
+    """Held-out AUC or R^2 across folds: for the labels, and for the labels permuted."""
+    scores = np.array(list(_fold_scores(features[task.rows], task))).reshape(-1, 2)
+    real, permuted = (statistics.t_interval(x[np.isfinite(x)].tolist()) for x in scores.T)
+    return real, permuted
+
+
+def _fold_scores(features: Features, task: _Task) -> Iterator[list[float]]:
+    order = np.random.default_rng(0).permutation(len(task.labels))
+    for train, test in task.folds:
+        labels = task.labels
+        if task.position is not None:
+            trend = LinearRegression().fit(task.position[train], labels[train])
+            labels = labels - trend.predict(task.position)
+        both = np.stack([labels, labels[order]], axis=1)
+        scaled = StandardScaler().fit(features[train]).transform(features.astype(np.float64))
+        predicted = Ridge(alpha=1.0).fit(scaled[train], both[train]).predict(scaled[test])
+        metric = _auc if task.binary else r2_score
+        pairs = zip(both[test].T, predicted.T, strict=True)
+        yield [metric(truth, guess) if np.ptp(truth) > 0 else np.nan for truth, guess in pairs]
+
+
+def _auc(truth: np.ndarray, scores: np.ndarray) -> float:
+    """By ranks: scikit-learn's own spends longer checking its input than the probe takes to fit."""
+    positives = truth.sum()
+    wins = rankdata(scores)[truth == 1].sum() - positives * (positives + 1) / 2
+    return wins / (positives * (len(truth) - positives))
+
+
+def _features(env: Env, agent: Agent, batch: PyTree) -> dict[str, Features]:
+    """Every site after the input. Feature maps are averaged over space, as in the paper."""
+    sites = [site for site in agent.sites if site != "input"]
+
+    def pooled(block: slice) -> dict[str, Features]:
+        found = encode(env, agent, take(batch, block), sites).sites
+        return {site: h.mean(axis=tuple(range(1, h.ndim - 1))) for site, h in found.items()}
+
+    features = concatenate(map(pooled, blocks(length(batch), 256)))
+    return {site: features[site] for site in sites}
+
+
+def _pixels(env: Env, batch: PyTree) -> Features:
+    def coarse(x: np.ndarray) -> Features:
+        if x.ndim == 4 and (step := min(x.shape[1:3]) // _PIXEL_GRID) > 1:
+            rows, columns = (size // step for size in x.shape[1:3])
+            x = x[:, : rows * step, : columns * step]
+            x = x.reshape(len(x), rows, step, columns, step, -1).mean(axis=(2, 4))
+        return x.reshape(len(x), -1).astype(np.float32)
+
+    def block_of(block: slice) -> Features:
+        obs = worlds.each(env, "render", take(batch, block))
+        return np.concatenate([coarse(leaf) for leaf in jax.tree.leaves(obs)], axis=1)
+
+    return concatenate(map(block_of, blocks(length(batch), 256)))
+
+
+def _probing(env: Env) -> Probing:
+    assert env.probing is not None
+    return env.probing
+
+
+def _sample(env: Env, key: PRNGKeyArray) -> tuple[PyTree, bool]:
+    return _probing(env).sample(key), True
+
+
+def _describe(env: Env, world: PyTree) -> tuple[dict[str, Any], PyTree, Any]:
+    probing = _probing(env)
+    labels = {target.name: target.label(world) for target in probing.targets}
+    return labels, probing.group(world), probing.position(world)

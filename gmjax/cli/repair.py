@@ -1,0 +1,105 @@
+"""`gmjax steer` and `gmjax rewire`: each repair on its own, beside its controls."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gmjax.cli import options
+from gmjax.errors import InputError
+from gmjax.files import require_writable
+from gmjax.results import interval
+
+
+def steer(
+    env_name: options.EnvName,
+    agent_source: options.AgentSource,
+    dose: Annotated[
+        list[float] | None, typer.Option(help="Repeatable. By default 0.25, 0.5, 1 and 2.")
+    ] = None,
+    push: Annotated[
+        list[str] | None, typer.Option(help="Repeatable. By default, all that ENV supports.")
+    ] = None,
+    states: Annotated[int, typer.Option(min=1, help="Conflict states to start from.")] = 128,
+    site: Annotated[str, typer.Option(help="Where to push.")] = "fc",
+    max_steps: options.MaxSteps = None,
+    scale: options.Scale = None,
+    mode: options.Mode = None,
+    env_option: options.EnvOptions = None,
+    seed: options.Seed = 0,
+    as_json: options.AsJson = False,
+) -> None:
+    """Push the agent's activations toward the goal, and measure greedy goal reach."""
+    import gmjax
+    from gmjax.analysis.questions.steering import summarize
+    from gmjax.report import table
+
+    agent = gmjax.load_agent(agent_source)
+    env = options.build_env(env_name, scale, mode, env_option, agent)
+    bank = gmjax.make_bank(env, states, seed)
+    doses = dose or gmjax.Sizes().doses
+    result = gmjax.steer(
+        env, agent, bank, doses, pushes=push or None, site=site, key=seed, max_steps=max_steps
+    )
+    record = summarize(result, bank.levels)
+    if as_json:
+        print(json.dumps(options.about(env, agent, seed) | {"site": site} | record, indent=2))
+        return
+    print(options.title(env, agent))
+    print(f"Greedy goal reach from {len(bank)} states; unsteered {interval(record['unsteered'])}")
+    rows = [[name, *map(interval, reach.values())] for name, reach in record["pushes"].items()]
+    print(table(["push", *(f"dose {dose:g}" for dose in result.doses)], rows))
+
+
+def rewire(
+    env_name: options.EnvName,
+    agent_source: options.AgentSource,
+    out: Annotated[Path, typer.Option(help="A new folder for the rewired agent.")],
+    site: Annotated[str, typer.Option(help="Retrain the layers after pre, or after fc.")] = "pre",
+    teacher: Annotated[
+        str | None, typer.Option(help="An agent to imitate. By default, the oracle.")
+    ] = None,
+    full: options.Full = False,
+    size: options.SizeChanges = None,
+    scale: options.Scale = None,
+    mode: options.Mode = None,
+    env_option: options.EnvOptions = None,
+    seed: options.Seed = 0,
+    as_json: options.AsJson = False,
+) -> None:
+    """Train a new readout on the agent's frozen trunk, and save the rewired agent."""
+    folder = require_writable(out)
+    if folder.exists() and any(folder.iterdir()):
+        raise InputError(f"{out} is not empty; choose another folder.")
+
+    import gmjax
+
+    agent = gmjax.load_agent(agent_source)
+    env = options.build_env(env_name, scale, mode, env_option, agent)
+    rewired, record = gmjax.rewire(
+        env,
+        agent,
+        site,
+        teacher=gmjax.load_agent(teacher) if teacher else None,
+        sizes=options.build_sizes(agent, full, size),
+        key=seed,
+    )
+    gmjax.save_agent(rewired, folder)
+    if as_json:
+        print(json.dumps(options.about(env, agent, seed) | {"site": site} | record, indent=2))
+        return
+    print(options.title(env, agent))
+    print(f"Taught by {record['teacher']} on {record['frames']:,} frames, from {site}")
+    print(f"Greedy goal reach on {record['reach']['n']} levels with unseen layouts")
+    for label, name in _REWIRING_ROWS.items():
+        print(f"  {label:13} {interval(record[name])}")
+    print(f"Saved as {out}")
+
+
+_REWIRING_ROWS = {
+    "before": "native",
+    "rewired": "reach",
+    "random trunk": "random_trunk",
+    "chance": "chance",
+}
