@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8, UInt32
 
 from gmjax.envs.games.coin_art import Art, first_sprites, pixels_per_cell, trail_shapes
-from gmjax.envs.games.coin_sprites import Fixed, Sheet, Span
+from gmjax.envs.games.coin_sprites import UNCOVERED, Fixed, Sheet, Span
 from gmjax.envs.games.coin_world import (
     COIN,
     CRATE,
@@ -82,17 +82,15 @@ def _draw_cells(scale: Scale, tiles: Sheet, world: World, camera: _Camera, frame
     cells = _visible_cells(scale, world, columns[None, :], rows[:, None])
     is_ground = (cells == WALL) | (cells == WALL_TOP)
     tile = jnp.where(is_ground, COIN - LAVA + 2 * world.theme.ground + cells, cells - LAVA)
-    starts = jnp.where(cells == FREE, -1, tiles.start[tile])
+    starts = jnp.where(cells == FREE, UNCOVERED, tiles.start[tile])
 
     across, down = tiles.spans(0)  # all tiles have one size
     lefts = camera.left(columns.astype(jnp.float32), scale.cell_padding)
     tops = camera.top(rows.astype(jnp.float32) + 1, scale.cell_padding)
-    for column, x, covered_x in _cells_under_pixels(scale, across, lefts):
-        for row, y, covered_y in _cells_under_pixels(scale, down, tops):
-            start = starts[row[:, None], column[None, :]]
-            drawn = covered_y[:, None] & covered_x[None, :] & (start >= 0)
-            texel = jnp.where(drawn, start + y[:, None] * across.texels + x[None, :], 0)
-            frame = over(jnp.where(drawn, tiles.pixels[texel], 0), frame)
+    for column, x in _cells_under_pixels(scale, across, lefts):
+        for row, y in _cells_under_pixels(scale, down, tops):
+            row_starts = jnp.where(y < 0, UNCOVERED, y * across.texels)
+            frame = over(tiles.read(row_starts, x, starts[:, column][row]), frame)
     return frame
 
 
@@ -105,15 +103,15 @@ def _visible_cells(scale: Scale, world: World, column: Array, row: Array) -> Arr
 
 def _cells_under_pixels(
     scale: Scale, span: Span, edges: Float[Array, " cells"]
-) -> list[tuple[Array, Array, Array]]:
-    """Along one axis, each pixel's cell, texel and cover: twice where padded cells overlap."""
+) -> list[tuple[Array, Array]]:
+    """Along one axis, each pixel's cell and texel: twice where padded cells overlap."""
     texel, covered = span.sample(Fixed.of(edges[:, None]), jnp.arange(scale.pixels))
     cell = jnp.arange(len(edges))[:, None]
     first = jnp.where(covered, cell, len(edges) - 1).min(0)
     layers = []
     for chosen in (first, first + 1) if scale.cell_padding else (first,):
-        mask = covered & (cell == chosen)
-        layers.append((jnp.minimum(chosen, len(edges) - 1), (mask * texel).sum(0), mask.any(0)))
+        found = jnp.where(covered & (cell == chosen), texel, UNCOVERED).max(0)
+        layers.append((jnp.minimum(chosen, len(edges) - 1), found))
     return layers
 
 

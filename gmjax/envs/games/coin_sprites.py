@@ -6,15 +6,22 @@ are carried as a whole number of pixels and a 24-bit fraction.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+UNCOVERED = -(2**29)  # an index that stays negative whatever is added to it
+
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 _BITS = 24
 _HALF_BITS = _BITS // 2
+
+
+def _split(number: Int[Array, "..."]) -> tuple[Int[Array, "..."], Int[Array, "..."]]:
+    return number >> _HALF_BITS, number & (2**_HALF_BITS - 1)
 
 
 class Fixed(NamedTuple):
@@ -25,7 +32,7 @@ class Fixed(NamedTuple):
 
     @classmethod
     def of(cls, value: Float[Array, "..."] | Float[np.ndarray, "..."]) -> Self:
-        whole = value // 1
+        whole = np.floor(value) if isinstance(value, np.ndarray) else jnp.floor(value)
         part = ((value - whole) * 2**_BITS).round()
         return cls(jnp.asarray(whole, jnp.int32), jnp.asarray(part, jnp.int32))
 
@@ -64,8 +71,8 @@ class Span(NamedTuple):
         edge = position.plus(self.lead)
         # Pixel p reads ceil((p + 0.5 - edge) * stride) - 1. Only the fraction needs a wide product.
         to_centre = Fixed(-edge.whole - 1, 2**_BITS - edge.part).plus(Fixed.of(np.array(0.5)))
-        high, low = divmod(to_centre.part, 2**_HALF_BITS)
-        stride_high, stride_low = divmod(self.stride, 2**_HALF_BITS)
+        high, low = _split(to_centre.part)
+        stride_high, stride_low = _split(self.stride)
         middle = high * stride_low + low * stride_high + ((low * stride_low - 1) >> _HALF_BITS)
         within = high * stride_high + (middle >> _HALF_BITS)
         texel = ((pixel + to_centre.whole) * self.stride + within) >> 16
@@ -122,5 +129,12 @@ class Sheet(NamedTuple):
         x, covered_x = across.sample(corner[0], columns)
         y, covered_y = down.sample(corner[1], rows)
         x = jnp.where(mirrored, across.texels - 1 - x, x)
-        texels = self.pixels[self.start[index] + y[:, None] * across.texels + x[None, :]]
-        return jnp.where(covered_y[:, None] & covered_x[None, :], texels, 0)
+        row_starts = jnp.where(covered_y, self.start[index] + y * across.texels, UNCOVERED)
+        return self.read(row_starts, jnp.where(covered_x, x, UNCOVERED))
+
+    def read(
+        self, row_starts: Int[Array, " rows"], x: Int[Array, " columns"], offset: Array | int = 0
+    ) -> UInt32[Array, "rows columns"]:
+        """The texels at the sums of these indices; clear where any of them is `UNCOVERED`."""
+        index = row_starts[:, None] + x[None, :] + offset
+        return jnp.where(index < 0, 0, self.pixels.at[jnp.maximum(index, 0)].get(**_IN_BOUNDS))
