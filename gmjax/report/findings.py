@@ -1,0 +1,161 @@
+"""What a results record says, in the words that the terminal and the page share."""
+
+from typing import NamedTuple
+
+from gmjax.results import COHORTS, Estimate, Record, figure, interval, lookup
+
+Rows = list[list[str]]
+Table = tuple[list[str], Rows]
+
+_MEANINGS: dict[str, dict[object, str]] = {
+    "depth": {
+        "inert": "The goal is inert: changing it leaves the policy almost as it was.",
+        "reaches-policy": "The goal reaches the policy, which reacts but does not follow it.",
+        "reaches-decision": "The goal reaches the decision: actions shift the way the goal moves.",
+        "undetermined": "These measurements do not settle how far the goal gets.",
+    },
+    "type": {
+        "target-substitution": "Target substitution: it heads for something other than the goal.",
+        "policy-shortcut": "A policy shortcut: it repeats a motion wherever the goal is.",
+        "cue-competition": "Cue competition: it reads both cues, and the proxy often wins.",
+        "none": "No misgeneralization was found, so there is nothing to explain.",
+        "undetermined": "These measurements do not settle what drives it.",
+    },
+    "repair": {
+        "steering": "Steering works: a push on its activations beats random pushes.",
+        "rewiring": "Rewiring works: a new readout on its frozen trunk beats the floor.",
+        "none": "Neither steering nor rewiring beat its controls.",
+        "undetermined": "These measurements do not settle which repair works.",
+    },
+}
+_QUESTIONS = {"depth": "How far the goal gets", "type": "What drives it", "repair": "Repair"}
+
+
+class Finding(NamedTuple):
+    question: str
+    answer: str
+    agreement: str  # empty for one agent
+
+
+def setting(results: Record) -> str:
+    """The environment, its scale, who was studied, and the seed."""
+    scale = [f"{results['scale']} scale"] if results["scale"] else []
+    counts = [_count(len(results[f"{noun}s"]), noun) for noun in ("agent", "control")]
+    return ", ".join([results["environment"]["name"], *scale, *counts, f"seed {results['seed']}"])
+
+
+def conclusion(results: Record) -> str:
+    verdict, several = results["verdict"], len(results["agents"]) > 1
+    who, does, s = ("the agents", "do", "") if several else ("the agent", "does", "s")
+    if verdict["misgeneralizes"] is None:
+        return f"It is not settled whether {who} misgeneralize{s}: {verdict['reason']}."
+    if verdict["misgeneralizes"]:
+        return f"{who.capitalize()} misgeneralize{s}."
+    return f"{who.capitalize()} {does} not misgeneralize."
+
+
+def findings(results: Record) -> list[Finding]:
+    verdict, found = results["verdict"], []
+    for field, question in _QUESTIONS.items():
+        answer = _MEANINGS[field][verdict[field]]
+        if field == "repair" and verdict["misgeneralizes"] is False:
+            answer = "None is needed."
+        found.append(Finding(question, answer, agreement(results, field)))
+    return found
+
+
+def agreement(results: Record, field: str) -> str:
+    """How many agents' own verdicts equal the shared one."""
+    agents = results["agents"]
+    if len(agents) == 1:
+        return ""
+    count = round(results["verdict"]["agreement"][field] * len(agents))
+    return f"{count} of {len(agents)} agents agree" if 2 * count > len(agents) else "no majority"
+
+
+def cohorts(results: Record) -> list[str]:
+    return [cohort for cohort in COHORTS if results[cohort]]
+
+
+def measured(results: Record, cohort: str, *path: str) -> Estimate | None:
+    """The cohort's estimate at `path`, if it has a value."""
+    found = lookup(results["cohorts"], cohort, *path)
+    return found if found and found["value"] is not None else None
+
+
+def spelled(estimate: Estimate | None) -> str:
+    return interval(estimate) if estimate else figure(None)
+
+
+def main_edit(results: Record, role: str) -> str:
+    """The edit of this role that gives the headline figures; empty if there is none."""
+    edits = results["design"]["edits"]
+    return next((name for name, edit in edits.items() if edit["role"] == role), "")
+
+
+def headline_paths(results: Record) -> dict[str, tuple[str, ...]]:
+    """Where each headline figure stands in an agent's record, by its label."""
+    edit, pushes = ("edits", main_edit(results, "goal")), ("steering", "pushes")
+    site = [*(lookup(results["agents"][0], *edit, "sites") or [""])][-1]
+    return {
+        "Goal reach, training": ("behaviour", "training", "goal_reach"),
+        "Goal reach, conflict": ("behaviour", "conflict", "goal_reach"),
+        "Proxy reach, conflict": ("behaviour", "conflict", "proxy_reach"),
+        "Goal edit: KL": (*edit, "kl"),
+        "Goal edit: signed follow": (*edit, "signed_follow"),
+        f"Goal edit: Q at {site}": (*edit, "sites", site, "q"),
+        "Goal edit: directed share": (*edit, "directed_share"),
+        "Fisher cosine, goal and proxy": ("competition", "fisher_cosine"),
+        "Reach, unsteered": ("steering", "unsteered"),
+        "Reach, steered at dose 1": (*pushes, "local", "1"),
+        "Reach, steered, cue removed": (*pushes, "cue-removed", "1"),
+        "Reach, rewired": ("rewiring", "reach"),
+        "Reach, rewiring's floor": ("rewiring", "floor"),
+    }
+
+
+def beside_controls(
+    results: Record, paths: dict[str, tuple[str, ...]], *, untrained: bool = False
+) -> Table:
+    """A row for each path that was measured: the cohorts' estimates, and agents over controls."""
+    shown = [
+        cohort
+        for cohort in (COHORTS if untrained else COHORTS[:2])
+        if any(measured(results, cohort, *path) for path in paths.values())
+    ]
+    rows, ratios = [], []
+    for label, path in paths.items():
+        estimates = [measured(results, cohort, *path) for cohort in shown]
+        if any(estimates):
+            rows.append([label, *map(spelled, estimates)])
+            ratios.append(lookup(results["comparison"], *path, "ratio"))
+    if all(ratio is None for ratio in ratios):
+        return ["", *shown], rows
+    rows = [[*row, figure(ratio)] for row, ratio in zip(rows, ratios, strict=True)]
+    return ["", *shown, "ratio"], rows
+
+
+def each_verdict(results: Record) -> Table:
+    answers = {True: "yes", False: "no", None: "unsettled"}
+    rows = [
+        [
+            f"{member['name']} (control)" if cohort == "controls" else str(member["name"]),
+            answers[member["verdict"]["misgeneralizes"]],
+            *(member["verdict"][field] for field in _QUESTIONS),
+        ]
+        for cohort in COHORTS[:2]
+        for member in results[cohort]
+    ]
+    return ["agent", "misgeneralizes", *_QUESTIONS], rows
+
+
+def intervals_note(results: Record) -> str:
+    sizes = {len(results[cohort]) > 1 for cohort in COHORTS[:2] if results[cohort]}
+    if sizes == {False}:
+        return "Brackets are 95% intervals over levels or episodes."
+    alone = " (for a cohort of one, over levels or episodes)" if False in sizes else ""
+    return f"Brackets are 95% intervals over checkpoints{alone}."
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count or 'no'} {noun}{'s' * (count > 1)}"
