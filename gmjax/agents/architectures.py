@@ -10,18 +10,17 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from gmjax import kernels
-from gmjax.agents import layers
+from gmjax.agents import cpu_training, layers
 from gmjax.agents.layers import Maps
 from gmjax.agents.network import Distribution, Network, Outputs, Params
+from gmjax.agents.weights import initial_weights
 from gmjax.errors import InputError, require_choice, require_count
 
 MAX_SIDE = 4096
 MAX_WIDTH = 65_536
 MAX_DEPTH = 16
-INITIAL_LOG_STD = -0.5
 
 Features = Float[Array, "n features"]
-_xavier = nn.initializers.xavier_uniform()
 
 
 class _Convolution(nn.Module):
@@ -32,7 +31,8 @@ class _Convolution(nn.Module):
 
     @nn.compact
     def __call__(self, x: Maps) -> Maps:
-        kernel = self.param("kernel", _xavier, (self.size, self.size, x.shape[-1], self.channels))
+        shape = (self.size, self.size, x.shape[-1], self.channels)
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
         bias = self.param("bias", nn.initializers.zeros, (self.channels,))
         x, kernel, bias = nn.dtypes.promote_dtype(x, kernel, bias)
         return layers.convolve(x, kernel, self.stride, self.padding) + bias
@@ -89,8 +89,8 @@ class _ImageNetwork(nn.Module):
 
     @nn.nowrap
     def init_params(self, key: PRNGKeyArray) -> Params:
-        blank = jax.tree.map(lambda x: jnp.zeros((1, *x.shape), x.dtype), self.observation_spec)
-        return self.init(key, blank)["params"]
+        one = jax.tree.map(lambda x: x.update(shape=(1, *x.shape)), self.observation_spec)
+        return initial_weights(key, jax.eval_shape(self.init, key, one)["params"])
 
     @nn.nowrap
     def affine_stage(self, params: Params, site: str) -> tuple[Array, Array, Any] | None:
@@ -102,6 +102,21 @@ class _ImageNetwork(nn.Module):
         head = ("policy", "log_std") if self.continuous else ("policy",)
         return ("fc", *head) if site == "pre" else head
 
+    @nn.nowrap
+    def training_forward(self, params: Params, observation: PyTree) -> Outputs:
+        # The heads stay in float32: PPO's ratios need more digits than bfloat16 has.
+        h = self._training_features(params, observation)
+        return self.heads(params, h, self.context(observation))
+
+    @nn.nowrap
+    def _training_features(self, params: Params, observation: PyTree) -> Features:
+        x = self.stage(params, "input", observation)
+        if self.dtype == "bfloat16":
+            params, x = jax.tree.map(lambda a: a.astype(jnp.bfloat16), (params, x))
+        for site in self.site_names[1:]:
+            x = self.stage(params, site, x)
+        return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
     @nn.compact
     def _stage(self, site: str, x: PyTree) -> Array:
         if site == "input":
@@ -109,21 +124,21 @@ class _ImageNetwork(nn.Module):
         if site == "pre":
             return nn.relu(x).reshape(len(x), math.prod(x.shape[1:]))
         if site == "fc":
-            return nn.relu(nn.Dense(self.width, kernel_init=_xavier, name="fc")(x))
+            return nn.relu(nn.Dense(self.width, name="fc")(x))
         return self._trunk_stage(site, x)
 
     @nn.compact
     def _heads(self, h: Features, context: PyTree) -> Outputs:
         actor, critic = self._head_inputs(h, context)
-        scores = _orthogonal_layer(self.actions, 0.01, "policy")(actor)
-        value = _orthogonal_layer(1, 1.0, "value")(critic)[:, 0]
+        scores = nn.Dense(self.actions, name="policy")(actor)
+        value = nn.Dense(1, name="value")(critic)[:, 0]
         return self._distribution(scores), value
 
     @nn.nowrap
     def _distribution(self, scores: Features) -> Distribution:
         if not self.continuous:
             return kernels.Categorical(scores)
-        log_std = self.param("log_std", nn.initializers.constant(INITIAL_LOG_STD), (self.actions,))
+        log_std = self.param("log_std", nn.initializers.zeros, (self.actions,))
         return kernels.Gaussian(scores, jnp.broadcast_to(jnp.exp(log_std), scores.shape))
 
     @nn.nowrap
@@ -169,6 +184,13 @@ class Impala(_ImageNetwork):
     def __post_init__(self) -> None:
         self._require_count("residual_units", 0, MAX_DEPTH)
         super().__post_init__()
+
+    @nn.nowrap
+    def _training_features(self, params: Params, observation: PyTree) -> Features:
+        if self.dtype == "float32" and len(observation) and jax.default_backend() == "cpu":
+            depth = len(self.channels), self.residual_units
+            return cpu_training.impala_features(params, observation, *depth)
+        return super()._training_features(params, observation)
 
     @nn.nowrap
     def _trunk_sites(self) -> list[str]:
@@ -253,10 +275,10 @@ class NatureCNN(_ImageNetwork):
                     f"This readout also needs a body state of {self.body_size} numbers: "
                     "pass context=agent.context(observation)."
                 )
-            body = nn.Dense(self.width, kernel_init=_xavier, name="body")(context)
+            body = nn.Dense(self.width, name="body")(context)
             h = jnp.concatenate([h, body], axis=-1)
-        actor = _orthogonal_layer(self.head_width, math.sqrt(2), "actor")(h)
-        critic = _orthogonal_layer(self.head_width, math.sqrt(2), "critic")(h)
+        actor = nn.Dense(self.head_width, name="actor")(h)
+        critic = nn.Dense(self.head_width, name="critic")(h)
         return nn.relu(actor), nn.relu(critic)
 
 
@@ -288,7 +310,3 @@ def network_from_dict(record: dict[str, Any]) -> Impala | NatureCNN:
 def _setting_names(family: str) -> list[str]:
     fields = dataclasses.fields(FAMILIES[family])
     return [field.name for field in fields if field.name not in ("parent", "name")]
-
-
-def _orthogonal_layer(width: int, gain: float, name: str) -> nn.Dense:
-    return nn.Dense(width, kernel_init=nn.initializers.orthogonal(gain), name=name)

@@ -1,4 +1,4 @@
-"""Checks on weights that cross the boundary to or from a file."""
+"""Drawing untrained weights, and checking those that go to or come from a file."""
 
 import functools
 import math
@@ -6,15 +6,45 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax.traverse_util import flatten_dict
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from gmjax.agents.network import Network
+from gmjax.agents.network import Network, Params
 from gmjax.errors import InputError
 
 MAX_PARAMETERS = 2**28
+INITIAL_LOG_STD = -0.5
+ORTHOGONAL_GAINS = {"policy": 0.01, "value": 1.0, "actor": 2**0.5, "critic": 2**0.5}
 
 # Flat names such as "fc.kernel".
 Weights = dict[str, np.ndarray]
+
+
+def initial_weights(key: PRNGKeyArray, specs: PyTree[jax.ShapeDtypeStruct]) -> Params:
+    """A Xavier-uniform trunk, orthogonal heads and zero biases.
+
+    All of it comes from one flat draw: on a CPU, a draw in a kernel's shape takes XLA seconds to
+    compile.
+    """
+    flat = flatten_dict(specs)
+    ends = np.cumsum([spec.size for spec in flat.values()])
+    noise = jnp.split(jax.random.uniform(key, (int(ends[-1]),), jnp.float32, -1, 1), ends[:-1])
+    weights = {
+        path: _initial_weight(path, part.reshape(spec.shape))
+        for (path, spec), part in zip(flat.items(), noise, strict=True)
+    }
+    return unflatten_dict(weights)
+
+
+def _initial_weight(path: tuple[str, ...], noise: Array) -> Array:
+    if path[-1] != "kernel":
+        return jnp.full_like(noise, INITIAL_LOG_STD if path == ("log_std",) else 0)
+    *window, inputs, outputs = noise.shape
+    if path[0] not in ORTHOGONAL_GAINS:
+        return noise * math.sqrt(6 / (math.prod(window) * (inputs + outputs)))
+    q, r = jnp.linalg.qr(noise if inputs >= outputs else noise.T)
+    q = q * jnp.where(jnp.diag(r) < 0, -1, 1)[None] * ORTHOGONAL_GAINS[path[0]]
+    return q if inputs >= outputs else q.T
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,0 +1,141 @@
+"""IMPALA's trunk, arranged so that it and its gradient are fast on a CPU.
+
+XLA's own CPU gradients of convolution and max-pooling are slow, and those of convolution are many
+times slower again inside `lax.scan`. This is the same function of the same weights.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt8
+
+from gmjax.agents import winograd
+from gmjax.agents.network import Params
+from gmjax.agents.winograd import Planes, product
+
+Cells = Float[Array, "cells lanes"]
+Size = tuple[int, int]
+
+
+def impala_features(
+    params: Params, frames: UInt8[Array, "n height width rgb"], blocks: int, residual_units: int
+) -> Float[Array, "n width"]:
+    """The activations at "fc"."""
+    x, n = frames, len(frames)
+    for block in range(1, blocks + 1):
+        layer = params[f"block{block}_conv"]
+        convolve: Any = _convolve_frames if block == 1 else winograd.convolve
+        # The bias commutes with pooling, and is cheaper after it.
+        x = max_pool(convolve(x, layer["kernel"])) + _lanes(layer["bias"], n)
+        for unit in range(1, residual_units + 1):
+            inner = x
+            for name in ("conv1", "conv2"):
+                layer = params[f"block{block}_res{unit}_{name}"]
+                inner = winograd.convolve(jax.nn.relu(inner), layer["kernel"])
+                inner = inner + _lanes(layer["bias"], n)
+            x = x + inner
+    pre = _unfused(jnp.transpose, _unfused(jax.nn.relu, x).reshape(-1, n))
+    return jax.nn.relu(pre @ params["fc"]["kernel"] + params["fc"]["bias"])
+
+
+def _lanes(bias: Float[Array, " channels"], n: int) -> Float[Array, "1 1 channels*n"]:
+    return _unfused(lambda b: jnp.repeat(b, n), bias)[None, None]
+
+
+def _convolve_frames(
+    frames: UInt8[Array, "n height width rgb"], kernel: Float[Array, "3 3 rgb out"]
+) -> Planes:
+    """With so few input channels, products over patches beat Winograd's transforms."""
+    n, height, width, colours = frames.shape
+    pixels = _unfused(lambda x: x.T.astype(kernel.dtype), frames.reshape(n, -1))
+    index = np.arange(len(pixels)).reshape(height, width, colours)
+    index = np.pad(index, ((1, 1), (1, 1), (0, 0)), constant_values=len(pixels))
+    taps = np.lib.stride_tricks.sliding_window_view(index, (3, 3, colours)).ravel()
+    patches = _unfused(lambda x: _take(x, taps), jnp.pad(pixels, ((0, 1), (0, 0))))
+    kernel = kernel.reshape(9 * colours, -1).T / 255
+    kernels = _unfused(lambda k: jnp.broadcast_to(k, (height * width, *k.shape)), kernel)
+    return product(kernels, patches.reshape(height * width, -1, n)).reshape(height, width, -1)
+
+
+def max_pool(x: Planes) -> Planes:
+    """Window 3 and stride 2, padded on both sides."""
+    height, width, lanes = x.shape
+    pooled = _pool(x.reshape(height * width, lanes), (height, width))
+    return pooled.reshape(_half(height), _half(width), lanes)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _pool(x: Cells, size: Size) -> Cells:
+    return _unfused(lambda x: functools.reduce(jnp.maximum, _window_values(x, size)), x)
+
+
+def _pool_and_winners(x: Cells, size: Size) -> tuple[Cells, Cells]:
+    """Also the cell that won each window. The first wins a tie, as in XLA and PyTorch."""
+
+    def winners(x: Cells, pooled: Cells) -> Cells:
+        cells = _window_cells(size)[..., None].astype(np.float32)
+        values = _window_values(x, size)
+        winner: Any = cells[8]
+        for tap in reversed(range(8)):
+            winner = jnp.where(values[tap] == pooled, cells[tap], winner)
+        return winner
+
+    pooled = _pool(x, size)
+    return pooled, _unfused(winners, x, pooled)
+
+
+def _pool_gradient(size: Size, winners: Cells, g: Cells) -> tuple[Cells]:
+    """Each cell collects from the windows that it won, of the four at most that hold it."""
+    height, width = size
+    row, column = np.divmod(np.arange(height * width), width)
+
+    def collect(winners: Cells, g: Cells) -> Cells:
+        total: Any = 0
+        for down, right in np.ndindex(2, 2):
+            i, j = row // 2 + down, column // 2 + right
+            exists = (i < _half(height)) & (j < _half(width))
+            window = np.where(exists, i * _half(width) + j, 0)
+            cell = np.where(exists, row * width + column, -1).astype(np.float32)[:, None]
+            total += jnp.where(_take(winners, window) == cell, _take(g, window), 0)
+        return total
+
+    return (_unfused(collect, winners, g),)
+
+
+_pool.defvjp(_pool_and_winners, _pool_gradient)
+
+
+def _window_cells(size: Size) -> np.ndarray:
+    """The nine cells of each window, [9, windows]. Repeating an edge cell stands for padding."""
+    rows, columns = (
+        np.clip(2 * np.arange(_half(side)) + np.arange(-1, 2)[:, None], 0, side - 1)
+        for side in size
+    )
+    return (rows[:, None, :, None] * size[1] + columns[None, :, None, :]).reshape(9, -1)
+
+
+def _window_values(x: Cells, size: Size) -> list[Cells]:
+    return [_take(x, cells) for cells in _window_cells(size)]
+
+
+def _take(x: Array, indices: np.ndarray) -> Array:
+    return x.at[indices].get(mode="promise_in_bounds")
+
+
+def _half(side: int) -> int:
+    return (side + 1) // 2
+
+
+def _unfused(function: Callable[..., Array], *arrays: Array) -> Array:
+    """`function(*arrays)` as a loop of its own, with its inputs and result held in memory.
+
+    XLA otherwise recomputes it inside each consumer, in loops that do not vectorize. On a CPU it
+    fuses across `optimization_barrier`, but not into a branch whose condition it cannot see.
+    """
+    result = jax.eval_shape(function, *arrays)
+    always = jax.lax.optimization_barrier(jnp.bool_(True))
+    return jax.lax.cond(always, function, lambda *_: jnp.zeros_like(result), *arrays)
