@@ -19,7 +19,7 @@ CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 
 
 class Compiled(NamedTuple):
-    """A program, its time to trace and compile, and what it allocates besides inputs and results."""
+    """A program, its time to compile, and what it allocates besides inputs and results."""
 
     run: Callable[..., Any]
     seconds: float
