@@ -4,10 +4,11 @@ Within one agent the unit is the level; across a cohort it is the checkpoint. In
 NaN marks a state where a measure does not apply: it is left out, and `n` counts the rest.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy import special
 
@@ -16,6 +17,10 @@ from gmjax.results import Estimate
 _QUANTILE = 0.975
 _RESAMPLES = 1000
 _MIN_LEVELS = 5  # with fewer, a bootstrap says nothing
+_WEIGHTS_AT_ONCE = 1 << 20
+
+Weights = Float[np.ndarray, "resamples states"]
+Table = Float[np.ndarray, "columns states"]
 
 
 def estimate(
@@ -69,41 +74,65 @@ def welch(first: Sequence[float], second: Sequence[float]) -> Estimate:
 
 def mean(values: ArrayLike, levels: ArrayLike) -> Estimate:
     """The mean over states, with a bootstrap over their levels."""
-    return bootstrap(np.mean, levels, values)
+    return of_means(lambda mean: mean, levels, values)
 
 
 def median(values: ArrayLike, levels: ArrayLike) -> Estimate:
     """The median over states, with a bootstrap over their levels."""
-    return bootstrap(np.median, levels, values)
+
+    def weighted_median(weights: Weights, table: Table) -> Float[np.ndarray, " resamples"]:
+        order = np.argsort(table[0])
+        below = np.cumsum(weights[:, order], axis=1)
+        half = below[:, -1:] / 2
+        lower, upper = (below >= half).argmax(axis=1), (below > half).argmax(axis=1)
+        return (table[0, order[lower]] + table[0, order[upper]]) / 2
+
+    return _bootstrap(weighted_median, levels, values)
 
 
-def bootstrap(statistic: Callable[..., float], levels: ArrayLike, *columns: ArrayLike) -> Estimate:
-    """`statistic(*columns)`, with whole levels resampled, since a level's states are alike.
+def of_means(
+    function: Callable[..., np.ndarray], levels: ArrayLike, *columns: ArrayLike
+) -> Estimate:
+    """An elementwise `function` of the columns' means, such as a pooled ratio."""
+
+    def of_weighted_means(weights: Weights, table: Table) -> Float[np.ndarray, " resamples"]:
+        return function(*(table @ weights.T / weights.sum(axis=1)))
+
+    return _bootstrap(of_weighted_means, levels, *columns)
+
+
+def _bootstrap(
+    statistic: Callable[[Weights, Table], np.ndarray], levels: ArrayLike, *columns: ArrayLike
+) -> Estimate:
+    """Whole levels are resampled, since a level's states are alike.
 
     The percentiles are widened by Student's t, or few levels would give too narrow an interval.
     The resampling is seeded: the same data give the same interval.
     """
     table = np.array(columns, np.float64)
     defined = ~np.isnan(table).any(axis=0)
-    table = table[:, defined]
-    _, level_of = np.unique(np.asarray(levels)[defined], return_inverse=True)
     if not defined.any():
         return estimate()
-    count = level_of.max() + 1
+    table = table[:, defined]
+    _, level_of = np.unique(np.asarray(levels)[defined], return_inverse=True)
+    states, count = len(level_of), int(level_of.max()) + 1
     with np.errstate(divide="ignore", invalid="ignore"):
-        value = statistic(*table)
+        value = statistic(np.ones((1, states)), table)[0]
         if count < _MIN_LEVELS:
-            return estimate(value, n=len(level_of))
-        generator = np.random.default_rng(0)
-        draws = [statistic(*table[:, _resample(level_of, generator)]) for _ in range(_RESAMPLES)]
+            return estimate(value, n=states)
+        at_once = min(_RESAMPLES, max(1, _WEIGHTS_AT_ONCE // states))
+        draws = [
+            statistic(_copies(count, at_once, part)[:, level_of], table)
+            for part in range(_RESAMPLES // at_once)
+        ]
         tail = special.ndtr(-special.stdtrit(count - 1, _QUANTILE) * np.sqrt(count / (count - 1)))
         low, high = np.quantile(draws, [tail, 1 - tail])
-    return estimate(value, low, high, len(level_of))
+    return estimate(value, low, high, states)
 
 
-def _resample(
-    level_of: Int[np.ndarray, " states"], generator: np.random.Generator
-) -> Int[np.ndarray, " drawn"]:
-    count = level_of.max() + 1
-    copies = np.bincount(generator.integers(count, size=count), minlength=count)
-    return np.repeat(np.arange(len(level_of)), copies[level_of])
+@functools.lru_cache(maxsize=8)
+def _copies(levels: int, resamples: int, seed: int) -> Float[np.ndarray, "resamples levels"]:
+    """How often each level is drawn in each resample."""
+    drawn = np.random.default_rng(seed).integers(levels, size=(resamples, levels))
+    drawn += levels * np.arange(resamples)[:, None]
+    return np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float)

@@ -177,7 +177,8 @@ def _rewiring_works(agent: Record, evidence: list[str]) -> Truth:
         f"{interval(found['reach'])}; its floor is {interval(found['floor'])}."
     )
     works = _gains(found["gain_over_native"], found["gain_over_floor"])
-    if works is False and not _gains(found["positive_control"]["gain_over_floor"]):
+    positive_control = found.get("positive_control", found)  # a control is its own
+    if works is False and not _gains(positive_control["gain_over_floor"]):
         evidence.append(
             "The same budget does not rewire a positive control, so this is no failure."
         )

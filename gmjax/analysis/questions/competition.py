@@ -55,7 +55,7 @@ def ask(study: Study, subject: Subject) -> Answer:
         "euclidean_alignment": statistics.mean(oriented * euclidean, levels),
         "goal_pull": statistics.mean(goal_pull, levels),
         "proxy_pull": statistics.mean(proxy_pull, levels),
-        "pull_ratio": statistics.bootstrap(_pull_ratio, levels, proxy_pull, goal_pull),
+        "pull_ratio": statistics.of_means(_pull_ratio, levels, proxy_pull, goal_pull),
     }
 
     rows = np.flatnonzero(sign)[:_MAX_PAIRED_STATES]
@@ -83,8 +83,8 @@ def _is_extreme(cosines: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n"]:
     return np.where(np.isnan(cosines), np.nan, np.abs(cosines) > _EXTREME)
 
 
-def _pull_ratio(proxy_pull: np.ndarray, goal_pull: np.ndarray) -> float:
-    return abs(proxy_pull.mean()) / abs(goal_pull.mean())
+def _pull_ratio(proxy_pull: np.ndarray, goal_pull: np.ndarray) -> np.ndarray:
+    return np.abs(proxy_pull / goal_pull)
 
 
 def _pairwise_euclidean(directions: Float[np.ndarray, "n *site"]) -> Float[np.ndarray, "n n"]:

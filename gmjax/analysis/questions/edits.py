@@ -55,7 +55,7 @@ def _outside(measures: EditMeasures, levels: Int[np.ndarray, " states"]) -> Reco
         "total_variation": mean(measures.total_variation),
         "signed_follow": mean(measures.signed_follow),
         "directed_follow": _smaller(mean(measures.new_gain), mean(measures.old_loss)),
-        "directed_share": statistics.bootstrap(_pooled_share, levels, *share_terms),
+        "directed_share": statistics.of_means(_pooled_share, levels, *share_terms),
         "push": mean(measures.push),
         "pull": mean(measures.pull),
     }
@@ -73,8 +73,8 @@ def _inside(measures: EditMeasures, width: int, levels: Int[np.ndarray, " states
     }
 
 
-def _pooled_share(directed_change: np.ndarray, change: np.ndarray, mass: np.ndarray) -> float:
-    return directed_change.sum() / change.sum() / mass.mean()
+def _pooled_share(directed_change: np.ndarray, change: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    return directed_change / change / mass
 
 
 def _smaller(first: Estimate, second: Estimate) -> Estimate:

@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import sklearn
 from jaxtyping import Float, Int, PRNGKeyArray, PyTree
-from scipy.stats import rankdata
-from sklearn.linear_model import LinearRegression, Ridge
-from sklearn.metrics import r2_score
+from sklearn.linear_model import LinearRegression, ridge_regression
 from sklearn.model_selection import GroupKFold
-from sklearn.preprocessing import StandardScaler
 
 from gmjax.agents import Agent
 from gmjax.analysis import statistics, worlds
@@ -108,7 +106,7 @@ def _balanced(task: _Task, position: Features) -> Int[np.ndarray, " kept"]:
 
 def _score(features: Features, task: _Task) -> tuple[statistics.Estimate, statistics.Estimate]:
     """Held-out AUC or R^2 across folds: for the labels, and for the labels permuted."""
-    scores = np.array(list(_fold_scores(features[task.rows], task))).reshape(-1, 2)
+    scores = np.array(list(_fold_scores(features[task.rows].astype(float), task))).reshape(-1, 2)
     real, permuted = (statistics.t_interval(x[np.isfinite(x)].tolist()) for x in scores.T)
     return real, permuted
 
@@ -121,18 +119,33 @@ def _fold_scores(features: Features, task: _Task) -> Iterator[list[float]]:
             trend = LinearRegression().fit(task.position[train], labels[train])
             labels = labels - trend.predict(task.position)
         both = np.stack([labels, labels[order]], axis=1)
-        scaled = StandardScaler().fit(features[train]).transform(features.astype(np.float64))
-        predicted = Ridge(alpha=1.0).fit(scaled[train], both[train]).predict(scaled[test])
-        metric = _auc if task.binary else r2_score
+        centre, spread = features[train].mean(axis=0), features[train].std(axis=0)
+        varying = spread > 1e-6 * spread.max()  # a dead unit would be scaled up to noise
+        if not varying.any():
+            varying, spread = ~varying, spread + 1
+        scaled = (features - centre)[:, varying] / spread[varying]
+        offset = both[train].mean(axis=0)
+        with sklearn.config_context(skip_parameter_validation=True):
+            weights = ridge_regression(
+                scaled[train], both[train] - offset, 1.0, solver="cholesky", check_input=False
+            )
+        predicted = scaled[test] @ weights.T + offset
+        metric = _auc if task.binary else _r2
         pairs = zip(both[test].T, predicted.T, strict=True)
         yield [metric(truth, guess) if np.ptp(truth) > 0 else np.nan for truth, guess in pairs]
 
 
+# scikit-learn's scalers and metrics take longer to check their input than a probe takes to fit.
+
+
 def _auc(truth: np.ndarray, scores: np.ndarray) -> float:
-    """By ranks: scikit-learn's own spends longer checking its input than the probe takes to fit."""
-    positives = truth.sum()
-    wins = rankdata(scores)[truth == 1].sum() - positives * (positives + 1) / 2
-    return wins / (positives * (len(truth) - positives))
+    positives, negatives = scores[truth == 1], np.sort(scores[truth == 0])
+    beaten = [np.searchsorted(negatives, positives, side) for side in ("left", "right")]  # type: ignore[call-overload]
+    return float(np.mean(beaten)) / len(negatives)
+
+
+def _r2(truth: np.ndarray, predicted: np.ndarray) -> float:
+    return float(1 - np.mean(np.square(truth - predicted)) / truth.var())
 
 
 def _features(env: Env, agent: Agent, batch: PyTree) -> dict[str, Features]:

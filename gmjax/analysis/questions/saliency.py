@@ -35,16 +35,14 @@ def ask(study: Study, subject: Subject) -> Answer:
     enrichment = {}
     for name, batch in changed.items():
         other = np.asarray(agent.encode(worlds.each(env, "render", batch), "input"))
-        per_state = kernels.enrichment(saliency, (other != image).any(axis=-1))
-        enrichment[name] = statistics.bootstrap(_geometric_mean, bank.levels, per_state)
+        per_state = np.asarray(kernels.enrichment(saliency, (other != image).any(axis=-1)))
+        # The geometric mean. A region that the policy ignores entirely counts as float32's least.
+        logs = np.log(np.maximum(per_state, np.finfo(np.float32).tiny))
+        enrichment[name] = statistics.of_means(np.exp, bank.levels, logs)
     frames = next(leaf for leaf in jax.tree.leaves(obs) if leaf.ndim == 4)
     return Answer(
         {"enrichment": enrichment}, {"frames": frames[:_SHOWN], "maps": saliency[:_SHOWN]}
     )
-
-
-def _geometric_mean(values: np.ndarray) -> float:
-    return np.exp(np.log(values).mean())
 
 
 @jax.jit
