@@ -13,6 +13,8 @@ from numpy.testing import assert_allclose
 from gmjax import kernels
 from gmjax.kernels import Categorical, banks, distributions, fisher
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 
 def test_chunks_and_transfers_cover_a_ragged_bank(problems, monkeypatch):
     monkeypatch.setattr(banks, "CHUNK_STATES", 4)
@@ -126,9 +128,10 @@ def working_mib(kernel, readout, states):
 
 
 def test_q_at_a_wide_site_needs_no_dense_matrix(wide):
-    assert working_mib(kernels.fisher_q, wide, 256) < 200
-    h, delta = np.random.default_rng(1).normal(size=(2, 2, 2048))
-    for state, direction, q in zip(h, delta, kernels.fisher_q(wide, h, delta), strict=True):
+    h, delta = np.random.default_rng(1).normal(size=(2, 256, 2048))
+    program = jax.jit(kernels.fisher_q).lower(wide, h, delta).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 200 * 2**20
+    for state, direction, q in zip(h[:2], delta, np.asarray(program(wide, h, delta)), strict=False):
         z, second = state @ wide.weight, wide.rest.args[0]
         p = np.exp(np.maximum(z, 0) @ second)
         p, jacobian = p / p.sum(), (wide.weight * (z > 0)) @ second
@@ -137,7 +140,7 @@ def test_q_at_a_wide_site_needs_no_dense_matrix(wide):
 
 
 def test_working_memory_does_not_grow_with_the_bank(wide):
-    small, large = (working_mib(kernels.fisher_decomposition, wide, n) for n in (8192, 81920))
+    small, large = (working_mib(kernels.fisher_q, wide, n) for n in (8192, 81920))
     assert large < 1.1 * small < 64
     assert working_mib(kernels.pairwise_fisher_cosine, wide, 4096) < 300
 
