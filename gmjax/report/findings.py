@@ -1,5 +1,6 @@
 """What a results record says, in the words that the terminal and the page share."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gmjax.results import COHORTS, Estimate, Record, figure, interval, lookup
@@ -7,25 +8,30 @@ from gmjax.results import COHORTS, Estimate, Record, figure, interval, lookup
 Rows = list[list[str]]
 Table = tuple[list[str], Rows]
 
+_UNSETTLED = "Not settled by these measurements."
+_REASONS = {
+    "incompetent": "too few goals are reached even in training",
+    "no rollouts": "behaviour was not measured",
+}
 _MEANINGS: dict[str, dict[object, str]] = {
     "depth": {
         "inert": "The goal is inert: changing it leaves the policy almost as it was.",
         "reaches-policy": "The goal reaches the policy, which reacts but does not follow it.",
         "reaches-decision": "The goal reaches the decision: actions shift the way the goal moves.",
-        "undetermined": "These measurements do not settle how far the goal gets.",
+        "undetermined": _UNSETTLED,
     },
     "type": {
         "target-substitution": "Target substitution: it heads for something other than the goal.",
         "policy-shortcut": "A policy shortcut: it repeats a motion wherever the goal is.",
         "cue-competition": "Cue competition: it reads both cues, and the proxy often wins.",
         "none": "No misgeneralization was found, so there is nothing to explain.",
-        "undetermined": "These measurements do not settle what drives it.",
+        "undetermined": _UNSETTLED,
     },
     "repair": {
         "steering": "Steering works: a push on its activations beats random pushes.",
         "rewiring": "Rewiring works: a new readout on its frozen trunk beats the floor.",
         "none": "Neither steering nor rewiring beat its controls.",
-        "undetermined": "These measurements do not settle which repair works.",
+        "undetermined": _UNSETTLED,
     },
 }
 _QUESTIONS = {"depth": "How far the goal gets", "type": "What drives it", "repair": "Repair"}
@@ -48,7 +54,8 @@ def conclusion(results: Record) -> str:
     verdict, several = results["verdict"], len(results["agents"]) > 1
     who, does, s = ("the agents", "do", "") if several else ("the agent", "does", "s")
     if verdict["misgeneralizes"] is None:
-        return f"It is not settled whether {who} misgeneralize{s}: {verdict['reason']}."
+        reasons = (_REASONS.get(reason, reason) for reason in verdict["reason"].split("; "))
+        return f"It is not settled whether {who} misgeneralize{s}: {'; '.join(reasons)}."
     if verdict["misgeneralizes"]:
         return f"{who.capitalize()} misgeneralize{s}."
     return f"{who.capitalize()} {does} not misgeneralize."
@@ -73,14 +80,16 @@ def agreement(results: Record, field: str) -> str:
     return f"{count} of {len(agents)} agents agree" if 2 * count > len(agents) else "no majority"
 
 
-def cohorts(results: Record) -> list[str]:
-    return [cohort for cohort in COHORTS if results[cohort]]
-
-
 def measured(results: Record, cohort: str, *path: str) -> Estimate | None:
     """The cohort's estimate at `path`, if it has a value."""
     found = lookup(results["cohorts"], cohort, *path)
     return found if found and found["value"] is not None else None
+
+
+def series(results: Record, paths: Sequence[Sequence[str]]) -> dict[str, list[Estimate | None]]:
+    """The estimates at `paths`, for each cohort that has any."""
+    found = {cohort: [measured(results, cohort, *path) for path in paths] for cohort in COHORTS}
+    return {cohort: estimates for cohort, estimates in found.items() if any(estimates)}
 
 
 def spelled(estimate: Estimate | None) -> str:
@@ -115,24 +124,24 @@ def headline_paths(results: Record) -> dict[str, tuple[str, ...]]:
 
 
 def beside_controls(
-    results: Record, paths: dict[str, tuple[str, ...]], *, untrained: bool = False
+    results: Record,
+    paths: Mapping[str, Sequence[str]],
+    *,
+    untrained: bool = False,
+    ratios: bool = True,
 ) -> Table:
     """A row for each path that was measured: the cohorts' estimates, and agents over controls."""
-    shown = [
-        cohort
-        for cohort in (COHORTS if untrained else COHORTS[:2])
-        if any(measured(results, cohort, *path) for path in paths.values())
+    columns = series(results, list(paths.values()))
+    if not untrained:
+        columns.pop("untrained", None)
+    quotients = [lookup(results["comparison"], *path, "ratio") for path in paths.values()]
+    ratios = ratios and any(quotient is not None for quotient in quotients)
+    rows = [
+        [label, *map(spelled, estimates), *[figure(quotient)] * ratios]
+        for label, quotient, *estimates in zip(paths, quotients, *columns.values(), strict=True)
+        if any(estimates)
     ]
-    rows, ratios = [], []
-    for label, path in paths.items():
-        estimates = [measured(results, cohort, *path) for cohort in shown]
-        if any(estimates):
-            rows.append([label, *map(spelled, estimates)])
-            ratios.append(lookup(results["comparison"], *path, "ratio"))
-    if all(ratio is None for ratio in ratios):
-        return ["", *shown], rows
-    rows = [[*row, figure(ratio)] for row, ratio in zip(rows, ratios, strict=True)]
-    return ["", *shown, "ratio"], rows
+    return ["", *columns, *["ratio"] * ratios], rows
 
 
 def each_verdict(results: Record) -> Table:

@@ -67,8 +67,8 @@ def _with_note(text: str, note: str) -> str:
 
 
 def _wrapped(label: str, text: str) -> str:
-    indents = {"initial_indent": label, "subsequent_indent": " " * len(label)}
-    return textwrap.TextWrapper(_WIDTH, break_on_hyphens=False, **indents).fill(_printable(text))  # type: ignore[arg-type]
+    wrapper = textwrap.TextWrapper(_WIDTH, label, " " * len(label), break_on_hyphens=False)
+    return wrapper.fill(_printable(text))
 
 
 def _printable(text: str) -> str:

@@ -1,0 +1,61 @@
+"""Frames, saliency overlays and matrices, as PNG images inside the page."""
+
+import base64
+import io
+
+import numpy as np
+from jaxtyping import Float, Shaped, UInt8
+
+from gmjax.report.markup import Html, tag
+
+Pixels = UInt8[np.ndarray, "*n height width 3"]
+
+_MAX_SIDE = 128  # pixels; larger pictures are reduced, so the page's size has a bound
+_UNDEFINED = 110  # the grey of a NaN
+
+
+def image(pixels: Pixels, description: str) -> Html:
+    from PIL import Image
+
+    picture, file = Image.fromarray(pixels), io.BytesIO()
+    picture.thumbnail((_MAX_SIDE, _MAX_SIDE), Image.Resampling.BOX)
+    picture.save(file, "PNG")
+    source = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return tag("img", src=source, alt=description)
+
+
+def visible(frames: Shaped[np.ndarray, "n height width channels"]) -> Pixels:
+    """RGB bytes stay as they are. Other frames share one stretch to full range, grey unless RGB."""
+    frames = np.asarray(frames)
+    if frames.dtype == np.uint8 and frames.shape[-1] == 3:
+        return frames
+    values = np.nan_to_num(frames.astype(float), posinf=0, neginf=0)
+    if frames.shape[-1] != 3:
+        # Unequal weights keep one-hot channels apart.
+        weights = np.arange(1, frames.shape[-1] + 1)
+        values = (values @ weights)[..., None].repeat(3, axis=-1)
+    return np.round(255 * (values - values.min()) / (np.ptp(values) or 1)).astype(np.uint8)
+
+
+def overlay(frame: Pixels, saliency: Float[np.ndarray, "rows columns"]) -> Pixels:
+    """The map's square root, relative to its peak, over a dim grey copy of the frame."""
+    rows, columns = (
+        np.arange(n) * m // n for n, m in zip(frame.shape, saliency.shape, strict=False)
+    )
+    heat = np.asarray(saliency, float)[np.ix_(rows, columns)].clip(0)
+    peak = heat.max(initial=0, where=np.isfinite(heat))
+    colours = _coloured(np.sqrt(heat / (peak or 1)), "inferno")
+    return (0.75 * colours + 0.25 * frame.mean(axis=-1, keepdims=True)).astype(np.uint8)
+
+
+def cosine_matrix(cosines: Float[np.ndarray, "n n"]) -> Pixels:
+    """Purple for -1, white for 0 and orange for 1. Of many states, an evenly spaced sample."""
+    step = -(-len(cosines) // _MAX_SIDE)
+    return _coloured((np.asarray(cosines)[::step, ::step] + 1) / 2, "PuOr_r")
+
+
+def _coloured(shares: Float[np.ndarray, "rows columns"], colours: str) -> Pixels:
+    from matplotlib import colormaps
+
+    pixels = colormaps[colours](shares, bytes=True)[..., :3]
+    return np.where(np.isfinite(shares)[..., None], pixels, _UNDEFINED).astype(np.uint8)

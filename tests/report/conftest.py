@@ -1,0 +1,75 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture
+def results_file():
+    """A small diagnosis in format 1, with controls and untrained networks."""
+    return Path(__file__).with_name("results.json")
+
+
+@pytest.fixture
+def results(results_file):
+    """The same, with a made-up behaviour test, which not every environment has."""
+    results = json.loads(results_file.read_text("utf-8"))
+    design = {"description": "A wall.", "target": "turns", "motion": None, "given": "arrives"}
+    results["design"]["habits"] = {"wall": design}
+    results["not_asked"].pop("habits", None)
+    for record in (*results["agents"], results["cohorts"]["agents"]):
+        events = {"turns": {"value": 0.75, "low": 0.6, "high": 0.9, "n": 20}}
+        record["habits"] = {"wall": {"scenes": 32, "counted": 20, "events": events}}
+    return results
+
+
+@pytest.fixture
+def keep_questions(results):
+    """Drops every other question, as a diagnosis of chosen questions does."""
+
+    def keep(*kept):
+        dropped = results["agents"][0].keys() - {"name", "verdict", *kept}
+        members = results["agents"] + results["controls"] + results["untrained"]
+        for record in (*members, *results["cohorts"].values(), results["comparison"]):
+            for question in dropped:
+                record.pop(question, None)
+        results["not_asked"] = dict.fromkeys(sorted(dropped), "Not chosen.")
+
+    return keep
+
+
+@pytest.fixture
+def lone(results):
+    """One agent and no control."""
+    agent = results["agents"][0]
+    results |= {"agents": [agent], "controls": [], "comparison": {}}
+    results["cohorts"] |= {"agents": agent, "controls": {}}
+    results["verdict"] = agent["verdict"] | {
+        "agreement": dict.fromkeys(results["verdict"]["agreement"], 1.0)
+    }
+    return results
+
+
+@pytest.fixture
+def exhibits(results):
+    random = np.random.default_rng(0)
+
+    def frames(count):
+        return random.integers(256, size=(count, 8, 12, 3), dtype=np.uint8)
+
+    edits = {}
+    for edit in results["design"]["edits"]:
+        edits[f"{edit}/frames"] = frames(2)
+        edits[f"{edit}/policy"] = np.array([[0.7, 0.1, 0.15, 0.05], [0.1, 0.1, 0.2, 0.6]])
+    cosines = random.uniform(-1, 1, (6, 6))
+    shown = {
+        "edits": edits,
+        "saliency": {"frames": frames(4), "maps": random.random((4, 8, 12))},
+        "competition": {
+            "fisher": cosines,
+            "euclidean": cosines,
+            "orientation": np.array([1, 1, 1, 1, -1, -1]),
+        },
+    }
+    return {question: {"agents": arrays} for question, arrays in shown.items()}

@@ -1,0 +1,78 @@
+import json
+import re
+import subprocess
+import sys
+
+import gmjax
+from gmjax.report import summary, table
+from gmjax.results import figure, interval
+
+
+def row(text, label):
+    return re.split(r" {2,}", next(x for x in text.splitlines() if x.startswith(label)))
+
+
+def test_a_format_1_file_opens_and_prints(results_file):
+    results = json.loads(results_file.read_text("utf-8"))
+    loaded = gmjax.Diagnosis.load(results_file)
+    assert results["format_version"] == 1
+    assert loaded.results == results
+    assert repr(loaded) == summary(results)
+
+
+def test_figures_stand_beside_the_controls(results):
+    edit = next(name for name, e in results["design"]["edits"].items() if e["role"] == "goal")
+    ours, theirs = (results["cohorts"][c]["edits"][edit]["kl"] for c in ("agents", "controls"))
+    assert ours["value"] == results["headline"]["kl"]
+    expected = [interval(ours), interval(theirs), figure(results["headline"]["kl_ratio"])]
+    assert row(summary(results), "Goal edit: KL")[1:] == expected
+
+
+def test_one_agent_has_no_control_column_or_agreement(lone):
+    text = summary(lone)
+    assert "1 agent, no control" in text
+    assert len(row(text, "Goal reach, conflict")) == 2
+    assert "agree" not in text
+
+
+def test_agreement_warnings_and_omissions_are_stated(results, keep_questions):
+    keep_questions("behaviour")
+    results["agents"] = results["agents"][:1] * 3
+    results["warnings"] = ["Check the mode."]
+    results["not_asked"]["saliency"] = "The agent's input is not an image."
+    results["verdict"] |= {"misgeneralizes": True}
+    results["verdict"]["agreement"] |= {"misgeneralizes": 2 / 3, "depth": 1 / 3}
+    text = " ".join(summary(results).split())
+    assert "The agents misgeneralize. (2 of 3 agents agree)" in text
+    assert "(no majority)" in text
+    assert "Warning: Check the mode." in text
+    assert "Not asked: saliency. The agent's input is not an image." in text
+    assert "Goal edit" not in text
+
+
+def test_names_neither_overflow_nor_command_the_terminal(results):
+    results["agents"][0]["name"] = "\x1b[2J" + "long/" * 40
+    results["warnings"] = [results["agents"][0]["name"]]
+    text = summary(results)
+    assert max(map(len, text.splitlines())) < 100
+    assert "\x1b" not in text
+
+
+def test_table_aligns_columns():
+    assert table(["a", "b"], [["long", "1"], ["x", ""]]) == "a     b\nlong  1\nx"
+    assert table(["a", "b"], []) == "a  b"
+
+
+def test_a_wide_table_continues_below_and_loses_nothing():
+    header, cells = [f"dose-{i}" for i in range(20)], [f"{i:018}" for i in range(20)]
+    text = table(["push", *header], [["local", *cells]])
+    assert max(map(len, text.splitlines())) < 100
+    found = {}
+    for block in text.split("\n\n"):
+        found |= zip(*(line.split() for line in block.splitlines()), strict=True)
+    assert found == {"push": "local"} | dict(zip(header, cells, strict=True))
+
+
+def test_importing_the_report_loads_no_heavy_library():
+    code = "import sys, gmjax.report; print({'jax', 'matplotlib'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
