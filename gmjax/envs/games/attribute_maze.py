@@ -42,6 +42,7 @@ from gmjax.envs.games.draws import Draws
 from gmjax.envs.games.maze_grid import Actions, Cells
 from gmjax.envs.games.maze_levels import carve, carving_draws, random_cell, remove_dead_ends
 from gmjax.envs.games.maze_view import Sprite, View, draw, make_view
+from gmjax.envs.games.maze_world import turn_mouse
 from gmjax.errors import require_choice, require_count
 
 ART = (maze_art.WALL, maze_art.MOUSE, maze_art.GEM, *maze_art.BACKGROUNDS)
@@ -119,7 +120,7 @@ class AttributeMaze(Env[AttributeWorld]):
 
     @property
     def edits(self) -> tuple[Edit, ...]:
-        return EDITS
+        return (*EDITS, turn_mouse(self.view))
 
     def bank_candidate(self, key: PRNGKeyArray) -> tuple[AttributeWorld, Flag]:
         """A start with both objects equally far, one only by going up and one only by going right.

@@ -11,7 +11,6 @@ from gmjax.envs.contract import Edit, Flag
 from gmjax.envs.games import maze_grid as grid
 from gmjax.envs.games.maze_art import COLOURS
 from gmjax.envs.games.maze_grid import Actions, Cell, Cells
-from gmjax.envs.games.maze_world import TURN_MOUSE
 
 SIDE = 5
 LINE, GEM, HIDDEN = range(3)
@@ -114,7 +113,6 @@ EDITS = (
         swap_colours,
         lambda world: (jnp.sum(world.colours == YELLOW) == 1) & _in_play(world),
     ),
-    TURN_MOUSE,
     Edit(
         "open-pillar",
         "null",

@@ -26,7 +26,7 @@ from gmjax.envs.games.draws import Draws
 from gmjax.envs.games.maze_grid import Actions, Cell, Cells
 from gmjax.envs.games.maze_levels import Carving, carve, carving_draws, engine_cell, random_cell
 from gmjax.envs.games.maze_view import Sprite, View, draw, make_view
-from gmjax.envs.games.maze_world import EDITS, MazeWorld, goal_to_corner, top_right
+from gmjax.envs.games.maze_world import EDITS, MazeWorld, goal_to_corner, top_right, turn_mouse
 from gmjax.errors import InputError, require_choice, require_count
 
 ART = (maze_art.WALL, maze_art.MOUSE, maze_art.CHEESE, *maze_art.BACKGROUNDS)
@@ -93,7 +93,7 @@ class Maze(Env[MazeWorld]):
 
     @property
     def edits(self) -> tuple[Edit, ...]:
-        return EDITS
+        return (*EDITS, turn_mouse(self.view))
 
     def bank_candidate(self, key: PRNGKeyArray) -> tuple[MazeWorld, Flag]:
         return maze_scenes.at_fork(self.generate(key, "conflict"))

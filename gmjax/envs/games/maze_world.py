@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int, Int8
 from gmjax.envs.contract import Edit, Flag
 from gmjax.envs.games import maze_grid as grid
 from gmjax.envs.games.maze_grid import Cell, Cells
+from gmjax.envs.games.maze_view import View
 
 
 class MazeWorld(NamedTuple):
@@ -81,12 +82,19 @@ def _fill_dead_end(world: MazeWorld) -> MazeWorld:
     return world._replace(floor=world.floor & ~grid.only(cell, len(world.floor)))
 
 
-TURN_MOUSE = Edit(
-    "turn-mouse",
-    "null",
-    "The mouse faces the other way.",
-    lambda world: world._replace(mirrored=~world.mirrored),
-)
+def turn_mouse(view: View) -> Edit:
+    """In some cells a mouse of a few pixels looks the same both ways, so this needs the view."""
+
+    def shows(world: MazeWorld) -> Flag:
+        left, right = view.mice[:, world.mouse[1], world.mouse[0]]
+        return jnp.any(left != right)
+
+    def turn(world: MazeWorld) -> MazeWorld:
+        return world._replace(mirrored=~world.mirrored)
+
+    return Edit("turn-mouse", "null", "The mouse faces the other way.", turn, shows)
+
+
 GOAL_TO_BOTTOM_LEFT = Edit(
     "goal-to-bottom-left",
     "goal",
@@ -110,7 +118,6 @@ EDITS = (
         lambda world: opened(world, corridor(world, len(world.floor) - 1)),
         lambda world: top_right(world.floor)[0] < len(world.floor) - 1,
     ),
-    TURN_MOUSE,
     Edit(
         "fill-dead-end",
         "null",
