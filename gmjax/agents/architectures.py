@@ -35,7 +35,7 @@ class _Convolution(nn.Module):
         kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
         bias = self.param("bias", nn.initializers.zeros, (self.channels,))
         x, kernel, bias = nn.dtypes.promote_dtype(x, kernel, bias)
-        return layers.convolve(x, kernel, self.stride, self.padding) + bias
+        return layers.convolve(x, kernel, self.stride, self.padding) + bias[None, None, None]
 
 
 class _ImageNetwork(nn.Module):

@@ -39,7 +39,7 @@ def impala_features(
                 inner = inner + _lanes(layer["bias"], n)
             x = x + inner
     pre = _unfused(jnp.transpose, _unfused(jax.nn.relu, x).reshape(-1, n))
-    return jax.nn.relu(pre @ params["fc"]["kernel"] + params["fc"]["bias"])
+    return jax.nn.relu(pre @ params["fc"]["kernel"] + params["fc"]["bias"][None])
 
 
 def _lanes(bias: Float[Array, " channels"], n: int) -> Float[Array, "1 1 channels*n"]:

@@ -40,13 +40,17 @@ def convolve(x: Planes, kernel: Float[Array, "3 3 in out"]) -> Planes:
 
 @jax.custom_vjp
 def product(a: Float[Array, "*b i j"], b: Float[Array, "*b j k"]) -> Float[Array, "*b i k"]:
-    """`a @ b`, with a gradient that avoids XLA's slow route for a transposed left factor."""
+    """`a @ b`, with a gradient that orders its factors as XLA's fast CPU kernels prefer."""
     return a @ b
 
 
 def _product_gradient(factors: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     a, b = factors
-    return jnp.einsum("...ik,...jk->...ij", g, b), jax.lax.optimization_barrier(a.mT) @ g
+    keep = jax.lax.optimization_barrier  # or XLA would fold the transposes back into the products
+    rows_by_rows = functools.partial(jnp.einsum, "...ik,...jk->...ij")
+    # XLA repacks the right factor, so that should be the smaller one.
+    da = keep(rows_by_rows(b, g)).mT if b.shape[-2] > g.shape[-2] else rows_by_rows(g, b)
+    return da, keep(a.mT) @ g
 
 
 product.defvjp(lambda a, b: (a @ b, (a, b)), _product_gradient)
