@@ -31,7 +31,7 @@ def _panel(results: Record, target: str, version: str, found: Record) -> Html:
     design, sites = results["design"]["probes"][target], list(found["sites"])
     path = ("probes", target, version)
     by_site = {site: (*path, "sites", site) for site in sites}
-    baselines = (
+    baselines: tuple[list[tuple[str, ...]], ...] = (
         [(*path, "pixels")] * len(sites),
         [(*path, "position")] * len(sites),
         [(*path, "permuted", site) for site in sites],
