@@ -372,6 +372,12 @@ def test_attribute_bank_states_their_mirror_images_and_edits():
     assert stats.binomtest(signs.count(1), len(signs)).pvalue > 1e-3
 
 
+def test_the_attribute_bank_is_as_large_as_the_papers():
+    found = [world for world, usable in each(ATTRIBUTE.bank_candidate, keys(3000)) if usable]
+    assert len({cell(world.floor) for world in found}) == 11
+    assert len({(cell(world.floor), cell(world.cells.ravel())) for world in found}) == 196
+
+
 def test_attribute_probes_separate_presence_from_role():
     def measure(key):
         world = ATTRIBUTE.probing.sample(key)
