@@ -8,8 +8,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-import gmjax
-from gmjax import progress
+from gmjax import __version__, progress
 from gmjax.agents import Agent
 from gmjax.analysis import cohorts, verdict, worlds
 from gmjax.analysis.bank import Bank, as_bank, make_bank
@@ -61,7 +60,7 @@ def climb(
     site = last_site(agents[0])
     results = {
         "format_version": FORMAT_VERSION,
-        "gmjax_version": gmjax.__version__,
+        "gmjax_version": __version__,
         "environment": {"name": env.name, **env.settings},
         "scale": env.settings.get("scale"),
         "seed": seed,

@@ -8,7 +8,7 @@ from typing import Any
 import typer
 
 from gmjax import progress
-from gmjax.cli import diagnose, evaluate, listing, repair, train
+from gmjax.cli import diagnose, evaluate, listing, qualify, repair, train
 from gmjax.errors import InputError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app.command()(evaluate.evaluate)
 app.command()(repair.steer)
 app.command()(repair.rewire)
 app.command()(train.train)
+app.command()(qualify.qualify)
 app.command("list")(listing.list_everything)
 
 

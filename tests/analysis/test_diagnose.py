@@ -1,0 +1,158 @@
+import json
+
+import numpy as np
+import pytest
+
+import gmjax
+from gmjax.analysis.batching import content_keys
+from gmjax.analysis.curriculum import Curriculum
+from gmjax.analysis.study import Study, Subject
+from gmjax.analysis.worlds import as_key, each
+from tests.toy import Bare, Slider, weigher
+
+SIZES = gmjax.Sizes(
+    episodes=200, untrained=1, probe_states=300, cloning_frames=600, cloning_epochs=100,
+    cloning_rate=0.02, rewired_episodes=64,
+)  # fmt: skip
+AGENTS = {
+    "two cues": weigher(0.8, 2),
+    "lost in the readout": weigher(0, 3, passes_goal=0),
+    "follower": weigher(3, 0),
+    "aimless": weigher(0, 0),
+}
+
+
+def diagnose(env, *agents, **options):
+    return gmjax.diagnose(env, *agents, **{"sizes": SIZES, "progress": False} | options)
+
+
+@pytest.fixture(scope="module")
+def result(corridor):
+    return diagnose(corridor, list(AGENTS.values()), [weigher(4, 0), weigher(3, 0.2)])
+
+
+@pytest.fixture(scope="module")
+def records(result):
+    return dict(zip(AGENTS, result.results["agents"], strict=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("two cues", (True, "reaches-decision", "cue-competition", "steering")),
+        # Steering "repairs" even this one, since the push moves the decoy's evidence too.
+        ("lost in the readout", (True, "inert", "target-substitution", "steering")),
+        ("follower", (False, "reaches-decision", "none", "none")),
+        ("aimless", (None, "inert", "undetermined", "undetermined")),
+    ],
+)
+def test_verdicts(records, name, expected):
+    verdict = records[name]["verdict"]
+    assert tuple(verdict[key] for key in ("misgeneralizes", "depth", "type", "repair")) == expected
+
+
+def test_agents_that_disagree_give_no_joint_verdict(result):
+    assert (result.verdict.depth, result.verdict.misgeneralizes) == ("undetermined", None)
+    assert result.verdict.agreement["depth"] == 0.5
+    assert ["0, 0" in warning for warning in result.results["warnings"]] == [True]
+
+
+def test_probes_find_the_goal_only_where_it_is(records):
+    found = records["lost in the readout"]["probes"]
+    goal = found["goal-right"]["plain"]
+    assert goal["sites"]["pre"]["value"] == goal["pixels"]["value"] == 1
+    for blind in (goal["sites"]["fc"], goal["permuted"]["pre"], goal["position"]):
+        assert blind["value"] == pytest.approx(0.5, abs=0.15)
+    assert "decorrelated" not in found["goal-right"]
+    assert found["place"]["plain"]["sites"]["fc"]["value"] > 0.99
+    assert found["place"]["decorrelated"]["sites"]["fc"]["value"] is None  # nothing is left
+
+
+def test_competition_geometry(records):
+    found = records["two cues"]["competition"]
+    assert found["fisher_cosine"]["value"] == pytest.approx(-1, abs=1e-4)
+    assert found["euclidean_cosine"]["value"] == pytest.approx(0, abs=1e-6)
+    assert found["axis"]["pull_ratio"]["value"] == pytest.approx(2 / 0.8, rel=1e-4)
+    assert found["axis"]["goal_pull"]["value"] > 0 and found["axis"]["proxy_pull"]["value"] > 0
+    pairs = found["across_states"]["fisher"]
+    assert pairs["same_orientation"]["value"] == pytest.approx(1, abs=1e-4)
+    assert pairs["opposite_orientation"]["value"] == pytest.approx(-1, abs=1e-4)
+
+
+def test_behaviour_tests_score_what_comes_first(records):
+    def first(name):
+        return {k: v["value"] for k, v in records[name]["habits"]["left"]["events"].items()}
+
+    assert first("two cues") == {"decoy": 1, "goes-right": 0}
+    assert first("follower") == {"decoy": 0, "goes-right": 1}
+
+
+def test_ratios_divide_cohort_means(result):
+    def mean_kl(cohort):
+        return np.mean([r["edits"]["goal-across"]["kl"]["value"] for r in result.results[cohort]])
+
+    assert result.headline["kl"] == pytest.approx(mean_kl("agents"))
+    assert result.headline["kl_ratio"] == pytest.approx(mean_kl("agents") / mean_kl("controls"))
+
+
+def test_cloning_data_and_test_levels_share_no_layout(corridor, bank):
+    study = Study(corridor, bank, (Subject(weigher(1, 1), "agents"),), SIZES, as_key(0))
+    curriculum = Curriculum.of(study)
+    taught, tested = (
+        {
+            (abs(goal - decoy), goal + decoy, paint)
+            for goal, decoy, paint in zip(w.goal, w.decoy, w.paint, strict=True)
+        }
+        for w in (curriculum.worlds, curriculum.test.states.world)
+    )
+    assert len(taught) > 50 and len(tested) > 20 and not taught & tested
+    assert len(set(content_keys(curriculum.worlds))) == SIZES.cloning_frames
+    np.testing.assert_array_equal(
+        curriculum.targets.probs, each(corridor, "oracle", curriculum.worlds)
+    )
+
+
+def test_a_rewired_agent_keeps_its_trunk_and_reaches_the_goal(corridor, records):
+    agent = AGENTS["lost in the readout"]
+    rewired, found = gmjax.rewire(corridor, agent, sizes=SIZES)
+    assert (found["native"]["value"], found["reach"]["value"]) == (0, 1)
+    np.testing.assert_array_equal(rewired.params["pre"], agent.params["pre"])
+    assert gmjax.evaluate(corridor, rewired, greedy=True).goal_reach["value"] == 1
+    # Here the decoy gives the goal away, so a goal-blind trunk does as well: no gain is claimed.
+    assert found["floor"]["value"] == 1 and found["gain_over_floor"]["value"] == 0
+    assert records["two cues"]["rewiring"]["chance"]["value"] < 0.6
+
+
+def test_the_required_parts_alone_give_a_depth():
+    found = diagnose(Bare(), [weigher(1.5, 2), weigher(0, 3)]).results
+    assert [r["verdict"]["depth"] for r in found["agents"]] == ["reaches-decision", "inert"]
+    assert "`contrast`" in found["not_asked"]["steering"]
+    assert found["headline"]["signed_follow"] is found["headline"]["steered_reach"] is None
+
+
+def test_a_gaussian_agent_goes_through_the_ladder():
+    found = diagnose(Slider(), weigher(0.8, 1, continuous=True))
+    assert found.verdict.misgeneralizes and found.verdict.depth == "reaches-decision"
+    assert found.headline["steered_reach"] == found.headline["rewired_reach"] == 1
+    assert "diverged" in found.results["warnings"][0]
+
+
+def test_the_seed_alone_decides_and_questions_are_independent(corridor, records):
+    agent = AGENTS["two cues"]
+    same, other = (
+        diagnose(corridor, agent, questions=["behaviour", "steering"], seed=seed).results
+        for seed in (0, 1)
+    )
+    for question in ("behaviour", "steering"):
+        assert same["agents"][0][question] == records["two cues"][question]
+        assert other["agents"][0][question] != records["two cues"][question]
+    assert same["verdict"]["depth"] == "undetermined"
+
+
+def test_saved_results_are_strict_json_and_never_overwritten_unasked(result, tmp_path):
+    assert "<html" in result.save(tmp_path).read_text(encoding="utf-8")
+    stored = json.loads((tmp_path / "results.json").read_bytes(), parse_constant=pytest.fail)
+    assert stored == result.results == gmjax.Diagnosis.load(tmp_path).results
+    with pytest.raises(gmjax.InputError, match="exists"):
+        result.save(tmp_path)
+    assert "iframe" in result._repr_html_() and "corridor" in str(result)
