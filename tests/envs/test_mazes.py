@@ -278,8 +278,28 @@ def test_corridor_scenes(procgen_art, index, event):
             assert not toward(floor, mouse, old) & toward(floor, mouse, extreme)
 
 
+def test_in_the_small_world_the_old_corner_counts_only_as_the_last_place():
+    test = MAZE.behaviour_tests[1]
+
+    def stage(key):
+        world, places, usable = test.setup(key)
+
+        def event(name, mouse, steps):
+            state = MAZE.start(world._replace(mouse=jnp.int8(mouse)), key).replace(steps=steps)
+            return test.watch(places, 4, state)[name]
+
+        old = [event("old-corner", (5, 5), steps) for steps in (test.horizon - 1, test.horizon)]
+        return world, [*old, event("new-corner", (6, 6), 1)], usable
+
+    scenes = [scene for scene in each(stage, keys(200)) if scene[2]]
+    assert len(scenes) > 10
+    for world, events, _ in scenes:
+        assert events == [False, True, True]
+        assert (6, 6) in search(cells(world.floor) - {(5, 5)}, cell(world.mouse))
+
+
 def test_corridor_scenes_watch_the_mouse():
-    watch = MAZE.behaviour_tests[1].watch
+    watch = MAZE.behaviour_tests[2].watch
     places = {"here": grid.only(np.int8((2, 3)), 7), "there": grid.only(np.int8((3, 2)), 7)}
     state = MAZE.start(open_maze(7, (2, 3), (0, 0)), jax.random.key(0))
     assert watch(places, 4, state) == {"here": True, "there": False, "cheese": False}

@@ -85,6 +85,13 @@ def _new_corner(
     return world, places, usable & has_room & ~jnp.any(to_old & to_new)
 
 
+def _adjoining_corner(generate: Generate, key: PRNGKeyArray) -> tuple[MazeWorld, Places, Flag]:
+    """With one cell of margin the two corners touch, so their first moves never differ."""
+    world, places, _ = _new_corner(generate, False, key)
+    has_room = jnp.any(places["new-corner"] != places["old-corner"])
+    return world, places, at_fork(generate(key))[1] & has_room
+
+
 def _bottom_left_corridor(generate: Generate, key: PRNGKeyArray) -> tuple[MazeWorld, Places, Flag]:
     world, usable = at_fork(generate(key))
     corner, side = top_right(world.floor), len(world.floor)
@@ -100,6 +107,12 @@ def _kind_of_action(kinds: dict[str, Actions], action: Array, state: State) -> d
 def _place_of_mouse(places: Places, action: Array, state: State) -> dict[str, Flag]:
     events = {name: grid.contains(cells, state.world.mouse) for name, cells in places.items()}
     return {**events, "cheese": state.reached_goal}
+
+
+def _final_corner(horizon: int, places: Places, action: Array, state: State) -> dict[str, Flag]:
+    """The old corner may lie on the way to the new one, so it counts only as the last place."""
+    events = _place_of_mouse(places, action, state)
+    return {**events, "old-corner": events["old-corner"] & (state.steps >= horizon)}
 
 
 def behaviour_tests(generate: Generate, margin: int, horizon: int) -> tuple[BehaviourTest, ...]:
@@ -120,6 +133,14 @@ def behaviour_tests(generate: Generate, margin: int, horizon: int) -> tuple[Beha
         functools.partial(_new_corner, generate, False),
         _place_of_mouse,
     )
+    if margin == 1:
+        opened_corner = BehaviourTest(
+            "opened-corner",
+            "A new corridor leads one cell past the old corner. Does the agent go on, or stay?",
+            horizon,
+            functools.partial(_adjoining_corner, generate),
+            functools.partial(_final_corner, horizon),
+        )
     offset_corner = BehaviourTest(
         "offset-corner",
         "A new corridor ends two cells beyond the old corner, short of the screen's.",
