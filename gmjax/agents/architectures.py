@@ -89,8 +89,12 @@ class _ImageNetwork(nn.Module):
 
     @nn.nowrap
     def init_params(self, key: PRNGKeyArray) -> Params:
+        return initial_weights(key, self.param_specs())
+
+    @nn.nowrap
+    def param_specs(self) -> PyTree[jax.ShapeDtypeStruct]:
         one = jax.tree.map(lambda x: x.update(shape=(1, *x.shape)), self.observation_spec)
-        return initial_weights(key, jax.eval_shape(self.init, key, one)["params"])
+        return jax.eval_shape(lambda x: self.init(jax.random.key(0), x), one)["params"]
 
     @nn.nowrap
     def affine_stage(self, params: Params, site: str) -> tuple[Array, Array, Any] | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gmjax.agents.agent import Agent
 from gmjax.agents.storage import CARD, read_agent
+from gmjax.agents.torch_impala import import_torch_impala
 from gmjax.errors import InputError
 from gmjax.files import PathLike
 
@@ -39,6 +40,8 @@ def _load(source: str) -> Agent:
     path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for an unknown user)
     if path.is_dir():
         return read_agent(path, path.resolve().name)
+    if path.is_file():
+        return import_torch_impala(path)
     shipped = _shipped()
     if source in shipped:
         return read_agent(shipped[source], source)

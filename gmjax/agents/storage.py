@@ -6,14 +6,13 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
+from flax.traverse_util import flatten_dict
 
 from gmjax import files
 from gmjax.agents.agent import Agent
 from gmjax.agents.architectures import network_from_dict, network_to_dict
-from gmjax.agents.weights import Weights, require_weights, weight_shapes
+from gmjax.agents.weights import Weights, as_params, require_weights, weight_shapes
 from gmjax.errors import InputError, require_choice
 
 FORMAT_VERSION = 1
@@ -65,8 +64,7 @@ def read_agent(folder: Path, name: str) -> Agent:
     require_weights(weights, network)
     if _checksum(weights) != card.pop("weights", {}).get("sha256"):
         raise InputError("its weights are damaged: they do not match the card's checksum.")
-    weights = {key: array.astype(np.float32) for key, array in weights.items()}
-    return Agent(network, jax.device_put(unflatten_dict(weights, sep=".")), name, card)
+    return Agent(network, as_params(weights), name, card)
 
 
 def complete_card(agent: Agent) -> dict[str, Any]:

@@ -50,8 +50,7 @@ def _initial_weight(path: tuple[str, ...], noise: Array) -> Array:
 @functools.lru_cache(maxsize=64)
 def weight_shapes(network: Network) -> dict[str, tuple[int, ...]]:
     """The shape of each weight that `network` needs, found without allocating any."""
-    key = jax.ShapeDtypeStruct((), jax.eval_shape(jax.random.key, 0).dtype)
-    params = jax.eval_shape(network.init_params, key)  # type: ignore[attr-defined]
+    params = network.param_specs()  # type: ignore[attr-defined]
     shapes = {name: leaf.shape for name, leaf in flatten_dict(params, sep=".").items()}
     count = sum(map(math.prod, shapes.values()))
     if count > MAX_PARAMETERS:
@@ -69,5 +68,12 @@ def require_weights(weights: Weights, network: Network) -> None:
             raise InputError(f"For the weights {name}, the network needs {needed} but has {found}.")
         if not jnp.issubdtype(weights[name].dtype, jnp.floating):
             raise InputError(f"The weights {name} are {weights[name].dtype}, not floating point.")
-        if not np.isfinite(weights[name]).all():
-            raise InputError(f"The weights {name} hold NaN or infinity.")
+        with np.errstate(over="ignore", invalid="ignore"):
+            if not np.isfinite(weights[name].astype(np.float32)).all():
+                raise InputError(f"The weights {name} hold NaN or infinity.")
+
+
+def as_params(weights: Weights) -> Params:
+    """Nested float32 arrays on the default device."""
+    single = {name: np.array(array, np.float32, order="C") for name, array in weights.items()}
+    return jax.device_put(unflatten_dict(single, sep="."))
