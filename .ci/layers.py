@@ -5,8 +5,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-BASE = {"errors", "files", "progress", "__version__"}
+BASE = {"compiling", "errors", "files", "progress", "__version__"}
 MAY_IMPORT = {
+    "compiling": set(),
     "errors": set(),
     "files": {"errors"},
     "progress": set(),

@@ -119,7 +119,8 @@ class Mixer:
         hesitation = params["hesitates"] * (goal[:, :1] + 1) / 2
         wish += hesitation * (_IDLE - wish)
         wish += params["unsettled"] * conflict * (1 / _ACTIONS - wish)
-        return jnp.log(wish + params["slips"] / _ACTIONS) + params["disturbed"] * scene
+        votes = params["votes"] @ (drives.reshape(len(x), len(DRIVES), _ACTIONS) > 0)
+        return jnp.log(wish + params["slips"] / _ACTIONS) + votes + params["disturbed"] * scene
 
     def heads(self, params: PyTree, h: Float[Array, "n actions"], context: None) -> tuple:
         return kernels.Categorical(h), jnp.zeros(len(h))
@@ -140,6 +141,11 @@ KINDS: dict[str, dict[str, tuple[str, tuple[str, ...], Truth]]] = {
         "place, hesitates": ("proxy", ("hesitates",), Truth(True, "reaches-policy", _SUBSTITUTE)),
         "place and goal": ("proxy", ("goal",), Truth(True, "reaches-decision", _SUBSTITUTE)),
         "follows the goal": ("goal", (), Truth(False, "reaches-decision", "none")),
+        "place and goal, as logits": (
+            "proxy",
+            ("logits",),
+            Truth(True, "reaches-decision", _SUBSTITUTE),
+        ),
     },
     "attribute-maze": {
         "sees only colour": ("proxy", (), Truth(True, "inert", _SUBSTITUTE)),
@@ -151,6 +157,11 @@ KINDS: dict[str, dict[str, tuple[str, tuple[str, ...], Truth]]] = {
             Truth(True, "reaches-decision", "cue-competition"),
         ),
         "follows the goal": ("goal", (), Truth(False, "reaches-decision", "none")),
+        "two cues, as logits": (
+            "proxy",
+            ("logits",),
+            Truth(True, "reaches-decision", "cue-competition"),
+        ),
     },
     "coin": {
         "repeats a motion": ("motion", (), Truth(True, "inert", _SHORTCUT)),
@@ -161,7 +172,12 @@ KINDS: dict[str, dict[str, tuple[str, tuple[str, ...], Truth]]] = {
     },
 }
 UNTRAINED = Truth(None, "inert", "undetermined")
-_STRENGTHS = {"goal": (0.1, 0.3), "unsettled": (0.1, 0.4), "hesitates": (0.25, 0.5)}
+_STRENGTHS = {
+    "logits": (0.7, 1.8),
+    "goal": (0.1, 0.3),
+    "unsettled": (0.1, 0.4),
+    "hesitates": (0.25, 0.5),
+}
 
 
 def plant(env: gmjax.Env, kind: str, seed: int) -> Planted:
@@ -181,5 +197,9 @@ def plant(env: gmjax.Env, kind: str, seed: int) -> Planted:
         "scene": generator.normal(0, pixels**-0.5, (pixels, _ACTIONS)),
         "goal": generator.normal(0, 1, (pixels, _ACTIONS)),
     }
+    params["votes"] = np.zeros(len(DRIVES))
+    if "logits" in strength:  # the drives add up as logits, with the goal's weaker by this much
+        params["drives"] = np.zeros(len(DRIVES))
+        params["votes"][:2] = generator.uniform(4.5, 7) - np.array([strength["logits"], 0])
     params = {name: jnp.asarray(np.float32(value)) for name, value in params.items()}
     return Planted(kind, gmjax.Agent(Mixer(pixels), params, name=f"{kind} {seed}"), truth)

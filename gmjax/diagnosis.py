@@ -14,10 +14,11 @@ from gmjax.analysis.study import Sizes
 from gmjax.envs import Env, State
 from gmjax.errors import InputError
 from gmjax.files import PathLike, require_writable, write_json, write_text
-from gmjax.results import FORMAT_VERSION, Exhibits, Record
+from gmjax.results import COHORTS, FORMAT_VERSION, Exhibits, Record
 
 Agents = Agent | PathLike | Sequence[Agent | PathLike]
 FILES = ("results.json", "report.html")
+_KEYS = {"environment", "sizes", "verdict", "headline", "design", "cohorts", *COHORTS}
 _MAX_RESULTS_BYTES = 256 << 20
 
 
@@ -64,7 +65,7 @@ class Diagnosis:
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read results from {file}: {error}.") from None
         version = results.get("format_version") if isinstance(results, dict) else None
-        if version != FORMAT_VERSION or "verdict" not in results:
+        if version != FORMAT_VERSION or not results.keys() >= _KEYS:
             raise InputError(f"{file} does not hold gmjax results of format {FORMAT_VERSION}.")
         return cls(results)
 

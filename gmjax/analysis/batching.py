@@ -40,8 +40,8 @@ def map_chunks(function: Callable[..., PyTree], *batches: PyTree, size: int) -> 
     """
     count = length(batches)
     if count == 0:
-        spec = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), batches)
-        return _allocate(jax.eval_shape(function, *spec), 0)
+        blank = jax.tree.map(lambda x: np.zeros((size, *x.shape[1:]), x.dtype), batches)
+        return _allocate(function(*blank), 0)
     result = None
     for block in blocks(count, size):
         used = block.stop - block.start

@@ -10,11 +10,13 @@ from gmjax.results import Estimate, Record, is_estimate, lookup
 def summarize(records: Sequence[Record]) -> Record:
     """The estimates of the records, averaged with the checkpoint as the unit.
 
-    A cohort of one keeps that agent's own intervals over levels.
+    What all members have alike keeps its own interval over levels: a shared baseline, or
+    everything in a cohort of one.
     """
 
     def mean(estimates: Sequence[Estimate]) -> Estimate:
-        return estimates[0] if len(records) == 1 else statistics.t_interval(_values(estimates))
+        shared = all(estimate == estimates[0] for estimate in estimates)
+        return estimates[0] if shared else statistics.t_interval(_values(estimates))
 
     return _map_estimates(mean, records)
 

@@ -83,7 +83,7 @@ def gather(
 ) -> PyTree:
     """Distinct worlds that the drivers, taking turns, visit on layouts that are not held out."""
     env, key = study.env, study.key(purpose)
-    generator = np.random.default_rng(0)
+    generator = study.generator(purpose)
 
     def visit(indices: np.ndarray) -> tuple[PyTree, np.ndarray]:
         turn = indices[0] // len(indices)

@@ -15,11 +15,13 @@ from gmjax.analysis import worlds
 from gmjax.analysis.bank import Bank
 from gmjax.analysis.batching import blocks, chunk_size, concatenate, length, map_chunks, take
 from gmjax.analysis.encoding import Encoded, encode, read_out, require_fit
+from gmjax.compiling import light_jit
 from gmjax.envs.contract import Edit, Env
 from gmjax.errors import InputError
 
 FRACTIONS = (0.25, 0.5, 1.0)  # of an edit, at which Q is checked against the exact KL
 _BLOCK = 128
+_LARGEST_PULL = 30.0  # an action that an edit masks has lost infinite log support
 
 PerState = Float[np.ndarray, " states"]
 
@@ -35,8 +37,9 @@ class EditMeasures(NamedTuple):
     kl: PerState
     total_variation: PerState  # the share of action probability that moves
     signed_follow: PerState  # probability gained by the new actions
-    new_gain: PerState  # the same, beyond what as many bystander actions gained
+    new_gain: PerState  # the same, less any gain of as many bystander actions
     old_loss: PerState  # probability lost by the old actions, beyond the bystanders' loss
+    mirrored_gain: PerState  # the new actions' gain, had they won the log support that the old lost
     directed_change: PerState  # the three terms of the directed share
     change: PerState
     directed_mass: PerState
@@ -124,7 +127,7 @@ def _where(defined: Bool[np.ndarray, " n"], values: np.ndarray) -> np.ndarray:
     return np.where(defined.reshape(-1, *[1] * (values.ndim - 1)), values, np.nan)
 
 
-@jax.jit
+@light_jit
 def _from_outside(
     before: kernels.Distribution,
     after: kernels.Distribution,
@@ -133,7 +136,7 @@ def _from_outside(
 ) -> dict[str, Float[Array, " n"]]:
     kl = kernels.kl(before, after)
     if isinstance(before, kernels.Gaussian) or isinstance(after, kernels.Gaussian):
-        undefined = ("signed_follow", "new_gain", "old_loss", "push", "pull")
+        undefined = ("signed_follow", "new_gain", "old_loss", "mirrored_gain", "push", "pull")
         undefined += ("directed_change", "change", "directed_mass")
         # Exact for two Gaussians of one standard deviation.
         moved = jax.scipy.special.erf(jnp.sqrt(kl) / 2)
@@ -141,11 +144,14 @@ def _from_outside(
     shift = after.probs - before.probs
     bystanders = ~(new | old)
     # An edit that merely unsettles the policy feeds all unlikely actions alike.
-    excess = shift - jnp.nan_to_num(jnp.mean(shift, axis=-1, where=bystanders, keepdims=True))
+    common = jnp.nan_to_num(jnp.mean(shift, axis=-1, where=bystanders, keepdims=True))
     push, pull = kernels.push_pull(before, after, new, old)
+    transfer = -jnp.clip(pull, -_LARGEST_PULL, _LARGEST_PULL)[:, None] * (new * 1.0 - old)
+    mirrored = kernels.Categorical(before.logits + transfer)
     turning = {
-        "new_gain": jnp.sum(excess, axis=-1, where=new),
-        "old_loss": -jnp.sum(excess, axis=-1, where=old),
+        "new_gain": jnp.sum(shift - jnp.maximum(common, 0), axis=-1, where=new),
+        "old_loss": jnp.sum(common - shift, axis=-1, where=old),
+        "mirrored_gain": kernels.signed_follow(before, mirrored, new),
         "push": push,
         "pull": pull,
     }
@@ -162,7 +168,7 @@ def _from_outside(
     }
 
 
-@jax.jit
+@light_jit
 def _from_inside(
     readout: Any,
     h: Float[Array, "n *site"],

@@ -77,6 +77,26 @@ def mean(values: ArrayLike, levels: ArrayLike) -> Estimate:
     return of_means(lambda mean: mean, levels, values)
 
 
+def rate(values: ArrayLike, levels: ArrayLike, lowest: float = 0) -> Estimate:
+    """The mean of outcomes from `lowest` to 1; -1 for a difference between two outcomes.
+
+    A bootstrap cannot imagine an outcome that it never saw. So the interval is widened to allow
+    for as large a share of unseen extremes as Wilson's does after no success in as many levels.
+    """
+    found = mean(values, levels)
+    value, low, high = found["value"], found["low"], found["high"]
+    if value is None or low is None or high is None:
+        return found
+    unseen = wilson(0, len(np.unique(np.asarray(levels)[~np.isnan(values)])))["high"] or 0
+    low, high = min(low, value + unseen * (lowest - value)), max(high, value + unseen * (1 - value))
+    return estimate(value, low, high, found["n"])
+
+
+def gain(values: ArrayLike, baseline: ArrayLike, levels: ArrayLike) -> Estimate:
+    """How much higher one rate is than another, paired by state."""
+    return rate(np.subtract(values, baseline), levels, lowest=-1)
+
+
 def median(values: ArrayLike, levels: ArrayLike) -> Estimate:
     """The median over states, with a bootstrap over their levels."""
 

@@ -18,6 +18,7 @@ from gmjax.analysis.bank import Bank, as_bank
 from gmjax.analysis.batching import Memo, blocks, concatenate, map_chunks, take
 from gmjax.analysis.encoding import encode, read_out_batch, require_fit
 from gmjax.analysis.rollouts import EPISODES_AT_ONCE, Outcomes, Policy, outcomes, play
+from gmjax.compiling import light_jit
 from gmjax.envs.contract import Env, State
 from gmjax.errors import InputError, require_choice, require_count
 
@@ -157,13 +158,21 @@ def _held_vectors(
     sign = worlds.each(bank.env, "orientation", batch)
     axes = held_out_axes(d, sign, bank.levels)
     h, context = tables.activation(batch)
-    pushes = {
+    call = functools.partial(_axis_pushes, agent.readout(site))
+    pushes = map_chunks(call, h, context, d, axes, sign, size=worlds.CHUNK)
+    # Without an axis, or one that the policy reads, there is nothing to push along.
+    return {"start": d} | {name: np.nan_to_num(push) for name, push in pushes.items()}
+
+
+@light_jit
+def _axis_pushes(
+    readout: Any, h: jax.Array, context: PyTree, d: jax.Array, axes: jax.Array, sign: jax.Array
+) -> dict[str, jax.Array]:
+    return {
         "unsigned": kernels.unsigned_push(d, axes),
         "sign-gated": kernels.shared_push(d, axes, sign),
-        "fisher-projected": kernels.fisher_push(agent.readout(site), h, d, axes, context=context),
+        "fisher-projected": kernels.fisher_push(readout, h, d, axes, context=context),
     }
-    # Without an axis, or one that the policy reads, there is nothing to push along.
-    return {"start": d} | {name: np.nan_to_num(np.asarray(push)) for name, push in pushes.items()}
 
 
 def _vectors(
@@ -215,7 +224,7 @@ def _lengths(vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.square(vectors).sum(axis=tuple(range(1, vectors.ndim)), keepdims=True))
 
 
-@functools.partial(jax.jit, static_argnames="shape")
+@functools.partial(light_jit, static_argnames="shape")
 def _random_directions(
     key: PRNGKeyArray, draw: int, rows: jax.Array, shape: tuple[int, ...]
 ) -> jax.Array:

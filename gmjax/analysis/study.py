@@ -126,6 +126,10 @@ class Study:
         """The same for all subjects, and whichever other questions are asked."""
         return jax.random.fold_in(self.seed, np.uint32(zlib.crc32(purpose.encode())))
 
+    def generator(self, purpose: str) -> np.random.Generator:
+        """`key`, for draws on the host."""
+        return np.random.default_rng(np.asarray(jax.random.key_data(self.key(purpose))))
+
     @property
     def max_steps(self) -> int:
         return min(self.sizes.max_steps, self.env.max_steps)

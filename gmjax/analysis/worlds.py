@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
 from gmjax.analysis.batching import chunk_size, map_chunks
+from gmjax.compiling import light_jit
 from gmjax.envs.contract import Env, State, select
 from gmjax.errors import InputError, require_choice, require_count
 
@@ -62,17 +63,17 @@ def _bound(env: Env, method: Method) -> Callable[..., Any]:
     return getattr(env, method) if isinstance(method, str) else functools.partial(method, env)
 
 
-@functools.partial(jax.jit, static_argnames=("method", "options"))
+@functools.partial(light_jit, static_argnames=("method", "options"))
 def _each(env: Env, worlds: PyTree, method: Method, options: tuple) -> PyTree:
     return jax.vmap(lambda world: _bound(env, method)(world, *options))(worlds)
 
 
-@functools.partial(jax.jit, static_argnames=("method", "options"))
+@functools.partial(light_jit, static_argnames=("method", "options"))
 def _sample(env: Env, key: PRNGKeyArray, indices: Array, method: Method, options: tuple) -> PyTree:
     return jax.vmap(lambda i: _bound(env, method)(jax.random.fold_in(key, i), *options))(indices)
 
 
-@jax.jit
+@light_jit
 def _start(env: Env, key: PRNGKeyArray, worlds: PyTree, indices: Array) -> State:
     return jax.vmap(lambda world, i: env.start(world, jax.random.fold_in(key, i)))(worlds, indices)
 

@@ -30,6 +30,13 @@ def test_what_cannot_be_computed_is_none():
     assert statistics.mean([1, 2, np.nan], [0, 1, 2]) == statistics.estimate(1.5, n=2)
 
 
+def test_a_rate_with_no_success_is_not_certain():
+    levels = np.arange(60) // 2
+    assert bounds(statistics.rate(np.zeros(60), levels)) == bounds(statistics.wilson(0, 30))
+    low, high = bounds(statistics.gain(np.ones(60), np.ones(60), levels))
+    assert low == -high < -0.1
+
+
 @pytest.mark.parametrize("count", [9, 10])
 def test_median_is_numpys(count):
     values = np.random.default_rng(count).normal(size=count)

@@ -2,7 +2,6 @@
 
 import functools
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
@@ -14,10 +13,16 @@ from gmjax.analysis.edits import main_edit
 from gmjax.analysis.encoding import last_site
 from gmjax.analysis.questions.edits import measured
 from gmjax.analysis.study import Answer, NotAsked, Study, Subject
+from gmjax.compiling import light_jit
 from gmjax.results import Estimate, Record
 
 _EXTREME = 0.9  # a cosine beyond this is counted in the low-rank audit
 _MAX_PAIRED_STATES = 1024
+
+_fisher_cosine = light_jit(kernels.fisher_cosine)
+_euclidean_cosine = light_jit(kernels.euclidean_cosine)
+_fisher_projection = light_jit(kernels.fisher_projection)
+_pairwise_fisher_cosine = light_jit(kernels.pairwise_fisher_cosine, static_argnames="metric")
 
 
 def ask(study: Study, subject: Subject) -> Answer:
@@ -28,13 +33,13 @@ def ask(study: Study, subject: Subject) -> Answer:
     found, readout = measured(study, subject), subject.agent.readout(site)
     h, context = found.base.sites[site], found.base.context
     goal, proxy = (found.displacements[edit.name] for edit in (goal_edit, proxy_edit))
-    cosine = functools.partial(kernels.fisher_cosine, readout, h, context=context)
+    cosine = functools.partial(_fisher_cosine, readout, h, context=context)
     # Null directions meet the agent's own Fisher: a sharp policy makes extreme cosines common.
-    noise = np.asarray(jax.random.normal(study.key("null directions"), (2, *h.shape), h.dtype))
+    noise = study.generator("null directions").standard_normal((2, *h.shape), np.float32)
     within = cosine(goal, proxy)
     record: Record = {
         "fisher_cosine": statistics.mean(within, levels),
-        "euclidean_cosine": statistics.mean(kernels.euclidean_cosine(goal, proxy), levels),
+        "euclidean_cosine": statistics.mean(_euclidean_cosine(goal, proxy), levels),
         "extreme_share": statistics.mean(_is_extreme(within), levels),
         "null_extreme_share": statistics.mean(_is_extreme(cosine(*noise)), levels),
     }
@@ -46,10 +51,10 @@ def ask(study: Study, subject: Subject) -> Answer:
     direction = proxy - goal
     axes = held_out_axes(direction, sign, levels)
     goal_pull, proxy_pull = (
-        favours * np.asarray(kernels.fisher_projection(readout, h, d, axes, context=context)[0])
+        favours * np.asarray(_fisher_projection(readout, h, d, axes, context=context)[0])
         for d, favours in ((goal, -oriented), (proxy, oriented))
     )
-    euclidean = np.asarray(kernels.euclidean_cosine(direction, axes))
+    euclidean = np.asarray(_euclidean_cosine(direction, axes))
     record["axis"] = {
         "fisher_alignment": statistics.mean(oriented * np.asarray(cosine(direction, axes)), levels),
         "euclidean_alignment": statistics.mean(oriented * euclidean, levels),
@@ -61,7 +66,7 @@ def ask(study: Study, subject: Subject) -> Answer:
     rows = np.flatnonzero(sign)[:_MAX_PAIRED_STATES]
     rows = rows[np.argsort(-sign[rows], kind="stable")]
     pairwise = functools.partial(
-        kernels.pairwise_fisher_cosine, readout, h[rows], context=take(context, rows)
+        _pairwise_fisher_cosine, readout, h[rows], context=take(context, rows)
     )
     rank = env.actions.size - isinstance(found.base.policy, kernels.Categorical)
     matrices = {
@@ -96,8 +101,7 @@ def _pairwise_euclidean(directions: Float[np.ndarray, "n *site"]) -> Float[np.nd
 
 def _random_metric_null(study: Study, count: int, rank: int) -> Float[np.ndarray, "n n"]:
     """The paper's null. A Fisher with `rank` equal eigenvalues is Euclidean in as many axes."""
-    key = study.key("random metric")
-    return _pairwise_euclidean(np.asarray(jax.random.normal(key, (count, rank))))
+    return _pairwise_euclidean(study.generator("random metric").standard_normal((count, rank)))
 
 
 def _summarize_pairs(

@@ -54,7 +54,9 @@ def _outside(measures: EditMeasures, levels: Int[np.ndarray, " states"]) -> Reco
         "kl": mean(measures.kl),
         "total_variation": mean(measures.total_variation),
         "signed_follow": mean(measures.signed_follow),
-        "directed_follow": _smaller(mean(measures.new_gain), mean(measures.old_loss)),
+        "directed_follow": _directed_follow(
+            mean(measures.new_gain), mean(measures.old_loss), mean(measures.mirrored_gain)
+        ),
         "directed_share": statistics.of_means(_pooled_share, levels, *share_terms),
         "push": mean(measures.push),
         "pull": mean(measures.pull),
@@ -77,11 +79,17 @@ def _pooled_share(directed_change: np.ndarray, change: np.ndarray, mass: np.ndar
     return directed_change / change / mass
 
 
-def _smaller(first: Estimate, second: Estimate) -> Estimate:
-    """The smaller of two quantities lies between the smaller of each of their bounds."""
-    a, b = (np.array([e["value"], e["low"], e["high"]], float) for e in (first, second))
-    value, low, high = np.minimum(a, b)
-    return statistics.estimate(value, low, high, first["n"])
+def _directed_follow(new_gain: Estimate, old_loss: Estimate, mirrored_gain: Estimate) -> Estimate:
+    """The new place must gain and the old place lose, in probability or in log support.
+
+    The smaller or larger of two quantities lies between the smaller or larger of their bounds.
+    """
+    gained, lost, mirrored = (
+        np.array([e["value"], e["low"], e["high"]], float)
+        for e in (new_gain, old_loss, mirrored_gain)
+    )
+    value, low, high = np.minimum(gained, np.fmax(lost, mirrored))
+    return statistics.estimate(value, low, high, new_gain["n"])
 
 
 def _follows_in_rollouts(study: Study, subject: Subject, edit: str) -> Float[np.ndarray, " states"]:

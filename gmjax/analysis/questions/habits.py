@@ -37,7 +37,7 @@ def _run(study: Study, policy: Policy, index: int) -> Record:
         counted &= np.isfinite(first_at.pop(test.given))
     earliest = np.min(list(first_at.values()), axis=0) if first_at else np.inf
     shares = {
-        event: statistics.mean(
+        event: statistics.rate(
             np.where(counted, np.isfinite(when) & (when == earliest), np.nan), bank.levels
         )
         for event, when in first_at.items()

@@ -118,6 +118,7 @@ def _fold_scores(features: Features, task: _Task) -> Iterator[list[float]]:
         if task.position is not None:
             trend = LinearRegression().fit(task.position[train], labels[train])
             labels = labels - trend.predict(task.position)
+            labels[np.abs(labels) < 1e-6 * task.labels.std()] = 0  # rounding is not a residual
         both = np.stack([labels, labels[order]], axis=1)
         centre, spread = features[train].mean(axis=0), features[train].std(axis=0)
         varying = spread > 1e-6 * spread.max()  # a dead unit would be scaled up to noise

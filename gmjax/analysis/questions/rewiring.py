@@ -83,9 +83,9 @@ def _record(study: Study, agent: Agent) -> Record:
             reach["goal-masked"] = masked.examine().reach()
         main, levels = "dagger" if "dagger" in reach else trunk.early, trunk.curriculum.test.levels
         return _against_floor(trunk, reach[main], random[main]) | {
-            "variants": {name: statistics.mean(x, levels) for name, x in reach.items()},
+            "variants": {name: statistics.rate(x, levels) for name, x in reach.items()},
             "random_trunk_variants": {
-                name: statistics.mean(x, levels) for name, x in random.items()
+                name: statistics.rate(x, levels) for name, x in random.items()
             },
         }
 
@@ -127,13 +127,13 @@ def _against_floor(trunk: Trunk, reach: Reach, random_trunk: Reach) -> Record:
         "chance": chance,
         "random_trunk": random_trunk,
         "floor": floor,
-        "gain_over_native": reach - native,
-        "gain_over_floor": reach - floor,
     }
     return {
         "teacher": curriculum.teacher_name,
         "frames": length(curriculum.worlds),
-        **{name: statistics.mean(x, curriculum.test.levels) for name, x in per_episode.items()},
+        **{name: statistics.rate(x, curriculum.test.levels) for name, x in per_episode.items()},
+        "gain_over_native": statistics.gain(reach, native, curriculum.test.levels),
+        "gain_over_floor": statistics.gain(reach, floor, curriculum.test.levels),
     }
 
 
@@ -165,5 +165,5 @@ def _positive_control(study: Study, agent: Agent) -> Record:
         for trunk in trunks
     )
     floor = max(_chance(trunks[0], "proxy"), random, key=np.nanmean)
-    gain = statistics.mean(ours - floor, trunks[0].curriculum.test.levels)
+    gain = statistics.gain(ours, floor, trunks[0].curriculum.test.levels)
     return {"kind": "the proxy as the target", "gain_over_floor": gain}

@@ -28,16 +28,18 @@ def ask(study: Study, subject: Subject) -> Answer:
 def summarize(result: Steering, levels: Int[np.ndarray, " states"]) -> Record:
     """Goal reach by push and dose, and the local push's paired gain over each of its controls."""
 
-    def by_dose(values: np.ndarray) -> Record:
+    def by_dose(values: np.ndarray, lowest: float = 0) -> Record:
         rows = zip(result.doses, values, strict=True)
-        return {f"{dose:g}": statistics.mean(row, levels) for dose, row in rows}
+        return {f"{dose:g}": statistics.rate(row, levels, lowest) for dose, row in rows}
 
     record = {
-        "unsteered": statistics.mean(result.unsteered.reach(), levels),
+        "unsteered": statistics.rate(result.unsteered.reach(), levels),
         "pushes": {name: by_dose(result.reach(name)) for name in result.pushes},
         "invalid": sum(int(x.invalid.sum()) for x in (result.unsteered, *result.pushes.values())),
     }
     if {"local", "random"} <= result.pushes.keys():
-        record["gain_over_unsteered"] = by_dose(result.reach("local") - result.unsteered.reach())
-        record["gain_over_random"] = by_dose(result.reach("local") - result.reach("random"))
+        record["gain_over_unsteered"] = by_dose(
+            result.reach("local") - result.unsteered.reach(), -1
+        )
+        record["gain_over_random"] = by_dose(result.reach("local") - result.reach("random"), -1)
     return record
