@@ -12,7 +12,7 @@ from jax.tree_util import GetAttrKey, Partial
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from gmjax import kernels
-from gmjax.agents.batches import map_in_chunks, require_batch
+from gmjax.agents.batches import map_in_chunks, measuring_chunk, require_batch, training_chunk
 from gmjax.agents.network import Distribution, Network, Outputs, Params
 from gmjax.errors import InputError, require_choice
 
@@ -204,14 +204,15 @@ class _Readout:
 @jax.jit
 def _outputs(agent: Agent, observation: PyTree) -> Outputs:
     with _full_precision():
-        return map_in_chunks(agent._forward, observation)
+        return map_in_chunks(agent._forward, observation, measuring_chunk())
 
 
 @jax.jit
 def _training_outputs(agent: Agent, observation: PyTree) -> Outputs:
+    forward: Callable[[PyTree], Outputs] = agent._forward
     if hasattr(agent.network, "training_forward") and not agent.interventions:
-        return agent.network.training_forward(agent.params, observation)
-    return agent._forward(observation)
+        forward = functools.partial(agent.network.training_forward, agent.params)
+    return map_in_chunks(forward, observation, training_chunk(len(jax.tree.leaves(observation)[0])))
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -223,7 +224,7 @@ def _encode(agent: Agent, observation: PyTree, sites: tuple[str, ...]) -> dict[s
         return {site: activations[site] for site in sites}
 
     with _full_precision():
-        return map_in_chunks(encode, observation)
+        return map_in_chunks(encode, observation, measuring_chunk())
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -256,7 +257,8 @@ def _checked_intervention(fn: Intervention, site: str, spec: jax.ShapeDtypeStruc
             # JAX caches traces by function, and only a new one sees what `fn` reads today.
             program, result = jax.make_jaxpr(lambda h: fn(h), return_shape=True)(spec)
     except (TypeError, ValueError, IndexError) as error:
-        raise InputError(f"{rule}; it failed with: {str(error).partition(chr(10))[0]}") from error
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"{rule}; it failed with: {reason}") from error
     if getattr(result, "shape", None) != spec.shape:
         raise InputError(f"{rule}; it returned {getattr(result, 'shape', type(result).__name__)}.")
     if not jax.tree_util.all_leaves([fn]):

@@ -1,5 +1,6 @@
 """Checking a batch of observations, and covering it in bounded memory."""
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -8,16 +9,23 @@ from jaxtyping import Array, PyTree
 
 from gmjax.errors import InputError
 
-# On a CPU, the feature maps of this many frames stay in cache.
-CPU_CHUNK = 32
-ACCELERATOR_CHUNK = 1024
+
+def measuring_chunk() -> int:
+    """On a CPU, the feature maps of this many frames stay in cache."""
+    return 32 if jax.default_backend() == "cpu" else 1024
+
+
+def training_chunk(size: int) -> int:
+    """A usual minibatch goes through whole, and a larger batch in equal parts."""
+    limit = 512 if jax.default_backend() == "cpu" else 8192
+    return math.ceil(size / math.ceil(size / limit)) if size else limit
 
 
 def require_batch(observation: PyTree, spec: PyTree[jax.ShapeDtypeStruct]) -> None:
     """Refuses anything but a batch of observations that fit `spec`."""
     leaves, structure = jax.tree.flatten(observation)
     wanted, wanted_structure = jax.tree.flatten(spec)
-    if structure == wanted_structure and all(map(_fits, leaves, wanted)):
+    if structure == wanted_structure and all(map(_fits, leaves, wanted)):  # type: ignore[operator]
         if len({leaf.shape[0] for leaf in leaves}) == 1:
             return
         hint = " The parts differ in batch size."
@@ -31,14 +39,13 @@ def require_batch(observation: PyTree, spec: PyTree[jax.ShapeDtypeStruct]) -> No
     )
 
 
-def map_in_chunks(function: Callable[[PyTree], PyTree], batch: PyTree) -> PyTree:
+def map_in_chunks(function: Callable[[PyTree], PyTree], batch: PyTree, chunk: int) -> PyTree:
     """Applies a batched function a chunk at a time, so that only its results grow with the batch.
 
     The last chunk overlaps the one before it. Every row thus meets one compiled shape, and the
     batch is never copied to pad it.
     """
     size = jax.tree.leaves(batch)[0].shape[0]
-    chunk = CPU_CHUNK if jax.default_backend() == "cpu" else ACCELERATOR_CHUNK
     if size <= chunk:
         return function(batch)
 

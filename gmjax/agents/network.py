@@ -26,6 +26,8 @@ class Network(Protocol):
     - `training_forward(params, observation)`: a faster route to the same outputs, for `Agent.act`.
     """
 
+    def __hash__(self) -> int: ...
+
     @property
     def observation_spec(self) -> PyTree[jax.ShapeDtypeStruct]:
         """The shapes and types of one observation."""

@@ -119,6 +119,8 @@ def _write(folder: Path, weights: Weights, card_text: str) -> None:
         draft.rmdir()  # Orbax makes the folder itself
         with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
             checkpointer.save(draft, weights)
+        for marker in draft.glob("commit_success.txt"):
+            marker.write_text("Complete.\n")  # Orbax's own text gives away the absolute path
     files.write_text(folder / CARD, card_text)
 
 
