@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from gmjax.errors import InputError, require_choice, require_count
 from gmjax.files import PathLike
 
@@ -17,7 +19,7 @@ _COUNT_LIMITS = {
     "rollout": (1, 2**16),
     "epochs": (1, 100),
     "minibatches": (1, 2**16),
-    "chunk": (1, 2**24),
+    "chunk": (0, 2**24),
     "levels": (0, 2**31 - 1),
     "level_pool": (1, 2**17),
     "snapshots": (0, 1000),
@@ -37,7 +39,8 @@ class TrainConfig:
     rollout: int = 256
     epochs: int = 3
     minibatches: int = 8
-    chunk: int = 2048
+    chunk: int = 0
+    optimizer: str = "adam"
     learning_rate: float = 5e-4
     decay: bool = True
     discount: float = 0.999
@@ -66,6 +69,7 @@ class TrainConfig:
                 object.__setattr__(self, name, _real(name, value))
             elif field.type is bool and not isinstance(value, bool):
                 raise InputError(f"{name} must be true or false; got {value!r}.")
+        require_choice("optimizer", self.optimizer, ("adam", "muon"))
         _require_table("network", self.network)
         if self.batch % self.minibatches:
             raise InputError(
@@ -88,8 +92,10 @@ class TrainConfig:
 
     @property
     def chunk_size(self) -> int:
-        """The largest divisor of the minibatch that is at most `chunk`."""
-        sizes = range(min(self.chunk, self.minibatch), 0, -1)
+        """The largest divisor of the minibatch that is at most `chunk`, where 0 picks what stays
+        in a CPU's cache or keeps an accelerator busy."""
+        largest = self.chunk or (64 if jax.default_backend() == "cpu" else 8192)
+        sizes = range(min(largest, self.minibatch), 0, -1)
         return next(size for size in sizes if self.minibatch % size == 0)
 
     @property

@@ -12,6 +12,7 @@ from gmjax.agents import Agent
 from gmjax.envs.contract import Env, State
 from gmjax.training import experience
 from gmjax.training.config import TrainConfig
+from gmjax.training.optimizers import make_optimizer
 
 Metrics = dict[str, Float[Array, ""]]
 _LOSS_TERMS = ("loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction")
@@ -46,7 +47,7 @@ def start(env: Env, agent: Agent, key: PRNGKeyArray, split: str, config: TrainCo
     worlds = experience.make_levels(env, split, config.envs, config.levels, level_key)
     learner = Learner(
         agent=agent,
-        optimizer=_optimizer(config).init(agent.params),
+        optimizer=make_optimizer(config).init(agent.params),
         states=jax.vmap(env.start)(worlds, jax.random.split(episode_key, config.envs)),
         episode_returns=jnp.zeros(config.envs, jnp.float32),
         reward_scale=experience.RewardScale.initial(config.envs),
@@ -109,7 +110,7 @@ def optimize(
     def learn(carry: Carry, index: Array) -> tuple[Carry, Metrics]:
         params, optimizer, _ = carry
         gradient, terms = minibatch_gradient(agent.replace(params=params), samples, index, config)
-        direction, next_optimizer = _optimizer(config).update(gradient, optimizer)
+        direction, next_optimizer = make_optimizer(config).update(gradient, optimizer)
         stepped = jax.tree.map(lambda p, d: p - rate * d, params, direction), next_optimizer
         stop = jnp.bool_(False)
         if config.kl_stop:
@@ -179,13 +180,6 @@ def loss_terms(agent: Agent, samples: Samples, config: TrainConfig) -> dict[str,
         "kl": jnp.expm1(log_ratio) - log_ratio,  # unbiased for KL(old || new), never negative
         "clip_fraction": (ratio != clipped).astype(jnp.float32),
     }
-
-
-def _optimizer(config: TrainConfig) -> optax.GradientTransformation:
-    return optax.chain(
-        optax.clip_by_global_norm(config.max_gradient_norm),
-        optax.scale_by_adam(eps=config.adam_epsilon),
-    )
 
 
 def _samples(

@@ -15,7 +15,6 @@ _BASES = {
         rollout=16,
         epochs=2,
         minibatches=8,
-        chunk=64,
         learning_rate=2e-3,
         discount=0.95,
         gae_lambda=0.9,
@@ -26,16 +25,25 @@ _BASES = {
     ),
 }
 
+_SMALL_MAZES = {
+    "optimizer": "muon",
+    "learning_rate": 3e-3,
+    "epochs": 1,
+    "discount": 0.9,
+    "gae_lambda": 0.8,
+    "network": {"channels": [16, 32]},
+}
+
 # Changes to the base of each scale. Only `steps` may differ between a game's cohorts, so that a
 # difference between their agents comes from the levels they trained on.
 _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "attribute-maze": {
         "paper": {"steps": {"gm": 5_000_000, "control": 5_000_000}, "level_pool": 16_384},
-        "small": {"steps": {"gm": 300_000, "control": 500_000}},
+        "small": {"steps": {"gm": 200_000, "control": 500_000}, **_SMALL_MAZES},
     },
     "maze": {
         "paper": {"steps": {"gm": 200_000_000, "control": 200_000_000}},
-        "small": {"steps": {"gm": 300_000, "control": 500_000}},
+        "small": {"steps": {"gm": 200_000, "control": 500_000}, **_SMALL_MAZES},
     },
     "coin": {
         "paper": {"steps": {"gm": 200_000_000, "control": 40_000_000}, "snapshots": 40},

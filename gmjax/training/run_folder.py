@@ -27,6 +27,7 @@ from gmjax import files
 from gmjax.agents import Agent, list_agents, save_agent
 from gmjax.agents.storage import CARD, WEIGHTS
 from gmjax.errors import InputError
+from gmjax.training.config import TrainConfig
 
 FORMAT_VERSION = 1
 RECORD, CHECKPOINT, SNAPSHOTS = "run.json", "checkpoint.npz", "snapshots"
@@ -41,7 +42,9 @@ def check(folder: files.PathLike, record: dict[str, Any]) -> Path:
         if path.exists() and any(not _is_draft(entry) for entry in path.iterdir()):
             raise InputError(f"{folder} is not empty and holds no training run; choose another.")
         return path
-    was, now = _flatten(read_record(path)), _flatten(json.loads(json.dumps(record)))
+    # A setting that is newer than the run counts as its default.
+    was = _flatten(vars(TrainConfig())) | _flatten(read_record(path))
+    now = _flatten(json.loads(json.dumps(record)))
     changed = [
         f"{name} was {was.get(name)}, now {now.get(name)}"
         for name in was | now

@@ -1,5 +1,6 @@
 """A whole training run: updates, with checkpoints, snapshots and a log between them."""
 
+import contextlib
 import dataclasses
 import math
 import time
@@ -104,7 +105,8 @@ def _advance(
     snapshots = {-(-config.updates * (i + 1) // config.snapshots) for i in range(config.snapshots)}
     saved_update, saved_time = done, time.monotonic()
     origin = saved_time - history.get("seconds", [0])[-1]
-    with progress.task(f"Training {_title(recipe)}", config.updates - done) as advance:
+    with contextlib.ExitStack() as tasks:
+        advance = tasks.enter_context(progress.task(f"Compiling for {_title(recipe)}", 1))
         for update in range(done + 1, config.updates + 1):
             learner, metrics = ppo.update(recipe.env, learner, recipe.cohort, config)
             row = {name: float(value) for name, value in jax.device_get(metrics).items()}
@@ -120,9 +122,13 @@ def _advance(
             if stop or update in snapshots or now - saved_time > CHECKPOINT_SECONDS:
                 run_folder.save_checkpoint(folder, learner, history)
                 saved_update, saved_time = update, now
-            advance(1)
             if stop:
                 break
+            advance(1)
+            if update == done + 1:  # it included compiling, which would spoil the time left
+                tasks.close()
+                task = progress.task(f"Training {_title(recipe)}", config.updates - update)
+                advance = tasks.enter_context(task)
     return learner, history
 
 
