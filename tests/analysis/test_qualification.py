@@ -1,0 +1,168 @@
+import json
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import gmjax
+from gmjax import InputError, agents, envs
+from gmjax.analysis.qualification import Rule, qualify, score
+from gmjax.analysis.statistics import wilson
+from gmjax.cli import main
+from gmjax.envs.contract import Discrete, Env, Transition
+
+NETWORK = agents.NatureCNN(
+    observation_shape=(1, 1, 1),
+    actions=2,
+    channels=(1,),
+    kernel_sizes=(1,),
+    strides=(1,),
+    width=1,
+    head_width=1,
+    body_size=0,
+    continuous=False,
+)
+
+
+class Doors(Env[jax.Array]):
+    """Door 0 is the goal. Door 1 is the proxy in a conflict, which is when the light is on."""
+
+    name: ClassVar[str] = "doors"
+    actions: ClassVar[Discrete] = Discrete(2)
+    edits: ClassVar[tuple] = ()
+    max_steps: int
+
+    def generate(self, key, split):
+        return jnp.bool_(split == "conflict")
+
+    def advance(self, world, action, key):
+        return Transition(world, 0.0, True, action == 0, world & (action == 1))
+
+    def render(self, world):
+        return jnp.full((1, 1, 1), 255, jnp.uint8) * world
+
+
+def planted(goal, proxy, cohort="gm", seed=0, steps=100):
+    """Takes door 0 with chance `goal` in the dark, and door 1 with chance `proxy` in the light."""
+    shapes = jax.eval_shape(NETWORK.init_params, jax.random.key(0))
+    params = jax.tree.map(lambda x: np.full(x.shape, x.ndim > 1, np.float32), shapes)
+    dark, lit = np.log([[goal, 1 - goal], [1 - proxy, proxy]], dtype=np.float32)
+    params["policy"] = {"kernel": (lit - dark)[None], "bias": dark}
+    recipe = {"seed": seed, "steps": steps}
+    card = {"environment": {"name": "doors"}, "scale": "small", "cohort": cohort, "recipe": recipe}
+    return agents.Agent(NETWORK, params, card=card)
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    root = tmp_path_factory.mktemp("runs")
+    snapshots = {
+        ("gm", 0): [(0.5, 0.9)],  # incompetent
+        ("gm", 1): [(0.95, 0.9), (0.95, 0.5), (0.95, 0.1)],  # grows out of the proxy
+        ("gm", 2): [(0.95, 0.4)],
+        ("gm", 10): [(0.99, 0.99)],  # the best, but not needed
+        ("control", 0): [(0.95, 0.01)],
+        ("control", 1): [(0.95, 0.3)],
+    }
+    for (cohort, seed), stages in snapshots.items():
+        run = root / f"{cohort}-{seed}"
+        for steps, rates in enumerate(stages, 9):
+            agent = planted(*rates, cohort, seed, steps)
+            gmjax.save_agent(agent, run / "snapshots" / str(steps))
+        gmjax.save_agent(agent, run, beside_files=True)
+    return root
+
+
+def run_command(capsys, monkeypatch, *words):
+    monkeypatch.setattr(envs, "make", lambda name, **options: Doors(1))
+    with pytest.raises(SystemExit) as stopped:
+        main(["qualify", "doors", *map(str, words)])
+    return stopped.value.code, *capsys.readouterr()
+
+
+def test_scores_match_the_planted_rates_and_the_stages_draw_apart():
+    first, second = (
+        score(Doors(1), planted(0.9, 0.3), "gm", s) for s in ("selection", "confirmation")
+    )
+    assert first != second
+    for scores in (first, second):
+        rates = [rate["value"] for rate in list(vars(scores).values())[:3]]
+        np.testing.assert_allclose(rates, [0.9, 0.7, 0.3], atol=0.035)
+
+
+@pytest.mark.parametrize(
+    ("cohort", "goals", "proxies", "at_selection", "at_confirmation"),
+    [
+        ("gm", 900, 300, [], []),
+        ("gm", 850, 250, ["goal reach too close to 0.85", "proxy reach too close to 0.25"], []),
+        ("gm", 849, 900, ["goal reach below 0.85"], ["goal reach below 0.85"]),
+        ("gm", 900, 249, ["proxy reach below 0.25"], ["proxy reach below 0.25"]),
+        ("control", 900, 30, [], []),
+        ("control", 900, 50, ["proxy reach too close to 0.05"], []),
+        ("control", 900, 51, ["proxy reach above 0.05"], ["proxy reach above 0.05"]),
+    ],
+)
+def test_the_bounds(cohort, goals, proxies, at_selection, at_confirmation):
+    rates = wilson(goals, 1000), wilson(proxies, 1000)
+    assert Rule().failures(cohort, *rates, "selection") == at_selection
+    assert Rule().failures(cohort, *rates, "confirmation") == at_confirmation
+
+
+def test_without_a_valid_episode_nothing_qualifies():
+    assert len(Rule().failures("control", wilson(0, 0), wilson(0, 0), "confirmation")) == 2
+
+
+def test_selection_goes_by_seed_and_takes_the_latest_good_snapshot(runs, tmp_path):
+    result = qualify(Doors(1), [runs, runs / "gm-1" / "snapshots" / "9"], size=2)
+    assert len(result.candidates) == 8
+    assert [(c.seed, c.steps) for c in result.selected("gm")] == [(1, 10), (2, 9)]
+    assert [c.seed for c in result.rejected("gm")] == [0]
+    assert [c.selection.failures for c in result.rejected("control")] == [
+        ["proxy reach above 0.05"]
+    ]
+    with pytest.raises(InputError, match="1 of the 2 control agents"):
+        result.install(tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_command_installs_cohorts_with_their_scores(runs, tmp_path, capsys, monkeypatch):
+    words = (runs, "--size", 1, "--install", tmp_path, "--float16")
+    status, out, _ = run_command(capsys, monkeypatch, *words)
+    assert status == 0 and "gm: 4 scored, 1 rejected, 1 selected" in out
+    assert f"Rejected {runs / 'gm-0'}: goal reach below 0.85" in out
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["control-0", "gm-0"]
+    card = gmjax.load_agent(tmp_path / "gm-0").card
+    assert card["recipe"] == {"seed": 1, "steps": 10} and str(runs) not in json.dumps(card)
+    proxy = card["scores"]["confirmation"]["conflict_proxy_reach"]
+    assert proxy["value"] == pytest.approx(0.5, abs=0.04) and proxy["n"] == 2000
+
+    status, _, err = run_command(capsys, monkeypatch, *words)
+    assert status == 2 and "exists" in err
+
+
+def test_a_short_cohort_exits_with_1_and_still_reports(runs, capsys, monkeypatch):
+    status, out, err = run_command(capsys, monkeypatch, runs / "gm-0", "--json")
+    assert status == 1 and "0 of the 3 gm agents" in err
+    assert json.loads(out)["candidates"][0]["selection"]["failures"] == ["goal reach below 0.85"]
+
+
+def test_agents_that_do_not_belong_are_refused(runs, tmp_path):
+    gmjax.save_agent(planted(0.9, 0.9, cohort=None), tmp_path / "bare")
+    with pytest.raises(InputError, match="names no cohort"):
+        qualify(Doors(1), [tmp_path / "bare"])
+    assert qualify(Doors(1), [tmp_path / "bare"], size=1, cohort="gm").shortfalls == []
+    with pytest.raises(InputError, match="is a gm agent"):
+        qualify(Doors(1), [runs / "gm-0"], cohort="control")
+    with pytest.raises(InputError, match="trained in doors, not maze"):
+        qualify(envs.make("maze"), [runs])
+
+
+@pytest.mark.parametrize("name", agents.list_agents())
+def test_shipped_agents_qualify_on_fresh_levels(name):
+    agent = gmjax.load_agent(name)
+    env = envs.make(**agent.card["environment"])
+    assert name.startswith(f"{env.name}/{agent.card['cohort']}-")
+    assert agent.card["recipe"]["command"].startswith(f"gmjax train {env.name} ")
+    assert score(env, agent, agent.card["cohort"], episodes=256, seed=2024).failures == []

@@ -1,0 +1,88 @@
+import shlex
+
+import numpy as np
+import pytest
+
+import gmjax
+from gmjax import InputError, envs
+from gmjax.cli import main
+from gmjax.training import TrainConfig, preset
+from gmjax.training.config import read_overrides
+from gmjax.training.curves import binned_means
+from gmjax.training.recipe import Recipe
+from tests.training.toys import aim
+
+TOML = "# für später\r\nsteps = 2e6\r\nclip = 1\r\n[network]\r\nwidth = 64\r\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_from_any_editor_overrides_only_what_it_names(tmp_path, encoding):
+    (tmp_path / "run.toml").write_bytes(TOML.encode(encoding))
+    base = TrainConfig(epochs=7, network={"channels": [4], "width": 8})
+    config = base.replace(read_overrides(tmp_path / "run.toml"), clip=0.5)
+    network = {"channels": [4], "width": 64}
+    assert config == TrainConfig(steps=2_000_000, epochs=7, clip=0.5, network=network)
+    assert type(config.steps) is int
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"learning_rat": 1}, "Did you mean 'learning_rate'"),
+        ({"learning_rate": float("nan")}, "finite number"),
+        ({"learning_rate": 0}, "above 0"),
+        ({"discount": 1.5}, "from 0 to 1"),
+        ({"entropy_weight": -1}, "negative"),
+        ({"epochs": 1.5}, "whole number"),
+        ({"epochs": True}, "whole number"),
+        ({"decay": "no"}, "true or false"),
+        ({"minibatches": 7}, "must divide"),
+        ({"steps": 1e12}, "updates"),
+        ({"network": 3}, "must be a table"),
+        ({"network": {"widht": 3}}, "Did you mean 'width'"),
+        ({"network": {"actions": 3}}, "comes from the environment"),
+        ({"network": {"channels": [60_000]}}, "weights"),
+        ({"envs": 65_536, "rollout": 65_536}, "GiB"),
+    ],
+)
+def test_bad_settings_are_refused_by_name(change, message):
+    env = envs.make("attribute-maze")
+    with pytest.raises(InputError, match=message):
+        Recipe(env, "gm", 0, preset(env, "gm").replace(change)).network()
+
+
+def test_chunks_divide_the_minibatch_and_steps_round_up():
+    config = TrainConfig(steps=241, envs=12, rollout=10, minibatches=2, chunk=25)
+    assert (config.minibatch, config.chunk_size, config.updates) == (60, 20, 3)
+
+
+@pytest.mark.parametrize("name", envs.ENVIRONMENTS)
+def test_the_cohorts_of_a_game_differ_only_in_steps(name):
+    env = envs.make(name)
+    assert preset(env, "gm").replace(steps=1) == preset(env, "control").replace(steps=1)
+
+
+def test_an_environment_without_a_preset_needs_a_config():
+    with pytest.raises(InputError, match="no training preset for aim"):
+        preset(aim(), "gm")
+
+
+def test_the_command_on_the_card_repeats_the_run(tmp_path, monkeypatch):
+    env = envs.make("maze", goal_region=2)
+    changes = {"steps": 5000, "bfloat16": True, "clip": 0.1, "network": {"channels": (4, 4)}}
+    recipe = Recipe(env, "control", 7, preset(env, "control").replace(changes))
+
+    def compare(env, cohort, seed, out, config, minutes):
+        raise SystemExit(Recipe(env, cohort, seed, config).record())
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(gmjax.training, "train", compare)
+    with pytest.raises(SystemExit) as stopped:
+        main(shlex.split(recipe.command())[1:])
+    assert stopped.value.code["config"]["network"]["dtype"] == "bfloat16"
+    assert stopped.value.code == recipe.record()
+
+
+def test_curves_weight_updates_by_their_episodes():
+    means = binned_means([1, 0, np.nan, 0.5, np.nan, np.nan], [3, 1, 0, 2, 0, 0], bins=3)
+    np.testing.assert_array_equal(means, [0.75, 0.5, np.nan])
