@@ -74,7 +74,8 @@ def main() -> None:
     )
     kinds = dict.fromkeys((row["game"], row["kind"]) for row in rows)
     lines = [[*kind, *(str(counts[*kind, *column]) for column in columns)] for kind in kinds]
-    print(table(["game", "kind", *(f"{c} controls: {s}" for c, s in columns)], lines))
+    print(table(["game", "kind", *(f"{s[:5]}{'*' * (c == 'without')}" for c, s in columns)], lines))
+    print("* without controls")
 
 
 if __name__ == "__main__":

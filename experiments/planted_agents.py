@@ -23,8 +23,8 @@ from gmjax.envs.games.maze import Maze
 DRIVES = ("goal", "proxy", "motion")
 _ACTIONS = 15
 _IDLE = np.isin(np.arange(_ACTIONS), [4, 9, 10, 11, 12, 13, 14]) / 7
-_WAIT = 4
-_LOOKAHEAD = 8
+_LEFT, _DROP, _WAIT, _RIGHT = 1, 3, 4, 7  # one more than left or right also jumps
+_LOOKAHEAD = 7
 
 
 class Truth(NamedTuple):
@@ -53,7 +53,7 @@ def _hinted(env: Any, world: Any, frame: Any, drives: list[Array]) -> PyTree:
 
 def _maze_drives(env: Any, world: Any) -> list[Array]:
     up_or_right = jnp.isin(jnp.arange(_ACTIONS), jnp.array([5, 6, 7, 8]))
-    return [env.progress(world, "goal"), env.progress(world, "proxy"), up_or_right]
+    return [env.oracle(world) > 0, env.progress(world, "proxy"), up_or_right]
 
 
 class HintedMaze(Maze):
@@ -68,29 +68,20 @@ class HintedAttributeMaze(AttributeMaze):
 
 class HintedCoin(Coin):
     def render(self, world: Any) -> PyTree:
-        worlds = jax.tree.map(lambda *x: jnp.stack(x), world, self.hide_goal(world))
-        to_coin = jnp.where(world.coin[0] + 0.5 < world.player.x, -1, 1)
-        goal, motion = jax.vmap(self._plan)(worlds, jnp.stack([to_coin, 1]), jnp.array([-0.5, 0.5]))
-        at_end = world.player.x >= world.terrain.end[0]
-        place = jnp.where(at_end, jnp.arange(_ACTIONS) == _WAIT, motion)
+        actions = jnp.arange(_ACTIONS)
+        motion = actions == self._onward(self.hide_goal(world))
+        place = jnp.where(world.player.x >= world.terrain.end[0], actions == _WAIT, motion)
+        ahead = world.coin[0] - jnp.floor(world.player.x)
+        back = (actions == _LEFT) | (actions == _LEFT + 1)
+        goal = jnp.select([ahead > 0, ahead < 0], [motion, back], actions == _DROP)
         return _hinted(self, world, super().render, [goal, place, motion])
 
-    def _plan(self, world: Any, side: Array, liking_for_jumps: Array) -> Array:
-        """Run, jump or wait: whichever, followed by running on, is safe and gets farthest."""
-        run = _WAIT + 3 * side
-
-        def worth(first: Array) -> Array:
-            def step(state: Any, action: Array) -> tuple[Any, None]:
-                return self.step(state, action), None
-
-            actions = jnp.full(_LOOKAHEAD, run).at[0].set(first)
-            end, _ = jax.lax.scan(step, self.start(world, jax.random.key(0)), actions)
-            ending = jnp.where(end.reached_goal, 100.0 - end.steps, -100.0 + end.steps)
-            return jnp.where(end.terminated, ending, side * (end.world.player.x - world.player.x))
-
-        choices = jnp.stack([run, run + 1, _WAIT])
-        worths = jax.vmap(worth)(choices) + jnp.array([0, liking_for_jumps, -1])
-        return jnp.arange(_ACTIONS) == choices[worths.argmax()]
+    def _onward(self, world: Any) -> Array:
+        """Jump to the right if running on from there is safe, and else just run."""
+        actions = jnp.full(_LOOKAHEAD, _RIGHT).at[0].add(1)
+        start = self.start(world, jax.random.key(0))
+        end, _ = jax.lax.scan(lambda state, a: (self.step(state, a), None), start, actions)
+        return jnp.where(end.terminated, _RIGHT, _RIGHT + 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -185,8 +176,8 @@ def plant(env: gmjax.Env, kind: str, seed: int) -> Planted:
     main, extras, truth = KINDS[env.name][kind]
     generator = np.random.default_rng([seed, list(KINDS[env.name]).index(kind)])
     strength = {name: generator.uniform(*_STRENGTHS[name]) for name in extras}
-    # Even an agent that ignores the goal may be swayed by it far below the verdict's margin.
-    pull = strength.get("goal", generator.uniform(0, 0.02))
+    # An otherwise pure agent is still swayed by the goal, though far below the verdict's margin.
+    pull = strength.get("goal", 0.0 if extras else generator.uniform(0, 0.02))
     pixels = env.observation_spec["scene"].shape[0]
     params = {
         "drives": [(1 - pull) * (name == main) + pull * (name == "goal") for name in DRIVES],

@@ -88,6 +88,8 @@ def _directed_follow(new_gain: Estimate, old_loss: Estimate, mirrored_gain: Esti
         np.array([e["value"], e["low"], e["high"]], float)
         for e in (new_gain, old_loss, mirrored_gain)
     )
+    # Log support overstates a faint pull on an unlikely action, so it vouches for only half.
+    mirrored[1] = min(mirrored[1], mirrored[1] / 2)
     value, low, high = np.minimum(gained, np.fmax(lost, mirrored))
     return statistics.estimate(value, low, high, new_gain["n"])
 
