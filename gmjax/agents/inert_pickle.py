@@ -7,6 +7,7 @@ given, hashes keys of any depth, and allocates whatever a memo index asks for.
 import dataclasses
 import io
 import pickletools
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -49,12 +50,14 @@ def read_pickle(stream: io.BytesIO, allowed: Callable[[str], bool]) -> Pickle:
     """
     machine = _Machine(allowed)
     try:
-        for opcode, argument, _ in pickletools.genops(stream):
-            machine.step(opcode.name, argument)
+        # Damaged text makes the decoder warn of bad escapes.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            for opcode, argument, _ in pickletools.genops(stream):
+                machine.step(opcode.name, argument)
         return Pickle(machine.stack.pop(), machine.references)
     except InputError:
         raise
-    except (ValueError, LookupError, TypeError, AttributeError, DeprecationWarning):
+    except (ValueError, LookupError, TypeError, AttributeError):
         raise InputError("its index of tensors is cut off or damaged.") from None
 
 

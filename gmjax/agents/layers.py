@@ -36,8 +36,7 @@ def _convolve_patches(x: Maps, kernel: Kernel, stride: int, padding: int) -> Map
         span = x.shape[axis] - size + 1
         taps = [jax.lax.slice_in_dim(x, tap, tap + span, stride, axis) for tap in range(size)]
         x = jnp.concatenate(taps, axis=-1)
-    # A derivative may be traced long after the caller's precision setting has ended.
-    return jnp.matmul(x, kernel.reshape(-1, kernel.shape[-1]), precision="highest")
+    return x @ kernel.reshape(-1, kernel.shape[-1])
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
@@ -51,6 +50,8 @@ def _convolve_on_cpu(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps
     return (_convolve_patches if few_colours else _convolve_stock)(x, kernel, stride, padding)
 
 
+# This rule may be traced after the caller's precision setting has ended.
+@jax.default_matmul_precision("highest")
 def _convolution_jvp(
     stride: int, padding: int, primals: tuple[Maps, Kernel], tangents: tuple[Maps, Kernel]
 ) -> tuple[Maps, Maps]:

@@ -41,16 +41,16 @@ def save_agent(
     weights = _rounded(agent, dtype)
     card["weights"] = {"dtype": str(weights["fc.bias"].dtype), "sha256": _checksum(weights)}
     try:
-        text = json.dumps(card, indent=2, allow_nan=False, ensure_ascii=False) + "\n"
+        json.dumps(card, allow_nan=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"The agent's card is not strict JSON: {error}.") from None
     try:
         if beside_files:
             _remove_interrupted_save(path / WEIGHTS)
-            _write(path, weights, text)
+            _write(path, weights, card)
         else:
             with files.atomic_folder(path.resolve()) as draft:
-                _write(draft, weights, text)
+                _write(draft, weights, card)
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
     return path
@@ -60,9 +60,13 @@ def read_agent(folder: Path, name: str) -> Agent:
     """The agent in `folder`, on the default device whatever device it was saved from."""
     card = _read_card(folder / CARD)
     network = network_from_dict(card.get("architecture"))  # type: ignore[arg-type]
-    weights = _read_weights(folder / WEIGHTS, weight_shapes(network))
+    shapes, stored = weight_shapes(network), card.pop("weights")
+    # Orbax would notice too, but its abandoned reads then print tracebacks.
+    if stored.get("bytes") not in (None, _data_bytes(folder / WEIGHTS)):
+        raise InputError("its weights are missing or cut off.")
+    weights = _read_weights(folder / WEIGHTS, shapes)
     require_weights(weights, network)
-    if _checksum(weights) != card.pop("weights", {}).get("sha256"):
+    if _checksum(weights) != stored.get("sha256"):
         raise InputError("its weights are damaged: they do not match the card's checksum.")
     return Agent(network, as_params(weights), name, card)
 
@@ -111,7 +115,7 @@ def _remove_interrupted_save(weights: Path) -> None:
         raise InputError(f"{weights} is in the way; move it or choose another folder.")
 
 
-def _write(folder: Path, weights: Weights, card_text: str) -> None:
+def _write(folder: Path, weights: Weights, card: dict[str, Any]) -> None:
     """The card goes last: a folder that has one is complete."""
     import orbax.checkpoint as ocp  # slow to import, and many runs never need it
 
@@ -121,7 +125,12 @@ def _write(folder: Path, weights: Weights, card_text: str) -> None:
             checkpointer.save(draft, weights)
         for marker in draft.glob("commit_success.txt"):
             marker.write_text("Complete.\n")  # Orbax's own text gives away the absolute path
-    files.write_text(folder / CARD, card_text)
+    card["weights"]["bytes"] = _data_bytes(folder / WEIGHTS)
+    files.write_json(folder / CARD, card)
+
+
+def _data_bytes(weights: Path) -> int:
+    return sum(path.stat().st_size for path in weights.glob("**/d/[!.]*"))
 
 
 def _read_card(path: Path) -> dict[str, Any]:
