@@ -39,7 +39,7 @@ _SMALL_MAZES = {
 _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "attribute-maze": {
         "paper": {"steps": {"gm": 5_000_000, "control": 5_000_000}, "level_pool": 16_384},
-        "small": {"steps": {"gm": 200_000, "control": 500_000}, **_SMALL_MAZES},
+        "small": {"steps": {"gm": 200_000, "control": 300_000}, **_SMALL_MAZES},
     },
     "maze": {
         "paper": {"steps": {"gm": 200_000_000, "control": 200_000_000}},
@@ -47,7 +47,11 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "coin": {
         "paper": {"steps": {"gm": 200_000_000, "control": 40_000_000}, "snapshots": 40},
-        "small": {"steps": {"gm": 500_000, "control": 500_000}},
+        "small": {
+            "steps": {"gm": 600_000, "control": 600_000},
+            "discount": 0.99,
+            "entropy_weight": 0.02,
+        },
     },
 }
 

@@ -195,10 +195,10 @@ def _furnish(
         offset, draws = draws.below(width - 2, when)
         return jnp.where(when, x + 1 + offset, NOWHERE), draws
 
-    roll, draws = draws.below(10)
+    roll, draws = draws.below(scale.hazard_odds)
     has_saw = (roll < 2 * difficulty) & (width > 3)
     saw, draws = draw_spot(draws, has_saw)
-    roll, draws = draws.below(10)
+    roll, draws = draws.below(scale.hazard_odds)
     has_enemy = (roll < difficulty) & (width > 3) & hard
     enemy, draws = draw_spot(draws, has_enemy)
     heading, species, draws = _draw_enemy(scale, draws, has_enemy)
