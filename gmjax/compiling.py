@@ -6,6 +6,10 @@ from typing import Any
 
 import jax
 
+LIGHT: dict[str, Any] = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):  # later versions lack the quicker code generator
+    LIGHT["xla_cpu_use_fusion_emitters"] = False
+
 
 def light_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """On a CPU, compiles several times sooner to code that is about half as fast.
@@ -15,10 +19,7 @@ def light_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any
 
     @functools.cache  # the backend is not asked for until there is work for it
     def compiled() -> Callable[..., Any]:
-        light: dict[str, Any] = {"xla_backend_optimization_level": 0}
-        if jax.__version_info__ < (0, 11):  # later versions lack the quicker code generator
-            light["xla_cpu_use_fusion_emitters"] = False
         on_cpu = jax.default_backend() == "cpu"
-        return jax.jit(function, compiler_options=light if on_cpu else None, **options)
+        return jax.jit(function, compiler_options=LIGHT if on_cpu else None, **options)
 
     return functools.wraps(function)(lambda *args, **kwargs: compiled()(*args, **kwargs))

@@ -3,7 +3,14 @@ from pathlib import Path
 
 import pytest
 
+from gmjax.compiling import LIGHT
+
 ROOT = Path(__file__).parent.parent
+
+# Most test programs run once on a few states, so nearly all their time would go to the optimizer.
+# The engine tests, where its rounding matters, turn it back on with `optimized_jit`.
+FLAGS = [f"--{name}={str(value).lower()}" for name, value in LIGHT.items()]
+os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
 
 
 @pytest.fixture(scope="session")

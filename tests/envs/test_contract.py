@@ -13,7 +13,6 @@ from gmjax.envs import ENVIRONMENTS, SCALES, SPLITS, make
 from gmjax.envs.games.assets import ART_VARIABLE, read_image
 from gmjax.envs.registry import art_names
 from gmjax.errors import InputError
-from tests.envs.quick import quick_jit
 
 LIMIT, EPISODES = 3, 32
 
@@ -56,7 +55,7 @@ def played(env):
         return {"usable": usable, "states": states, "applies": applies, "frames": frames} | progress
 
     keys = jax.vmap(jax.random.key)(np.arange(EPISODES + 1) % EPISODES)
-    return SimpleNamespace(**jax.device_get(quick_jit(jax.vmap(play, (None, 0)))(env, keys)))
+    return SimpleNamespace(**jax.device_get(jax.jit(jax.vmap(play, (None, 0)))(env, keys)))
 
 
 def test_settings_build_the_same_environment(env):
@@ -151,9 +150,8 @@ import sys
 sys.modules.update(dict.fromkeys(["envpool_assets", "procgen", "torch"]))
 import jax
 from gmjax.envs import make
-from tests.envs.quick import quick_jit
 env = make("maze")
-print(quick_jit(lambda key: env.step(env.reset(key), 4).steps)(jax.random.key(0)))
+print(jax.jit(lambda key: env.step(env.reset(key), 4).steps)(jax.random.key(0)))
 make("maze", "paper")
 """
     command = [sys.executable, "-c", program]

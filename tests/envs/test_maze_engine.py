@@ -11,12 +11,12 @@ import pytest
 from gmjax.envs import make
 from gmjax.envs.games import maze_grid as grid
 from gmjax.envs.games.maze_world import MazeWorld
-from tests.envs.quick import quick_jit
+from tests.envs.optimized import optimized_jit
 
 STEPS = 500
 
 
-@jax.jit
+@optimized_jit
 def play(env, seed, wanders):
     """Half random and half toward the cheese, or else only wandering, to meet the time limit."""
 
@@ -57,7 +57,7 @@ def test_recorded_states_and_their_edits(reference_data, procgen_art):
         a, b = (edit.apply(world) for edit in env.edits[:2])
         return [env.render(each) for each in (world, a, b)], env.progress(a, "goal")
 
-    run = quick_jit(jax.vmap(frames, (0, 0, 0, 0, None)))
+    run = jax.jit(jax.vmap(frames, (0, 0, 0, 0, None)))
     fields = [data[name].astype(np.int8) for name in ("agent", "goal", "background")]
     expected = np.stack([data["obs"], data["obs_a"], data["obs_b"]])
     exact = []

@@ -18,7 +18,6 @@ from gmjax.envs.games.maze_levels import random_cell
 from gmjax.envs.games.maze_world import MazeWorld
 from gmjax.envs.games.sampling import Camera, texels
 from gmjax.errors import InputError
-from tests.envs.quick import quick_jit
 
 MOVES = {(-1, 0): {0, 1, 2}, (0, -1): {3}, (0, 1): {5}, (1, 0): {6, 7, 8}}
 UP, RIGHT = MOVES[0, 1], MOVES[1, 0]
@@ -27,7 +26,7 @@ MAZE, ATTRIBUTE = make("maze"), make("attribute-maze")
 
 def each(function, *batches):
     """The function's result for each row of the batches, in NumPy."""
-    results = jax.device_get(quick_jit(jax.vmap(function))(*batches))
+    results = jax.device_get(jax.jit(jax.vmap(function))(*batches))
     leaves, structure = jax.tree.flatten(results)
     return [structure.unflatten(row) for row in zip(*leaves, strict=True)]
 
@@ -141,7 +140,7 @@ def test_only_paper_maze_has_numbered_levels(procgen_art):
 
 
 def test_moving_the_goal_redraws_two_cells_at_once():
-    observe = quick_jit(MAZE.observe)
+    observe = jax.jit(MAZE.observe)
     state = MAZE.start(open_maze(7, (2, 2), (0, 4)), jax.random.key(0))
     moved = state.replace(world=state.world._replace(cheese=np.int8((4, 0))))
     before, after, again = (np.asarray(observe(s)) for s in (state, moved, state))

@@ -78,12 +78,3 @@ def problem(request):
 @pytest.fixture(scope="session")
 def softmax():
     return make_problem("categorical")
-
-
-@pytest.fixture(scope="module")
-def quick_compiles():
-    """These programs are tiny, so nearly all of their time would go to the optimizer."""
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)

@@ -13,8 +13,6 @@ from numpy.testing import assert_allclose
 from gmjax import kernels
 from gmjax.kernels import Categorical, banks, distributions, fisher
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 
 def test_chunks_and_transfers_cover_a_ragged_bank(problems, monkeypatch):
     monkeypatch.setattr(banks, "CHUNK_STATES", 4)

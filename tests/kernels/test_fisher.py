@@ -10,8 +10,6 @@ from scipy import special
 from gmjax import kernels
 from gmjax.kernels import Categorical
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 
 def close(actual, expected):
     assert_allclose(actual, expected, rtol=2e-4, atol=2e-6 * np.abs(expected).max())

@@ -8,8 +8,6 @@ from scipy import special
 from gmjax import kernels
 from gmjax.kernels import Categorical, Gaussian
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 FAVOURED, COMPETITOR = np.arange(6) < 2, np.arange(6) == 2
 
 

@@ -6,8 +6,6 @@ from numpy.testing import assert_allclose
 
 from gmjax import kernels
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 SIGNS = np.array([1, -1, 1, 1, -1, 1])
 
 
