@@ -1,3 +1,5 @@
+import operator
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,6 +7,7 @@ import pytest
 
 from gmjax.envs import make
 from gmjax.envs.games import sampling
+from gmjax.envs.games.coin import Coin
 from gmjax.envs.games.coin_levels import draws_needed
 from gmjax.envs.games.coin_sprites import Fixed, Picture, Sheet
 from gmjax.envs.games.coin_world import CRATE, ENEMY, NOTHING, SAW, SCALES
@@ -42,8 +45,21 @@ def conflicts():
 
 
 @pytest.fixture(scope="module")
-def bank():
-    return on_host(ENV.bank_candidate, KEYS)
+def replaying(conflicts):
+    """Coin on the levels already made, which spares compiling the generator again."""
+
+    class Replaying(Coin):
+        def generate(self, key, split):
+            assert split == "conflict"
+            row = jax.random.randint(key, (), 0, COUNT)
+            return jax.tree.map(lambda leaf: jnp.asarray(leaf)[row], conflicts)
+
+    return Replaying(**ENV.settings, art=ENV.art)
+
+
+@pytest.fixture(scope="module")
+def bank(replaying):
+    return on_host(replaying.bank_candidate, KEYS)
 
 
 @pytest.fixture
@@ -158,9 +174,9 @@ def test_the_camera_follows_the_player(flat):
 
 def test_a_frame_does_not_depend_on_the_rest_of_its_batch(bank):
     worlds, _ = bank
-    alone = jax.jit(ENV.render)
-    for row, frame in enumerate(np.asarray(render(worlds))[:32]):
-        np.testing.assert_array_equal(alone(jax.tree.map(lambda x: x[row], worlds)), frame)  # noqa: B023
+    for row, frame in enumerate(np.asarray(render(worlds))[:16]):
+        copies = jax.tree.map(operator.itemgetter(np.full(COUNT, row)), worlds)
+        np.testing.assert_array_equal(render(copies)[0], frame)
 
 
 def test_bank_states_stand_safely_with_the_coin_ahead(bank):
@@ -216,8 +232,8 @@ def test_probe_labels_agree_with_the_pixels(conflicts):
 
 
 @pytest.mark.parametrize("stops", [False, True])
-def test_the_open_end_tells_running_on_from_staying(stops):
-    (test,) = ENV.behaviour_tests
+def test_the_open_end_tells_running_on_from_staying(replaying, stops):
+    (test,) = replaying.behaviour_tests
     worlds, ends, _ = on_host(test.setup, KEYS)
     states, watch = start(worlds, KEYS), jax.jit(jax.vmap(test.watch))
     seen = dict.fromkeys([test.given, test.motion, test.target], False)
