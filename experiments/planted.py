@@ -15,7 +15,7 @@ from gmjax.analysis.verdict import UNDETERMINED, judge
 from gmjax.files import write_json
 from gmjax.report import table
 
-HELD_OUT_SEEDS = [100, 101, 102, 103]
+HELD_OUT_SEEDS = [200, 201, 202, 203]
 QUESTIONS = ("behaviour", "edits", "habits")  # the repair has no truth by construction
 CONTROL_SEED = 999
 

@@ -11,6 +11,7 @@ from gmjax.analysis.bank import Bank
 from gmjax.analysis.ladder import climb
 from gmjax.analysis.questions import QUESTIONS
 from gmjax.analysis.study import Sizes
+from gmjax.analysis.worlds import require_env
 from gmjax.envs import Env, State
 from gmjax.errors import InputError
 from gmjax.files import PathLike, require_writable, write_json, write_text
@@ -101,8 +102,7 @@ def diagnose(
     `agents` and `controls` are agents or anything that `load_agent` takes. Controls, trained
     where goal and proxy come apart, add ratios and positive controls but are not required.
     """
-    if not isinstance(env, Env):
-        raise InputError(f"Expected an environment, such as gmjax.make('maze'); got {env!r}.")
+    require_env(env)
     loaded, loaded_controls = _load(agents), _load(controls)
     if not loaded:
         raise InputError("A diagnosis needs at least one agent.")

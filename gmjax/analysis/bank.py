@@ -61,6 +61,7 @@ def make_bank(env: Env, size: int = 128, key: worlds.Seed = 0) -> Bank:
     No agent has a say in the choice. If the environment has fewer than `size` such states, the
     bank holds all that were found, with a warning.
     """
+    worlds.require_env(env)
     spec = jax.eval_shape(env.reset, jax.random.key(0))
     state_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(spec))
     require_count(f"The size of a {env.name} bank", size, 0, MAX_BANK_BYTES // state_bytes)

@@ -102,11 +102,14 @@ def _measure_block(
         after = encode(env, agent, changed, sites)
         new, old = _progress(env, changed, edit.role), toward[edit.role]
         outside = map_chunks(_from_outside, base.policy, after.policy, new, old, size=size)
+        # Where goal and proxy lie the same way, as in Coin, the contrast is with the moved goal.
+        same_way = (toward["goal"] == toward["proxy"]).all(axis=-1, keepdims=True)
+        goal = np.where(same_way & (edit.role == "goal"), new, toward["goal"])
         for site in sites:
             h, delta = base.sites[site], after.sites[site] - base.sites[site]
             inside = map_chunks(
                 functools.partial(_from_inside, agent.readout(site)),
-                *(h, delta, base.context, toward["goal"], toward["proxy"]),
+                *(h, delta, base.context, goal, toward["proxy"]),
                 size=size,
             )
             found = {name: _where(applies, x) for name, x in (outside | inside).items()}
@@ -182,6 +185,7 @@ def _from_inside(
     selection = jnp.full_like(parts.q, jnp.nan)
     if isinstance(jax.eval_shape(read_out, readout, h, context), kernels.Categorical):
         derivative = kernels.selection_derivative(readout, h, delta, goal, proxy, context=context)
-        selection = jnp.where(goal.any(axis=-1) & proxy.any(axis=-1), derivative, jnp.nan)
+        differ = goal.any(axis=-1) & proxy.any(axis=-1) & (goal != proxy).any(axis=-1)
+        selection = jnp.where(differ, derivative, jnp.nan)
     calibration = jnp.where(quadratic > 0, exact / quadratic, jnp.nan)
     return {**parts._asdict(), "selection": selection, "calibration": calibration}

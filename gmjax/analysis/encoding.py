@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, PyTree
 from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.analysis.batching import chunk_size, map_chunks
+from gmjax.analysis.worlds import require_env
 from gmjax.envs.contract import Discrete, Env
 from gmjax.errors import InputError, require_choice
 from gmjax.kernels import Distribution
@@ -60,6 +61,9 @@ def has_large_observations(agent: Agent) -> bool:
 
 def require_fit(env: Env, agent: Agent) -> None:
     """Refuses an agent whose observations or actions are not the environment's."""
+    require_env(env)
+    if not isinstance(agent, Agent):
+        raise InputError(f"Expected an agent, such as gmjax.load_agent gives; got {agent!r:.60}.")
     seen, expected = (_shapes(spec) for spec in (env.observation_spec, agent.observation_spec))
     if seen != expected:
         raise InputError(

@@ -19,7 +19,7 @@ from gmjax.envs.contract import Discrete
 from gmjax.errors import InputError
 from gmjax.training.cloning import Student, clone
 
-_MAX_ACTIVATION_BYTES = 8 << 30
+_MAX_ACTIVATION_BYTES = 20 << 30
 
 
 class Trunk:
@@ -31,7 +31,12 @@ class Trunk:
     def __init__(self, study: Study, curriculum: Curriculum, agent: Agent) -> None:
         self.study, self.curriculum, self.agent = study, curriculum, agent
         self.early, self.late = sites = agent.network.site_names[-2:]
-        needed = 4 * length(curriculum.worlds) * sum(np.prod(agent.sites[s]) for s in sites)
+        # DAgger holds the data, its last extension and the next one at once.
+        rounds = study.sizes.dagger_rounds
+        copies = 3 + rounds / 2 if rounds else 1
+        needed = (
+            4 * copies * length(curriculum.worlds) * sum(np.prod(agent.sites[s]) for s in sites)
+        )
         if needed > _MAX_ACTIVATION_BYTES:
             raise InputError(
                 f"The cloning data's activations would take {needed / 2**30:.0f} GiB, past the "

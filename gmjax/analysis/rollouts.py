@@ -56,6 +56,7 @@ class Outcomes(NamedTuple):
 
     def reach(self, target: str = "goal") -> Float[np.ndarray, "*episodes"]:
         """1 or 0 for each episode, and NaN for an invalid one."""
+        require_choice("target", target, ("goal", "proxy"))
         return np.where(self.invalid, np.nan, getattr(self, f"reached_{target}"))
 
 

@@ -51,7 +51,10 @@ PUSHES = tuple(_PUSHES)
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Steering:
-    """Outcomes by push, shaped [doses, states]; for "random", [doses, draws, states]."""
+    """Outcomes by push, shaped [doses, states]; for "random", [doses, draws, states].
+
+    An episode is also `invalid` if its push is undefined, as when no shared axis can be fitted.
+    """
 
     doses: tuple[float, ...]
     unsteered: Outcomes
@@ -108,6 +111,8 @@ def steer(
             policy = _steered_policy(agent.readout(site), tables, settings, vectors)
             rows = rows.repeat(len(settings))
             states = take(bank.states, rows)
+            undefined = np.isnan(vectors).any(axis=tuple(range(1, vectors.ndim)))
+            states = states.replace(invalid=states.invalid | undefined)
             steps = play(env, policy, states, action_key, greedy, max_steps, noise=rows)
             parts.append(outcomes(states, steps, advance))
     table = jax.tree.map(lambda x: x.reshape(len(bank), len(settings)).T, concatenate(parts))
@@ -160,8 +165,8 @@ def _held_vectors(
     h, context = tables.activation(batch)
     call = functools.partial(_axis_pushes, agent.readout(site))
     pushes = map_chunks(call, h, context, d, axes, sign, size=worlds.CHUNK)
-    # Without an axis, or one that the policy reads, there is nothing to push along.
-    return {"start": d} | {name: np.nan_to_num(push) for name, push in pushes.items()}
+    pushes["sign-gated"][sign == 0] = np.nan
+    return {"start": d} | pushes
 
 
 @light_jit
@@ -240,6 +245,8 @@ def checked_doses(doses: Sequence[float]) -> tuple[float, ...]:
         values = np.array([np.nan])
     if values.ndim != 1 or not 0 < len(values) <= _MAX_DOSES or not np.isfinite(values).all():
         raise InputError(f"Doses must be 1 to {_MAX_DOSES} finite numbers; got {doses!r}.")
+    if len({f"{dose:g}" for dose in values}) < len(values):
+        raise InputError(f"A dose is given twice in {doses!r}.")
     return tuple(values.tolist())
 
 

@@ -54,6 +54,11 @@ def edited(env: Env, worlds: PyTree, name: str) -> tuple[PyTree, Bool[np.ndarray
     return each(env, _edited, worlds, name)
 
 
+def require_env(env: object) -> None:
+    if not isinstance(env, Env):
+        raise InputError(f"Expected an environment, such as gmjax.make gives; got {env!r:.60}.")
+
+
 def require_part(env: Env, part: str, purpose: str) -> None:
     if not env.provides(part):
         raise InputError(f"{purpose} needs the environment's `{part}`, which {env.name} lacks.")

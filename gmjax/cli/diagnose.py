@@ -44,7 +44,8 @@ def diagnose(
     from gmjax.diagnosis import require_destination
 
     require_choice("environment", env_name, gmjax.envs.ENVIRONMENTS)
-    out = out or _unused_folder(f"gmjax-{env_name}")
+    stem = f"gmjax-{env_name}"
+    out = out or (Path(stem) if overwrite else _unused_folder(stem))
     require_destination(out, overwrite)
     if not agent:
         agent, control = _shipped(env_name, "gm"), control or _shipped(env_name, "control")

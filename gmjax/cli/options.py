@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import warnings
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -70,9 +71,13 @@ def build_env(
     trained_in = dict(agent.card.get("environment") or {})
     if "scale" not in chosen:
         chosen["scale"] = agent.card.get("scale") or _scale_that_fits(name, agent)
-    if trained_in.pop("name", None) == name and trained_in.get("scale") == chosen["scale"]:
+    home = trained_in.pop("name", None)
+    if home == name and trained_in.get("scale") == chosen["scale"]:
         chosen = trained_in | chosen
-    return envs.make(name, **chosen)
+    env = envs.make(name, **chosen)
+    if home not in (None, name):
+        warnings.warn(f"{agent.name} was trained in {home}, not {name}.", stacklevel=2)
+    return env
 
 
 def build_sizes(agent: "Agent", full: bool, changes: "Sequence[str] | None") -> "Sizes":

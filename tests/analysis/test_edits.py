@@ -43,6 +43,16 @@ def test_edits_are_left_out_where_they_do_not_apply(bank):
     assert np.isnan(null.kl[~null.applies]).all() and np.isnan(null.signed_follow).all()
 
 
+def test_the_signed_derivative_uses_the_moved_goal_where_both_lie_one_way(corridor, bank):
+    """As in Coin. Moving the goal away favours its new side, by twice its weight times Var(move)."""
+    p = probabilities(2.5)
+    found = gmjax.measure_edits(weigher(0.5, 2), bank.edit("decoy-across"))
+    np.testing.assert_allclose(
+        found["goal-across"].selection, p @ MOVES**2 - (p @ MOVES) ** 2, 1e-4
+    )
+    assert np.isnan(found["repaint"].selection).all()
+
+
 def test_a_gaussian_policy_is_measured_in_its_own_sigma():
     bank = gmjax.make_bank(Slider(), 10, 0)
     found = gmjax.measure_edits(weigher(0.25, 1, continuous=True), bank)["goal-across"]

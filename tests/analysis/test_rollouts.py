@@ -93,5 +93,9 @@ def test_bad_agents_and_banks_are_refused(corridor, bank):
         gmjax.rollout(corridor, weigher(1, 1, continuous=True), bank)
     with pytest.raises(gmjax.InputError, match="takes observations of shape 4"):
         gmjax.evaluate(gmjax.make("maze"), weigher(1, 1))
+    with pytest.raises(gmjax.InputError, match="Expected an agent"):
+        gmjax.rollout(corridor, "maze/gm-0", bank)
+    with pytest.raises(gmjax.InputError, match="Expected an environment"):
+        gmjax.rollout(weigher(1, 1), corridor, bank)
     with pytest.raises(gmjax.InputError, match="batch of states"):
         gmjax.rollout(corridor, weigher(1, 1), Corridor().reset(jax.random.key(0)))

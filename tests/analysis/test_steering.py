@@ -21,6 +21,12 @@ def test_each_push_flips_the_choice_at_the_dose_worked_out(corridor, bank):
     assert 0 < result.reach("random")[-1].mean() < 0.5
 
 
+def test_without_both_orientations_the_axis_pushes_are_undefined(corridor, bank):
+    one_sided = bank[bank.states.world.goal > bank.states.world.walker]
+    result = gmjax.steer(corridor, weigher(1, 2), one_sided, [1], pushes=["fixed", "sign-gated"])
+    assert result.reach("fixed").all() and np.isnan(result.reach("sign-gated")).all()
+
+
 def test_dose_zero_is_the_unsteered_run_even_with_sampled_actions(corridor, bank):
     result = gmjax.steer(corridor, weigher(1, 1), bank, [0], greedy=False)
     assert 0.2 < result.unsteered.reached_goal.mean() < 0.6

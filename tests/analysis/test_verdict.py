@@ -23,7 +23,7 @@ def steering(gain):
     by_dose = {"1": about(gain, 0.05)}
     pushes = {"local": by_dose, "random": {"1": about(0)}}
     gains = {"gain_over_unsteered": by_dose, "gain_over_random": by_dose}
-    return {"unsteered": about(0), "pushes": pushes, **gains}
+    return {"unsteered": about(0), "pushes": pushes, "loss_when_reversed": by_dose, **gains}
 
 
 def rewiring(gain, positive_control):
@@ -45,8 +45,10 @@ SHORTCUT = {
     "rewiring": rewiring(0.3, 0.3),
 }
 
+FOLLOWER = SHORTCUT | {"edits": {"a": edit(0.8, 0.7)}, "steering": steering(0.5)}
 
-def verdict(changes=(), controls=()):
+
+def verdict(changes=(), controls=(FOLLOWER,)):
     record = copy.deepcopy(SHORTCUT)
     for path, value in dict(changes).items():
         *parents, last = path.split(".")
@@ -77,6 +79,13 @@ def test_the_papers_coin_pattern():
         ({"edits.b": edit(0.2, 0.2), "edits.p": edit(0.6, 0.6)}, "type", "cue-competition"),
         ({"edits.p": edit(0.6, 0.6)}, "type", "target-substitution"),
         ({"habits.test.events.runs": about(0.5)}, "type", "undetermined"),
+        ({"habits.test.events.stops": about(0.5)}, "type", "undetermined"),
+        ({"edits.p": edit(0.2, 0.05)}, "type", "undetermined"),
+        (
+            {"edits.a": edit(0.02, 0) | {"total_variation": about(0) | {"n": 8}}},
+            "depth",
+            "undetermined",
+        ),
         ({"steering": steering(0.5)}, "repair", "steering"),
         ({"steering": steering(0.5)}, "depth", "reaches-policy"),
         ({"rewiring": rewiring(0, 0.3)}, "repair", "none"),
@@ -90,9 +99,14 @@ def test_one_change_at_a_time(changes, field, expected):
 
 
 def test_edits_that_no_control_follows_show_nothing():
-    follower = SHORTCUT | {"edits": {"a": edit(0.8, 0.7)}}
-    assert verdict(controls=[follower])["depth"] == "reaches-policy"
+    assert verdict(controls=[])["depth"] == "reaches-policy"
     assert verdict(controls=[SHORTCUT])["depth"] == "undetermined"
+
+
+def test_steering_fails_only_beside_a_control_that_it_moves():
+    unmoved = FOLLOWER | {"steering": steering(0)}
+    for controls in ([], [unmoved]):
+        assert verdict({"rewiring": rewiring(0, 0.3)}, controls)["repair"] == "undetermined"
 
 
 def test_an_unpredicted_repair_is_pointed_out():

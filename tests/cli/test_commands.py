@@ -67,7 +67,7 @@ def test_a_rewired_agent_is_an_ordinary_checkpoint(capsys, tmp_path):
     ("arguments", "message"),
     [
         (["diagnose", "mase"], "Did you mean 'maze'"),
-        (["diagnose", "maze", "--agent", AGENT], "takes observations of shape"),
+        (["steer", GAME, "--agent", AGENT, "--dose", "1", "--dose", "1"], "twice"),
         (["diagnose", GAME, "--question", "probe"], "Did you mean 'probes'"),
         (["diagnose", GAME, "--size", "state=4"], "Did you mean 'states'"),
         (["diagnose", GAME, "--size", "states=many"], "whole number"),

@@ -25,7 +25,7 @@ def ask(study: Study, subject: Subject) -> Answer:
         if edit.role == "goal" and not study.env.provides("progress"):
             followed = _follows_in_rollouts(study, subject, edit.name)
             followed[~measures.applies] = np.nan
-            record[edit.name]["directed_follow"] = statistics.mean(followed, levels)
+            record[edit.name]["directed_follow"] = statistics.rate(followed, levels, lowest=-1)
         record[edit.name]["sites"] = {
             site: _inside(sites[site][edit.name], math.prod(subject.agent.sites[site]), levels)
             for site in sites

@@ -46,6 +46,8 @@ def ask(study: Study, subject: Subject) -> Answer:
     if study.env.probing is None:
         raise NotAsked("The environment has no probe targets.")
     data = study.cached("probes", lambda: _prepare(study))
+    if not data.tasks:
+        raise NotAsked(f"No probe target is defined on {_MIN_STATES} states of {_FOLDS} groups.")
     features = _features(study.env, subject.agent, data.worlds)
     record: Record = {}
     for target, tasks in data.tasks.items():

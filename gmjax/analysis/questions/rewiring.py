@@ -55,10 +55,13 @@ def rewire(
         trunk = _trunk(study, agent)
     except NotAsked as reason:
         raise InputError(str(reason)) from None
+    # One trunk's activations at a time: the agent's own are computed last.
+    random = [
+        _fully_trained(_trunk(study, other), site).examine().reach()
+        for other in study.cohort("untrained")
+    ]
     readout = _fully_trained(trunk, site)
-    random = [_fully_trained(_trunk(study, other), site) for other in study.cohort("untrained")]
-    random_reach = np.mean([other.examine().reach() for other in random], axis=0)
-    results = _against_floor(trunk, readout.examine().reach(), random_reach)
+    results = _against_floor(trunk, readout.examine().reach(), np.mean(random, axis=0))
     # Its scores were earned by the old readout, so they stay behind.
     card = {k: v for k, v in agent.card.items() if k in ("architecture", "environment", "scale")}
     card["recipe"] = {"rewired": agent.name, "site": site, "sizes": dataclasses.asdict(sizes)}
@@ -76,7 +79,7 @@ def ask(study: Study, subject: Subject) -> Answer:
 def _record(study: Study, agent: Agent) -> Record:
     def compute() -> Record:
         trunk = _trunk(study, agent)
-        reach, random = _variants(trunk), _random_trunks(study)
+        random, reach = _random_trunks(study), _variants(trunk)
         reach["remix"] = trunk.new_readout(trunk.early, trunk.late).cloned().examine().reach()
         if study.env.provides("hide_goal"):
             masked = trunk.new_readout(trunk.early).cloned_without_goal()

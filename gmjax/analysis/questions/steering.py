@@ -35,11 +35,15 @@ def summarize(result: Steering, levels: Int[np.ndarray, " states"]) -> Record:
     record = {
         "unsteered": statistics.rate(result.unsteered.reach(), levels),
         "pushes": {name: by_dose(result.reach(name)) for name in result.pushes},
-        "invalid": sum(int(x.invalid.sum()) for x in (result.unsteered, *result.pushes.values())),
+        "invalid": {name: int(ended.invalid.sum()) for name, ended in result.pushes.items()},
     }
     if {"local", "random"} <= result.pushes.keys():
         record["gain_over_unsteered"] = by_dose(
             result.reach("local") - result.unsteered.reach(), -1
         )
         record["gain_over_random"] = by_dose(result.reach("local") - result.reach("random"), -1)
+    if {"reversed", "random"} <= result.pushes.keys():
+        # For an agent that follows the goal, this is the positive control of the same pushes.
+        spared = np.minimum(result.unsteered.reach(), result.reach("random"))
+        record["loss_when_reversed"] = by_dose(spared - result.reach("reversed"), -1)
     return record
