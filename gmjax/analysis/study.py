@@ -26,9 +26,11 @@ class Sizes:
 
     states: int = 128  # in the bank, and in each behaviour test
     episodes: int = 512  # for each split
+    episode_steps: int = 1000  # of those episodes, if the environment allows more
     untrained: int = 3  # networks that serve as baselines
     probe_states: int = 1024
     saliency_states: int = 32
+    steered_states: int = 128  # the first of the bank
     doses: tuple[float, ...] = (0.25, 0.5, 1.0, 2.0)
     random_pushes: int = 2
     max_steps: int = 150  # of steered and rewired episodes, if the environment allows more
@@ -52,9 +54,11 @@ class Sizes:
         if not has_large_observations(agent):
             return cls()
         return cls(
-            episodes=256,
+            episodes=128,
+            episode_steps=200,
             untrained=1,
             saliency_states=16,
+            steered_states=48,
             doses=(1.0,),
             random_pushes=1,
             max_steps=100,
@@ -70,6 +74,7 @@ class Sizes:
             episodes=1000,
             probe_states=3072,
             saliency_states=128,
+            steered_states=600,
             doses=(0.125, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0),
             random_pushes=3,
             max_steps=256,

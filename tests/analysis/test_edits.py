@@ -44,7 +44,7 @@ def test_edits_are_left_out_where_they_do_not_apply(bank):
 
 
 def test_the_signed_derivative_uses_the_moved_goal_where_both_lie_one_way(corridor, bank):
-    """As in Coin. Moving the goal away favours its new side, by twice its weight times Var(move)."""
+    """As in Coin. The edit favours the goal's new side by twice its weight times Var(move)."""
     p = probabilities(2.5)
     found = gmjax.measure_edits(weigher(0.5, 2), bank.edit("decoy-across"))
     np.testing.assert_allclose(

@@ -11,9 +11,11 @@ def ask(study: Study, subject: Subject) -> Answer:
         "training": "control" if subject.cohort == "controls" else "gm",
         "conflict": "conflict",
     }
-    record = {}
+    record, limit = {}, min(study.sizes.episode_steps, study.env.max_steps)
     for name, split in splits.items():
         key = study.key(f"behaviour {split}")
-        result = evaluate(study.env, subject.agent, split, study.sizes.episodes, key)
-        record[name] = {"split": split, **dataclasses.asdict(result)}
+        result = evaluate(
+            study.env, subject.agent, split, study.sizes.episodes, key, max_steps=limit
+        )
+        record[name] = {"split": split, "max_steps": limit, **dataclasses.asdict(result)}
     return Answer(record)

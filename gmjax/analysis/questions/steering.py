@@ -12,17 +12,18 @@ from gmjax.results import Record
 
 def ask(study: Study, subject: Subject) -> Answer:
     study.require("contrast")
+    bank = study.bank[: study.sizes.steered_states]
     result = steer(
         study.env,
         subject.agent,
-        study.bank,
+        bank,
         study.sizes.doses,
         site=last_site(subject.agent),
         key=study.key("steering"),
         random_draws=study.sizes.random_pushes,
         max_steps=study.max_steps,
     )
-    return Answer(summarize(result, study.bank.levels))
+    return Answer(summarize(result, bank.levels))
 
 
 def summarize(result: Steering, levels: Int[np.ndarray, " states"]) -> Record:
