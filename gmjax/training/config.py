@@ -112,7 +112,8 @@ class TrainConfig:
                 require_choice("training setting", name, vars(self))
             network |= _require_table("network", layer.get("network", {}))
             merged |= layer
-        return dataclasses.replace(self, **merged | {"network": network})
+        merged["network"] = network
+        return dataclasses.replace(self, **merged)
 
 
 def read_overrides(path: PathLike) -> dict[str, Any]:

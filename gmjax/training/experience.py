@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from gmjax.agents import Agent
@@ -39,7 +40,7 @@ class Rollout(NamedTuple):
         return self.terminated | self.truncated | self.invalid
 
 
-class RewardScale(NamedTuple):
+class RewardScale(struct.PyTreeNode):
     """Running moments of the discounted return, whose deviation divides the rewards."""
 
     returns: Float[Array, " envs"]

@@ -153,7 +153,7 @@ def find_runs(sources: Sequence[files.PathLike]) -> dict[str, list[str]]:
                 snapshots = list_snapshots(Path(path))
                 own = [path] if (Path(path) / CARD).exists() or not snapshots else []
                 runs[path] = [*map(str, snapshots), *own]
-                seen |= {Path(name).resolve() for name in (path, *snapshots)}
+                seen |= {place.resolve() for place in (Path(path), *snapshots)}
     return runs
 
 
@@ -188,7 +188,7 @@ def _leaf_name(path: tuple[Any, ...]) -> str:
 
 
 def _flatten(record: dict[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in record.items():
         if isinstance(value, dict):
             prefix = "" if name == "config" else f"{name}."

@@ -165,4 +165,6 @@ def test_shipped_agents_qualify_on_fresh_levels(name):
     env = envs.make(**agent.card["environment"])
     assert name.startswith(f"{env.name}/{agent.card['cohort']}-")
     assert agent.card["recipe"]["command"].startswith(f"gmjax train {env.name} ")
-    assert score(env, agent, agent.card["cohort"], episodes=256, seed=2024).failures == []
+    # A few episodes settle it if their whole intervals clear the bounds; else play the full count.
+    if score(env, agent, agent.card["cohort"], "selection", episodes=256, seed=2024).failures:
+        assert score(env, agent, agent.card["cohort"], "confirmation", seed=2024).failures == []

@@ -1,0 +1,103 @@
+"""Environment and PPO steps a second at both scales, beside the real Procgen engine.
+
+Run it as `python benchmarks/training.py`. GMJAX_ENGINE_PYTHON names a Python with the engine,
+which runs on the same cores. Environment steps take random actions, and include the frames,
+the restarts and the making of levels, exactly as training collects them.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import timing
+
+from gmjax import InputError, envs, kernels, training
+from gmjax.agents import init_agent
+from gmjax.training import experience, ppo
+from gmjax.training.recipe import Recipe
+
+ENGINE_GAMES = {"maze": "maze", "coin": "coinrun"}
+ROLLOUT = 64
+STEPS_PER_LEVEL = {"small": 4, "paper": 64}  # far more levels than random play uses up
+# One update of the paper's 65,536 steps takes a CPU many minutes. This keeps the work per step.
+PAPER_ON_CPU = {"envs": 32, "rollout": 8, "level_pool": 16}
+
+
+class RandomAgent:
+    def act(self, frames: jax.Array) -> tuple[kernels.Categorical, jax.Array]:
+        return kernels.Categorical(jnp.zeros((len(frames), 15))), jnp.zeros(len(frames))
+
+
+def environment_rate(env: envs.Env, count: int, options: argparse.Namespace) -> float:
+    levels = count * ROLLOUT // STEPS_PER_LEVEL[env.settings["scale"]]
+
+    @jax.jit
+    def play(env: envs.Env, key: jax.Array) -> experience.Rollout:
+        level_key, episode_key, play_key = jax.random.split(key, 3)
+        pool = experience.make_levels(env, "conflict", levels, 0, level_key)
+        first = jax.tree.map(lambda leaf: leaf[-count:], pool)
+        states = jax.vmap(env.start)(first, jax.random.split(episode_key, count))
+        return experience.collect(env, RandomAgent(), states, pool, ROLLOUT, play_key)[1]
+
+    key = jax.random.key(0)
+    return count * ROLLOUT / _seconds(lambda: play(env, key), options)
+
+
+def ppo_rate(env: envs.Env, options: argparse.Namespace) -> dict[str, Any]:
+    config = training.preset(env, "gm").replace(bfloat16=options.bfloat16)
+    if env.settings["scale"] == "paper" and jax.default_backend() == "cpu":
+        config = config.replace(PAPER_ON_CPU)
+    agent = init_agent(Recipe(env, "gm", 0, config).network(), jax.random.key(0))
+    learner = ppo.start(env, agent, jax.random.key(1), "gm", config)
+    seconds = _seconds(lambda: ppo.update(env, learner, "gm", config), options)
+    shape = f"{config.envs} x {config.rollout}, {config.epochs} epochs, {agent.network.dtype}"
+    return {"ppo_steps/s": config.batch / seconds, "ppo_update": shape}
+
+
+def engine_rate(game: str, count: int, cores: int, options: argparse.Namespace) -> float | None:
+    python = os.environ.get("GMJAX_ENGINE_PYTHON")
+    if not python or game not in ENGINE_GAMES:
+        return None
+    script = Path(__file__).with_name("engine_steps.py")
+    words = [python, script, ENGINE_GAMES[game], count, cores, 2 * options.seconds, options.clock]
+    return float(subprocess.check_output(list(map(str, words)), text=True))
+
+
+def _seconds(call: Any, options: argparse.Namespace) -> float:
+    return timing.median_seconds({"call": call}, options.seconds, options.clock)["call"]
+
+
+def main() -> None:
+    parser = timing.parser(__doc__)
+    games = {"nargs": "*", "choices": envs.ENVIRONMENTS, "metavar": "ENV"}
+    parser.add_argument("--games", default=envs.ENVIRONMENTS, help="to step", **games)
+    parser.add_argument("--ppo", default=["maze"], help="to train too; slow to compile", **games)
+    parser.add_argument("--scales", nargs="+", choices=envs.SCALES, default=envs.SCALES)
+    parser.add_argument("--bfloat16", action="store_true", help="for the PPO network")
+    options = parser.parse_args()
+
+    machine, rows = timing.describe_machine(), []
+    count = 64 if jax.default_backend() == "cpu" else 1024
+    for game in options.games:
+        for scale in options.scales:
+            try:
+                env = envs.make(game, scale=scale)
+            except InputError as error:
+                print(f"Skipping {game} at {scale} scale: {error}", file=sys.stderr)
+                continue
+            print(f"Timing {game} at {scale} scale", file=sys.stderr)
+            rate = environment_rate(env, count, options)
+            row = {"game": game, "scale": scale, "envs": count, "steps/s": rate}
+            if scale == "paper" and (engine := engine_rate(game, count, machine["cores"], options)):
+                row |= {"engine_steps/s": engine, "times_the_engine": rate / engine}
+            rows.append(row | (ppo_rate(env, options) if game in options.ppo else {}))
+    timing.report(rows, machine, options.json)
+
+
+if __name__ == "__main__":
+    main()
