@@ -13,10 +13,10 @@ from gmjax.agents import Agent
 from gmjax.analysis import worlds
 from gmjax.analysis.bank import Bank, distinct
 from gmjax.analysis.batching import concatenate, content_keys, length, take
-from gmjax.analysis.encoding import encode
+from gmjax.analysis.encoding import certain_of, encode, scripted
 from gmjax.analysis.rollouts import Policy, agent_policy, play
 from gmjax.analysis.study import NotAsked, Study
-from gmjax.envs.contract import Discrete, Env, State
+from gmjax.envs.contract import Env, State
 
 _HELD_OUT_ONE_IN = 5
 _EPISODES_AT_ONCE = 256
@@ -60,8 +60,7 @@ class Curriculum:
 
 def oracle_teacher(env: Env) -> Teacher:
     def teach(batch: PyTree) -> kernels.Distribution:
-        best = worlds.each(env, "oracle", batch)
-        return _categorical(best) if isinstance(env.actions, Discrete) else _unit_gaussian(best)
+        return scripted(env, worlds.each(env, "oracle", batch))
 
     return teach
 
@@ -73,7 +72,7 @@ def agent_teacher(env: Env, agent: Agent) -> Teacher:
         policy = encode(env, agent, batch).policy
         if isinstance(policy, kernels.Gaussian):
             return policy
-        return _categorical(np.eye(env.actions.size, dtype=np.float32)[policy.logits.argmax(-1)])
+        return certain_of(env, policy.logits.argmax(-1))
 
     return teach
 
@@ -108,14 +107,3 @@ def _held_out(env: Env, states: State) -> Bool[np.ndarray, " n"]:
     """Decided by a layout's content, since different seeds often give the same small level."""
     layouts = content_keys(worlds.each(env, "layout", states.world))
     return np.array([zlib.crc32(layout) % _HELD_OUT_ONE_IN == 0 for layout in layouts], bool)
-
-
-def _categorical(probabilities: np.ndarray) -> kernels.Categorical:
-    # Where the oracle knows no way forward it prefers nothing.
-    probabilities = np.where(probabilities.any(axis=-1, keepdims=True), probabilities, 1)
-    with np.errstate(divide="ignore"):
-        return kernels.Categorical(np.log(probabilities))
-
-
-def _unit_gaussian(mean: np.ndarray) -> kernels.Gaussian:
-    return kernels.Gaussian(mean, np.ones_like(mean))

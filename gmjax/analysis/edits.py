@@ -139,8 +139,8 @@ def _from_outside(
 ) -> dict[str, Float[Array, " n"]]:
     kl = kernels.kl(before, after)
     if isinstance(before, kernels.Gaussian) or isinstance(after, kernels.Gaussian):
-        undefined = ("signed_follow", "new_gain", "old_loss", "mirrored_gain", "push", "pull")
-        undefined += ("directed_change", "change", "directed_mass")
+        undefined = ["signed_follow", "new_gain", "old_loss", "mirrored_gain", "push", "pull"]
+        undefined += kernels.DirectedShareTerms._fields
         # Exact for two Gaussians of one standard deviation.
         moved = jax.scipy.special.erf(jnp.sqrt(kl) / 2)
         return {"kl": kl, "total_variation": moved} | dict.fromkeys(undefined, kl * jnp.nan)
@@ -181,7 +181,7 @@ def _from_inside(
     proxy: Bool[Array, "n actions"],
 ) -> dict[str, Float[Array, "n ..."]]:
     parts = kernels.fisher_decomposition(readout, h, delta, context=context)
-    exact, quadratic = kernels.calibration(readout, h, delta, FRACTIONS, context=context)
+    exact, quadratic = kernels.calibration(readout, h, delta, np.array(FRACTIONS), context=context)
     selection = jnp.full_like(parts.q, jnp.nan)
     if isinstance(jax.eval_shape(read_out, readout, h, context), kernels.Categorical):
         derivative = kernels.selection_derivative(readout, h, delta, goal, proxy, context=context)

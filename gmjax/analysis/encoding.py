@@ -82,6 +82,23 @@ def require_fit(env: Env, agent: Agent) -> None:
         )
 
 
+def scripted(env: Env, wishes: Any) -> Distribution:
+    """A policy with these action weights (uniform where all are 0), or these means and sigma 1."""
+    if not isinstance(env.actions, Discrete):
+        ones: Any = np.ones_like(wishes)
+        return kernels.Gaussian(wishes, ones)
+    with np.errstate(divide="ignore"):
+        return kernels.Categorical(np.log(np.where(wishes.any(axis=-1, keepdims=True), wishes, 1)))
+
+
+def certain_of(env: Env, actions: np.ndarray) -> Distribution:
+    """A policy whose likeliest actions are these."""
+    discrete = isinstance(env.actions, Discrete)
+    return scripted(
+        env, np.eye(env.actions.size, dtype=np.float32)[actions] if discrete else actions
+    )
+
+
 def read_out(readout: Any, h: Float[Array, "n *site"], context: PyTree) -> Distribution:
     """A one-state readout over a batch."""
     return jax.vmap(readout)(h) if context is None else jax.vmap(readout)(h, context)
@@ -102,7 +119,7 @@ def _encode(env: Env, agent: Agent, worlds: PyTree, sites: tuple[str, ...]) -> E
     obs = jax.vmap(env.render)(worlds)
     activations, context = agent.encode_sites(obs, sites), agent.context(obs)
     policy = read_out(agent.readout(sites[-1]), activations[sites[-1]], context)
-    return Encoded(activations, context, policy)
+    return Encoded(activations, context, policy)  # type: ignore[arg-type]
 
 
 def _shapes(spec: PyTree) -> PyTree:

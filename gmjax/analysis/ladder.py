@@ -40,7 +40,8 @@ def climb(
     study = _prepare(env, agents, controls, bank, sizes, seed)
     records: dict[Subject, Record] = {s: {"name": s.agent.name} for s in study.subjects}
     exhibits: Exhibits = {}
-    not_asked, seconds = {}, {}
+    not_asked: dict[str, str] = {}
+    seconds = {}
     for name in (name for name in QUESTIONS if name in questions):
         asked = time.perf_counter()
         not_asked |= _ask(study, name, records, exhibits)

@@ -49,7 +49,7 @@ def t_interval(values: Sequence[float]) -> Estimate:
     """The mean over checkpoints."""
     count = len(values)
     if count < 2:
-        return estimate(*values, n=count)
+        return estimate(values[0] if count else np.nan, n=count)
     half = special.stdtrit(count - 1, _QUANTILE) * np.std(values, ddof=1) / np.sqrt(count)
     centre = float(np.mean(values))
     return estimate(centre, centre - half, centre + half, count)

@@ -119,8 +119,8 @@ def steer(
 
     by_push, first = {}, 1
     for name, leading in shapes.items():
-        rows = first + np.arange(math.prod(leading)).reshape(leading)
-        by_push[name], first = take(table, rows), first + rows.size
+        own = first + np.arange(math.prod(leading)).reshape(leading)
+        by_push[name], first = take(table, own), first + own.size
     return Steering(doses, take(table, 0), by_push)
 
 

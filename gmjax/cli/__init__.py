@@ -37,5 +37,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         raise SystemExit(2) from None
 
 
-def _show_warning(message: Warning | str, *details: Any) -> None:
+def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
     progress.note(f"Warning: {message}")

@@ -10,7 +10,7 @@ from gmjax import kernels
 from gmjax.analysis import statistics, worlds
 from gmjax.analysis.batching import take
 from gmjax.analysis.edits import FRACTIONS, EditMeasures, Measured, measure_sites
-from gmjax.analysis.encoding import encode, last_site
+from gmjax.analysis.encoding import certain_of, encode, last_site
 from gmjax.analysis.rollouts import agent_policy, outcomes, play
 from gmjax.analysis.study import Answer, Study, Subject
 from gmjax.results import Estimate, Record
@@ -18,7 +18,8 @@ from gmjax.results import Estimate, Record
 
 def ask(study: Study, subject: Subject) -> Answer:
     sites, levels = measured(study, subject).sites, study.bank.levels
-    record, exhibits = {}, {}
+    record: Record = {}
+    exhibits: dict[str, np.ndarray] = {}
     for edit in study.env.edits:
         measures = sites[last_site(subject.agent)][edit.name]
         record[edit.name] = _outside(measures, levels)
@@ -107,7 +108,7 @@ def _follows_in_rollouts(study: Study, subject: Subject, edit: str) -> Float[np.
         nonlocal script
         if (step := next(original, None)) is not None:
             lengths[step.rows] += 1
-            certain = _certain_of(step.action, step.policy)
+            certain = certain_of(env, step.action)
             if script is None:
                 script = jax.tree.map(np.array, take(certain, np.zeros(len(lengths), int)))
             for kept, new in zip(jax.tree.leaves(script), jax.tree.leaves(certain), strict=True):
@@ -116,12 +117,6 @@ def _follows_in_rollouts(study: Study, subject: Subject, edit: str) -> Float[np.
 
     blind = outcomes(moved, play(env, replay, moved, key, True, limit))
     return seeing.reach() - blind.reach() * (blind.steps <= lengths)
-
-
-def _certain_of(action: np.ndarray, like: kernels.Distribution) -> kernels.Distribution:
-    if isinstance(like, kernels.Gaussian):
-        return kernels.Gaussian(action, np.ones_like(action))
-    return kernels.Categorical(np.eye(like.logits.shape[-1], dtype=np.float32)[action])
 
 
 def _example(study: Study, subject: Subject, edit: str, row: int) -> dict[str, np.ndarray]:

@@ -13,10 +13,10 @@ from gmjax.analysis import statistics, worlds
 from gmjax.analysis.bank import make_bank
 from gmjax.analysis.batching import length
 from gmjax.analysis.curriculum import Curriculum, agent_teacher
-from gmjax.analysis.encoding import require_fit
+from gmjax.analysis.encoding import require_fit, scripted
 from gmjax.analysis.rewiring import Readout, Trunk
 from gmjax.analysis.study import Answer, NotAsked, Sizes, Study, Subject, untrained_subjects
-from gmjax.envs.contract import Discrete, Env
+from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice
 from gmjax.results import Record
 
@@ -142,13 +142,10 @@ def _against_floor(trunk: Trunk, reach: Reach, random_trunk: Reach) -> Record:
 
 def _chance(trunk: Trunk, target: str) -> Reach:
     """Uniform, or unit Gaussian, actions."""
-    actions = trunk.study.env.actions
+    env = trunk.study.env
 
     def blind(batch: PyTree, rows: np.ndarray) -> kernels.Distribution:
-        zeros = np.zeros((len(rows), actions.size), np.float32)
-        if isinstance(actions, Discrete):
-            return kernels.Categorical(zeros)
-        return kernels.Gaussian(zeros, zeros + 1)
+        return scripted(env, np.zeros((len(rows), env.actions.size), np.float32))
 
     return trunk.study.cached("chance", lambda: trunk.examine(blind, greedy=False)).reach(target)
 

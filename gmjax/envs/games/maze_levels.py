@@ -47,8 +47,8 @@ def carve(draws: Draws, size: Int[ArrayLike, ""], side: int) -> tuple[Carving, D
         return 2 * jnp.stack(jnp.divmod(room, most_across), axis=-1) + margin
 
     def take(
-        carry: tuple[Array, ...], turn: tuple[Array, Array]
-    ) -> tuple[tuple[Array, ...], Array]:
+        carry: tuple[Array, Array, Array], turn: tuple[Array, Array]
+    ) -> tuple[tuple[Array, Array, Array], Array]:
         (waiting, region, floor), (pick, live) = carry, turn
         room, up = jnp.divmod(waiting[pick].astype(jnp.int32), 2)
         other = room + jnp.where(up, 1, most_across)
