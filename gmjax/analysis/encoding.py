@@ -88,10 +88,11 @@ def scripted(env: Env, wishes: Any) -> Distribution:
         ones: Any = np.ones_like(wishes)
         return kernels.Gaussian(wishes, ones)
     with np.errstate(divide="ignore"):
-        return kernels.Categorical(np.log(np.where(wishes.any(axis=-1, keepdims=True), wishes, 1)))
+        logits: Any = np.log(np.where(wishes.any(axis=-1, keepdims=True), wishes, 1))
+    return kernels.Categorical(logits)
 
 
-def certain_of(env: Env, actions: np.ndarray) -> Distribution:
+def certain_of(env: Env, actions: Any) -> Distribution:
     """A policy whose likeliest actions are these."""
     discrete = isinstance(env.actions, Discrete)
     return scripted(

@@ -36,7 +36,7 @@ def summarize(result: Steering, levels: Int[np.ndarray, " states"]) -> Record:
     record = {
         "unsteered": statistics.rate(result.unsteered.reach(), levels),
         "pushes": {name: by_dose(result.reach(name)) for name in result.pushes},
-        "invalid": {name: int(ended.invalid.sum()) for name, ended in result.pushes.items()},
+        "invalid": sum(int(x.invalid.sum()) for x in (result.unsteered, *result.pushes.values())),
     }
     if {"local", "random"} <= result.pushes.keys():
         record["gain_over_unsteered"] = by_dose(

@@ -45,7 +45,11 @@ def steering(results: Record, exhibits: dict[str, Any]) -> Html:
                 "Greedy goal reach as each push grows. The local push repairs the agent if it "
                 "beats both no push and random ones. It knows where the goal is, so what it "
                 "achieves with the cue removed is the push's doing, not the agent's."
-                + (f" {invalid} episodes diverged and were left out." if invalid else ""),
+                + (
+                    f" {invalid} episodes were left out: they diverged, or their push was undefined."
+                    if invalid
+                    else ""
+                ),
                 baseline_key(_BASELINES),
                 grid(*(_doses(results, push, doses) for push, doses in found["pushes"].items())),
             ),
