@@ -66,15 +66,14 @@ def oracle_teacher(env: Env) -> Teacher:
 
 
 def agent_teacher(env: Env, agent: Agent) -> Teacher:
-    """Teaches an agent's top action, or its mean."""
+    return lambda batch: as_lesson(env, encode(env, agent, batch).policy)
 
-    def teach(batch: PyTree) -> kernels.Distribution:
-        policy = encode(env, agent, batch).policy
-        if isinstance(policy, kernels.Gaussian):
-            return policy
-        return certain_of(env, policy.logits.argmax(-1))
 
-    return teach
+def as_lesson(env: Env, policy: kernels.Distribution) -> kernels.Distribution:
+    """An agent teaches its top action, or its mean."""
+    if isinstance(policy, kernels.Gaussian):
+        return policy
+    return certain_of(env, policy.logits.argmax(-1))
 
 
 def gather(

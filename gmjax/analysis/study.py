@@ -62,6 +62,7 @@ class Sizes:
             doses=(1.0,),
             random_pushes=1,
             max_steps=100,
+            cloning_frames=4_000,
             dagger_rounds=0,
             rewired_episodes=96,
         )

@@ -12,7 +12,7 @@ from gmjax.agents import Agent
 from gmjax.analysis import statistics, worlds
 from gmjax.analysis.bank import make_bank
 from gmjax.analysis.batching import length
-from gmjax.analysis.curriculum import Curriculum, agent_teacher
+from gmjax.analysis.curriculum import Curriculum, as_lesson
 from gmjax.analysis.encoding import require_fit, scripted
 from gmjax.analysis.rewiring import Readout, Trunk
 from gmjax.analysis.study import Answer, NotAsked, Sizes, Study, Subject, untrained_subjects
@@ -159,7 +159,7 @@ def _positive_control(study: Study, agent: Agent) -> Record:
         return {"kind": "control agents", "gain_over_floor": middle}
     # Taught its own actions, the agent's trunk should get to the proxy better than a random one.
     trunks = [_trunk(study, other) for other in (agent, study.cohort("untrained")[0])]
-    own = agent_teacher(study.env, agent)(trunks[0].curriculum.worlds)
+    own = as_lesson(study.env, trunks[0].data.policy)
     ours, random = (
         trunk.new_readout(trunk.early).cloned(targets=own).examine().reach("proxy")
         for trunk in trunks

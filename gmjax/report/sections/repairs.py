@@ -46,7 +46,7 @@ def steering(results: Record, exhibits: dict[str, Any]) -> Html:
                 "beats both no push and random ones. It knows where the goal is, so what it "
                 "achieves with the cue removed is the push's doing, not the agent's."
                 + (
-                    f" {invalid} episodes were left out: they diverged, or their push was undefined."
+                    f" {invalid} episodes diverged or had no defined push, and were left out."
                     if invalid
                     else ""
                 ),
