@@ -55,7 +55,7 @@ def ppo_rate(env: envs.Env, options: argparse.Namespace) -> dict[str, Any]:
     agent = init_agent(Recipe(env, "gm", 0, config).network(), jax.random.key(0))
     learner = ppo.start(env, agent, jax.random.key(1), "gm", config)
     seconds = _seconds(lambda: ppo.update(env, learner, "gm", config), options)
-    shape = f"{config.envs} x {config.rollout}, {config.epochs} epochs, {agent.network.dtype}"
+    shape = f"{config.envs} x {config.rollout}, epochs {config.epochs}, {agent.network.dtype}"
     return {"ppo_steps/s": config.batch / seconds, "ppo_update": shape}
 
 
@@ -65,7 +65,10 @@ def engine_rate(game: str, count: int, cores: int, options: argparse.Namespace) 
         return None
     script = Path(__file__).with_name("engine_steps.py")
     words = [python, script, ENGINE_GAMES[game], count, cores, 2 * options.seconds, options.clock]
-    return float(subprocess.check_output(list(map(str, words)), text=True))
+    engine = subprocess.run(list(map(str, words)), capture_output=True, text=True)
+    if engine.returncode:
+        sys.exit(f"The engine failed in {python}:\n{engine.stderr}")
+    return float(engine.stdout)
 
 
 def _seconds(call: Any, options: argparse.Namespace) -> float:
@@ -74,9 +77,8 @@ def _seconds(call: Any, options: argparse.Namespace) -> float:
 
 def main() -> None:
     parser = timing.parser(__doc__)
-    games = {"nargs": "*", "choices": envs.ENVIRONMENTS, "metavar": "ENV"}
-    parser.add_argument("--games", default=envs.ENVIRONMENTS, help="to step", **games)
-    parser.add_argument("--ppo", default=["maze"], help="to train too; slow to compile", **games)
+    parser.add_argument("--games", nargs="+", choices=envs.ENVIRONMENTS, default=["maze"])
+    parser.add_argument("--no-ppo", action="store_true", help="PPO is slow to compile")
     parser.add_argument("--scales", nargs="+", choices=envs.SCALES, default=envs.SCALES)
     parser.add_argument("--bfloat16", action="store_true", help="for the PPO network")
     options = parser.parse_args()
@@ -95,7 +97,7 @@ def main() -> None:
             row = {"game": game, "scale": scale, "envs": count, "steps/s": rate}
             if scale == "paper" and (engine := engine_rate(game, count, machine["cores"], options)):
                 row |= {"engine_steps/s": engine, "times_the_engine": rate / engine}
-            rows.append(row | (ppo_rate(env, options) if game in options.ppo else {}))
+            rows.append(row | ({} if options.no_ppo else ppo_rate(env, options)))
     timing.report(rows, machine, options.json)
 
 

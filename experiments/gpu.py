@@ -150,7 +150,7 @@ def main() -> None:
     if "benchmarks" in stages:
         work.measure("fisher.json", "benchmarks/fisher.py")
         for game in games:
-            chosen = ("--games", game, "--ppo", game, "--scales", "paper")
+            chosen = ("--games", game, "--scales", "paper")
             work.measure(f"{game}/speed.json", "benchmarks/training.py", *chosen)
     if "training" in stages:
         for game in games:
