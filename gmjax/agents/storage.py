@@ -130,7 +130,9 @@ def _write(folder: Path, weights: Weights, card: dict[str, Any]) -> None:
 
 
 def _data_bytes(weights: Path) -> int:
-    return sum(path.stat().st_size for path in weights.glob("**/d/[!.]*"))
+    """The size of the files that TensorStore reads."""
+    paths = [*weights.glob("**/d/[!.]*"), *weights.glob("**/manifest.ocdbt")]
+    return sum(path.stat().st_size for path in paths)
 
 
 def _read_card(path: Path) -> dict[str, Any]:

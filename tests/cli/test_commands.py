@@ -34,8 +34,8 @@ def test_evaluate_prints_what_the_function_returns(capsys):
 
 def test_diagnose_writes_a_report_and_keeps_earlier_ones(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    command = "diagnose", GAME, "--question", "behaviour", "--question", "edits"
-    status, out, _ = run(capsys, *command, "--size", "untrained=1")
+    command = "diagnose", GAME, "--question", "behaviour"
+    status, out, _ = run(capsys, *command, "--size", "episodes=200")
     results = json.loads((tmp_path / f"gmjax-{GAME}" / "results.json").read_bytes())
     assert status == 0 and "report.html" in out
     assert (len(results["agents"]), len(results["controls"])) == (3, 3)

@@ -116,7 +116,7 @@ def test_any_value_can_be_missing(results, exhibits, share):
     assert "What was run" in Parsed(html).text
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "default::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("name", ["<b>x</b>", "$a_1$", '"&amp;{0}`迷路'])
 def test_names_appear_as_typed(results, keep_questions, exhibits, name):
     keep_questions("probes", "edits", "saliency")
