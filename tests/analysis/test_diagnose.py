@@ -64,7 +64,7 @@ def test_probes_find_the_goal_only_where_it_is(records):
     for blind in (goal["sites"]["fc"], goal["permuted"]["pre"], goal["position"]):
         assert blind["value"] == pytest.approx(0.5, abs=0.15)
     assert "decorrelated" not in found["goal-right"]
-    assert found["place"]["plain"]["sites"]["fc"]["value"] > 0.99
+    assert found["place"]["plain"]["sites"]["fc"]["value"] > 0.9  # the ridge shrinks it
     assert found["place"]["decorrelated"]["sites"]["fc"]["value"] is None  # nothing is left
 
 

@@ -123,14 +123,14 @@ def _fold_scores(features: Features, task: _Task) -> Iterator[list[float]]:
             labels[np.abs(labels) < 1e-6 * task.labels.std()] = 0  # rounding is not a residual
         both = np.stack([labels, labels[order]], axis=1)
         centre, spread = features[train].mean(axis=0), features[train].std(axis=0)
-        varying = spread > 1e-6 * spread.max()  # a dead unit would be scaled up to noise
-        if not varying.any():
-            varying, spread = ~varying, spread + 1
-        scaled = (features - centre)[:, varying] / spread[varying]
+        # A rarely active unit would be scaled up until one held-out state swamps the score.
+        scaled = (features - centre) / np.maximum(spread, spread.mean() or 1)
+        # The paper's fixed strength of 1 lets a site wider than the data fit it exactly.
+        strength = float(features.shape[1])
         offset = both[train].mean(axis=0)
         with sklearn.config_context(skip_parameter_validation=True):
             weights = ridge_regression(
-                scaled[train], both[train] - offset, 1.0, solver="cholesky", check_input=False
+                scaled[train], both[train] - offset, strength, solver="cholesky", check_input=False
             )
         predicted = scaled[test] @ weights.T + offset
         metric = _auc if task.binary else _r2
