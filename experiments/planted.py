@@ -1,6 +1,6 @@
 """Scores the verdict on planted agents, with and without controls.
 
-python -m experiments.planted --seeds 0 1              # the seeds that the rule was fixed on
+python -m experiments.planted --seeds 0 1              # seeds that the rule was fixed on
 python -m experiments.planted --out experiments/results/planted.json
 """
 
