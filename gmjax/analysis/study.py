@@ -146,6 +146,10 @@ class Study:
             self._cache[name] = compute()
         return self._cache[name]
 
+    def require_episodes(self) -> None:
+        if not self.env.playable:
+            raise NotAsked("Recorded frames cannot be played.")
+
     def require(self, *parts: str) -> None:
         for part in parts:
             if not self.env.provides(part):

@@ -149,6 +149,8 @@ class Env(abc.ABC, Generic[World]):
     actions: ClassVar[Discrete | Continuous]
     # An edit to make before steering, where the bank holds the goal on the proxy's side.
     steering_edit: ClassVar[str | None] = None
+    # False where there are only recorded frames: questions that play episodes are not asked.
+    playable: ClassVar[bool] = True
     max_steps: int
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

@@ -7,6 +7,7 @@ from gmjax.analysis.study import Answer, Study, Subject
 
 
 def ask(study: Study, subject: Subject) -> Answer:
+    study.require_episodes()
     splits = {
         "training": "control" if subject.cohort == "controls" else "gm",
         "conflict": "conflict",

@@ -23,7 +23,7 @@ def ask(study: Study, subject: Subject) -> Answer:
     for edit in study.env.edits:
         measures = sites[last_site(subject.agent)][edit.name]
         record[edit.name] = _outside(measures, levels)
-        if edit.role == "goal" and not study.env.provides("progress"):
+        if edit.role == "goal" and study.env.playable and not study.env.provides("progress"):
             followed = _follows_in_rollouts(study, subject, edit.name)
             followed[~measures.applies] = np.nan
             record[edit.name]["directed_follow"] = statistics.rate(followed, levels, lowest=-1)

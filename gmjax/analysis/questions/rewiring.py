@@ -96,6 +96,7 @@ def _record(study: Study, agent: Agent) -> Record:
 
 
 def _trunk(study: Study, agent: Agent) -> Trunk:
+    study.require_episodes()
     if not all(hasattr(agent.network, part) for part in ("readout_layers", "init_params")):
         raise NotAsked("The agent's network cannot make a new readout.")
     return Trunk(study, study.cached("curriculum", lambda: Curriculum.of(study)), agent)

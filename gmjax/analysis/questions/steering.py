@@ -11,6 +11,7 @@ from gmjax.results import Record
 
 
 def ask(study: Study, subject: Subject) -> Answer:
+    study.require_episodes()
     study.require("contrast")
     bank = study.bank[: study.sizes.steered_states]
     result = steer(
