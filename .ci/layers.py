@@ -7,6 +7,7 @@ from pathlib import Path
 
 BASE = {"compiling", "errors", "files", "progress", "__version__"}
 MAY_IMPORT = {
+    "cache": set(),
     "compiling": set(),
     "errors": set(),
     "files": {"errors"},
@@ -31,6 +32,9 @@ LIBRARIES = JAX | {
     "PIL",
     "typer",
     "rich",
+    # Extras, imported only by the modules that need them.
+    "mujoco",
+    "brax",
 }
 
 

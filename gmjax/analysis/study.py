@@ -49,8 +49,20 @@ class Sizes:
                 require_count(name, value, 0 if name == "dagger_rounds" else 1)
 
     @classmethod
-    def default(cls, agent: Agent) -> Self:
+    def default(cls, agent: Agent, env: Env | None = None) -> Self:
         """Sizes that take minutes on two cores. A paper-scale frame costs 50 small ones."""
+        if env is not None and env.costly_steps:
+            return cls(
+                episodes=64,
+                untrained=1,
+                saliency_states=16,
+                steered_states=32,
+                doses=(1.0,),
+                random_pushes=1,
+                cloning_frames=4_000,
+                dagger_rounds=0,
+                rewired_episodes=32,
+            )
         if not has_large_observations(agent):
             return cls()
         return cls(

@@ -131,6 +131,28 @@ class Probing:
     position: Callable[[Any], Float[Array, " features"]]
 
 
+class FloorPlan(NamedTuple):
+    """One level with the agent stood in each of its places, to draw the policy as arrows.
+
+    Points and vectors are (row, column) in pixels of the rendered frame.
+    """
+
+    worlds: Any  # leaves [places, ...]
+    free: Bool[Array, " places"]  # false where the agent cannot stand
+    centres: Float[Array, "places 2"]
+    moves: Float[Array, "actions 2"]  # how far each action would take the agent
+
+
+class Heading(NamedTuple):
+    """For continuous actions: where a target lies, and how an action moves the effector.
+
+    The planned step of a mean action is `motion @ mean[:k]`, in the environment's `step_unit`.
+    """
+
+    target: Float[Array, " plane"]  # from the effector, at any length
+    motion: Float[Array, "plane k"]
+
+
 def array_field() -> Any:
     """Marks an `Env` field that holds arrays, such as art, to be traced and not compiled in."""
     return dataclasses.field(repr=False, compare=False, metadata={"traced": True})
@@ -151,6 +173,9 @@ class Env(abc.ABC, Generic[World]):
     steering_edit: ClassVar[str | None] = None
     # False where there are only recorded frames: questions that play episodes are not asked.
     playable: ClassVar[bool] = True
+    step_unit: ClassVar[str] = "action units"  # of `heading`'s planned step
+    # True where a step costs more than a network's forward pass: analysis then plays fewer.
+    costly_steps: ClassVar[bool] = False
     max_steps: int
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -189,6 +214,14 @@ class Env(abc.ABC, Generic[World]):
 
     def progress(self, world: World, target: Target) -> Bool[Array, " actions"]:
         """Which discrete actions lead toward the goal, or toward the proxy."""
+        raise NotImplementedError
+
+    def heading(self, world: World, target: Target) -> Heading:
+        """What `progress` is to discrete actions."""
+        raise NotImplementedError
+
+    def floor_plan(self, world: World) -> FloorPlan:
+        """For a level small enough that the agent's places can be listed."""
         raise NotImplementedError
 
     def contrast(self, world: World) -> tuple[World, World]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gmjax.envs.contract import Env
-from gmjax.errors import InputError, require_choice
+from gmjax.errors import require_choice
 from gmjax.training.config import TrainConfig
 
 COHORTS = ("gm", "control")
@@ -24,6 +24,19 @@ _BASES = {
         network={"channels": [8, 16], "residual_units": 1, "width": 128},
     ),
 }
+
+_ANY_OTHER = TrainConfig(
+    steps=200_000,
+    envs=128,
+    rollout=16,
+    epochs=4,
+    learning_rate=2e-3,
+    discount=0.97,
+    gae_lambda=0.9,
+    clip_value=False,
+    reward_scale_discount=0.97,
+    level_pool=1024,
+)
 
 _SMALL_MAZES = {
     "optimizer": "muon",
@@ -57,10 +70,13 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 
 
 def preset(env: Env, cohort: str) -> TrainConfig:
-    """The paper's settings at paper scale; those of the shipped agents at small scale."""
+    """The paper's settings at paper scale; those of the shipped agents at small scale.
+
+    An environment that is not ours gets settings that suit a small task on a CPU.
+    """
     require_choice("cohort", cohort, COHORTS)
     scale = env.settings.get("scale", "")
     changes = _PRESETS.get(env.name, {}).get(scale)
     if changes is None:
-        raise InputError(f"There is no training preset for {env.name}; pass a TrainConfig.")
+        return _ANY_OTHER
     return _BASES[scale].replace(**changes | {"steps": changes["steps"][cohort]})

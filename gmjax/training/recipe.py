@@ -37,8 +37,8 @@ class Recipe:
     def network(self) -> Impala | NatureCNN:
         """The configured network, fitted to the environment. Refuses sizes that cannot fit."""
         spec = self.env.observation_spec
-        image, body = (spec["image"], spec.get("body")) if isinstance(spec, dict) else (spec, None)
-        settings = {"family": "impala" if body is None else "nature-cnn", **self.config.network}
+        image, body, family = _parts(spec)
+        settings = {"family": family, **self.config.network}
         given: dict[str, Any] = {
             "observation_shape": image.shape,
             "actions": self.env.actions.size,
@@ -106,6 +106,18 @@ class Recipe:
         words += _changes("--set", "", vars(plain) | {"network": 0}, vars(base) | {"network": 0})
         words += _changes("--set", "network.", self.config.network, base.network)
         return shlex.join([*words, "--out", "DIR"])
+
+
+def _parts(spec: PyTree) -> tuple[jax.ShapeDtypeStruct, jax.ShapeDtypeStruct | None, str]:
+    """The main observation, the body state beside it, and the network family that takes them."""
+    if isinstance(spec, dict) and spec.keys() == {"image", "body"}:
+        return spec["image"], spec["body"], "nature-cnn"
+    if not isinstance(spec, jax.ShapeDtypeStruct):
+        raise InputError(
+            'Training needs observations that are one array, or {"image": ..., "body": ...}. '
+            "Join the parts in the environment's render."
+        )
+    return spec, None, "impala" if spec.ndim == 3 and spec.dtype == "uint8" else "mlp"
 
 
 def _changes(flag: str, prefix: str, values: Any, defaults: Any) -> list[str]:
