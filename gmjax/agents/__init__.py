@@ -1,7 +1,7 @@
 """Networks, the `Agent` that splits them at any site, storage, and import from PyTorch."""
 
 from gmjax.agents.agent import Agent, init_agent
-from gmjax.agents.architectures import Impala, NatureCNN, network_from_dict, network_to_dict
+from gmjax.agents.architectures import Impala, Mlp, NatureCNN, network_from_dict, network_to_dict
 from gmjax.agents.loading import list_agents, load_agent
 from gmjax.agents.network import Network
 from gmjax.agents.storage import save_agent
@@ -9,6 +9,7 @@ from gmjax.agents.storage import save_agent
 __all__ = [
     "Agent",
     "Impala",
+    "Mlp",
     "NatureCNN",
     "Network",
     "init_agent",

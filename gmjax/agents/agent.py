@@ -13,8 +13,10 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from gmjax import kernels
 from gmjax.agents.batches import map_in_chunks, measuring_chunk, require_batch, training_chunk
-from gmjax.agents.network import Distribution, Network, Outputs, Params
+from gmjax.agents.network import Network, Outputs, Params
 from gmjax.errors import InputError, require_choice
+from gmjax.kernels import Distribution
+from gmjax.kernels.banks import full_precision
 
 Activation = Float[Array, "*site"]
 Activations = Float[Array, "n *site"]
@@ -194,7 +196,7 @@ class _Readout:
                 f"got {h.shape}. Batch it with jax.vmap."
             )
         h, context = jax.tree.map(lambda x: x[None], (h, context))
-        with _full_precision():
+        with full_precision():
             if self.nonlinearity is not None:
                 h = agent._intervened(site, self.nonlinearity(h))
             distribution, _ = agent._finish(h, agent._sites_after(site), context)
@@ -203,7 +205,7 @@ class _Readout:
 
 @jax.jit
 def _outputs(agent: Agent, observation: PyTree) -> Outputs:
-    with _full_precision():
+    with full_precision():
         return map_in_chunks(agent._forward, observation, measuring_chunk())
 
 
@@ -223,18 +225,13 @@ def _encode(agent: Agent, observation: PyTree, sites: tuple[str, ...]) -> dict[s
             x = activations[site] = agent._advance(x, site)
         return {site: activations[site] for site in sites}
 
-    with _full_precision():
+    with full_precision():
         return map_in_chunks(encode, observation, measuring_chunk())
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _init_params(network: Network, key: PRNGKeyArray) -> Params:
     return _optional(network, "init_params")(key)
-
-
-def _full_precision() -> Any:
-    """Operations traced inside avoid TF32 on accelerators; the user's setting is left alone."""
-    return jax.default_matmul_precision("highest")
 
 
 def _context(network: Network, observation: PyTree) -> PyTree:
@@ -253,7 +250,7 @@ def _checked_intervention(fn: Intervention, site: str, spec: jax.ShapeDtypeStruc
     if not callable(fn):
         raise InputError(f"{rule}; got a {type(fn).__name__}, not a function.")
     try:
-        with _full_precision():
+        with full_precision():
             # JAX caches traces by function, and only a new one sees what `fn` reads today.
             program, result = jax.make_jaxpr(lambda h: fn(h), return_shape=True)(spec)
     except (TypeError, ValueError, IndexError) as error:

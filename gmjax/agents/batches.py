@@ -71,7 +71,8 @@ def _fits(leaf: object, wanted: jax.ShapeDtypeStruct) -> bool:
     if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
         return False
     # Any float stands for another, but pixels must be bytes: floats leave their range to guess.
-    kind = jnp.floating if jnp.issubdtype(wanted.dtype, jnp.floating) else wanted.dtype
+    kinds = (jnp.floating, jnp.signedinteger)
+    kind = next((kind for kind in kinds if jnp.issubdtype(wanted.dtype, kind)), wanted.dtype)
     same_shape = len(leaf.shape) > 0 and tuple(leaf.shape[1:]) == wanted.shape
     return same_shape and jnp.issubdtype(leaf.dtype, kind)
 

@@ -5,10 +5,9 @@ from typing import Any, Protocol
 import jax
 from jaxtyping import Array, Float, PyTree
 
-from gmjax import kernels
+from gmjax.kernels import Distribution
 
 Params = Any
-Distribution = kernels.Categorical | kernels.Gaussian
 Outputs = tuple[Distribution, Float[Array, " n"]]
 
 

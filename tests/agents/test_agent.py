@@ -194,5 +194,5 @@ def test_a_mistake_is_named(call, reason):
 
 
 def test_a_users_network_is_not_stored(tmp_path):
-    with refused("Only Impala and NatureCNN"):
+    with refused("Only the networks of gmjax"):
         save_agent(Agent(Identity(), {}), tmp_path / "agent")

@@ -7,6 +7,7 @@ import pytest
 from gmjax.agents import (
     Agent,
     Impala,
+    Mlp,
     NatureCNN,
     init_agent,
     layers,
@@ -56,6 +57,22 @@ def test_nature_cnn_matches_its_definition():
     assert_close(agent.value(observation), dense("value", relu(dense("critic", joined)))[:, 0])
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype", "hidden", "sites"),
+    [((2, 3), "float32", (5, 4), ["hidden1"]), ((), "int32", (), [])],
+)
+def test_mlp_matches_its_definition(shape, dtype, hidden, sites):
+    agent = random_agent(Mlp(shape, 3, hidden, 6, observation_dtype=dtype))
+    observation = np.random.default_rng(0).normal(0, 3, (4, *shape)).astype(dtype)
+    x = np.float64(observation).reshape(4, -1)
+    for name in [*(f"hidden{i + 1}" for i in range(len(hidden))), "fc", "policy"]:
+        logits = x @ agent.params[name]["kernel"] + agent.params[name]["bias"]
+        x = relu(logits)
+    assert list(agent.sites) == ["input", *sites, "pre", "fc"]
+    assert_close(agent.act(observation)[0].logits, logits)
+    assert_close(jax.vmap(agent.readout("pre"))(agent.encode(observation)).logits, logits)
+
+
 def test_untrained_weights_follow_the_recipe():
     agent = init_agent(NATURE, jax.random.key(0))
     params = jax.device_get(agent.params)
@@ -71,7 +88,15 @@ def test_untrained_weights_follow_the_recipe():
     assert not np.allclose(other.params["fc"]["kernel"], params["fc"]["kernel"])
 
 
-@pytest.mark.parametrize("network", [IMPALA, NATURE, Impala(actions=np.int64(3), channels=[4])])
+@pytest.mark.parametrize(
+    "network",
+    [
+        IMPALA,
+        NATURE,
+        Mlp(observation_dtype=np.dtype("i4")),
+        Impala(actions=np.int64(3), channels=[4]),
+    ],
+)
 def test_a_network_survives_json(network):
     rebuilt = network_from_dict(json.loads(json.dumps(network_to_dict(network))))
     assert (rebuilt, hash(rebuilt)) == (network, hash(network))
@@ -90,6 +115,7 @@ def test_a_network_survives_json(network):
         ({"continuous": "yes"}, "true or false"),
         ({"dtype": "float16"}, "Unknown dtype"),
         ({"family": "nature-cnn", "observation_shape": [32, 32, 3]}, "too small"),
+        ({"family": "mlp", "observation_dtype": "text"}, "Unknown observation_dtype"),
         ({"family": "nature-cnn", "strides": [4]}, "strides must be 3"),
     ],
 )
