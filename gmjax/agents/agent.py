@@ -64,7 +64,10 @@ class Agent:
     def value(self, observation: PyTree) -> Float[Array, " n"]:
         """The value estimate for each observation of a batch."""
         require_batch(observation, self.observation_spec)
-        return _outputs(self, observation)[1]
+        value = _outputs(self, observation)[1]
+        if value is None:
+            raise InputError(f"Agent {self.name!r} has no value estimate.")
+        return value
 
     def act(self, observation: PyTree) -> Outputs:
         """The policy and the value together, by the route that is fastest to train.
@@ -150,15 +153,24 @@ class Agent:
             h = jax.vmap(fn)(h).astype(h.dtype)
         return h
 
-    def _advance(self, x: PyTree, site: str) -> Activations:
+    def _advance(self, x: PyTree, site: str, context: PyTree) -> Activations:
+        if hasattr(self.network, "joined_stage"):
+            return self._intervened(site, self.network.joined_stage(self.params, site, x, context))
         return self._intervened(site, self.network.stage(self.params, site, x))
 
-    def _finish(self, x: PyTree, sites: Iterable[str], context: PyTree) -> Outputs:
-        return self.network.heads(self.params, functools.reduce(self._advance, sites, x), context)
+    def _activations(self, observation: PyTree) -> dict[str, Activations]:
+        x, context, activations = observation, _context(self.network, observation), {}
+        for site in self.network.site_names:
+            x = activations[site] = self._advance(x, site, context)
+        return activations
 
     def _forward(self, observation: PyTree) -> Outputs:
-        context = _context(self.network, observation)
-        return self._finish(observation, self.network.site_names, context)
+        network, activations = self.network, self._activations(observation)
+        last = activations[network.site_names[-1]]
+        policy, value = network.heads(self.params, last, _context(network, observation))
+        if hasattr(network, "value_from"):
+            value = network.value_from(self.params, observation, activations)
+        return policy, value
 
 
 # The labels are dropped, not carried as metadata that always compares equal: a cached program
@@ -199,7 +211,9 @@ class _Readout:
         with full_precision():
             if self.nonlinearity is not None:
                 h = agent._intervened(site, self.nonlinearity(h))
-            distribution, _ = agent._finish(h, agent._sites_after(site), context)
+            for later in agent._sites_after(site):
+                h = agent._advance(h, later, context)
+            distribution, _ = agent.network.heads(agent.params, h, context)
         return jax.tree.map(lambda x: x[0], distribution)
 
 
@@ -220,9 +234,7 @@ def _training_outputs(agent: Agent, observation: PyTree) -> Outputs:
 @functools.partial(jax.jit, static_argnums=2)
 def _encode(agent: Agent, observation: PyTree, sites: tuple[str, ...]) -> dict[str, Activations]:
     def encode(x: PyTree) -> dict[str, Activations]:
-        activations = {}
-        for site in agent.network.site_names:
-            x = activations[site] = agent._advance(x, site)
+        activations = agent._activations(x)
         return {site: activations[site] for site in sites}
 
     with full_precision():
