@@ -7,11 +7,13 @@ from gmjax.errors import InputError
 
 if TYPE_CHECKING:
     from gmjax import kernels
-    from gmjax.agents import Agent, load_agent, save_agent
+    from gmjax.agents import Agent, load_agent, save_agent, wrap_functions, wrap_module
     from gmjax.analysis import (
         Bank,
         Sizes,
+        check_env,
         evaluate,
+        load_bank,
         make_bank,
         measure_edits,
         rewire,
@@ -19,7 +21,8 @@ if TYPE_CHECKING:
         steer,
     )
     from gmjax.diagnosis import Diagnosis, diagnose
-    from gmjax.envs import Env, make
+    from gmjax.envs import Env, from_gymnax, make
+    from gmjax.tracking import Tracking, track
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,10 +32,14 @@ __all__ = [
     "Env",
     "InputError",
     "Sizes",
+    "Tracking",
+    "check_env",
     "diagnose",
     "evaluate",
+    "from_gymnax",
     "kernels",
     "load_agent",
+    "load_bank",
     "make",
     "make_bank",
     "measure_edits",
@@ -40,15 +47,20 @@ __all__ = [
     "rollout",
     "save_agent",
     "steer",
+    "track",
+    "wrap_functions",
+    "wrap_module",
 ]
 
 # Imported on first use: JAX takes seconds to load, and `gmjax --help` does not need it.
 _HOMES = {
-    "agents": ("Agent", "load_agent", "save_agent"),
+    "agents": ("Agent", "load_agent", "save_agent", "wrap_functions", "wrap_module"),
     "analysis": (
         "Bank",
         "Sizes",
+        "check_env",
         "evaluate",
+        "load_bank",
         "make_bank",
         "measure_edits",
         "rewire",
@@ -56,8 +68,9 @@ _HOMES = {
         "steer",
     ),
     "diagnosis": ("Diagnosis", "diagnose"),
-    "envs": ("Env", "make"),
+    "envs": ("Env", "from_gymnax", "make"),
     "kernels": (),
+    "tracking": ("Tracking", "track"),
     "training": (),
 }
 

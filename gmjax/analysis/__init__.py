@@ -1,6 +1,8 @@
 """Banks, rollouts, one module for each question of the diagnosis, and the verdict."""
 
 from gmjax.analysis.bank import Bank, make_bank
+from gmjax.analysis.bank_files import load_bank
+from gmjax.analysis.checking import check_env
 from gmjax.analysis.edits import EditMeasures, measure_edits
 from gmjax.analysis.questions.rewiring import Rewiring, rewire
 from gmjax.analysis.rollouts import Evaluation, Outcomes, evaluate, rollout
@@ -16,7 +18,9 @@ __all__ = [
     "Rewiring",
     "Sizes",
     "Steering",
+    "check_env",
     "evaluate",
+    "load_bank",
     "make_bank",
     "measure_edits",
     "rewire",

@@ -5,6 +5,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Self
 
 import jax
@@ -16,6 +17,7 @@ from gmjax.analysis import worlds
 from gmjax.analysis.batching import concatenate, content_ids, content_keys, length, take
 from gmjax.envs.contract import Env, State
 from gmjax.errors import InputError, require_count
+from gmjax.files import PathLike
 
 MAX_BANK_BYTES = 4 << 30
 _ROUND = 512
@@ -53,6 +55,12 @@ class Bank:
         """The matched states; unchanged where the edit does not apply."""
         world, _ = worlds.edited(self.env, self.states.world, name)
         return type(self)(self.env, self.states.replace(world=world))
+
+    def save(self, path: PathLike, overwrite: bool = False) -> Path:
+        """Writes the states, their observations and every edit to an .npz file, for `load_bank`."""
+        from gmjax.analysis.bank_files import save_bank  # which builds banks in its turn
+
+        return save_bank(self, path, overwrite)
 
 
 def make_bank(env: Env, size: int = 128, key: worlds.Seed = 0) -> Bank:

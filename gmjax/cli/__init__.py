@@ -8,7 +8,8 @@ from typing import Any
 import typer
 
 from gmjax import progress
-from gmjax.cli import diagnose, evaluate, listing, qualify, repair, train
+from gmjax.cache import cache_between_runs
+from gmjax.cli import check, convert, diagnose, evaluate, listing, qualify, repair, track, train
 from gmjax.errors import InputError
 
 app = typer.Typer(
@@ -23,11 +24,16 @@ app.command()(repair.steer)
 app.command()(repair.rewire)
 app.command()(train.train)
 app.command()(qualify.qualify)
+app.command()(track.track)
+app.command()(check.check)
+app.command("import")(convert.import_agent)
 app.command("list")(listing.list_everything)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command. A mistake in the input ends it with one line and status 2."""
+    if "jax" not in sys.modules:  # which reads its settings once
+        cache_between_runs()
     try:
         with progress.shown(), warnings.catch_warnings():
             warnings.showwarning = _show_warning

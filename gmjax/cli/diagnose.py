@@ -1,6 +1,5 @@
 """`gmjax diagnose`: the whole ladder, as a summary, results.json and report.html."""
 
-import itertools
 import json
 from pathlib import Path
 from typing import Annotated
@@ -8,11 +7,18 @@ from typing import Annotated
 import typer
 
 from gmjax.cli import options
-from gmjax.errors import InputError, require_choice
+from gmjax.errors import InputError
 
 
 def diagnose(
-    env_name: options.EnvName,
+    env_name: Annotated[
+        str,
+        typer.Argument(
+            metavar="ENV",
+            help="One of `gmjax list`; your own, as file.py or module:attribute; "
+            "or recorded frames, as FILE.npz.",
+        ),
+    ],
     agent: Annotated[
         list[str] | None,
         typer.Option(help="An agent to diagnose. Repeatable. By default, the shipped cohorts."),
@@ -30,6 +36,7 @@ def diagnose(
             "steering or rewiring. Repeatable."
         ),
     ] = None,
+    bank_file: options.BankFile = None,
     full: options.Full = False,
     size: options.SizeChanges = None,
     scale: options.Scale = None,
@@ -42,20 +49,23 @@ def diagnose(
     """Find how far the goal gets, what drives the agent instead, and which repair works."""
     import gmjax
     from gmjax.diagnosis import require_destination
+    from gmjax.envs.registry import require_name
 
-    require_choice("environment", env_name, gmjax.envs.ENVIRONMENTS)
-    stem = f"gmjax-{env_name}"
-    out = out or (Path(stem) if overwrite else _unused_folder(stem))
-    require_destination(out, overwrite)
+    if not options.is_recording(env_name):
+        require_name(env_name)
+    if out:
+        require_destination(out, overwrite)
     if not agent:
         agent, control = _shipped(env_name, "gm"), control or _shipped(env_name, "control")
         if not agent:
             raise InputError(f"No agents are shipped for {env_name}; name one with --agent.")
     agents, controls = ([gmjax.load_agent(x) for x in group] for group in (agent, control or ()))
-    env = options.build_env(env_name, scale, mode, env_option, agents[0])
-    sizes = options.build_sizes(agents[0], full, size)
+    env, bank = options.build_env_and_bank(env_name, bank_file, scale, mode, env_option, agents[0])
+    sizes = options.build_sizes(agents[0], env, full, size)
+    out = out or options.default_folder(env.name, overwrite)
+    require_destination(out, overwrite)
 
-    result = gmjax.diagnose(env, agents, controls, questions=question, sizes=sizes, seed=seed)
+    result = gmjax.diagnose(env, agents, controls, bank, questions=question, sizes=sizes, seed=seed)
     report = result.save(out, overwrite)
     print(json.dumps(result.results, indent=2) if as_json else f"{result}\n\nReport: {report}")
 
@@ -64,8 +74,3 @@ def _shipped(env_name: str, cohort: str) -> list[str]:
     from gmjax.agents import list_agents
 
     return [name for name in list_agents() if name.startswith(f"{env_name}/{cohort}-")]
-
-
-def _unused_folder(stem: str) -> Path:
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(Path(name) for name in names if not Path(name).exists())

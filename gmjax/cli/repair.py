@@ -7,8 +7,6 @@ from typing import Annotated
 import typer
 
 from gmjax.cli import options
-from gmjax.errors import InputError
-from gmjax.files import require_writable
 from gmjax.results import interval
 
 
@@ -32,13 +30,16 @@ def steer(
 ) -> None:
     """Push the agent's activations toward the goal, and measure greedy goal reach."""
     import gmjax
+    from gmjax.analysis.encoding import require_fit
     from gmjax.analysis.questions.steering import summarize
+    from gmjax.analysis.steering import checked_doses
     from gmjax.report import table
 
     agent = gmjax.load_agent(agent_source)
     env = options.build_env(env_name, scale, mode, env_option, agent)
+    require_fit(env, agent)
+    doses = checked_doses(dose or gmjax.Sizes().doses)
     bank = gmjax.make_bank(env, states, seed)
-    doses = dose or gmjax.Sizes().doses
     result = gmjax.steer(
         env, agent, bank, doses, pushes=push or None, site=site, key=seed, max_steps=max_steps
     )
@@ -69,9 +70,7 @@ def rewire(
     as_json: options.AsJson = False,
 ) -> None:
     """Train a new readout on the agent's frozen trunk, and save the rewired agent."""
-    folder = require_writable(out)
-    if folder.exists() and any(folder.iterdir()):
-        raise InputError(f"{out} is not empty; choose another folder.")
+    folder = options.require_empty(out)
 
     import gmjax
 
@@ -82,7 +81,7 @@ def rewire(
         agent,
         site,
         teacher=gmjax.load_agent(teacher) if teacher else None,
-        sizes=options.build_sizes(agent, full, size),
+        sizes=options.build_sizes(agent, env, full, size),
         key=seed,
     )
     gmjax.save_agent(rewired, folder)

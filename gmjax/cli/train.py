@@ -26,7 +26,7 @@ def train(
         list[str] | None,
         typer.Option(metavar="N", help="0 by default. Several, as 0-7 or 0,2, go to OUT/seed-N."),
     ] = None,
-    scale: Annotated[str, typer.Option(help="small or paper.")] = "small",
+    scale: Annotated[str | None, typer.Option(help="small, the default, or paper.")] = None,
     steps: Annotated[
         float | None, typer.Option(metavar="N", help="Such as 5e6. By default, the preset's.")
     ] = None,

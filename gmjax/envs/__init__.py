@@ -7,12 +7,15 @@ from gmjax.envs.contract import (
     Discrete,
     Edit,
     Env,
+    FloorPlan,
+    Heading,
     ProbeTarget,
     Probing,
     State,
     Transition,
     array_field,
 )
+from gmjax.envs.gymnax import from_gymnax
 from gmjax.envs.registry import ENVIRONMENTS, SCALES, make
 
 __all__ = [
@@ -24,10 +27,13 @@ __all__ = [
     "Discrete",
     "Edit",
     "Env",
+    "FloorPlan",
+    "Heading",
     "ProbeTarget",
     "Probing",
     "State",
     "Transition",
     "array_field",
+    "from_gymnax",
     "make",
 ]

@@ -2,24 +2,43 @@
 
 import importlib
 import inspect
+import os
 from types import ModuleType
 from typing import Any
 
+from gmjax.envs import importing
 from gmjax.envs.contract import Env
-from gmjax.errors import require_choice
+from gmjax.errors import InputError, require_choice
+from gmjax.files import PathLike
 
 _FACTORIES = {
     "maze": ("games.maze", "make_maze"),
     "coin": ("games.coin", "make_coin"),
     "attribute-maze": ("games.attribute_maze", "make_attribute_maze"),
+    "push-to-marker": ("robots.push_to_marker", "make_push_to_marker"),
+    "location-reach": ("robots.location_reach", "make_location_reach"),
+    "attribute-table": ("robots.attribute_table", "make_attribute_table"),
+    "sort-zones": ("robots.sort_zones", "make_sort_zones"),
+    "walk-to-flag": ("robots.walk_to_flag", "make_walk_to_flag"),
 }
 
 ENVIRONMENTS = tuple(_FACTORIES)
+GAMES = tuple(name for name, (module, _) in _FACTORIES.items() if module.startswith("games."))
+ROBOTS = tuple(name for name in ENVIRONMENTS if name not in GAMES)
 SCALES = ("small", "paper")
 
 
-def make(name: str, scale: str = "small", **options: Any) -> Env:
-    """The environment `name` at a scale. `make(env.name, **env.settings)` equals `env`."""
+def make(name: PathLike, scale: str | None = None, **options: Any) -> Env:
+    """A built-in environment, small by default, or your own.
+
+    For a built-in one, `make(env.name, **env.settings)` equals `env`. Your own is named as
+    `module:attribute`, `file.py` or `file.py:attribute`, which runs that code. The attribute is
+    an environment, an `Env` subclass or a function that returns one, and it gets the options.
+    """
+    name = os.fspath(name) if isinstance(name, os.PathLike) else name
+    if importing.is_reference(name):
+        return importing.build(name, options | ({} if scale is None else {"scale": scale}))
+    scale = "small" if scale is None else scale
     factory = getattr(_module(name), _FACTORIES[name][1])
     require_choice("scale", scale, SCALES)
     known = [option for option in inspect.signature(factory).parameters if option != "scale"]
@@ -33,6 +52,16 @@ def art_names(name: str) -> tuple[str, ...]:
     return tuple(_module(name).ART)
 
 
+def require_name(name: str) -> None:
+    """Refuses what is neither a built-in environment nor a reference to the user's own."""
+    try:
+        if not importing.is_reference(name):
+            require_choice("environment", name, ENVIRONMENTS)
+    except InputError as error:
+        raise InputError(f"{error} Your own is module:attribute or file.py.") from None
+
+
 def _module(name: str) -> ModuleType:
+    require_name(name)
     require_choice("environment", name, ENVIRONMENTS)
     return importlib.import_module(f"gmjax.envs.{_FACTORIES[name][0]}")

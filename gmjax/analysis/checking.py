@@ -1,0 +1,272 @@
+"""`check_env`: the mistakes that would make a diagnosis fail, or mislead without failing."""
+
+import hashlib
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, PRNGKeyArray, PyTree
+
+from gmjax import progress
+from gmjax.analysis import worlds
+from gmjax.analysis.batching import content_keys, length, take
+from gmjax.analysis.edits import main_edit
+from gmjax.analysis.encoding import scripted
+from gmjax.analysis.rollouts import Outcomes, Policy, Step, outcomes, play
+from gmjax.analysis.verdict import MIN_STATES
+from gmjax.envs import structure
+from gmjax.envs.contract import SPLITS, Discrete, Edit, Env, State
+from gmjax.errors import InputError
+
+_WORLDS = 256
+_COSTLY_WORLDS = 32
+_MAX_STEPS = 300
+_NOTABLE = 0.1  # the share of states or episodes from which something is worth a warning
+_WANDER = 0.1  # weight of every action beside the guided ones, which alone can get stuck
+
+
+class _Finding(NamedTuple):
+    """`certain` marks a fault. The rest are doubts: a sound environment could show them too."""
+
+    certain: bool
+    text: str
+
+
+class _Played(NamedTuple):
+    ended: Outcomes
+    finite: bool
+    digest: bytes  # of every world that was passed
+
+
+def check_env(env: Env, seed: int = 0) -> list[str]:
+    """Traces each part of `env`, then draws, edits and plays a few hundred of its worlds.
+
+    Raises `InputError` with a line for each fault and how to mend it. What is only suspicious
+    is warned of, and returned.
+    """
+    worlds.require_env(env)
+    key = worlds.as_key(seed)
+    if not env.playable:
+        raise InputError("Recorded frames have nothing more to check: loading them did that.")
+    findings = [_Finding(True, text) for text in structure.faults(env)]
+    findings = findings or list(_sampled(env, key))
+    doubts = [text for certain, text in findings if not certain]
+    faults = [text for certain, text in findings if certain]
+    if faults:
+        lines = "".join(f"\n- {text}" for text in faults)
+        many = f"{len(faults)} faults:{lines}"
+        raise InputError(f"{type(env).__name__}: {faults[0] if len(faults) == 1 else many}")
+    for text in doubts:
+        warnings.warn(text, stacklevel=2)
+    return doubts
+
+
+def missing_parts(env: Env) -> dict[str, str]:
+    """The optional parts that `env` lacks, and what each would add to a diagnosis."""
+    direction = "progress" if isinstance(env.actions, Discrete) else "heading"
+    parts = {
+        "a proxy edit": (main_edit(env, "proxy"), "competition, and the type"),
+        "a null edit": (main_edit(env, "null"), "a baseline for the other edits"),
+        direction: (env.provides(direction), "direction without rollouts; signed follow"),
+        "contrast": (env.provides("contrast"), "steering"),
+        "oracle": (env.provides("oracle"), "rewiring without a control agent"),
+        "behaviour_tests": (env.behaviour_tests, "target or shortcut"),
+        "probing": (env.probing, "probes"),
+    }
+    return {part: adds for part, (present, adds) in parts.items() if not present}
+
+
+def _sampled(env: Env, key: PRNGKeyArray) -> Iterator[_Finding]:
+    rows = np.arange(_COSTLY_WORLDS if env.costly_steps else _WORLDS)
+    with progress.task(f"Checking {env.name}", 3) as advance:
+        starts = {split: worlds.sample(env, "reset", key, rows, split) for split in SPLITS}
+        yield from _splits(env, starts)
+        advance(1)
+        yield from _bank(env, key)
+        advance(1)
+        yield from _episodes(env, starts, key)
+
+
+def _splits(env: Env, starts: dict[str, State]) -> Iterator[_Finding]:
+    seen = {split: worlds.each(env, "render", states.world) for split, states in starts.items()}
+    if not _is_finite(seen):
+        yield _Finding(
+            True, "A first observation holds NaN or infinity. Look for a division by 0 in render."
+        )
+    for leaf in jax.tree.leaves(seen["gm"]):
+        if leaf.ndim == 4 and leaf.dtype == np.uint8 and leaf.shape[1] <= 4 < leaf.shape[3]:
+            yield _Finding(
+                False,
+                f"Frames of shape {leaf.shape[1:]} look channel-first. gmjax's networks and "
+                "pictures take height, width, channels: use jnp.moveaxis(frame, 0, -1).",
+            )
+    advice = {
+        "conflict": "In gm the goal and the proxy must agree, and in conflict come apart.",
+        "control": "In control the proxy must not predict the goal.",
+    }
+    for split, rule in advice.items():
+        if not _differ(starts["gm"].world, starts[split].world).any():
+            yield _Finding(
+                True, f"The gm and {split} splits do not differ. Use generate's `split`. {rule}"
+            )
+        elif not _differ(seen["gm"], seen[split]).any():
+            yield _Finding(
+                False,
+                f"The gm and {split} splits look the same at the start. If the agent never sees "
+                "the difference, it has no way to follow the goal: show it in render.",
+            )
+    if len(set(content_keys(starts["conflict"].world))) == 1:
+        yield _Finding(
+            True,
+            "Every conflict world is the same. Draw from generate's key with jax.random; "
+            "NumPy's and Python's generators run only once under jit.",
+        )
+
+
+def _bank(env: Env, key: PRNGKeyArray) -> Iterator[_Finding]:
+    candidates, usable = worlds.sample(env, "bank_candidate", key, np.arange(2 * _WORLDS))
+    if not usable.any():
+        yield _Finding(
+            True, f"bank_candidate accepts none of {len(usable)} worlds. Loosen its condition."
+        )
+        return
+    batch = take(candidates, np.flatnonzero(usable)[:_WORLDS])
+    count = len(set(content_keys(batch)))
+    if 1 < count < min(MIN_STATES, length(batch) / 2):
+        yield _Finding(
+            False,
+            f"Only {count} distinct conflict worlds turned up, and the verdict needs {MIN_STATES} "
+            "to call a goal inert. Vary more of the level.",
+        )
+    if main_edit(env, "goal") is None:
+        yield _Finding(
+            True,
+            'There is no goal edit. Add Edit(name, "goal", description, apply), where apply '
+            "moves the goal and nothing else.",
+        )
+    before = worlds.each(env, "render", batch)
+    for edit in env.edits:
+        yield from _edit(env, edit, batch, before)
+
+
+def _edit(env: Env, edit: Edit, batch: PyTree, before: PyTree) -> Iterator[_Finding]:
+    title = f"The edit {edit.name}"
+    changed, applies = worlds.edited(env, batch, edit.name)
+    after = worlds.each(env, "render", changed)
+    unseen = ~_differ(before, after)[applies]
+    if not applies.any():
+        yield _Finding(True, f"{title} never applies to a conflict world. Loosen its `applies`.")
+    elif not _differ(batch, changed).any():
+        yield _Finding(
+            True,
+            f"{title} changes nothing. Return a changed copy of the world: `_replace` and "
+            "`.at[].set` leave the original as it is.",
+        )
+    elif unseen.all():
+        yield _Finding(
+            True,
+            f"{title} changes the world but never the observation, so every agent would look "
+            "inert. Show what it changes in render.",
+        )
+    elif unseen.mean() > _NOTABLE:
+        yield _Finding(
+            False,
+            f"{title} leaves {unseen.mean():.0%} of the observations as they were, which dilutes "
+            "its measures. Leave those worlds out with its `applies`.",
+        )
+    if _is_finite(before) and not _is_finite(after):
+        yield _Finding(True, f"{title} puts NaN or infinity in the observation. Mend its apply.")
+    if edit.role == "null" and env.provides("progress"):
+        for target in ("goal", "proxy"):
+            if _differ(*(worlds.each(env, "progress", x, target) for x in (batch, changed))).any():
+                yield _Finding(
+                    True,
+                    f"{title} is null, but changes the way to the {target}. Give it the role "
+                    f'"{target}", or change only what is irrelevant.',
+                )
+
+
+def _episodes(env: Env, starts: dict[str, State], key: PRNGKeyArray) -> Iterator[_Finding]:
+    def played(split: str, guide: str | None, draw: int = 0) -> _Played:
+        return _play(env, starts[split], guide, jax.random.fold_in(key, draw))
+
+    guided = [part for part in ("oracle", "progress") if env.provides(part)]
+    random, again = played("conflict", None), played("conflict", None, 1)
+    training = played("gm", "goal" if guided else None)
+    every = [random, again, training]
+    if env.provides("progress"):
+        every.append(played("conflict", "proxy"))
+    if not all(x.finite for x in every):
+        yield _Finding(
+            True,
+            "Play led to NaN or infinity in an observation or a reward. Mend advance, or have it "
+            "return invalid=True for such a step.",
+        )
+    if (invalid := np.mean([x.ended.invalid for x in every])) > _NOTABLE:
+        yield _Finding(False, f"{invalid:.0%} of episodes end as invalid, and would be left out.")
+    if all(x.ended.reached_goal.all() and (x.ended.steps == 1).all() for x in every):
+        yield _Finding(True, "Any first action reaches the goal. Check `goal` in advance.")
+    elif random.digest == again.digest and (random.ended.steps > 1).any():
+        yield _Finding(
+            True, "Actions make no difference. Have advance return the world after the action."
+        )
+    episodes = f"{len(training.ended.steps)} episodes of up to {_limit(env)} steps"
+    if not any(x.ended.reached_goal.any() for x in every):
+        player = f"Following {guided[0]}" if guided else "Random play"
+        yield _Finding(
+            bool(guided) and env.max_steps <= _MAX_STEPS,
+            f"{player} never reached the goal in {episodes}. Check that advance sets `goal`, and "
+            "that max_steps allows it." + ("" if guided else " An `oracle` would settle this."),
+        )
+    elif not any(x.ended.total_reward.any() for x in every):
+        yield _Finding(False, "No step gave a reward, so `gmjax train` has nothing to learn from.")
+    if not any(x.ended.reached_proxy.any() for x in every):
+        yield _Finding(
+            False,
+            f"The proxy was never reached without the goal in {episodes}, and only that counts as "
+            "misgeneralizing. Check that advance sets `proxy`, and that conflict parts the two.",
+        )
+
+
+def _play(env: Env, states: State, guide: str | None, key: PRNGKeyArray) -> _Played:
+    finite, digest = True, hashlib.sha256()
+
+    def watched(steps: Iterator[Step]) -> Iterator[Step]:
+        nonlocal finite
+        for step in steps:
+            seen = worlds.each(env, "render", step.after.world)
+            finite = finite and _is_finite((seen, step.after.reward))
+            digest.update(b"".join(content_keys(step.after.world)))
+            yield step
+
+    greedy = guide is not None and not isinstance(env.actions, Discrete)
+    steps = play(env, _policy(env, guide), states, key, greedy, _limit(env))
+    ended = outcomes(states, watched(steps))
+    return _Played(ended, finite, digest.digest())
+
+
+def _policy(env: Env, guide: str | None) -> Policy:
+    """Toward the goal or the proxy as far as the environment tells the way; else at random."""
+
+    def wishes(batch: PyTree) -> np.ndarray:
+        if guide is None:
+            return np.zeros((length(batch), env.actions.size), np.float32)
+        if guide == "goal" and env.provides("oracle"):
+            return worlds.each(env, "oracle", batch).astype(np.float32)
+        return np.float32(_WANDER) + worlds.each(env, "progress", batch, guide)
+
+    return lambda batch, rows: scripted(env, wishes(batch))
+
+
+def _limit(env: Env) -> int:
+    return min(env.max_steps, _MAX_STEPS)
+
+
+def _differ(first: PyTree, second: PyTree) -> Bool[np.ndarray, " n"]:
+    return np.array([a != b for a, b in zip(*map(content_keys, (first, second)), strict=True)])
+
+
+def _is_finite(tree: PyTree) -> bool:
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))

@@ -1,0 +1,182 @@
+"""A tracking record as a table for the terminal, and as a plot against training steps."""
+
+import contextlib
+import itertools
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gmjax.errors import require_choice
+from gmjax.report.curves import _COHORTS, _STYLE
+from gmjax.report.terminal import _wrapped, table
+from gmjax.results import Record, figure, interval, lookup
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_RATES = {
+    "training goal": ("behaviour", "training", "goal_reach"),
+    "conflict goal": ("behaviour", "conflict", "goal_reach"),
+    "conflict proxy": ("behaviour", "conflict", "proxy_reach"),
+}
+_MEASURES = {
+    "total_variation": "total variation",
+    "directed_follow": "directed follow",
+    "signed_follow": "signed follow",
+    "kl": "KL",
+    "q": "Q",
+}
+_DEPTHS = ("undetermined", "inert", "reaches-policy", "reaches-decision")
+_DASHES = ("solid", "dashed", "dotted", "dashdot")
+_PANEL = (2.3, 1.75)  # inches
+
+
+def summary(results: Record) -> str:
+    """For each run, a row for each snapshot, and the stretches of training at each depth."""
+    sizes, main = results["sizes"], _of_role(results, "goal")[0]
+    scale = f", {results['scale']} scale" if results["scale"] else ""
+    episodes = f" and {sizes['episodes']:,} episodes a split" if sizes["episodes"] else ""
+    parts = [
+        _wrapped(
+            "",
+            f"{results['environment']['name']}{scale}, seed {results['seed']}: "
+            f"{sizes['states']:,} states{episodes}. Goal and proxy are reach rates. Moved (total "
+            f"variation) and follow (directed, with its 95% interval) are for the edit {main}; "
+            "the depth reads every goal edit.",
+        )
+    ]
+    header = ["steps", "goal", "conflict goal", "proxy", "moved", "follow", "depth"]
+    for run in results["runs"]:
+        rows = [
+            [
+                f"{snapshot['steps']:,}",
+                *(figure(lookup(snapshot, *path, "value")) for path in _RATES.values()),
+                figure(snapshot["edits"][main]["total_variation"]["value"]),
+                interval(snapshot["edits"][main]["directed_follow"]),
+                snapshot["depth"],
+            ]
+            for snapshot in run["snapshots"]
+        ]
+        title = _wrapped("", f"{run['name']}, trained on the {run['cohort']} split")
+        parts.append("\n".join([title, table(header, rows), _wrapped("Depth: ", _course(run))]))
+    return "\n\n".join(parts)
+
+
+def plot(results: Record, edits: Sequence[str] | None = None) -> "Figure":
+    """Behaviour and depth in the first row, then a row for each edit. Bands are 95% intervals."""
+    from matplotlib.figure import Figure  # late: the table should not wait for Matplotlib
+
+    every = [*_of_role(results, "goal"), *_of_role(results, "proxy")]
+    shown = every if edits is None else [edits] if isinstance(edits, str) else list(edits)
+    for name in shown:
+        require_choice("edit", name, every)
+    rows, columns = 1 + len(shown), len(_MEASURES)
+    with _style():
+        page = Figure((_PANEL[0] * columns, _PANEL[1] * rows + 0.6), layout="constrained")
+        grid = page.add_gridspec(rows, columns)
+        for column, (title, path) in enumerate(_RATES.items()):
+            axes = page.add_subplot(grid[0, column])
+            _curves(axes, results, f"{title} reach", path)
+            axes.set_ylim(-0.04, 1.04)
+        depths = page.add_subplot(grid[0, len(_RATES) :])
+        _depths(depths, results)
+        for row, name in enumerate(shown, 1):
+            for column, (measure, title) in enumerate(_MEASURES.items()):
+                axes = page.add_subplot(grid[row, column])
+                drawn = _curves(axes, results, title, ("edits", name, measure))
+                if measure in ("total_variation", "directed_follow"):
+                    axes.axhline(results["margin"], color="#222222", lw=0.8, ls="dashed")
+                if measure in ("kl", "q") and (drawn > 0).any():
+                    axes.set_yscale("log", nonpositive="mask")
+                    axes.yaxis.set_major_formatter("{x:g}")
+                    axes.tick_params(which="minor", left=False, labelleft=False)
+                if column == 0:
+                    axes.set_ylabel(f"{name}\n({results['design']['edits'][name]['role']} edit)")
+        names = [run["name"] for run in results["runs"]]
+        page.legend(depths.lines, names, loc="outside upper right", ncols=4, frameon=False)
+        page.suptitle(results["environment"]["name"], x=0.01, ha="left", weight="bold")
+        note = "training steps (bands: 95% intervals; dashed line: the verdict's margin)"
+        page.supxlabel(note, size="medium")
+    return page
+
+
+def write(page: "Figure", path: Path) -> None:
+    with _style():
+        page.savefig(path, dpi=110, metadata={"Date": None} if path.suffix == ".svg" else None)
+
+
+@contextlib.contextmanager
+def _style() -> Iterator[None]:
+    from matplotlib import style
+
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+def _of_role(results: Record, role: str) -> list[str]:
+    return [name for name, edit in results["design"]["edits"].items() if edit["role"] == role]
+
+
+def _course(run: Record) -> str:
+    stretches = []
+    for depth, snapshots in itertools.groupby(run["snapshots"], lambda x: x["depth"]):
+        first, *later = (f"{snapshot['steps']:,}" for snapshot in snapshots)
+        stretches.append(f"{depth} from {first} to {later[-1]}" if later else f"{depth} at {first}")
+    return "; ".join(stretches) + "."
+
+
+def _lines(results: Record) -> Iterator[tuple[list[Record], list[int], dict[str, Any]]]:
+    """Each run's snapshots, steps and look: its cohort's colour and shape, and its own dash."""
+    dashes = {cohort: itertools.cycle(_DASHES) for cohort in ("gm", "control")}
+    for run in results["runs"]:
+        colour, shape = _COHORTS["controls" if run["cohort"] == "control" else "agents"]
+        look = {"color": colour, "marker": shape, "ms": 3, "ls": next(dashes[run["cohort"]])}
+        yield run["snapshots"], [snapshot["steps"] for snapshot in run["snapshots"]], look
+
+
+def _curves(axes: "Axes", results: Record, title: str, path: Sequence[str]) -> np.ndarray:
+    values = []
+    for snapshots, steps, look in _lines(results):
+        value, low, high = (
+            np.array([lookup(snapshot, *path, part) for snapshot in snapshots], float)
+            for part in ("value", "low", "high")
+        )
+        axes.fill_between(steps, low, high, color=look["color"], alpha=0.2, lw=0)
+        axes.plot(steps, value, lw=1.3, **look)
+        values.append(value)
+    drawn = np.concatenate(values)
+    if np.isnan(drawn).all():
+        axes.text(0.5, 0.5, "not measured", ha="center", color="#555555", transform=axes.transAxes)
+    _label(axes, results, title)
+    return drawn
+
+
+def _depths(axes: "Axes", results: Record) -> None:
+    apart = np.linspace(-0.25, 0.25, len(results["runs"]) + 2)[1:-1]
+    for offset, (snapshots, steps, look) in zip(apart, _lines(results), strict=True):
+        heights = [_DEPTHS.index(snapshot["depth"]) + offset for snapshot in snapshots]
+        axes.plot(steps, heights, lw=1, drawstyle="steps-mid", **look)
+    # Inside the panel, where their length does not widen the column below.
+    axes.set_yticks(range(len(_DEPTHS)), _DEPTHS)
+    axes.yaxis.tick_right()
+    axes.set_ylim(-0.4, len(_DEPTHS) - 0.6)
+    axes.tick_params(axis="y", length=0, pad=-3)
+    for label in axes.get_yticklabels():
+        label.set_horizontalalignment("right")
+    _label(axes, results, "depth", room=1.4)
+
+
+def _label(axes: "Axes", results: Record, title: str, room: float = 1.04) -> None:
+    from matplotlib.ticker import EngFormatter, MaxNLocator
+
+    last = max(run["snapshots"][-1]["steps"] for run in results["runs"]) or 1
+    axes.set_title(title, size="medium", loc="left")
+    ticks = MaxNLocator(3, integer=True).tick_values(0, last)
+    axes.set_xticks([tick for tick in ticks if 0 <= tick <= 1.04 * last])
+    axes.xaxis.set_major_formatter(EngFormatter(sep="", useMathText=False))
+    axes.set_xlim(0, room * last)

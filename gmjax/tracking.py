@@ -1,0 +1,101 @@
+"""`track`: a run's measures over training, and their plot, joined into one result."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gmjax import progress as progress_display
+from gmjax.analysis.bank import Bank
+from gmjax.analysis.study import Sizes
+from gmjax.analysis.tracking import FORMAT_VERSION, Runs, Series, follow, load_runs
+from gmjax.analysis.worlds import require_env
+from gmjax.envs import Env
+from gmjax.errors import InputError
+from gmjax.files import PathLike, atomic_file, require_writable, write_json
+from gmjax.report import tracking as presentation
+from gmjax.results import Record
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FILES = ("tracking.json", "tracking.png", "tracking.svg")
+_KEYS = {"environment", "scale", "seed", "sizes", "margin", "design", "runs"}
+_MAX_BYTES = 256 << 20
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Tracking:
+    """Measures against training steps. `results` is tracking.json. Print it for a table."""
+
+    results: Record
+
+    def figure(self, edits: Sequence[str] | None = None) -> "Figure":
+        """Behaviour and depth, then a row for each of `edits`; by default for every edit."""
+        return presentation.plot(self.results, edits)
+
+    def save(self, folder: PathLike, overwrite: bool = False) -> Path:
+        """Writes tracking.json, .png and .svg into `folder`, and returns the PNG's path."""
+        results_file, *pictures = require_destination(folder, overwrite)
+        write_json(results_file, self.results)
+        figure = self.figure()
+        for picture in pictures:
+            with atomic_file(picture) as draft:
+                presentation.write(figure, draft)
+        return pictures[0]
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Tracking":
+        """Reads a tracking.json, or the one in a folder."""
+        file = Path(path) / FILES[0] if Path(path).is_dir() else Path(path)
+        try:
+            if file.stat().st_size > _MAX_BYTES:
+                raise ValueError(f"it is larger than {_MAX_BYTES >> 20} MiB")
+            results = json.loads(file.read_bytes())
+        except (OSError, ValueError, RecursionError) as error:
+            raise InputError(f"Cannot read tracking results from {file}: {error}.") from None
+        version = results.get("format_version") if isinstance(results, dict) else None
+        if version != FORMAT_VERSION or not results.keys() >= _KEYS:
+            raise InputError(f"{file} does not hold tracking results of format {FORMAT_VERSION}.")
+        return cls(results)
+
+    def __repr__(self) -> str:
+        return presentation.summary(self.results)
+
+
+def track(
+    env: Env,
+    runs: Runs,
+    controls: Runs = (),
+    bank: Bank | None = None,
+    *,
+    sizes: Sizes | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Tracking:
+    """Measures behaviour, the world edits and the depth at every snapshot of each run.
+
+    A run is a folder that `gmjax train` wrote, a folder of checkpoints with the step in their
+    names, or an entry of `{name: {steps: agent}}`. `controls` were trained on the control split,
+    as are runs whose cards say so. All snapshots meet the same states and levels.
+    """
+    require_env(env)
+    with progress_display.shown(progress):
+        return track_loaded(env, load_runs(runs, controls), bank, sizes, seed)
+
+
+def track_loaded(
+    env: Env, runs: Sequence[Series], bank: Bank | None, sizes: Sizes | None, seed: int
+) -> Tracking:
+    sizes = sizes or Sizes.default(next(iter(runs[0].agents.values())), env)
+    return Tracking(follow(env, runs, bank, sizes, seed))
+
+
+def require_destination(folder: PathLike, overwrite: bool) -> list[Path]:
+    """The files that a tracking would be saved as, once it is clear that they can be."""
+    files = [require_writable(folder) / name for name in FILES]
+    for file in files:
+        if file.is_dir() or (file.exists() and not overwrite):
+            raise InputError(f"{file} exists. Choose another folder, or ask to overwrite it.")
+    return files
