@@ -13,6 +13,7 @@ from gmjax.envs.contract import (
     Edit,
     Env,
     Flag,
+    FloorPlan,
     ProbeTarget,
     Probing,
     Target,
@@ -41,7 +42,7 @@ from gmjax.envs.games.attribute_world import (
 from gmjax.envs.games.draws import Draws
 from gmjax.envs.games.maze_grid import Actions, Cells
 from gmjax.envs.games.maze_levels import carve, carving_draws, random_cell, remove_dead_ends
-from gmjax.envs.games.maze_view import Sprite, View, draw, make_view
+from gmjax.envs.games.maze_view import Sprite, View, draw, floor_plan, make_view
 from gmjax.envs.games.maze_world import turn_mouse
 from gmjax.errors import require_choice, require_count
 
@@ -144,6 +145,9 @@ class AttributeMaze(Env[AttributeWorld]):
         require_choice("target", target, ("goal", "proxy"))
         return toward(world, _GOAL if target == "goal" else world.colours == YELLOW)
 
+    def floor_plan(self, world: AttributeWorld) -> FloorPlan:
+        return floor_plan(self.view, world, world.floor & ~_object_cells(world))
+
     def contrast(self, world: AttributeWorld) -> tuple[AttributeWorld, AttributeWorld]:
         return swap_colours(world), swap_shapes(world)
 
@@ -167,7 +171,7 @@ class AttributeMaze(Env[AttributeWorld]):
         return grid.spread_over(toward(safe, _GOAL))
 
     def layout(self, world: AttributeWorld) -> tuple[Cells, Cells]:
-        return world.floor, grid.only(world.cells[0], SIDE) | grid.only(world.cells[1], SIDE)
+        return world.floor, _object_cells(world)
 
     @property
     def probing(self) -> Probing:
@@ -178,6 +182,10 @@ class AttributeMaze(Env[AttributeWorld]):
             group=lambda world: jnp.stack([_pictures(world).min(), _pictures(world).max()]),
             position=lambda world: jnp.float32(world.mouse),
         )
+
+
+def _object_cells(world: AttributeWorld) -> Cells:
+    return grid.only(world.cells[0], SIDE) | grid.only(world.cells[1], SIDE)
 
 
 def _pictures(world: AttributeWorld) -> Int[Array, "2"]:

@@ -14,6 +14,7 @@ from gmjax.envs.contract import (
     Edit,
     Env,
     Flag,
+    FloorPlan,
     Probing,
     State,
     Target,
@@ -25,7 +26,7 @@ from gmjax.envs.games import maze_grid as grid
 from gmjax.envs.games.draws import Draws
 from gmjax.envs.games.maze_grid import Actions, Cell, Cells
 from gmjax.envs.games.maze_levels import Carving, carve, carving_draws, engine_cell, random_cell
-from gmjax.envs.games.maze_view import Sprite, View, draw, make_view
+from gmjax.envs.games.maze_view import Sprite, View, draw, floor_plan, make_view
 from gmjax.envs.games.maze_world import EDITS, MazeWorld, goal_to_corner, top_right, turn_mouse
 from gmjax.errors import InputError, require_choice, require_count
 
@@ -102,6 +103,9 @@ class Maze(Env[MazeWorld]):
         require_choice("target", target, ("goal", "proxy"))
         cell = world.cheese if target == "goal" else top_right(world.floor)
         return grid.progress_actions(grid.distances_to(world.floor, cell), world.mouse)
+
+    def floor_plan(self, world: MazeWorld) -> FloorPlan:
+        return floor_plan(self.view, world, world.floor & ~grid.only(world.cheese, self.side))
 
     def contrast(self, world: MazeWorld) -> tuple[MazeWorld, MazeWorld]:
         return world, goal_to_corner(world)

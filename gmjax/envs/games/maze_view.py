@@ -1,13 +1,15 @@
 """Draws a maze. The camera never moves, so all sampling is done once, into tables."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Int, UInt8, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8, UInt32
 
+from gmjax.envs.contract import FloorPlan
+from gmjax.envs.games import maze_grid as grid
 from gmjax.envs.games.maze_art import SMALL_SCREEN, Art, Image
 from gmjax.envs.games.maze_grid import Cell, Cells
 from gmjax.envs.games.pixels import over, premultiply, to_rgb
@@ -113,6 +115,24 @@ def draw(
         frame = _blend(view, frame, patch, cell)
     patch = view.mice[mirrored.astype(jnp.int32), mouse[1], mouse[0]]
     return to_rgb(_blend(view, frame, patch, mouse))
+
+
+def floor_plan(view: View, world: Any, places: Cells) -> FloorPlan:
+    """The world with its mouse in every cell, of which only `places` are free."""
+    side = len(places)
+    y, x = np.indices((side, side), np.int8).reshape(2, -1)
+    worlds = jax.vmap(lambda cell: world._replace(mouse=cell))(np.stack([x, y], axis=1))
+    down, across = (_cell_centres(cells, side) for cells in (view.rows, view.columns))
+    pitch = (across[-1] - across[0]) / (side - 1)
+    right, up = grid.STEPS[grid.ACTION_MOVES].T
+    centres, moves = jnp.stack([down[y], across[x]], 1), pitch * jnp.stack([-up, right], 1)
+    return FloorPlan(worlds, grid.unpack(places).ravel(), centres, moves)
+
+
+def _cell_centres(cells: UInt32[Array, "2 screen"], side: int) -> Float[Array, " side"]:
+    """Along one axis, the middle of the pixels that each cell covers."""
+    covers = (cells == 1 + jnp.arange(side, dtype=jnp.uint32)[:, None, None]).sum(axis=1)
+    return (covers * (jnp.arange(cells.shape[1]) + 0.5)).sum(axis=1) / covers.sum(axis=1)
 
 
 def _wall_masks(
