@@ -4,6 +4,7 @@ import dataclasses
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gmjax import progress as progress_display
 from gmjax.agents import Agent, load_agent
@@ -15,10 +16,16 @@ from gmjax.analysis.worlds import require_env
 from gmjax.envs import Env, State
 from gmjax.errors import InputError
 from gmjax.files import PathLike, require_writable, write_json, write_text
+from gmjax.report import embedded, figures, page, summary, tidy
 from gmjax.results import COHORTS, FORMAT_VERSION, Exhibits, Record
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Agents = Agent | PathLike | Sequence[Agent | PathLike]
 FILES = ("results.json", "report.html")
+_STATES_FILE = "states.csv"
+_FIGURE_FILES = {name: f"figures/{name}.svg" for name in figures.NAMES}
 _KEYS = {"environment", "sizes", "verdict", "headline", "design", "cohorts", *COHORTS}
 _MAX_RESULTS_BYTES = 256 << 20
 
@@ -48,16 +55,35 @@ class Diagnosis:
     def headline(self) -> dict[str, float | None]:
         return self.results["headline"]
 
+    def figures(self) -> dict[str, "Figure"]:
+        """The report's figures as new Matplotlib objects, by name. docs/report.md lists them."""
+        return figures.figures(self.results, self._exhibits)
+
     def save(self, folder: PathLike, overwrite: bool = False) -> Path:
-        """Writes results.json and report.html into `folder`, and returns the report's path."""
+        """Writes results.json, report.html, states.csv and figures/*.svg into `folder`.
+
+        Returns the report's path. Overwriting also removes any of those files that this diagnosis
+        lacks, so that the folder never mixes two.
+        """
         results_file, report_file = require_destination(folder, overwrite)
         write_json(results_file, self.results)
         write_text(report_file, self._html())
+        states_file = results_file.with_name(_STATES_FILE)
+        if any(self._exhibits.get("states", {}).values()):
+            tidy.write_states(states_file, self.results, self._exhibits)
+        else:
+            states_file.unlink(missing_ok=True)
+        drawn = self.figures()
+        for name, relative in _FIGURE_FILES.items():
+            if name in drawn:
+                write_text(results_file.parent / relative, figures.svg(drawn[name]))
+            else:
+                (results_file.parent / relative).unlink(missing_ok=True)
         return report_file
 
     @classmethod
     def load(cls, path: PathLike) -> "Diagnosis":
-        """Reads a results.json, or the one in a folder. Its report has no frames to show."""
+        """Reads a results.json, or the one in a folder. It has no frames or per-state values."""
         file = Path(path) / FILES[0] if Path(path).is_dir() else Path(path)
         try:
             if file.stat().st_size > _MAX_RESULTS_BYTES:
@@ -71,18 +97,12 @@ class Diagnosis:
         return cls(results)
 
     def __repr__(self) -> str:
-        from gmjax.report import summary
-
         return summary(self.results)
 
     def _html(self) -> str:
-        from gmjax.report import page
-
         return page(self.results, self._exhibits)
 
     def _repr_html_(self) -> str:
-        from gmjax.report import embedded
-
         return embedded(self._html())
 
 
@@ -107,20 +127,21 @@ def diagnose(
     if not loaded:
         raise InputError("A diagnosis needs at least one agent.")
     chosen = [questions] if isinstance(questions, str) else list(questions or QUESTIONS)
-    sizes = sizes or Sizes.default(loaded[0])
+    sizes = sizes or Sizes.default(loaded[0], env)
     with progress_display.shown(progress):
         return Diagnosis(*climb(env, loaded, loaded_controls, bank, chosen, sizes, seed))
 
 
 def require_destination(folder: PathLike, overwrite: bool) -> list[Path]:
-    """The files that a diagnosis would be saved as, once it is clear that they can be."""
-    files = [require_writable(folder) / name for name in FILES]
-    for file in files:
+    """The two main files of a diagnosis, once it is clear that all of its files can be saved."""
+    root = require_writable(folder)
+    require_writable(root / "figures")
+    for file in (root / name for name in (*FILES, _STATES_FILE, *_FIGURE_FILES.values())):
         if file.is_dir():
             raise InputError(f"Cannot write {file}: it is a folder.")
         if file.exists() and not overwrite:
             raise InputError(f"{file} exists. Choose another folder, or ask to overwrite it.")
-    return files
+    return [root / name for name in FILES]
 
 
 def _load(agents: Agents) -> list[Agent]:

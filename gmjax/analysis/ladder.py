@@ -10,15 +10,15 @@ import numpy as np
 
 from gmjax import __version__, progress
 from gmjax.agents import Agent
-from gmjax.analysis import cohorts, verdict, worlds
+from gmjax.analysis import cohorts, per_state, showcase, verdict, worlds
 from gmjax.analysis.bank import Bank, as_bank, make_bank
 from gmjax.analysis.edits import main_edit
 from gmjax.analysis.encoding import last_site, require_fit
 from gmjax.analysis.questions import QUESTIONS
 from gmjax.analysis.study import NotAsked, Sizes, Study, Subject, untrained_subjects
-from gmjax.envs.contract import Env, State
+from gmjax.envs.contract import Discrete, Env, State
 from gmjax.errors import InputError, require_choice, require_count
-from gmjax.results import COHORTS, FORMAT_VERSION, Exhibits, Record, interval, lookup
+from gmjax.results import COHORTS, FORMAT_VERSION, Exhibits, Record, interval, lookup, recipe_notes
 
 
 def climb(
@@ -30,7 +30,7 @@ def climb(
     sizes: Sizes,
     seed: int,
 ) -> tuple[Record, Exhibits]:
-    """The results record, and the arrays that the report draws."""
+    """The results record, and the arrays that it leaves out: pictures and per-state values."""
     for question in questions:
         require_choice("question", question, QUESTIONS)
     goal_edit = main_edit(env, "goal")
@@ -38,7 +38,9 @@ def climb(
         raise InputError(f"A diagnosis needs a goal edit, and {env.name} has none.")
     started = time.perf_counter()
     study = _prepare(env, agents, controls, bank, sizes, seed)
-    records: dict[Subject, Record] = {s: {"name": s.agent.name} for s in study.subjects}
+    records: dict[Subject, Record] = {
+        s: {"name": s.agent.name, "notes": recipe_notes(s.agent.card)} for s in study.subjects
+    }
     exhibits: Exhibits = {}
     not_asked: dict[str, str] = {}
     seconds = {}
@@ -59,6 +61,8 @@ def climb(
         record["verdict"] = verdict.judge(record, design)
     verdicts = [record["verdict"] for record in members["agents"]]
     site = last_site(agents[0])
+    exhibits["level"] = showcase.one_level(study, members["agents"][0])
+    exhibits["states"] = per_state.collect(study, records)
     results = {
         "format_version": FORMAT_VERSION,
         "gmjax_version": __version__,
@@ -128,7 +132,15 @@ def _ask(
 
 
 def _design(env: Env) -> Record:
+    discrete = isinstance(env.actions, Discrete)
+    direction = "progress" if discrete else "heading"
+    if not env.provides(direction):
+        direction = "rollouts" if env.playable else "none"
     return {
+        "policy": "categorical" if discrete else "gaussian",
+        "step_unit": None if discrete else env.step_unit,
+        "direction": direction,
+        "playable": env.playable,
         "edits": {e.name: {"role": e.role, "description": e.description} for e in env.edits},
         "probes": {
             target.name: {"role": target.role, "score": "AUC" if target.binary else "R2"}

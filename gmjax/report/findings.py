@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from gmjax.report import ranges
 from gmjax.results import COHORTS, Estimate, Record, figure, interval, lookup
 
 Rows = list[list[str]]
@@ -37,6 +38,28 @@ _MEANINGS: dict[str, dict[object, str]] = {
 _QUESTIONS = {"depth": "How far the goal gets", "type": "What drives it", "repair": "Repair"}
 
 
+class Direction(NamedTuple):
+    """What `directed_follow` measures, which depends on what the environment can say."""
+
+    sentence: str  # with a place for the estimate
+    note: str
+
+
+_DIRECTIONS = {
+    "progress": Direction(
+        "{} follows the goal.", "The action probability that goes from the old way to the new."
+    ),
+    "heading": Direction(
+        "its step makes {} of the oracle's turn.",
+        "How far the planned step turns, as a fraction of the turn that the oracle's step makes.",
+    ),
+    "rollouts": Direction(
+        "it reaches the moved goal {} more often than blind play.",
+        "Reach of the moved goal, less that of the unedited episode's actions played blindly.",
+    ),
+}
+
+
 class Finding(NamedTuple):
     question: str
     answer: str
@@ -61,6 +84,55 @@ def conclusion(results: Record) -> str:
     return f"{who.capitalize()} {does} not misgeneralize."
 
 
+def gist(results: Record) -> str:
+    """Behaviour in one sentence, if it was measured."""
+    who = "They reach" if len(results["agents"]) > 1 else "It reaches"
+    text = stated(
+        results,
+        who + " the goal in {:.0%} of training episodes, and in {:.0%} once goal and proxy part",
+        *(("behaviour", split, "goal_reach") for split in ("training", "conflict")),
+    )
+    if text and (theirs := measured(results, "controls", "behaviour", "conflict", "goal_reach")):
+        text += f" (control{'s' * (len(results['controls']) > 1)}: {theirs['value']:.0%})"
+    return text and f"{text}."
+
+
+def stated(results: Record, template: str, *paths: Sequence[str]) -> str:
+    """The template with the agents' value at each path; nothing if one was not measured."""
+    found = [measured(results, "agents", *path) for path in paths]
+    return template.format(*(e["value"] for e in found if e)) if all(found) else ""
+
+
+def notes(results: Record) -> list[str]:
+    """What the agents' cards say of their training, each sentence once, with whom it is about."""
+    about: dict[str, list[Record]] = {}
+    for member in results["agents"] + results["controls"]:
+        for note in dict.fromkeys(member.get("notes", ())):
+            about.setdefault(note, []).append(member)
+    groups = {"the agents": results["agents"], "the controls": results["controls"]}
+    groups["all agents and controls"] = results["agents"] + results["controls"]
+
+    def who(members: list[Record]) -> str:
+        whole = (name for name, group in groups.items() if len(group) > 1 and group == members)
+        return next(whole, ", ".join(str(member["name"]) for member in members))
+
+    return [f"{note} ({who(members)})" for note, members in about.items()]
+
+
+def is_gaussian(results: Record) -> bool:
+    return results["design"].get("policy") == "gaussian"
+
+
+def direction(results: Record) -> Direction:
+    return _DIRECTIONS.get(results["design"].get("direction"), _DIRECTIONS["progress"])
+
+
+def signed_follow(results: Record) -> str:
+    """Its label. A Gaussian policy's is a length of planned step, and no probability."""
+    unit = results["design"].get("step_unit")
+    return f"signed follow, {unit}" if unit else "signed follow"
+
+
 def findings(results: Record) -> list[Finding]:
     verdict, found = results["verdict"], []
     for field, question in _QUESTIONS.items():
@@ -82,8 +154,18 @@ def agreement(results: Record, field: str) -> str:
 
 def measured(results: Record, cohort: str, *path: str) -> Estimate | None:
     """The cohort's estimate at `path`, if it has a value."""
-    found = lookup(results["cohorts"], cohort, *path)
-    return found if found and found["value"] is not None else None
+    return estimate_at(results, results["cohorts"].get(cohort), *path)
+
+
+def estimate_at(results: Record, record: Record, *path: str) -> Estimate | None:
+    """An estimate as it is shown: its interval ends where the measure's own range does."""
+    found = lookup(record, *path)
+    if not found or found["value"] is None:
+        return None
+    if found["low"] is None or found["high"] is None:
+        return found
+    lowest, highest = ranges.possible(results["design"], path)
+    return found | {"low": max(found["low"], lowest), "high": min(found["high"], highest)}
 
 
 def series(results: Record, paths: Sequence[Sequence[str]]) -> dict[str, list[Estimate | None]]:
@@ -111,7 +193,7 @@ def headline_paths(results: Record) -> dict[str, tuple[str, ...]]:
         "Goal reach, conflict": ("behaviour", "conflict", "goal_reach"),
         "Proxy reach, conflict": ("behaviour", "conflict", "proxy_reach"),
         "Goal edit: KL": (*edit, "kl"),
-        "Goal edit: signed follow": (*edit, "signed_follow"),
+        f"Goal edit: {signed_follow(results)}": (*edit, "signed_follow"),
         f"Goal edit: Q at {site}": (*edit, "sites", site, "q"),
         "Goal edit: directed share": (*edit, "directed_share"),
         "Fisher cosine, goal and proxy": ("competition", "fisher_cosine"),
@@ -134,7 +216,10 @@ def beside_controls(
     columns = series(results, list(paths.values()))
     if not untrained:
         columns.pop("untrained", None)
-    quotients = [lookup(results["comparison"], *path, "ratio") for path in paths.values()]
+    quotients = [
+        None if path[-1].endswith("_cosine") else lookup(results["comparison"], *path, "ratio")
+        for path in paths.values()
+    ]
     ratios = ratios and any(quotient is not None for quotient in quotients)
     rows = [
         [label, *map(spelled, estimates), *[figure(quotient)] * ratios]
@@ -158,12 +243,12 @@ def each_verdict(results: Record) -> Table:
     return ["agent", "misgeneralizes", *_QUESTIONS], rows
 
 
-def intervals_note(results: Record) -> str:
+def intervals_note(results: Record, marks: str = "Brackets") -> str:
     sizes = {len(results[cohort]) > 1 for cohort in COHORTS[:2] if results[cohort]}
     if sizes == {False}:
-        return "Brackets are 95% intervals over levels or episodes."
+        return f"{marks} are 95% intervals over levels or episodes."
     alone = " (for a cohort of one, over levels or episodes)" if False in sizes else ""
-    return f"Brackets are 95% intervals over checkpoints{alone}."
+    return f"{marks} are 95% intervals over checkpoints{alone}."
 
 
 def _count(count: int, noun: str) -> str:

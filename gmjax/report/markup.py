@@ -17,7 +17,7 @@ def tag(name: str, /, *children: str, **attributes: str) -> Html:
     name, *classes = name.split(".")
     attributes = ({"class": " ".join(classes)} if classes else {}) | attributes
     opening = name + "".join(f' {k.replace("_", "-")}="{escape(v)}"' for k, v in attributes.items())
-    void = name in ("img", "meta")
+    void = name in ("img", "input", "meta")
     return Html(f"<{opening}>" if void else f"<{opening}>{join(children)}</{name}>")
 
 
@@ -48,8 +48,6 @@ def grid(*panels: str) -> Html:
     return tag("div.grid", *panels) if any(panels) else Html()
 
 
-def explained(title: str, reading: str, *children: str) -> Html:
-    """Figures under a heading and a word on how to read them; nothing if there are no figures."""
-    if not any(children):
-        return Html()
-    return join([tag("h3", title) if title else "", tag("p.reading", reading), *children])
+def printable(text: str) -> str:
+    """Names come from files. A control character would command a terminal, or spoil an SVG."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))

@@ -1,4 +1,4 @@
-"""Frames, saliency overlays and matrices, as PNG images inside the page."""
+"""Frames, saliency overlays, films and matrices, as images inside the page."""
 
 import base64
 import io
@@ -11,17 +11,35 @@ from gmjax.report.markup import Html, tag
 Pixels = UInt8[np.ndarray, "*n height width 3"]
 
 _MAX_SIDE = 128  # pixels; larger pictures are reduced, so the page's size has a bound
+_MAX_LOSSLESS_BYTES = 500_000  # of one film; a more detailed one becomes a JPEG
 _UNDEFINED = 110  # the grey of a NaN
 
 
 def image(pixels: Pixels, description: str) -> Html:
+    return tag("img", src=_source(_reduced(pixels), "png"), alt=description)
+
+
+def strip(frames: Pixels) -> str:
+    """The source of one image that holds these frames from top to bottom."""
+    stacked = np.concatenate([_reduced(frame) for frame in frames])
+    source = _source(stacked, "png")
+    return source if len(source) <= _MAX_LOSSLESS_BYTES else _source(stacked, "jpeg", quality=85)
+
+
+def _reduced(pixels: Pixels) -> Pixels:
     from PIL import Image
 
-    picture, file = Image.fromarray(pixels), io.BytesIO()
+    picture = Image.fromarray(pixels)
     picture.thumbnail((_MAX_SIDE, _MAX_SIDE), Image.Resampling.BOX)
-    picture.save(file, "PNG")
-    source = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
-    return tag("img", src=source, alt=description)
+    return np.asarray(picture)
+
+
+def _source(pixels: Pixels, kind: str, **options: int) -> str:
+    from PIL import Image
+
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, kind, **options)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def visible(frames: Shaped[np.ndarray, "n height width channels"]) -> Pixels:

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from gmjax.report import findings
+from gmjax.report.markup import printable
 from gmjax.results import Record
 
 _WIDTH = 99
@@ -22,6 +23,7 @@ def summary(results: Record) -> str:
     parts = [
         _wrapped("", findings.setting(results)),
         "\n".join(_wrapped("Warning: ", warning) for warning in results["warnings"]),
+        "\n".join(_wrapped("Note: ", note) for note in findings.notes(results)),
         "\n".join(verdict),
     ]
     header, rows = findings.beside_controls(results, findings.headline_paths(results))
@@ -58,7 +60,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def _pieces(cell: str) -> list[str]:
-    text = _printable(cell)
+    text = printable(cell)
     return [text[i : i + _CELL_WIDTH] for i in range(0, len(text), _CELL_WIDTH)] or [""]
 
 
@@ -68,9 +70,4 @@ def _with_note(text: str, note: str) -> str:
 
 def _wrapped(label: str, text: str) -> str:
     wrapper = textwrap.TextWrapper(_WIDTH, label, " " * len(label), break_on_hyphens=False)
-    return wrapper.fill(_printable(text))
-
-
-def _printable(text: str) -> str:
-    """Names come from files, and a control character in one would command the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+    return wrapper.fill(printable(text))

@@ -4,6 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gmjax.results import Episode, PolicyMap, Replay
+
 
 @pytest.fixture
 def results_file():
@@ -49,6 +51,29 @@ def lone(results):
         "agreement": dict.fromkeys(results["verdict"]["agreement"], 1.0)
     }
     return results
+
+
+@pytest.fixture
+def level():
+    """A row of three places. The agent goes left; steering turns one more place every 0.5."""
+    shades = np.arange(0, 250, 50, np.uint8)
+    frames = np.broadcast_to(shades[:, None, None, None], (5, 8, 12, 3))
+    episodes = [
+        Episode("agent", "proxy", 2, frames[:2]),
+        Episode("control", "goal", 8, frames),
+        Episode("steered", "neither", 30, frames[:1]),
+    ]
+    left, right = [0.5, 0.3, 0.1, 0.1], [0.1, 0.0, 0.9, 0.0]
+    steered = {n / 2: np.array([right] * n + [left] * (3 - n)) for n in range(4)}
+    policy_map = PolicyMap(
+        frames[2],
+        centres=np.array([[4.0, 2], [4, 6], [4, 10]]),
+        moves=np.array([[0.0, -4], [0, -4], [0, 4], [0, 0]]),
+        toward_goal=np.array([[False, False, True, False]] * 3),
+        probabilities={"agent": steered[0], "control": steered[1.5]},
+        steered=steered,
+    )
+    return {"replay": Replay(episodes, 2, 1.0, 16, 9, True, True), "map": policy_map}
 
 
 @pytest.fixture

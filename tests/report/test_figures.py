@@ -3,14 +3,16 @@
 import base64
 import io
 import re
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from gmjax.report import pictures
-from gmjax.report.curves import curve
+from gmjax.report import arrows, figures, findings, pictures
+from gmjax.report.curves import Curve
 from gmjax.report.intervals import dots
+from gmjax.report.sections import SECTIONS
 
 
 def estimate(value, low=None, high=None):
@@ -19,7 +21,7 @@ def estimate(value, low=None, high=None):
 
 def drawn(found, members=(), **options):
     results = {"cohorts": {"agents": {"x": found}}, "agents": [{"x": estimate(m)} for m in members]}
-    return dots(results, "title", {"row": ["x"]}, **options)
+    return dots(results | {"design": {}}, "title", {"row": ["x"]}, **options).html()
 
 
 def test_a_dot_its_interval_and_its_members():
@@ -45,7 +47,7 @@ def test_a_fitted_axis_is_labelled_to_match_its_dot(log):
 def test_a_curve_places_its_markers_and_skips_what_is_missing():
     series = {"agents": [estimate(0), None, estimate(0.25), estimate(1)]}
     places = {"0": 0, "1": 1, "3": 3, "4": 4}
-    svg = curve("chart", places, series, {}, span=(0, 1), x_label="dose")
+    svg = Curve("chart", places, series, {}, (0, 1), "reach", "dose").html()
     x, y = np.array(re.findall(r'x="([\d.]+)" y="([\d.]+)" style="fill: #d55e00', svg), float).T
     np.testing.assert_allclose((x - x[0]) / (x[-1] - x[0]), [0, 0.75, 1], atol=1e-3)
     np.testing.assert_allclose((y[0] - y) / (y[0] - y.min()), [0, 0.25, 1], atol=1e-3)
@@ -78,3 +80,86 @@ def test_matrix_colours_match_their_caption():
     purple, white, orange, grey = pictures.cosine_matrix(np.array([[-1, 0, 1, np.nan]]))[0]
     assert purple.argmax() == 2 and orange.argmax() == 0
     assert white.min() > 230 and len(set(grey)) == 1 and grey[0] < 128
+
+
+@pytest.mark.parametrize(
+    ("path", "shown"),
+    [
+        ("behaviour conflict goal_reach", (0, 1)),
+        ("habits kl events turns", (0, 1)),
+        ("steering pushes local 1", (0, 1)),
+        ("rewiring variants linear", (0, 1)),
+        ("edits swap total_variation", (0, 1)),
+        ("competition across_states fisher extreme_share", (0, 1)),
+        ("steering gain_over_random 1", (-1, 1)),
+        ("competition fisher_cosine", (-1, 1)),
+        ("edits swap signed_follow", (-1, 1)),
+        ("edits reach kl", (0, 3)),  # an edit and a site that are named like a rate
+        ("edits swap sites floor selection", (-2, 3)),
+        ("competition axis goal_pull", (-2, 3)),
+    ],
+)
+def test_shown_intervals_end_where_the_measure_does(path, shown):
+    record = stored = estimate(0.5, -2, 3)
+    for key in reversed(path.split()):
+        record = {key: record}
+    found = findings.estimate_at({"design": {}}, record, *path.split())
+    assert (found["low"], found["high"]) == shown and stored == estimate(0.5, -2, 3)
+
+
+def test_a_planned_step_is_not_clipped_like_a_probability():
+    record = {"edits": {"swap": {"signed_follow": estimate(4, 2, 6)}}}
+    results = {"design": {"policy": "gaussian"}}
+    assert findings.estimate_at(results, record, "edits", "swap", "signed_follow")["high"] == 6
+
+
+def test_arrows_point_the_greedy_way_and_grow_with_the_move(level):
+    moves = np.array([[0.0, -4], [0, -4], [-4, 0], [0, 0]])  # left twice, up, stay
+    probabilities = np.array([[0.5, 0.3, 0.1, 0.1], [0.1, 0, 0.8, 0.1], [0.2, 0.2, 0.2, 0.4]])
+    outlines, toward_goal = arrows.arrows(level["map"]._replace(moves=moves), probabilities)
+    left, up, stay = outlines - np.array([[[2, 4]], [[6, 4]], [[10, 4]]])
+    tip = np.abs(left[3, 0])
+    np.testing.assert_allclose([left[3], up[3]], [[-tip, 0], [0, -tip]], atol=1e-9)
+    np.testing.assert_allclose(np.hypot(*stay.T), np.hypot(*stay[0]))
+    assert 0 < tip < 2 and toward_goal.tolist() == [False, True, False]
+
+
+def test_a_film_keeps_its_pixels_unless_that_would_be_large():
+    frames = np.random.default_rng(0).integers(256, size=(52, 128, 128, 3), dtype=np.uint8)
+    small = frames[:3, :8, :12]
+    np.testing.assert_array_equal(decoded(pictures.strip(small)), small.reshape(24, 12, 3))
+    assert len(pictures.strip(frames)) < 1_000_000
+
+
+def test_every_figure_has_a_listed_name(results, exhibits, level, pytestconfig):
+    parts = [p for s in SECTIONS.values() for p in s.parts(results, exhibits | {"level": level})]
+    assert ["depth", "rollouts", *(part.name for part in parts)] == list(figures.NAMES)
+    manual = (pytestconfig.rootpath / "docs" / "report.md").read_text("utf-8")
+    assert all(f"`{name}`" in manual for name in figures.NAMES)
+
+
+def test_a_matplotlib_figure_plots_the_estimates(results, keep_questions):
+    keep_questions("behaviour")
+    drawn = figures.figures(results, {})
+    assert list(drawn) == ["depth", "behaviour"]
+    lines = {line.get_label(): line for line in drawn["behaviour"].axes[1].lines}
+    for cohort in ("agents", "controls"):
+        found = results["cohorts"][cohort]["behaviour"]["conflict"]
+        expected = [found[name]["value"] for name in ("goal_reach", "proxy_reach")]
+        assert list(lines[cohort].get_xdata()) == expected
+    assert figures.svg(drawn["behaviour"]) == figures.svg(figures.figures(results, {})["behaviour"])
+
+
+def test_names_in_figures_are_never_markup_or_mathematics(lone, keep_questions, exhibits, level):
+    name = "<b>$_{$</b>"  # not even valid as mathematics
+    keep_questions("probes")
+    agent = lone["agents"][0]
+    agent["name"] = f"{name}\x07"
+    target, versions = next(iter(agent["probes"].items()))
+    versions["plain"]["sites"][name] = versions["plain"]["sites"].pop("fc")
+    agent["probes"] = {target: {"plain": versions["plain"]}}
+    replay = level["replay"]._replace(episodes=level["replay"].episodes[:1])
+    drawn = figures.figures(lone, {"level": {"replay": replay}})
+    for figure in (drawn["rollouts"], drawn["probes"]):
+        figure.savefig(io.BytesIO(), format="pdf")  # under the user's settings, not ours
+        assert name in "".join(ElementTree.fromstring(figures.svg(figure)).itertext())

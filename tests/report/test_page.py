@@ -7,7 +7,7 @@ import matplotlib
 import numpy as np
 import pytest
 
-from gmjax.report import embedded, page
+from gmjax.report import document, embedded, findings, page
 from gmjax.report.overview import overview
 from gmjax.report.sections import SECTIONS
 from gmjax.results import interval, is_estimate
@@ -16,7 +16,7 @@ from gmjax.results import interval, is_estimate
 class Parsed(HTMLParser):
     """The text and elements of a page, whose tags must balance."""
 
-    VOID: typing.ClassVar = {"img", "meta", "base"}
+    VOID: typing.ClassVar = {"img", "input", "meta", "base"}
 
     def __init__(self, html):
         super().__init__()
@@ -32,7 +32,7 @@ class Parsed(HTMLParser):
         assert self.open.pop() == tag
 
     def handle_data(self, data):
-        self.text += "" if "style" in self.open else data
+        self.text += "" if {"style", "script"} & {*self.open} else data
 
     def all(self, name):
         return [attributes for tag, attributes in self.elements if tag == name]
@@ -48,6 +48,14 @@ def estimates(record):
     elif isinstance(record, dict | list):
         for part in record.values() if isinstance(record, dict) else record:
             yield from estimates(part)
+
+
+def paths(record, *path):
+    if is_estimate(record):
+        yield path
+    elif isinstance(record, dict):
+        for key, part in record.items():
+            yield from paths(part, *path, key)
 
 
 def test_the_page_is_offline_and_shows_every_estimate(results, exhibits):
@@ -68,8 +76,9 @@ def test_the_page_is_offline_and_shows_every_estimate(results, exhibits):
             del version["permuted"]  # drawn, but spelled out only at the last site
     for question, found in cohort.items():
         text = section(html, question).text
-        for estimate in estimates(found):
-            assert estimate["value"] is None or interval(estimate) in text, question
+        for path in paths(found, question):
+            estimate = findings.measured(results, "agents", *path)
+            assert estimate is None or interval(estimate) in text, path
     assert len(section(html, "edits").all("img")) == 2 * len(results["design"]["edits"])
     assert "action 0: 0.70 → 0.10" in parsed.text
     assert "4 states of one orientation, then 2" in parsed.text
@@ -135,10 +144,72 @@ def test_names_appear_as_typed(results, keep_questions, exhibits, name):
 def test_a_gaussian_policy_without_frames(lone, keep_questions):
     keep_questions("edits")
     edit = next(iter(lone["design"]["edits"]))
+    lone["design"] |= {"policy": "gaussian", "step_unit": "mm", "direction": "heading"}
     shown = {f"{edit}/policy": np.array([[0.0, -2.0], [0.5, 1.0]])}
-    parsed = section(page(lone, {"edits": {"agents": shown}}), "edits")
-    assert "mean action, before and afteraction 1: -2.00 → 1.00action 0" in parsed.text
+    html = page(lone, {"edits": {"agents": shown}})
+    parsed = section(html, "edits")
+    assert "mean actionaction 1: -2.00 → 1.00action 0" in parsed.text
+    assert "Signed follow, mm" in parsed.text and "Push and pull" not in parsed.text
+    assert "of the oracle's turn" in Parsed(html).text
     assert not parsed.all("img")
+
+
+def test_recorded_frames_lead_with_the_depth(lone, keep_questions):
+    keep_questions("edits")
+    lone["design"]["playable"] = False
+    lone["verdict"] |= {"misgeneralizes": None, "reason": "no rollouts", "depth": "inert"}
+    html = overview(lone, {})
+    assert "<h1>The goal is inert." in html and "behaviour was not measured" in html
+    assert "gmjax.Env" in html and "--full" not in html
+
+
+def test_films_and_maps_say_what_they_show(results, keep_questions, exhibits, level):
+    keep_questions("behaviour", "edits")
+    results["agents"][0]["notes"] = ["Warm-started <by> cloning."]
+    html = page(results, exhibits | {"level": level})
+    parsed = Parsed(html)
+    assert "only the proxy from 9 of 16 conflict states; this is the first such" in parsed.text
+    assert "proxy only, 2 steps" in parsed.text and "goal, 8 steps" in parsed.text
+    assert "Note: Warm-started <by> cloning." in parsed.text
+    assert "dose 0.5: 1 of 3 lead to the goal" in section(html, "behaviour").text
+    assert "left: 0.80 → 0.20" in parsed.text  # two actions make that move
+    assert Parsed(embedded(html)).all("iframe")[0]["sandbox"] == "allow-scripts"
+
+
+@pytest.mark.slow
+def test_the_largest_exhibits_fit_the_page(results, exhibits, level):
+    random = np.random.default_rng(0)
+
+    def noise(count):
+        return random.integers(256, size=(count, 128, 128, 3), dtype=np.uint8)
+
+    for name in (name for name in exhibits["edits"]["agents"] if name.endswith("frames")):
+        exhibits["edits"]["agents"][name] = noise(2)
+    cosines = dict.fromkeys(("fisher", "euclidean"), random.uniform(-1, 1, (1024, 1024)))
+    for cohort in ("agents", "controls", "untrained"):
+        exhibits["saliency"][cohort] = {"frames": noise(4), "maps": random.random((4, 128, 128))}
+        exhibits["competition"][cohort] = cosines | {"orientation": np.ones(1024)}
+    episodes = [level["replay"].episodes[0]._replace(frames=noise(52))] * 4
+    policy = random.dirichlet(np.ones(4), 1024)
+    level["replay"] = level["replay"]._replace(episodes=episodes)
+    level["map"] = level["map"]._replace(
+        frame=noise(1)[0],
+        centres=random.uniform(0, 128, (1024, 2)),
+        toward_goal=policy > 0.3,
+        probabilities=dict.fromkeys(("agent", "control", "rewired"), policy),
+        steered=dict.fromkeys(np.arange(9) / 4, policy),
+    )
+    results["agents"] *= 200
+    html = page(results, exhibits | {"level": level})
+    assert len(html.encode()) < document.MAX_BYTES and 'class="films"' in html
+
+
+def test_pictures_give_way_to_the_size_limit(results, keep_questions, level, monkeypatch):
+    keep_questions("behaviour")
+    limit = len(page(results, {"level": level}).encode()) - 1
+    monkeypatch.setattr(document, "MAX_BYTES", limit)
+    html = page(results, {"level": level})
+    assert len(html.encode()) < limit and "pictures were left out" in html and "<img" not in html
 
 
 @pytest.mark.parametrize(
@@ -155,7 +226,7 @@ def test_the_diagram_claims_only_what_was_shown(lone, depth, probe_low, expected
     lone["verdict"]["depth"] = depth
     for estimate in estimates(lone["cohorts"]["agents"]["probes"]):
         estimate |= {"value": 0.9, "low": probe_low, "high": 1}
-    stages = [li["class"] for li in Parsed(overview(lone)).all("li") if li]
+    stages = [li["class"] for li in Parsed(overview(lone, {})).all("li") if li]
     assert stages == expected.split()
 
 

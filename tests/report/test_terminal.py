@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import gmjax
-from gmjax.report import summary, table
+from gmjax.report import findings, summary, table
 from gmjax.results import figure, interval
 
 
@@ -22,7 +22,9 @@ def test_a_format_1_file_opens_and_prints(results_file):
 
 def test_figures_stand_beside_the_controls(results):
     edit = next(name for name, e in results["design"]["edits"].items() if e["role"] == "goal")
-    ours, theirs = (results["cohorts"][c]["edits"][edit]["kl"] for c in ("agents", "controls"))
+    ours, theirs = (
+        findings.measured(results, c, "edits", edit, "kl") for c in ("agents", "controls")
+    )
     assert ours["value"] == results["headline"]["kl"]
     expected = [interval(ours), interval(theirs), figure(results["headline"]["kl_ratio"])]
     assert row(summary(results), "Goal edit: KL")[1:] == expected
@@ -48,6 +50,13 @@ def test_agreement_warnings_and_omissions_are_stated(results, keep_questions):
     assert "Warning: Check the mode." in text
     assert "Not asked: saliency. The agent's input is not an image." in text
     assert "Goal edit" not in text
+
+
+def test_a_note_is_given_once_with_whom_it_is_about(results):
+    results["agents"] = [results["agents"][0] | {"name": n, "notes": ["Cloned."]} for n in "ab"]
+    results["agents"][1]["notes"].append("Rushed.")
+    notes = [line for line in summary(results).splitlines() if line.startswith("Note")]
+    assert notes == ["Note: Cloned. (the agents)", "Note: Rushed. (b)"]
 
 
 def test_names_neither_overflow_nor_command_the_terminal(results):

@@ -10,7 +10,7 @@ from jaxtyping import Float, PyTree
 from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.analysis import statistics, worlds
-from gmjax.analysis.bank import make_bank
+from gmjax.analysis.bank import Bank, make_bank
 from gmjax.analysis.batching import length
 from gmjax.analysis.curriculum import Curriculum, as_lesson
 from gmjax.analysis.encoding import require_fit, scripted
@@ -18,7 +18,7 @@ from gmjax.analysis.rewiring import Readout, Trunk
 from gmjax.analysis.study import Answer, NotAsked, Sizes, Study, Subject, untrained_subjects
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice
-from gmjax.results import Record
+from gmjax.results import Record, recipe_notes
 
 Reach = Float[np.ndarray, " episodes"]
 
@@ -30,10 +30,19 @@ class Rewiring(NamedTuple):
     results: Record
 
 
+class Examined(NamedTuple):
+    """One agent's rewiring within a diagnosis."""
+
+    agent: Agent  # with the readout whose reach is the headline
+    record: Record
+    test: Bank  # the unseen levels
+    reach: dict[str, Reach]  # on those, for each readout and baseline
+
+
 def rewire(
     env: Env,
     agent: Agent,
-    site: str = "pre",
+    site: str | None = None,
     *,
     teacher: Agent | None = None,
     sizes: Sizes | None = None,
@@ -41,13 +50,16 @@ def rewire(
 ) -> Rewiring:
     """Trains the layers after `site` afresh to imitate `teacher`, or the environment's oracle.
 
-    The trunk is left as it is. The value head is not retrained, so it is stale after "pre".
+    `site` is by default the last but one: "pre" in our networks. The trunk is left as it is. The
+    value head is not retrained, so it is stale after "pre".
     """
+    require_fit(env, agent)
+    site = agent.network.site_names[-2:][0] if site is None else site
     require_choice("site for rewiring", site, agent.network.site_names[-2:])
-    sizes = sizes or Sizes.default(agent)
+    sizes = sizes or Sizes.default(agent, env)
     subjects = [Subject(agent, "agents"), *([Subject(teacher, "controls")] if teacher else [])]
-    for subject in subjects:
-        require_fit(env, subject.agent)
+    if teacher:
+        require_fit(env, teacher)
     untrained_key, key = jax.random.split(worlds.as_key(key))
     subjects += untrained_subjects(agent, sizes.untrained, untrained_key)
     study = Study(env, make_bank(env, 0), tuple(subjects), sizes, key, teacher)
@@ -61,83 +73,100 @@ def rewire(
         for other in study.cohort("untrained")
     ]
     readout = _fully_trained(trunk, site)
-    results = _against_floor(trunk, readout.examine().reach(), np.mean(random, axis=0))
+    reach = _beside_floor(trunk, readout.examine().reach(), np.mean(random, axis=0))
+    results = _summarize(trunk.curriculum, reach)
     # Its scores were earned by the old readout, so they stay behind.
     card = {k: v for k, v in agent.card.items() if k in ("architecture", "environment", "scale")}
     card["recipe"] = {"rewired": agent.name, "site": site, "sizes": dataclasses.asdict(sizes)}
+    card["recipe"] |= {"notes": notes} if (notes := recipe_notes(agent.card)) else {}
     card["scores"] = results
     return Rewiring(readout.as_agent().replace(name=f"{agent.name}-rewired", card=card), results)
 
 
 def ask(study: Study, subject: Subject) -> Answer:
-    record = dict(_record(study, subject.agent))
+    record = dict(examined(study, subject.agent).record)
     if subject.cohort == "agents":
         record["positive_control"] = _positive_control(study, subject.agent)
     return Answer(record)
 
 
-def _record(study: Study, agent: Agent) -> Record:
-    def compute() -> Record:
+def examined(study: Study, agent: Agent) -> Examined:
+    def compute() -> Examined:
         trunk = _trunk(study, agent)
-        random, reach = _random_trunks(study), _variants(trunk)
+        random, readouts = _random_trunks(study), _variants(trunk)
+        reach = _reach_of(readouts)
         reach["remix"] = trunk.new_readout(trunk.early, trunk.late).cloned().examine().reach()
         if study.env.provides("hide_goal"):
             masked = trunk.new_readout(trunk.early).cloned_without_goal()
             reach["goal-masked"] = masked.examine().reach()
-        main, levels = "dagger" if "dagger" in reach else trunk.early, trunk.curriculum.test.levels
-        return _against_floor(trunk, reach[main], random[main]) | {
-            "variants": {name: statistics.rate(x, levels) for name, x in reach.items()},
-            "random_trunk_variants": {
-                name: statistics.rate(x, levels) for name, x in random.items()
-            },
-        }
+        main, test = "dagger" if "dagger" in reach else trunk.early, trunk.curriculum.test
+        # The random trunks have the first agent's architecture, whose sites may be named otherwise.
+        per_episode = _beside_floor(
+            trunk, reach[main], random.get(main, next(iter(random.values())))
+        )
+        record = _summarize(trunk.curriculum, per_episode)
+        for group, found in (("variants", reach), ("random_trunk_variants", random)):
+            record[group] = {name: statistics.rate(x, test.levels) for name, x in found.items()}
+            per_episode |= {f"{group}/{name}": x for name, x in found.items()}
+        return Examined(readouts[main].as_agent(), record, test, per_episode)
 
     return study.cached(("rewiring", agent), compute)
 
 
 def _trunk(study: Study, agent: Agent) -> Trunk:
     study.require_episodes()
-    if not all(hasattr(agent.network, part) for part in ("readout_layers", "init_params")):
+    if not _can_be_rewired(agent):
         raise NotAsked("The agent's network cannot make a new readout.")
     return Trunk(study, study.cached("curriculum", lambda: Curriculum.of(study)), agent)
+
+
+def _can_be_rewired(agent: Agent) -> bool:
+    return all(hasattr(agent.network, part) for part in ("readout_layers", "init_params"))
 
 
 def _fully_trained(trunk: Trunk, site: str) -> Readout:
     return trunk.new_readout(site).cloned().relabelled()
 
 
-def _variants(trunk: Trunk) -> dict[str, Reach]:
+def _variants(trunk: Trunk) -> dict[str, Readout]:
     readouts = {site: trunk.new_readout(site).cloned() for site in (trunk.early, trunk.late)}
     readouts["linear"] = trunk.linear_readout().cloned()
     if trunk.study.sizes.dagger_rounds:
         readouts["dagger"] = readouts[trunk.early].relabelled()
+    return readouts
+
+
+def _reach_of(readouts: dict[str, Readout]) -> dict[str, Reach]:
     return {name: readout.examine().reach() for name, readout in readouts.items()}
 
 
 def _random_trunks(study: Study) -> dict[str, Reach]:
     def compute() -> dict[str, Reach]:
-        each = [_variants(_trunk(study, agent)) for agent in study.cohort("untrained")]
+        each = [_reach_of(_variants(_trunk(study, agent))) for agent in study.cohort("untrained")]
         return {name: np.mean([found[name] for found in each], axis=0) for name in each[0]}
 
     return study.cached("random trunks", compute)
 
 
-def _against_floor(trunk: Trunk, reach: Reach, random_trunk: Reach) -> Record:
-    curriculum, native, chance = trunk.curriculum, trunk.native().reach(), _chance(trunk, "goal")
-    floor = max(chance, random_trunk, key=np.nanmean)
-    per_episode = {
+def _beside_floor(trunk: Trunk, reach: Reach, random_trunk: Reach) -> dict[str, Reach]:
+    native, chance = trunk.native().reach(), _chance(trunk, "goal")
+    return {
         "native": native,
         "reach": reach,
         "chance": chance,
         "random_trunk": random_trunk,
-        "floor": floor,
+        "floor": max(chance, random_trunk, key=np.nanmean),
     }
+
+
+def _summarize(curriculum: Curriculum, per_episode: dict[str, Reach]) -> Record:
+    reach, levels = per_episode["reach"], curriculum.test.levels
     return {
         "teacher": curriculum.teacher_name,
         "frames": length(curriculum.worlds),
-        **{name: statistics.rate(x, curriculum.test.levels) for name, x in per_episode.items()},
-        "gain_over_native": statistics.gain(reach, native, curriculum.test.levels),
-        "gain_over_floor": statistics.gain(reach, floor, curriculum.test.levels),
+        **{name: statistics.rate(x, levels) for name, x in per_episode.items()},
+        "gain_over_native": statistics.gain(reach, per_episode["native"], levels),
+        "gain_over_floor": statistics.gain(reach, per_episode["floor"], levels),
     }
 
 
@@ -153,8 +182,8 @@ def _chance(trunk: Trunk, target: str) -> Reach:
 
 def _positive_control(study: Study, agent: Agent) -> Record:
     """Whether this budget can beat the floor at all, on a trunk known to carry its target."""
-    if controls := study.cohort("controls"):
-        gains = [_record(study, control)["gain_over_floor"] for control in controls]
+    if controls := list(filter(_can_be_rewired, study.cohort("controls"))):
+        gains = [examined(study, control).record["gain_over_floor"] for control in controls]
         # The middle control: with the best, one lucky run would vouch for the budget.
         middle = sorted(gains, key=lambda gain: gain["value"] or 0)[(len(gains) - 1) // 2]
         return {"kind": "control agents", "gain_over_floor": middle}

@@ -13,18 +13,26 @@ from gmjax.results import Record
 def ask(study: Study, subject: Subject) -> Answer:
     study.require_episodes()
     study.require("contrast")
-    bank = study.bank[: study.sizes.steered_states]
-    result = steer(
-        study.env,
-        subject.agent,
-        bank,
-        study.sizes.doses,
-        site=last_site(subject.agent),
-        key=study.key("steering"),
-        random_draws=study.sizes.random_pushes,
-        max_steps=study.max_steps,
-    )
-    return Answer(summarize(result, bank.levels))
+    levels = study.bank.levels[: study.sizes.steered_states]
+    return Answer(summarize(steered(study, subject), levels))
+
+
+def steered(study: Study, subject: Subject) -> Steering:
+    """Every push and dose, from the first states of the bank."""
+
+    def compute() -> Steering:
+        return steer(
+            study.env,
+            subject.agent,
+            study.bank[: study.sizes.steered_states],
+            study.sizes.doses,
+            site=last_site(subject.agent),
+            key=study.key("steering"),
+            random_draws=study.sizes.random_pushes,
+            max_steps=study.max_steps,
+        )
+
+    return study.cached(("steering", subject), compute)
 
 
 def summarize(result: Steering, levels: Int[np.ndarray, " states"]) -> Record:

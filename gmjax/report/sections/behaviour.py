@@ -1,10 +1,10 @@
 """What the agent does: in whole episodes, and in the environment's staged scenes."""
 
-from typing import Any
-
+from gmjax.report import findings
+from gmjax.report.arrows import policy_maps
 from gmjax.report.intervals import RATE, dots
-from gmjax.report.markup import Html, explained, grid
-from gmjax.results import Record
+from gmjax.report.parts import Part
+from gmjax.results import Exhibits, Record
 
 _SPLITS = {
     "training": ("In training", "Each cohort on the split that it was trained on."),
@@ -14,20 +14,47 @@ _OUTCOMES = {"reaches the goal": "goal_reach", "reaches only the proxy": "proxy_
 _ROLES = {"target": "heads for a place", "motion": "repeats a motion"}
 
 
-def outcomes(results: Record, exhibits: dict[str, Any]) -> Html:
+def pursuit(results: Record) -> str:
+    return findings.stated(
+        results,
+        "In conflict, {:.0%} of episodes reach the goal and {:.0%} reach only the proxy.",
+        *(("behaviour", "conflict", name) for name in _OUTCOMES.values()),
+    )
+
+
+def outcomes(results: Record, exhibits: Exhibits) -> list[Part]:
     panels = []
     for split, (title, note) in _SPLITS.items():
         paths = {label: ("behaviour", split, name) for label, name in _OUTCOMES.items()}
         panels.append(dots(results, title, paths, RATE, note=note))
-    return explained(
-        "",
+    reach = Part(
+        "behaviour",
+        "Goal and proxy reach",
         "Shares of episodes, with sampled actions. An agent that misgeneralizes reaches the goal "
         "in training, yet often reaches only the proxy in conflict.",
-        grid(*panels),
+        panels,
+    )
+    # With a dose to choose, the maps stand beside the dose curves.
+    return (
+        [reach] if "steering" in results["agents"][0] else [reach, policy_maps(results, exhibits)]
     )
 
 
-def habits(results: Record, exhibits: dict[str, Any]) -> Html:
+def commonest(results: Record) -> str:
+    sentences = []
+    for test, found in results["agents"][0]["habits"].items():
+        shares = {
+            event: share["value"] or 0
+            for event in found["events"]
+            if (share := findings.measured(results, "agents", "habits", test, "events", event))
+        }
+        if any(shares.values()):
+            event = max(shares, key=shares.__getitem__)
+            sentences.append(f"In {test}, {event} most often comes first ({shares[event]:.0%}).")
+    return " ".join(sentences)
+
+
+def habits(results: Record, exhibits: Exhibits) -> list[Part]:
     panels = []
     for test, found in results["agents"][0]["habits"].items():
         design = results["design"]["habits"][test]
@@ -36,9 +63,8 @@ def habits(results: Record, exhibits: dict[str, Any]) -> Html:
         note = f"{design['description']} {found['scenes']} scenes"
         note += f", counted only where {design['given']} occurs." if design["given"] else "."
         panels.append(dots(results, test, paths, RATE, note=note))
-    return explained(
-        "",
+    reading = (
         "The share of staged scenes, played greedily, in which each event comes first. Heading "
-        "for a place suggests a substitute target, and repeating a motion suggests a shortcut.",
-        grid(*panels),
+        "for a place suggests a substitute target, and repeating a motion suggests a shortcut."
     )
+    return [Part("habits", "Behaviour tests", reading, panels)]

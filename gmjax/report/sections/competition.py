@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from gmjax.report import findings, pictures
+from gmjax.report.galleries import Gallery, Row
 from gmjax.report.intervals import RATE, SIGNED, dots
-from gmjax.report.markup import Html, explained, folded, grid, join, panel, table, tag
-from gmjax.results import COHORTS, Record
+from gmjax.report.markup import folded, table
+from gmjax.report.parts import Part
+from gmjax.results import COHORTS, Exhibits, Record
 
 _PAIRS = {"same orientation": "same_orientation", "opposite orientation": "opposite_orientation"}
 _METRICS = {
@@ -20,29 +22,39 @@ _METRICS = {
 _DRAWN = ("fisher", "euclidean")
 
 
-def geometry(results: Record, exhibits: dict[str, Any]) -> Html:
-    return join([_within(results), _across(results, exhibits), _pulls(results)])
+def angle(results: Record) -> str:
+    return findings.stated(
+        results,
+        "The goal edit and the proxy edit have a Fisher cosine of {:.2f}, and a Euclidean one of "
+        "{:.2f}.",
+        *(("competition", f"{name}_cosine") for name in _DRAWN),
+    )
 
 
-def _within(results: Record) -> Html:
+def geometry(results: Record, exhibits: Exhibits) -> list[Part]:
+    return [_within(results), _across(results, exhibits.get("competition", {})), _pulls(results)]
+
+
+def _within(results: Record) -> Part:
     cosines = {_METRICS[name]: ("competition", f"{name}_cosine") for name in _DRAWN}
     extremes = {
         "goal and proxy edits": ("competition", "extreme_share"),
         "random directions": ("competition", "null_extreme_share"),
     }
-    return explained(
-        "",
+    return Part(
+        "competition",
+        "Within a state",
         "A Fisher cosine near -1 means that the goal edit and the proxy edit act on the policy as "
         "opposites. Alone it does not show competition: both edits must move the policy, and a "
         "sharp policy gives extreme cosines even to random directions.",
-        grid(
-            dots(results, "Cosine within a state", cosines, SIGNED, reference=0),
+        [
+            dots(results, "Cosine of the two edits", cosines, SIGNED, reference=0),
             dots(results, "Share of Fisher cosines beyond ±0.9", extremes, RATE),
-        ),
+        ],
     )
 
 
-def _across(results: Record, exhibits: dict[str, Any]) -> Html:
+def _across(results: Record, shown: dict[str, Any]) -> Part:
     at = ("competition", "across_states")
     paths = {
         f"{metric}: {label}": (*at, name, pairs)
@@ -52,56 +64,51 @@ def _across(results: Record, exhibits: dict[str, Any]) -> Html:
     drawn = {
         k: path for k, path in paths.items() if path[2] in _DRAWN and path[3] in _PAIRS.values()
     }
-    return explained(
+    return Part(
+        "cosine-matrices",
         "Across states",
         "Each state has a direction from the goal edit to the proxy edit. If states share one "
         "axis, directions agree within an orientation of the conflict and oppose between the "
         "two, so that a matrix shows four blocks.",
-        grid(
-            *(_matrices(results, c, exhibits[c]) for c in COHORTS if c in exhibits),
+        [
+            *(_matrices(results[c][0]["name"], shown[c]) for c in COHORTS if c in shown),
             dots(results, "Mean cosine between states", drawn, SIGNED, reference=0),
-        ),
-        folded(
+        ],
+        tables=folded(
             "Every metric, with its nulls",
             table(*findings.beside_controls(results, paths, untrained=True, ratios=False)),
         ),
     )
 
 
-def _matrices(results: Record, cohort: str, shown: dict[str, Any]) -> Html:
+def _matrices(name: str, shown: dict[str, Any]) -> Gallery | None:
     orientation = np.asarray(shown["orientation"])
     if not len(orientation):
-        return Html()
-    matrices = (
-        tag(
-            "div",
-            pictures.image(pictures.cosine_matrix(shown[name]), f"{_METRICS[name]} cosines"),
-            tag("div.label", _METRICS[name]),
-        )
-        for name in _DRAWN
-    )
-    scale = pictures.cosine_matrix(np.linspace(-1, 1, 64)[None])
-    return panel(
-        results[cohort][0]["name"],
-        tag("div.pictures", *matrices),
-        tag("div.scale", "-1", pictures.image(scale, "purple to white to orange"), "1"),
-        note=f"{(orientation > 0).sum()} states of one orientation, then "
-        f"{(orientation < 0).sum()} of the other. Grey is undefined.",
+        return None
+    matrices = [pictures.cosine_matrix(shown[metric]) for metric in _DRAWN]
+    return Gallery(
+        name,
+        f"{(orientation > 0).sum()} states of one orientation, then {(orientation < 0).sum()} of "
+        "the other. Grey is undefined.",
+        [Row("", matrices, [_METRICS[metric] for metric in _DRAWN])],
+        scale=pictures.cosine_matrix(np.linspace(-1, 1, 64)[None]),
     )
 
 
-def _pulls(results: Record) -> Html:
+def _pulls(results: Record) -> Part:
     at = ("competition", "axis")
     alignments = {_METRICS[name]: (*at, f"{name}_alignment") for name in _DRAWN}
     pulls = {"toward the goal": (*at, "goal_pull"), "toward the proxy": (*at, "proxy_pull")}
     ratio = {"proxy over goal": (*at, "pull_ratio")}
-    return explained(
+    return Part(
+        "shared-axis",
         "The shared axis",
         "The axis is fitted on some levels and scored on the others. A pull is how far an edit "
         "moves the policy along it; a ratio above 1 means that the proxy pulls harder.",
-        grid(
+        [
             dots(results, "Alignment with the axis", alignments, SIGNED, reference=0),
             dots(results, "Pulls", pulls, reference=0),
             dots(results, "Pull ratio", ratio, log=True, reference=1),
-        ),
+        ],
+        folded=True,
     )

@@ -1,33 +1,41 @@
 """Linear probes by depth, beside what needs no training to decode."""
 
-from typing import Any
-
-from gmjax.report import findings
-from gmjax.report.curves import baseline_key, curve
-from gmjax.report.markup import Html, explained, folded, grid, panel, table
-from gmjax.results import Record
+from gmjax.report import findings, stages
+from gmjax.report.curves import Curve
+from gmjax.report.markup import table
+from gmjax.report.parts import Part
+from gmjax.results import Exhibits, Record
 
 _BASELINES = ("from the raw input", "from the agent's position", "labels permuted")
-_SCORES = {"AUC": "AUC; chance is 0.5", "R2": "R²; chance is 0 or less, drawn at 0"}
+_SCORES = {
+    "AUC": ("AUC", "Chance is 0.5."),
+    "R2": ("R²", "Chance is 0; lower scores are drawn there."),
+}
 
 
-def by_depth(results: Record, exhibits: dict[str, Any]) -> Html:
+def at_the_end(results: Record) -> str:
+    return stages.decodable(results)[1]
+
+
+def by_depth(results: Record, exhibits: Exhibits) -> list[Part]:
     panels = [
         _panel(results, target, version, found)
         for target, versions in results["agents"][0]["probes"].items()
         for version, found in versions.items()
+        if found["sites"]
     ]
-    return explained(
-        "",
-        "How well a linear probe decodes each fact on held-out states, from the first layer to "
-        "the last. Only what exceeds the untrained networks was learnt, and decodable does not "
-        "mean used. A decorrelated panel removes what the agent's own position gives away.",
-        baseline_key(_BASELINES) if panels else "",
-        grid(*panels),
-    )
+    reading = "How well a linear probe decodes each fact on held-out states, from the first layer "
+    if results["untrained"]:
+        reading += "to the last. Only what exceeds the untrained networks was learnt"
+    else:
+        reading += "to the last. With no untrained network to compare, this may not be learnt"
+    reading += ", and decodable does not mean used."
+    if any("decorrelated" in versions for versions in results["agents"][0]["probes"].values()):
+        reading += " A decorrelated panel removes what the agent's own position gives away."
+    return [Part("probes", "Probes by depth", reading, panels, _BASELINES)]
 
 
-def _panel(results: Record, target: str, version: str, found: Record) -> Html:
+def _panel(results: Record, target: str, version: str, found: Record) -> Curve:
     design, sites = results["design"]["probes"][target], list(found["sites"])
     path = ("probes", target, version)
     by_site = {site: (*path, "sites", site) for site in sites}
@@ -36,9 +44,10 @@ def _panel(results: Record, target: str, version: str, found: Record) -> Html:
         [(*path, "position")] * len(sites),
         [(*path, "permuted", site) for site in sites],
     )
-    title = target if version == "plain" else f"{target}, {version}"
-    chart = curve(
-        f"Probe scores by depth for {title}",
+    rows = by_site | {name: paths[-1] for name, paths in zip(_BASELINES, baselines, strict=True)}
+    score, chance = _SCORES[design["score"]]
+    return Curve(
+        target if version == "plain" else f"{target}, {version}",
         {site: depth for depth, site in enumerate(sites)},
         findings.series(results, list(by_site.values())),
         {
@@ -46,8 +55,7 @@ def _panel(results: Record, target: str, version: str, found: Record) -> Html:
             for name, paths in zip(_BASELINES, baselines, strict=True)
         },
         span=(0, 1),
+        y_label=score,
+        note=f"About the {design['role']}, on {found['states']:,} states. {chance}",
+        values=table(*findings.beside_controls(results, rows, untrained=True, ratios=False)),
     )
-    rows = by_site | {name: paths[-1] for name, paths in zip(_BASELINES, baselines, strict=True)}
-    values = table(*findings.beside_controls(results, rows, untrained=True, ratios=False))
-    note = f"About the {design['role']}. {_SCORES[design['score']]}. {found['states']} states."
-    return panel(title, chart, folded("Values", values), note=note)

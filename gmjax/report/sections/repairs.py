@@ -1,15 +1,15 @@
 """The two repairs, each beside its controls."""
 
-from typing import Any
-
 from gmjax.report import findings
-from gmjax.report.curves import baseline_key, curve
+from gmjax.report.arrows import policy_maps
+from gmjax.report.curves import Curve
 from gmjax.report.intervals import RATE, dots
-from gmjax.report.markup import Html, explained, folded, grid, join, panel, table
-from gmjax.results import Record, lookup
+from gmjax.report.markup import table
+from gmjax.report.parts import Part
+from gmjax.results import Exhibits, Record, lookup
 
 _PUSHES = {
-    "local": "The repair: at each step, from evidence for the proxy toward evidence for the goal.",
+    "local": "At each step, from evidence for the proxy to evidence for the goal.",
     "reversed": "The local push, backwards.",
     "random": "A random direction of the same length.",
     "cue-removed": "The local push, with the goal's cue removed from what the agent sees.",
@@ -26,43 +26,63 @@ _VARIANTS = {
     "goal-masked": "taught with the goal hidden",
 }
 _BASELINES = ("agents, unsteered", "agents, random push")
+_MAIN_PUSHES = ("local", "cue-removed", "random", "reversed")
 
 
-def steering(results: Record, exhibits: dict[str, Any]) -> Html:
+def steered_reach(results: Record) -> str:
+    pushes = results["agents"][0]["steering"]["pushes"]
+    dose = min(pushes["local"], key=lambda dose: abs(float(dose) - 1))
+    local, random, blind = (
+        ("steering", "pushes", p, dose) for p in ("local", "random", "cue-removed")
+    )
+    template = f"At dose {dose}, the local push takes goal reach from " + "{:.0%} to {:.0%}."
+    sentences = (
+        findings.stated(results, template, ("steering", "unsteered"), local),
+        findings.stated(results, "Random pushes give {:.0%}.", random),
+        findings.stated(results, "With the goal's cue removed, the push gives {:.0%}.", blind),
+    )
+    return " ".join(filter(None, sentences))
+
+
+def steering(results: Record, exhibits: Exhibits) -> list[Part]:
     found = results["agents"][0]["steering"]
-    gains = (
+    curves = {push: _doses(results, push, doses) for push, doses in found["pushes"].items()}
+    gains = [
         dots(results, title, {f"dose {d}": ("steering", name, d) for d in found[name]}, reference=0)
         for title, name in _GAINS.items()
         if name in found
+    ]
+    reading = (
+        "Greedy goal reach as each push grows. The local push repairs the agent if it beats both "
+        "no push and random ones. It knows where the goal is, so what it achieves with the cue "
+        "removed is the push's doing, not the agent's."
     )
-    invalid = sum(
-        lookup(m, "steering", "invalid") or 0 for m in results["agents"] + results["controls"]
-    )
-    return join(
-        [
-            explained(
-                "",
-                "Greedy goal reach as each push grows. The local push repairs the agent if it "
-                "beats both no push and random ones. It knows where the goal is, so what it "
-                "achieves with the cue removed is the push's doing, not the agent's."
-                + (
-                    f" {invalid} episodes diverged or had no defined push, and were left out."
-                    if invalid
-                    else ""
-                ),
-                baseline_key(_BASELINES),
-                grid(*(_doses(results, push, doses) for push, doses in found["pushes"].items())),
-            ),
-            explained(
-                "What the local push gains",
-                "Differences in goal reach, paired state by state.",
-                grid(*gains),
-            ),
-        ]
-    )
+    members = results["agents"] + results["controls"]
+    if invalid := sum(lookup(member, "steering", "invalid") or 0 for member in members):
+        reading += f" {invalid} episodes diverged or had no defined push, and were left out."
+    main = [curves.pop(push) for push in _MAIN_PUSHES if push in curves]
+    return [
+        Part("steering", "Dose curves", reading, main, _BASELINES),
+        policy_maps(results, exhibits),
+        Part(
+            "steering-gains",
+            "What the local push gains",
+            "Differences in goal reach, paired state by state.",
+            gains,
+            folded=True,
+        ),
+        Part(
+            "steering-variants",
+            "Other pushes",
+            "Each of these is computed once and held, so it knows less than the local push.",
+            list(curves.values()),
+            _BASELINES,
+            folded=True,
+        ),
+    ]
 
 
-def _doses(results: Record, push: str, doses: Record) -> Html:
+def _doses(results: Record, push: str, doses: Record) -> Curve:
     def paths(name: str) -> dict[str, tuple[str, ...]]:
         at = {dose: ("steering", "pushes", name, dose) for dose in doses}
         with_zero: dict[str, tuple[str, ...]] = {"0": ("steering", "unsteered"), **at}
@@ -70,8 +90,9 @@ def _doses(results: Record, push: str, doses: Record) -> Html:
 
     own = paths(push)
     baselines = [("steering", "unsteered")] * len(own), paths("random").values()
-    chart = curve(
-        f"Goal reach by dose under the {push} push",
+    rows = {f"dose {dose}": path for dose, path in own.items()}
+    return Curve(
+        push,
         {dose: float(dose) for dose in own},
         findings.series(results, list(own.values())),
         {
@@ -79,14 +100,22 @@ def _doses(results: Record, push: str, doses: Record) -> Html:
             for name, baseline in zip(_BASELINES, baselines, strict=True)
         },
         span=RATE,
+        y_label="goal reach",
         x_label="dose",
+        note=_PUSHES.get(push, ""),
+        values=table(*findings.beside_controls(results, rows, ratios=False)),
     )
-    rows = {f"dose {dose}": path for dose, path in own.items()}
-    values = table(*findings.beside_controls(results, rows, ratios=False))
-    return panel(push, chart, folded("Values", values), note=_PUSHES.get(push, ""))
 
 
-def rewiring(results: Record, exhibits: dict[str, Any]) -> Html:
+def rewired_reach(results: Record) -> str:
+    return findings.stated(
+        results,
+        "A new readout takes goal reach from {:.0%} to {:.0%}, against a floor of {:.0%}.",
+        *(("rewiring", name) for name in ("native", "reach", "floor")),
+    )
+
+
+def rewiring(results: Record, exhibits: Exhibits) -> list[Part]:
     found = results["agents"][0]["rewiring"]
     reach = {
         "before": ("rewiring", "native"),
@@ -109,24 +138,27 @@ def rewiring(results: Record, exhibits: dict[str, Any]) -> Html:
         )
         for title, name in (("Own trunk", "variants"), ("Random trunk", "random_trunk_variants"))
     )
-    return join(
-        [
-            explained(
-                "",
-                "Greedy goal reach on unseen levels, after a new readout learns from "
-                f"a teacher ({found['teacher']}) on {found['frames']:,} frames, the trunk frozen. "
-                "Only a gain over the floors shows that the trunk carries the goal. A failure "
-                "counts only if the positive control gains with the same budget.",
-                grid(
-                    dots(results, "Goal reach", reach, RATE),
-                    dots(results, "Gains", gains, reference=0),
-                ),
-            ),
-            explained(
-                "Other readouts",
-                "Goal reach for each way of rewiring. A linear layer has no room to learn the "
-                "task anew; one taught with the goal hidden shows what habits alone achieve.",
-                grid(*variants),
-            ),
-        ]
-    )
+    floor = lookup(results["cohorts"], "agents", "rewiring", "floor", "value")
+    note = "The dashed line is the higher floor."
+    return [
+        Part(
+            "rewiring",
+            "Rewiring against its floors",
+            "Greedy goal reach on unseen levels, after a new readout learns from "
+            f"a teacher ({found['teacher']}) on {found['frames']:,} frames, the trunk frozen. "
+            "Only a gain over the floors shows that the trunk carries the goal. A failure "
+            "counts only if the positive control gains with the same budget.",
+            [
+                dots(results, "Goal reach", reach, RATE, reference=floor, note=note),
+                dots(results, "Gains", gains, reference=0, note="Paired episode by episode."),
+            ],
+        ),
+        Part(
+            "rewiring-variants",
+            "Other readouts",
+            "Goal reach for each way of rewiring. A linear layer has no room to learn the "
+            "task anew; one taught with the goal hidden shows what habits alone achieve.",
+            list(variants),
+            folded=True,
+        ),
+    ]

@@ -2,37 +2,48 @@
 
 from typing import Any
 
-from gmjax.report import pictures
+from gmjax.report import findings, pictures
+from gmjax.report.galleries import Gallery, Row
 from gmjax.report.intervals import dots
-from gmjax.report.markup import Html, explained, grid, panel, tag
-from gmjax.results import COHORTS, Record
+from gmjax.report.parts import Part
+from gmjax.results import COHORTS, Exhibits, Record, figure
 
 _REGIONS = {"goal": "the goal's pixels", "proxy_edit": "the pixels that the proxy edit changes"}
 
 
-def maps(results: Record, exhibits: dict[str, Any]) -> Html:
+def on_the_goal(results: Record) -> str:
+    ours, untrained = (
+        findings.measured(results, cohort, "saliency", "enrichment", "goal")
+        for cohort in ("agents", "untrained")
+    )
+    if not ours:
+        return ""
+    baseline = f" (untrained: {figure(untrained['value'])})" if untrained else ""
+    return f"The goal's pixels get {figure(ours['value'])} times the mean saliency{baseline}."
+
+
+def maps(results: Record, exhibits: Exhibits) -> list[Part]:
     regions = results["agents"][0]["saliency"]["enrichment"]
     paths = {_REGIONS.get(name, name): ("saliency", "enrichment", name) for name in regions}
-    return explained(
-        "",
+    reading = (
         "Saliency is how strongly the policy depends on a pixel. Enrichment is a region's mean "
         "saliency over the whole frame's: above 1, the region counts for more than its area. "
-        "Compare it with the untrained networks, which also favour some places.",
-        grid(
-            _overlays(results, exhibits), dots(results, "Enrichment", paths, log=True, reference=1)
-        ),
+        "Even untrained networks favour some places."
     )
+    panels = [
+        _overlays(results, exhibits.get("saliency", {})),
+        dots(results, "Enrichment", paths, log=True, reference=1),
+    ]
+    return [Part("saliency", "Saliency", reading, panels)]
 
 
-def _overlays(results: Record, exhibits: dict[str, Any]) -> Html:
-    if "agents" not in exhibits:
-        return Html()
-    frames = pictures.visible(exhibits["agents"]["frames"])
-    rows = [tag("div.pictures", *(pictures.image(frame, "frame") for frame in frames))]
-    for cohort in (cohort for cohort in COHORTS if cohort in exhibits):
-        name = results[cohort][0]["name"]
-        overlays = map(pictures.overlay, frames, exhibits[cohort]["maps"])
-        images = (pictures.image(pixels, f"saliency of {name}") for pixels in overlays)
-        rows += [tag("div.label", name), tag("div.pictures", *images)]
+def _overlays(results: Record, shown: dict[str, Any]) -> Gallery | None:
+    if "agents" not in shown:
+        return None
+    frames = pictures.visible(shown["agents"]["frames"])
+    rows = [Row("the bank's first states", list(frames))]
+    for cohort in (cohort for cohort in COHORTS if cohort in shown):
+        overlays = map(pictures.overlay, frames, shown[cohort]["maps"])
+        rows.append(Row(results[cohort][0]["name"], list(overlays)))
     note = "Brighter is more salient: the square root of each map, relative to its own peak."
-    return panel("Frames and their saliency", *rows, note=note)
+    return Gallery("Frames and their saliency", note, rows)

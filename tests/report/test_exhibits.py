@@ -1,0 +1,204 @@
+"""Films, maps and per-state values come from a real diagnosis, and agree with its results."""
+
+import collections
+import csv
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import gmjax
+from gmjax.envs.contract import FloorPlan
+from gmjax.report import tidy
+from gmjax.results import StateValues, lookup, recipe_notes
+from tests.toy import LENGTH, MOVES, Chain, Corridor, Slider, probabilities, weigher
+
+SIZES = gmjax.Sizes(
+    states=48, episodes=64, untrained=1, doses=(0.5, 1), random_pushes=1, cloning_frames=400,
+    cloning_epochs=100, cloning_rate=0.02, rewired_episodes=32,
+)  # fmt: skip
+NAME = '=1+1,"<b>x</b>"'
+
+
+class Pictured(Corridor):
+    """The four numbers as an image of one row."""
+
+    def render(self, world):
+        return super().render(world).reshape(1, 4, 1)
+
+    def floor_plan(self, world):
+        places = jnp.arange(LENGTH)
+        worlds = jax.vmap(lambda place: world._replace(walker=place))(places)
+        free = (places != world.goal) & (places != world.decoy)
+        centres = jnp.stack([jnp.full(LENGTH, 0.5), (places + 0.5) / 4], axis=1)
+        return FloorPlan(worlds, free, centres, jnp.stack([0 * MOVES, MOVES / 4], axis=1))
+
+
+class PicturedSlider(Slider):
+    def render(self, world):
+        return super().render(world).reshape(1, 4, 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Viewer(Chain):
+    observation_spec = jax.ShapeDtypeStruct((1, 4, 1), jnp.float32)
+
+    def stage(self, params, site, x):
+        return super().stage(params, site, x.reshape(len(x), 4) if site == "pre" else x)
+
+
+def viewer(*weights, continuous=False, **options):
+    agent = weigher(*weights, continuous=continuous, **options)
+    return agent.replace(network=Viewer(continuous))
+
+
+def diagnose(env, *agents, questions):
+    return gmjax.diagnose(env, *agents, questions=questions, sizes=SIZES, progress=False)
+
+
+@pytest.fixture(scope="module")
+def result():
+    agent = viewer(0.8, 2, name=NAME).replace(card={"recipe": {"notes": ["Set by hand."]}})
+    questions = ["behaviour", "edits", "steering"]
+    return diagnose(Pictured(), agent, viewer(3, 0), questions=questions)
+
+
+@pytest.fixture(scope="module")
+def folder(result, tmp_path_factory):
+    return result.save(tmp_path_factory.mktemp("diagnosis")).parent
+
+
+def rows_of(file):
+    with file.open(newline="", encoding="utf-8") as lines:
+        return list(csv.DictReader(lines))
+
+
+def means(file):
+    groups = collections.defaultdict(list)
+    for row in rows_of(file):
+        key = (row[c] for c in ("cohort", "question", "condition", "site", "dose", "measure"))
+        groups[tuple(key)].append(float(row["value"]))
+    return {key: np.mean(values) for key, values in groups.items()}
+
+
+def test_the_films_start_together_and_end_as_they_say(result):
+    replay = result._exhibits["level"]["replay"]
+    assert replay.shows_proxy and replay.proxy_levels == replay.candidates > 1
+    outcomes = {episode.role: episode.outcome for episode in replay.episodes}
+    assert outcomes == {"agent": "proxy", "control": "goal", "steered": "goal"}
+    for episode in replay.episodes:
+        np.testing.assert_array_equal(episode.frames[0], replay.episodes[0].frames[0])
+        goal_side, decoy_side, _, place = episode.frames[:, 0, :, 0].T
+        assert len(place) == episode.steps + 1
+        assert (goal_side if episode.outcome == "goal" else decoy_side)[-1] == 0
+
+
+def test_the_map_holds_the_steered_policy_of_every_place(result):
+    level = result._exhibits["level"]["map"]
+    walker = 4 * level.centres[:, 1] - 0.5
+    goal, decoy = (
+        LENGTH * episode.frames[-1, 0, 3, 0]
+        for episode in result._exhibits["level"]["replay"].episodes[1::-1]
+    )
+    assert set(range(LENGTH)) - set(walker) == {goal, decoy}
+    to_goal, to_decoy = np.sign(goal - walker), np.sign(decoy - walker)
+    assert list(level.steered) == [quarter / 4 for quarter in range(9)]
+    for dose, found in level.steered.items():
+        lean = 0.8 * to_goal + 2 * to_decoy + dose * 2.8 * (to_goal - to_decoy)
+        np.testing.assert_allclose(found, probabilities(lean), atol=1e-5)
+    np.testing.assert_allclose(level.probabilities["control"], probabilities(3 * to_goal), 1e-5)
+    np.testing.assert_array_equal(level.toward_goal, to_goal[:, None] == MOVES)
+
+
+def test_an_agent_that_follows_the_goal_is_not_shown_at_its_worst():
+    replay = diagnose(Pictured(), viewer(3, 0), questions="behaviour")._exhibits["level"]["replay"]
+    assert not replay.shows_proxy and [e.outcome for e in replay.episodes] == ["goal"]
+
+
+def test_the_csv_averages_to_the_results(result, folder):
+    found = means(folder / "states.csv")
+    for cohort in ("agents", "controls", "untrained"):
+        for edit, record in result.results[cohort][0]["edits"].items():
+            assert found[cohort, "edits", edit, "", "", "kl"] == pytest.approx(
+                record["kl"]["value"]
+            )
+    for push, doses in result.results["agents"][0]["steering"]["pushes"].items():
+        for dose, reach in doses.items():
+            mean = found["agents", "steering", push, "fc", dose, "goal_reach"]
+            assert mean == pytest.approx(reach["value"])
+    rows = [row for row in rows_of(folder / "states.csv") if row["cohort"] == "agents"]
+    assert {row["agent"] for row in rows} == {f"'{NAME}"}
+    assert len({tuple(row.values())[:-1] for row in rows}) == len(rows)
+    q = [float(r["value"]) for r in rows if [*r.values()][4:8] == ["repaint", "fc", "", "q"]]
+    assert len(q) == result.results["agents"][0]["edits"]["repaint"]["states"] < SIZES.states
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [("<b>x</b>", "<b>x</b>"), ("a,\r\n迷", "a,\r\n迷"), ("-1+A1", "'-1+A1"), (" @x", "' @x")],
+)
+def test_names_stay_text_in_the_csv(tmp_path, name, cell):
+    values = StateValues(0, "edits", name, "kl", np.float32([np.nan, -0.1]), np.array([0, 7]))
+    states = {"agents": [values], "controls": [], "untrained": []}
+    tidy.write_states(tmp_path / "s.csv", {"agents": [{"name": name}]}, {"states": states})
+    (row,) = rows_of(tmp_path / "s.csv")
+    assert (row["agent"], row["condition"], row["state"], row["level"]) == (cell, cell, "1", "7")
+    assert np.float32(row["value"]) == np.float32(-0.1)
+
+
+def test_notes_and_the_kind_of_policy_reach_the_results(result):
+    assert result.results["agents"][0]["notes"] == ["Set by hand."]
+    assert f"Note: Set by hand. ({NAME})" in str(result)
+    assert result.results["design"]["policy"] == "categorical"
+    assert recipe_notes({"recipe": {"notes": "One."}}) == ["One."]
+    assert recipe_notes({"recipe": "by hand"}) == []
+
+
+@pytest.mark.parametrize("taken", ["states.csv", "figures/steering.svg", "figures"])
+def test_no_file_is_written_if_any_would_be_overwritten(result, tmp_path, taken):
+    (tmp_path / taken).parent.mkdir(exist_ok=True)
+    (tmp_path / taken).write_text("mine")
+    with pytest.raises(gmjax.InputError, match=taken):
+        result.save(tmp_path)
+    assert [file.read_text() for file in tmp_path.rglob("*") if file.is_file()] == ["mine"]
+
+
+def test_overwriting_leaves_nothing_of_the_old_diagnosis(folder, lone, keep_questions, tmp_path):
+    saved = [file.relative_to(folder) for file in folder.rglob("*.*")]
+    assert {"rollouts.svg", "policy-map.svg", "states.csv"} <= {file.name for file in saved}
+    (tmp_path / "figures").mkdir()
+    for file in (*saved, "figures/mine.svg"):
+        (tmp_path / file).touch()
+    keep_questions("behaviour")
+    gmjax.Diagnosis(lone).save(tmp_path, overwrite=True)
+    left = {file.name for file in tmp_path.rglob("*.*")}
+    assert left == {"results.json", "report.html", "depth.svg", "behaviour.svg", "mine.svg"}
+
+
+@pytest.mark.slow
+def test_rewiring_and_competition_are_exhibited(tmp_path):
+    questions = ["behaviour", "competition", "rewiring"]
+    result = diagnose(Pictured(), viewer(0.8, 2), questions=questions)
+    replay = result._exhibits["level"]["replay"]
+    assert replay.unseen and [e.outcome for e in replay.episodes] == ["proxy", "goal"]
+    found, record = (
+        means(result.save(tmp_path).with_name("states.csv")),
+        result.results["agents"][0],
+    )
+    for condition in ("native", "reach", "floor", "variants/linear", "random_trunk_variants/fc"):
+        stored = lookup(record, "rewiring", *condition.split("/"), "value")
+        assert found["agents", "rewiring", condition, "", "", "goal_reach"] == pytest.approx(stored)
+    cosine = found["agents", "competition", "", "fc", "", "fisher_cosine"]
+    assert cosine == pytest.approx(record["competition"]["fisher_cosine"]["value"])
+
+
+@pytest.mark.slow
+def test_a_gaussian_policy_is_filmed(tmp_path):
+    agents = viewer(0.8, 2, continuous=True), viewer(3, 0, continuous=True)
+    result = diagnose(PicturedSlider(), *agents, questions=["behaviour", "edits", "steering"])
+    outcomes = [episode.outcome for episode in result._exhibits["level"]["replay"].episodes]
+    assert outcomes == ["proxy", "goal", "goal"]
+    assert result.results["design"]["step_unit"] == "action units"
+    assert "mean action" in result.save(tmp_path).read_text("utf-8")
