@@ -13,6 +13,7 @@ from gmjax.agents.family import (
     MAX_DEPTH,
     MAX_SIDE,
     MAX_WIDTH,
+    OBSERVATION_DTYPES,
     Convolution,
     Family,
     Features,
@@ -20,12 +21,8 @@ from gmjax.agents.family import (
 )
 from gmjax.agents.layers import Maps
 from gmjax.agents.network import Network, Params
+from gmjax.agents.stable_baselines_network import StableBaselinesPolicy
 from gmjax.errors import InputError, require_choice
-
-OBSERVATION_DTYPES = (
-    *("float32", "float64", "float16", "bfloat16", "bool"),
-    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-)
 
 
 class _ImageNetwork(Family):
@@ -104,14 +101,7 @@ class NatureCNN(_ImageNetwork):
         self._require_counts("strides", MAX_SIDE, len(self.channels), len(self.channels))
         self._require_count("body_size", 0, MAX_WIDTH)
         self._require_count("head_width", 1, MAX_WIDTH)
-        side = min(self.observation_shape[:2])
-        for size, stride in zip(self.kernel_sizes, self.strides, strict=True):
-            side = (side - size) // stride + 1
-            if side < 1:
-                raise InputError(
-                    f"An image of shape {self.observation_shape} is too small for kernel sizes "
-                    f"{self.kernel_sizes} with strides {self.strides}."
-                )
+        self._require_room(self.kernel_sizes, self.strides)
         super().__post_init__()
 
     @property
@@ -197,7 +187,12 @@ class Mlp(Family):
         return self._trunk_stage(f"hidden{len(self.hidden)}", x) if self.hidden else flatten(x)
 
 
-FAMILIES = {"impala": Impala, "nature-cnn": NatureCNN, "mlp": Mlp}
+FAMILIES = {
+    "impala": Impala,
+    "nature-cnn": NatureCNN,
+    "mlp": Mlp,
+    "stable-baselines3": StableBaselinesPolicy,
+}
 
 
 def network_to_dict(network: Network) -> dict[str, Any]:

@@ -19,6 +19,10 @@ from gmjax.kernels import Distribution
 MAX_SIDE = 4096
 MAX_WIDTH = 65_536
 MAX_DEPTH = 16
+OBSERVATION_DTYPES = (
+    *("float32", "float64", "float16", "bfloat16", "bool"),
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+)
 
 Features = Float[Array, "n features"]
 
@@ -60,8 +64,7 @@ class Family(nn.Module):
         self._require_count("actions", 1, MAX_WIDTH)
         self._require_count("width", 1, MAX_WIDTH)
         require_choice("dtype", self.dtype, ("float32", "bfloat16"))
-        if not isinstance(self.continuous, bool):
-            raise InputError(f"continuous must be true or false; got {self.continuous!r}.")
+        self._require_flag("continuous")
         super().__post_init__()
 
     def __call__(self, observation: PyTree) -> Outputs:
@@ -170,13 +173,30 @@ class Family(nn.Module):
         raise NotImplementedError
 
     @nn.nowrap
+    def _require_flag(self, field: str) -> None:
+        if not isinstance(getattr(self, field), bool):
+            raise InputError(f"{field} must be true or false; got {getattr(self, field)!r}.")
+
+    @nn.nowrap
+    def _require_room(self, kernel_sizes: tuple[int, ...], strides: tuple[int, ...]) -> None:
+        """Each unpadded convolution must leave a map."""
+        side = min(self.observation_shape[:2])
+        for size, stride in zip(kernel_sizes, strides, strict=True):
+            side = (side - size) // stride + 1
+            if side < 1:
+                raise InputError(
+                    f"An image of shape {self.observation_shape} is too small for kernel sizes "
+                    f"{kernel_sizes} with strides {strides}."
+                )
+
+    @nn.nowrap
     def _require_count(self, field: str, low: int, high: int) -> None:
         require_count(field, getattr(self, field), low, high)
         setattr(self, field, int(getattr(self, field)))
 
     @nn.nowrap
     def _require_counts(
-        self, field: str, high: int, fewest: int = 1, most: int = MAX_DEPTH
+        self, field: str, high: int, fewest: int = 1, most: int = MAX_DEPTH, low: int = 1
     ) -> None:
         """Also turns a list, as JSON gives, into a tuple that can be hashed."""
         values = getattr(self, field)
@@ -184,5 +204,5 @@ class Family(nn.Module):
             count = most if fewest == most else f"{fewest} to {most}"
             raise InputError(f"{field} must be {count} whole numbers; got {values!r}.")
         for value in values:
-            require_count(f"Each entry of {field}", value, 1, high)
+            require_count(f"Each entry of {field}", value, low, high)
         setattr(self, field, tuple(map(int, values)))

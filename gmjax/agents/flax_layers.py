@@ -73,7 +73,7 @@ def watching_linen() -> Iterator[Calls]:
 
 
 def watch_nnx(copy: nnx.Module) -> Calls:
-    """NNX has no interceptors, so each layer of this throwaway copy gets a subclass that reports."""
+    """NNX has no interceptors, so each layer of this throwaway copy gets a reporting subclass."""
     calls = Calls()
 
     def reporting(path: tuple[Any, ...], cls: type) -> type:

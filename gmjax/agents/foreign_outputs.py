@@ -63,9 +63,8 @@ def _rows(parameters: Array, size: int) -> Float[Array, "size actions"]:
     squeezed = parameters.shape == (size,) or (size == 1 and parameters.ndim < 2)
     if parameters.shape[:-1] != (size,) and not squeezed:
         raise InputError(
-            f"For a batch of {size}, the policy has shape {parameters.shape}, not ({size}, actions). "
-            "Several action heads are not supported; a function of one observation needs "
-            "batched=False."
+            f"For a batch of {size}, the policy has shape {parameters.shape}. Several action "
+            "heads are not supported; a function of one observation needs batched=False."
         )
     return _widened(parameters).reshape(size, -1)
 

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from gmjax.agents.agent import Agent
+from gmjax.agents.importing import import_agent
 from gmjax.agents.storage import CARD, read_agent
-from gmjax.agents.torch_impala import import_torch_impala
 from gmjax.errors import InputError
 from gmjax.files import PathLike
 
@@ -21,7 +21,7 @@ def list_agents() -> list[str]:
 
 
 def load_agent(source: PathLike) -> Agent:
-    """Loads a shipped agent by name, a checkpoint folder, or a PyTorch IMPALA file.
+    """Loads a shipped agent by name, a checkpoint folder, or a file that another library wrote.
 
     A path that exists wins over a shipped name. No code from the source is ever run.
     """
@@ -41,7 +41,7 @@ def _load(source: str) -> Agent:
     if path.is_dir():
         return read_agent(path, path.resolve().name)
     if path.is_file():
-        return import_torch_impala(path)
+        return import_agent(path)
     shipped = _shipped()
     if source in shipped:
         return read_agent(shipped[source], source)

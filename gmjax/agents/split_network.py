@@ -160,7 +160,7 @@ def chain(
 
 
 def _input_site(flow: Dataflow, observed: list[Var], first: Var, policy: list[Value]) -> Var | None:
-    """The one array, or else the one image, that feeds the first site, once it is floating point."""
+    """The one array, or else the one image, that feeds the first site, once it is floats."""
     feeding = [part for part in observed if part in flow.sources([first])]
     if len(feeding) > 1:
         feeding = [part for part in feeding if sum(n > 1 for n in spec(part).shape[:-1]) == 2]

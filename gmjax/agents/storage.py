@@ -39,7 +39,7 @@ def save_agent(
         raise InputError("An intervention is code and cannot be saved; save the agent without it.")
     card = complete_card(agent)
     weights = _rounded(agent, dtype)
-    card["weights"] = {"dtype": str(weights["fc.bias"].dtype), "sha256": _checksum(weights)}
+    card["weights"] = {"dtype": str(weights["policy.bias"].dtype), "sha256": _checksum(weights)}
     try:
         json.dumps(card, allow_nan=False)
     except (TypeError, ValueError) as error:

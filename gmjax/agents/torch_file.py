@@ -7,7 +7,6 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import jax.numpy as jnp
@@ -74,51 +73,80 @@ class TorchFile(NamedTuple):
         return {name: _view(tensor, blocks[tensor.storage]) for name, tensor in tensors.items()}
 
 
-@contextlib.contextmanager
-def open_torch_file(path: Path) -> Iterator[TorchFile]:
-    """Opens either the zip format or the one before PyTorch 1.6."""
-    with path.open("rb") as file:
-        start = file.read(32)
-        file.seek(0)
-        if start.startswith(b"PK"):
-            with _zip_errors():
-                archive = zipfile.ZipFile(file)
-            yield _open_zip(archive)
-        elif _LEGACY_MAGIC in start:
-            yield _open_legacy(file)
-        elif start.startswith(b"version https://git-lfs"):
-            raise InputError("it is a Git LFS pointer; fetch the real file with `git lfs pull`.")
-        else:
-            raise InputError("it is not a PyTorch file." if start else "it is empty.")
+class Archive:
+    """A zip file whose parts are read only once their size is known to be reasonable."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        # Weights hardly compress, so a part that would inflate much further is not weights.
+        self._largest = 2**24 + 100 * file.seek(0, io.SEEK_END)
+        with _zip_errors():
+            self._zip = zipfile.ZipFile(file)
+        self.names = self._zip.namelist()
+        # In a cut-off archive of archives, zipfile finds the end of one inside and opens that.
+        if min((entry.header_offset for entry in self._zip.infolist()), default=0) != 0:
+            raise InputError("it is cut off or damaged.")
+
+    def folder_of(self, name: str) -> str | None:
+        """The prefix of the first part with this name, if there is one."""
+        found = (part for part in self.names if part.rpartition("/")[2] == name)
+        return next((part.removesuffix(name) for part in found), None)
+
+    def read(self, name: str, limit: int) -> bytes:
+        limit = min(limit, self._largest)
+        with _zip_errors():
+            entry = self._zip.getinfo(name)
+            if entry.file_size > limit:
+                raise InputError(f"its part {name[-80:]!r} is larger than {limit:,} bytes.")
+            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise InputError("it is compressed in a way that PyTorch does not read.")
+            with self._zip.open(entry) as part:
+                return part.read(entry.file_size)
+
+
+def open_torch_file(file: IO[bytes]) -> TorchFile:
+    """Either the zip format or the one before PyTorch 1.6. `file` must stay open to be read."""
+    file.seek(0)
+    start = file.read(32)
+    file.seek(0)
+    if start.startswith(b"PK"):
+        return _open_zip(Archive(file))
+    if _LEGACY_MAGIC in start:
+        return _open_legacy(file)
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError("it is a Git LFS pointer; fetch the real file with `git lfs pull`.")
+    kinds = "a PyTorch file, a safetensors file or a Stable-Baselines3 zip"
+    raise InputError(f"it is not {kinds}." if start else "it is empty.")
 
 
 def as_tensor(name: str, value: Any) -> Tensor:
     """Checks a saved tensor's shape, strides and offset against its storage."""
+    if isinstance(value, Tensor) and value.storage.length:
+        return value
     if isinstance(value, Call) and value.name.endswith("_rebuild_parameter") and value.arguments:
         value = value.arguments[0]
     if not isinstance(value, Call) or not value.name.endswith("_rebuild_tensor_v2"):
-        raise InputError(f"its entry {name!r} is not a tensor.")
+        raise InputError(f"its entry {name[:80]!r} is not a tensor.")
     match value.arguments:
         case (reference, offset, tuple(shape), tuple(strides), *_) if (
             (storage := _as_storage(reference))
             and len(shape) == len(strides) <= 8
-            and all(map(_is_count, (offset, *shape, *strides)))
+            and all(map(is_count, (offset, *shape, *strides)))
         ):
             last = offset + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
             if last < storage.length and 0 < math.prod(shape) <= storage.length:
                 return Tensor(storage, offset, shape, strides)
-    raise InputError(f"its tensor {name!r} is damaged: it does not lie within its data.")
+    raise InputError(f"its tensor {name[:80]!r} is damaged: it does not lie within its data.")
 
 
 def _as_storage(reference: Any) -> Storage | None:
     match reference:
         case ("storage", Global(kind), str(key), _, length, *view):
-            if kind in _DTYPES and _is_count(length) and view in ([], [None]):
+            if kind in _DTYPES and is_count(length) and view in ([], [None]):
                 return Storage(key, _DTYPES[kind], length)
     return None
 
 
-def _is_count(value: Any) -> bool:
+def is_count(value: Any) -> bool:
     return type(value) is int and 0 <= value < 2**48
 
 
@@ -142,27 +170,14 @@ def _zip_errors() -> Iterator[None]:
         raise InputError("it is cut off or damaged.") from None
 
 
-def _open_zip(archive: zipfile.ZipFile) -> TorchFile:
-    names = archive.namelist()
-    stem = next((n.removesuffix("data.pkl") for n in names if n.endswith("/data.pkl")), None)
+def _open_zip(archive: Archive) -> TorchFile:
+    stem = archive.folder_of("data.pkl")
     if stem is None:
-        kind = "a Stable-Baselines3 archive" if "policy.pth" in names else "some other zip archive"
-        raise InputError(f"it is {kind}, not a PyTorch IMPALA file.")
-
-    def read(name: str, limit: int) -> bytes:
-        with _zip_errors():
-            entry = archive.getinfo(stem + name)
-            if entry.file_size > limit:
-                raise InputError(f"its part {name[:80]!r} is larger than {limit:,} bytes.")
-            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise InputError("it is compressed in a way that PyTorch does not read.")
-            with archive.open(entry) as part:
-                return part.read(entry.file_size)
-
-    if stem + "byteorder" in names and read("byteorder", 16) != b"little":
+        raise InputError("it is some other zip archive, not PyTorch's or Stable-Baselines3's.")
+    if f"{stem}byteorder" in archive.names and archive.read(f"{stem}byteorder", 16) != b"little":
         raise InputError("it was saved on a big-endian machine, which is not supported.")
-    contents = _read_data(io.BytesIO(read("data.pkl", MAX_INDEX_BYTES))).contents
-    return TorchFile(contents, lambda storage: read(f"data/{storage.key}", storage.nbytes))
+    contents = _read_data(io.BytesIO(archive.read(f"{stem}data.pkl", MAX_INDEX_BYTES))).contents
+    return TorchFile(contents, lambda block: archive.read(f"{stem}data/{block.key}", block.nbytes))
 
 
 def _open_legacy(file: IO[bytes]) -> TorchFile:
