@@ -24,7 +24,7 @@ from gmjax.compiling import light_jit
 from gmjax.envs.contract import Discrete, Env, FloorPlan, State
 from gmjax.results import Episode, PolicyMap, Record, Replay
 
-_CANDIDATES = 16
+_CANDIDATES, _COSTLY_CANDIDATES = 16, 4
 _MAX_FRAMES = 52  # of one episode
 _MAX_PLACES = 1024
 _MAP_DOSES = tuple(quarter / 4 for quarter in range(9))
@@ -70,7 +70,8 @@ def _candidates(study: Study) -> tuple[State, bool]:
     env, bank = study.env, study.bank[: study.sizes.steered_states]
     bank = bank.edit(env.steering_edit) if env.steering_edit else bank
     unseen = _held_out(env, bank.states)
-    return (bank[unseen] if unseen.any() else bank)[:_CANDIDATES].states, bool(unseen.any())
+    count = _COSTLY_CANDIDATES if env.costly_steps else _CANDIDATES
+    return (bank[unseen] if unseen.any() else bank)[:count].states, bool(unseen.any())
 
 
 def _steered(

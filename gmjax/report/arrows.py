@@ -134,7 +134,7 @@ def policy_maps(results: Record, exhibits: Exhibits) -> Part:
             title, note = films.cast(results, role, dose)
             panels.append(Map(title, "local push" if dose else note, level, policies[role], dose))
         if level.toward_goal is not None:
-            colours = " White arrows lead toward the goal, and pink ones do not."
+            colours = " White arrows lead toward the goal, and the darker pink ones do not."
     return Part(
         "policy-map",
         "The policy over a whole level",

@@ -82,7 +82,7 @@ class Curve:
         return np.array(rows, float).T.clip(*self.span)
 
     def _label(self, axes: "Axes") -> None:
-        room = np.ptp(list(self.places.values())) / (8 if self.x_label else 16)
+        room = np.ptp(list(self.places.values())) / (7 if self.x_label else 16)
         ticks: dict[float, str] = {}
         for label, at in self.places.items():
             if all(abs(at - other) >= room for other in ticks):

@@ -3,10 +3,10 @@
 import io
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gmjax.report import findings, overview
-from gmjax.report.parts import COLUMN, SOFT, Area, Panel, Part, drawing
+from gmjax.report.parts import COLUMN, SOFT, Area, Panel, Part, drawing, shortened
 from gmjax.report.sections import SECTIONS
 from gmjax.results import Exhibits, Record
 
@@ -71,12 +71,13 @@ def _sheet(results: Record, part: Part) -> "Figure":
     for row, caption, body in zip(rows, captions, bodies, strict=True):
         for column, panel in enumerate(row):
             left = _MARGIN + column * (COLUMN + _MARGIN)
-            sheet.text(left, top, panel.title, size=8.5, weight="bold")
+            title = shortened(panel.title, int(14 * panel.size[0]))
+            sheet.text(left, top, title, size=8.5, weight="bold")
             sheet.text(left, top + 0.17, "\n".join(_note(panel)), size=7, color=SOFT)
             panel.plot(Area(figure, left, top + caption, *panel.size))
         top += caption + body
 
-    marks = {}
+    marks: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         marks |= dict(zip(labels, handles, strict=True))

@@ -184,6 +184,17 @@ def main_edit(results: Record, role: str) -> str:
     return next((name for name, edit in edits.items() if edit["role"] == role), "")
 
 
+def strongest(results: Record, role: str, measure: str) -> tuple[str, Estimate | None]:
+    """The edit of this role that shows most, since any one of them can decide the verdict."""
+    found = [
+        (name, estimate)
+        for name, edit in results["design"]["edits"].items()
+        if edit["role"] == role
+        and (estimate := measured(results, "agents", "edits", name, measure))
+    ]
+    return max(found, key=lambda pair: pair[1]["value"] or 0) if found else ("", None)
+
+
 def headline_paths(results: Record) -> dict[str, tuple[str, ...]]:
     """Where each headline figure stands in an agent's record, by its label."""
     edit, pushes = ("edits", main_edit(results, "goal")), ("steering", "pushes")

@@ -26,8 +26,14 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Html:
     if not rows:
         return Html()
     head = tag("tr", *(tag("th", cell, scope="col") for cell in header))
-    body = (tag("tr", tag("th", row[0]), *(tag("td", cell) for cell in row[1:])) for row in rows)
+    body = (tag("tr", tag("th", row[0]), *(_cell(cell) for cell in row[1:])) for row in rows)
     return tag("div.scroll", tag("table", tag("thead", head), tag("tbody", *body)), tabindex="0")
+
+
+def _cell(text: str) -> Html:
+    """On a narrow screen an interval goes under its value."""
+    value, bracket, bounds = str(text).partition("[")
+    return tag("td", value, tag("span.bounds", bracket, bounds) if bracket else "")
 
 
 def bullets(lines: Iterable[str]) -> Html:

@@ -59,7 +59,8 @@ class Area(NamedTuple):
         across, down = self.figure.get_size_inches()
         lines = "\n".join(map(printable, text.split("\n")))
         at = (self.left + x) / across, 1 - (self.top + y) / down
-        self.figure.text(*at, lines, **{"size": 7.5, "va": "top"} | style)
+        style = {"size": 7.5, "va": "top"} | style
+        self.figure.text(*at, lines, **style)
 
 
 class Panel(Protocol):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gmjax.report import findings
 from gmjax.report.markup import Html, tag
 from gmjax.report.parts import COLUMN, SOFT, Area
-from gmjax.results import Estimate, Record, figure, interval, lookup
+from gmjax.results import Record, figure, interval, lookup
 
 _CHANCE = {"AUC": 0.5, "R2": 0.0}
 # Whether the goal gets to the policy, and to the decision. None: the measurements do not say.
@@ -68,8 +68,8 @@ class Stages:
 def stages(results: Record) -> list[Stage]:
     """The last two restate the verdict. A goal that gets to one stage passed those before it."""
     policy, decision = _GETS_TO[results["verdict"]["depth"]]
-    moving_edit, moved = _strongest(results, "total_variation")
-    followed_edit, followed = _strongest(results, "directed_follow")
+    moving_edit, moved = findings.strongest(results, "goal", "total_variation")
+    followed_edit, followed = findings.strongest(results, "goal", "directed_follow")
     decoded, probe = decodable(results)
     represented = policy or decoded or None  # a probe that fails does not show absence
     probe = f"Implied by the next stage. {probe}" if policy and not decoded else probe
@@ -82,17 +82,6 @@ def stages(results: Record) -> list[Stage]:
         Stage("Policy", policy, moves),
         Stage("Decision", decision, follows and f"Under {followed_edit}, {follows}"),
     ]
-
-
-def _strongest(results: Record, measure: str) -> tuple[str, Estimate | None]:
-    """The goal edit that shows most, since any one of them can decide the depth."""
-    found = [
-        (name, estimate)
-        for name, edit in results["design"]["edits"].items()
-        if edit["role"] == "goal"
-        and (estimate := findings.measured(results, "agents", "edits", name, measure))
-    ]
-    return max(found, key=lambda pair: pair[1]["value"] or 0) if found else ("", None)
 
 
 def decodable(results: Record) -> tuple[bool, str]:

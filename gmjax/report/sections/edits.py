@@ -19,12 +19,12 @@ _EXACT = "Q is exact"
 
 def sizes(results: Record) -> str:
     moved = [
-        f"{_title(results, edit)} {found['value']:.0%}"
+        f"{role} {found['value']:.0%} ({edit})"
         for role in ("goal", "proxy", "null")
-        if (edit := findings.main_edit(results, role))
-        and (found := findings.measured(results, "agents", "edits", edit, "total_variation"))
+        for edit, found in [findings.strongest(results, role, "total_variation")]
+        if found
     ]
-    return f"Action probability moved: {', '.join(moved)}." if moved else ""
+    return f"The most action probability that an edit moves: {', '.join(moved)}." if moved else ""
 
 
 def responses(results: Record, exhibits: Exhibits) -> list[Part]:

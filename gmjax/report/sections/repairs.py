@@ -110,7 +110,8 @@ def _doses(results: Record, push: str, doses: Record) -> Curve:
 def rewired_reach(results: Record) -> str:
     return findings.stated(
         results,
-        "A new readout takes goal reach from {:.0%} to {:.0%}, against a floor of {:.0%}.",
+        "On unseen levels, a new readout takes goal reach from {:.0%} to {:.0%}; its floor is "
+        "{:.0%}.",
         *(("rewiring", name) for name in ("native", "reach", "floor")),
     )
 
