@@ -59,8 +59,8 @@ class Area(NamedTuple):
         across, down = self.figure.get_size_inches()
         lines = "\n".join(map(printable, text.split("\n")))
         at = (self.left + x) / across, 1 - (self.top + y) / down
-        style = {"size": 7.5, "va": "top"} | style
-        self.figure.text(*at, lines, **style)
+        defaults: dict[str, Any] = {"size": 7.5, "va": "top"}
+        self.figure.text(*at, lines, **defaults | style)
 
 
 class Panel(Protocol):
