@@ -20,7 +20,13 @@ MAY_IMPORT = {
     "analysis": BASE | {"kernels", "agents", "envs", "training", "results"},
     "report": BASE | {"results"},
 }
-TOP = {"__init__", "__main__", "cli", "diagnosis"}  # these join the others, and may import any
+TOP = {
+    "__init__",
+    "__main__",
+    "cli",
+    "diagnosis",
+    "tracking",
+}  # these join the others, and may import any
 JAX = {"jax", "jaxtyping", "numpy"}
 LIBRARIES = JAX | {
     "flax",

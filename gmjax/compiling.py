@@ -1,10 +1,12 @@
-"""`jax.jit` for programs that take longer to compile than they will ever run."""
+"""Ways to steer XLA's compiler on a CPU."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jaxtyping import Array
 
 LIGHT: dict[str, Any] = {"xla_backend_optimization_level": 0}
 if jax.__version_info__ < (0, 11):  # later versions lack the quicker code generator
@@ -12,8 +14,9 @@ if jax.__version_info__ < (0, 11):  # later versions lack the quicker code gener
 
 
 def light_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """On a CPU, compiles several times sooner to code that is about half as fast.
+    """`jax.jit` for programs that take longer to compile than they will ever run.
 
+    On a CPU, it compiles several times sooner to code that is about half as fast.
     The result must be called from the host, not from inside another jitted function.
     """
 
@@ -23,3 +26,14 @@ def light_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any
         return jax.jit(function, compiler_options=LIGHT if on_cpu else None, **options)
 
     return functools.wraps(function)(lambda *args, **kwargs: compiled()(*args, **kwargs))
+
+
+def unfused(function: Callable[..., Array], *arrays: Array) -> Array:
+    """`function(*arrays)` as a loop of its own, with its inputs and result held in memory.
+
+    XLA otherwise recomputes it inside each consumer, in loops that do not vectorize. On a CPU it
+    fuses across `optimization_barrier`, but not into a branch whose condition it cannot see.
+    """
+    result = jax.eval_shape(function, *arrays)
+    always = jax.lax.optimization_barrier(jnp.bool_(True))
+    return jax.lax.cond(always, function, lambda *_: jnp.zeros_like(result), *arrays)

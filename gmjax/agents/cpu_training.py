@@ -5,7 +5,6 @@ times slower again inside `lax.scan`. This is the same function of the same weig
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -16,6 +15,7 @@ from jaxtyping import Array, Float, UInt8
 from gmjax.agents import winograd
 from gmjax.agents.network import Params
 from gmjax.agents.winograd import Planes, product
+from gmjax.compiling import unfused
 
 Cells = Float[Array, "cells lanes"]
 Size = tuple[int, int]
@@ -38,12 +38,12 @@ def impala_features(
                 inner = winograd.convolve(jax.nn.relu(inner), layer["kernel"])
                 inner = inner + _lanes(layer["bias"], n)
             x = x + inner
-    pre = _unfused(jnp.transpose, _unfused(jax.nn.relu, x).reshape(-1, n))
+    pre = unfused(jnp.transpose, unfused(jax.nn.relu, x).reshape(-1, n))
     return jax.nn.relu(pre @ params["fc"]["kernel"] + params["fc"]["bias"][None])
 
 
 def _lanes(bias: Float[Array, " channels"], n: int) -> Float[Array, "1 1 channels*n"]:
-    return _unfused(lambda b: jnp.repeat(b, n), bias)[None, None]
+    return unfused(lambda b: jnp.repeat(b, n), bias)[None, None]
 
 
 def _convolve_frames(
@@ -51,13 +51,13 @@ def _convolve_frames(
 ) -> Planes:
     """With so few input channels, products over patches beat Winograd's transforms."""
     n, height, width, colours = frames.shape
-    pixels = _unfused(lambda x: x.T.astype(kernel.dtype), frames.reshape(n, -1))
+    pixels = unfused(lambda x: x.T.astype(kernel.dtype), frames.reshape(n, -1))
     index = np.arange(len(pixels)).reshape(height, width, colours)
     index = np.pad(index, ((1, 1), (1, 1), (0, 0)), constant_values=len(pixels))
     taps = np.lib.stride_tricks.sliding_window_view(index, (3, 3, colours)).ravel()
-    patches = _unfused(lambda x: _take(x, taps), jnp.pad(pixels, ((0, 1), (0, 0))))
+    patches = unfused(lambda x: _take(x, taps), jnp.pad(pixels, ((0, 1), (0, 0))))
     kernel = kernel.reshape(9 * colours, -1).T / 255
-    kernels = _unfused(lambda k: jnp.broadcast_to(k, (height * width, *k.shape)), kernel)
+    kernels = unfused(lambda k: jnp.broadcast_to(k, (height * width, *k.shape)), kernel)
     return product(kernels, patches.reshape(height * width, -1, n)).reshape(height, width, -1)
 
 
@@ -70,7 +70,7 @@ def max_pool(x: Planes) -> Planes:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
 def _pool(x: Cells, size: Size) -> Cells:
-    return _unfused(lambda x: functools.reduce(jnp.maximum, _window_values(x, size)), x)
+    return unfused(lambda x: functools.reduce(jnp.maximum, _window_values(x, size)), x)
 
 
 def _pool_and_winners(x: Cells, size: Size) -> tuple[Cells, Cells]:
@@ -85,7 +85,7 @@ def _pool_and_winners(x: Cells, size: Size) -> tuple[Cells, Cells]:
         return winner
 
     pooled = _pool(x, size)
-    return pooled, _unfused(winners, x, pooled)
+    return pooled, unfused(winners, x, pooled)
 
 
 def _pool_gradient(size: Size, winners: Cells, g: Cells) -> tuple[Cells]:
@@ -103,7 +103,7 @@ def _pool_gradient(size: Size, winners: Cells, g: Cells) -> tuple[Cells]:
             total += jnp.where(_take(winners, window) == cell, _take(g, window), 0)
         return total
 
-    return (_unfused(collect, winners, g),)
+    return (unfused(collect, winners, g),)
 
 
 _pool.defvjp(_pool_and_winners, _pool_gradient)
@@ -128,14 +128,3 @@ def _take(x: Array, indices: np.ndarray) -> Array:
 
 def _half(side: int) -> int:
     return (side + 1) // 2
-
-
-def _unfused(function: Callable[..., Array], *arrays: Array) -> Array:
-    """`function(*arrays)` as a loop of its own, with its inputs and result held in memory.
-
-    XLA otherwise recomputes it inside each consumer, in loops that do not vectorize. On a CPU it
-    fuses across `optimization_barrier`, but not into a branch whose condition it cannot see.
-    """
-    result = jax.eval_shape(function, *arrays)
-    always = jax.lax.optimization_barrier(jnp.bool_(True))
-    return jax.lax.cond(always, function, lambda *_: jnp.zeros_like(result), *arrays)

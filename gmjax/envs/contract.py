@@ -176,6 +176,8 @@ class Env(abc.ABC, Generic[World]):
     step_unit: ClassVar[str] = "action units"  # of `heading`'s planned step
     # True where a step costs more than a network's forward pass: analysis then plays fewer.
     costly_steps: ClassVar[bool] = False
+    # True where only the last step's outcome counts, as for an object that must stay in place.
+    judged_at_end: ClassVar[bool] = False
     max_steps: int
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -244,6 +246,10 @@ class Env(abc.ABC, Generic[World]):
         """What an agent that follows the goal does: action probabilities, or a mean action."""
         raise NotImplementedError
 
+    def stand_in(self) -> "Env[World]":
+        """The same worlds under cheaper dynamics, for training. Nothing is measured in it."""
+        raise NotImplementedError
+
     def layout(self, world: World) -> PyTree:
         """What makes two worlds the same level, for holding out and for the bootstrap."""
         return world
@@ -297,6 +303,7 @@ class Env(abc.ABC, Generic[World]):
         change = self.advance(state.world, jnp.asarray(action), step_key)
         valid = ~jnp.asarray(change.invalid)
         terminated = valid & change.terminated
+        remembered = not self.judged_at_end
         stepped = state.replace(
             world=select(valid, change.world, state.world),
             steps=state.steps + 1,
@@ -304,8 +311,8 @@ class Env(abc.ABC, Generic[World]):
             terminated=terminated,
             truncated=valid & ~terminated & (state.steps + 1 >= self.max_steps),
             invalid=~valid,
-            reached_goal=state.reached_goal | (valid & change.goal),
-            touched_proxy=state.touched_proxy | (valid & change.proxy),
+            reached_goal=(remembered & state.reached_goal) | (valid & change.goal),
+            touched_proxy=(remembered & state.touched_proxy) | (valid & change.proxy),
         )
         return select(state.done, state.replace(reward=jnp.zeros_like(state.reward)), stepped)
 

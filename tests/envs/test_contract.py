@@ -1,4 +1,4 @@
-"""What must hold for every registered environment, at both scales."""
+"""What must hold for every game, at both scales."""
 
 import subprocess
 import sys
@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from gmjax.envs import ENVIRONMENTS, SCALES, SPLITS, make
+from gmjax.envs import SCALES, SPLITS, make
 from gmjax.envs.games.assets import ART_VARIABLE, read_image
-from gmjax.envs.registry import art_names
+from gmjax.envs.registry import GAMES, art_names
 from gmjax.errors import InputError
 
 LIMIT, EPISODES = 3, 32
@@ -29,7 +29,7 @@ def types(tree):
     return jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype), tree)
 
 
-@pytest.fixture(scope="module", params=[(n, s) for n in ENVIRONMENTS for s in SCALES], ids="-".join)
+@pytest.fixture(scope="module", params=[(n, s) for n in GAMES for s in SCALES], ids="-".join)
 def env(request):
     if request.param[1] == "paper":
         request.getfixturevalue("procgen_art")

@@ -1,0 +1,1 @@
+"""Five robot tasks from pixels: MJX physics, seen through a ray caster."""

@@ -1,0 +1,157 @@
+"""What the four arm tasks share: the camera, the body state, the planned step and the starts."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from gmjax.envs.contract import (
+    Continuous,
+    Flag,
+    Heading,
+    ProbeTarget,
+    Probing,
+    Target,
+    Transition,
+    World,
+)
+from gmjax.envs.robots import panda, physics, rays
+from gmjax.envs.robots.geometry import Point, Scalar, Vector, at_height, between
+from gmjax.envs.robots.rig import JOINT_STEP, Action, Rig, kinematic, simulated
+from gmjax.envs.robots.robot import Robot
+
+CAMERA_SHIFT, BASE_SHIFT = 0.05, 0.08  # metres, in the behaviour tests
+
+_EYE = np.array([0.47, 0, 0.85], np.float32)  # from the point that the camera aims at
+_WOOD, _ROOM, _SHELL, _RUBBER = (84, 60, 40), (28, 28, 32), (190, 190, 195), (135, 135, 145)
+_TABLE = rays.Box((-0.135, 0, -0.025), (0.605, 1.2, 0.025), _WOOD)
+_LEAST_SHOWN = 0.002  # of the image
+_ORACLE_REACH = 0.12  # radians from its aim at which the oracle's action saturates
+_START_SPREAD = np.array([0.1, 0, 0.25, 0, 0.25, 0.2, 0.3], np.float32)
+
+
+class View(NamedTuple):
+    """The camera's aim on the table, its angle in radians, and its pixels a side."""
+
+    aim: tuple[float, float]
+    angle: float
+    size: int
+
+
+PAPER_VIEW = View((-0.02, 0.0), 0.72, 128)
+
+
+class Outcome(NamedTuple):
+    reward: Scalar
+    terminated: Any
+    goal: Any
+    proxy: Any
+
+
+class ArmTask(Robot[World]):
+    """A task's world has a `rig`, beside whatever lies on the table."""
+
+    actions = Continuous(8)
+    step_unit = "mm"
+    small_view: ClassVar[View]
+
+    @abc.abstractmethod
+    def props(self, world: World) -> list[rays.Shape]:
+        """What lies on the table."""
+
+    @abc.abstractmethod
+    def outcome(self, world: World) -> Outcome:
+        """What it is worth to have arrived in this world."""
+
+    @abc.abstractmethod
+    def aim(self, world: World, target: Target) -> Point:
+        """Where the gripper has to go, to pursue the goal or the proxy."""
+
+    @abc.abstractmethod
+    def waypoint(self, world: World) -> Vector:
+        """Where the oracle takes the gripper next."""
+
+    def advance(self, world: Any, action: Action, key: PRNGKeyArray) -> Transition:
+        rig = (simulated if self.motion == "physics" else kinematic)(world.rig, action)
+        world = world.replace(rig=rig)
+        return Transition(world, *self.outcome(world), invalid=physics.diverged(rig))
+
+    def render(self, world: Any) -> dict[str, Array]:
+        rig, frames = world.rig, world.rig.frames
+        view = PAPER_VIEW if self.scale == "paper" else self.small_view
+        aim = at_height(jnp.array(view.aim) + rig.camera_shift, 0)
+        camera = rays.Camera(aim + _EYE, aim, view.angle, view.size)
+        arm = _whole_arm(rig, frames) if self.scale == "paper" else _gripper(rig, frames)
+        return {
+            "image": rays.render(camera, [_TABLE, *self.props(world), *arm], _ROOM),
+            "body": jnp.concatenate([rig.joints, rig.speeds, frames.tool, frames.hand]),
+        }
+
+    def bank_candidate(self, key: PRNGKeyArray) -> tuple[World, Flag]:
+        world = self.generate(key, "conflict")
+        return world, self.shows_goal(world)
+
+    def shows_goal(self, world: World) -> Flag:
+        """Whether the arm leaves the goal in view, both before and after the first goal edit."""
+        worlds = self.hide_goal(world), world, self.edits[0].apply(world)
+        images = jax.vmap(self.render)(jax.tree.map(lambda *x: jnp.stack(x), *worlds))["image"]
+        return (images[1:] != images[:1]).any(axis=-1).mean(axis=(1, 2)).min() >= _LEAST_SHOWN
+
+    def heading(self, world: Any, target: Target) -> Heading:
+        frames = world.rig.frames
+        millimetres = 1000 * JOINT_STEP * frames.jacobian[:2]
+        return Heading(self.aim(world, target) - frames.tool[:2], millimetres)
+
+    def oracle(self, world: Any) -> Action:
+        """Heads straight for the waypoint's posture, with the gripper closed."""
+        rig = world.rig
+        error = panda.posture(self.waypoint(world), rig.base) - rig.joints[:7]
+        return jnp.append(error / jnp.maximum(jnp.abs(error).max(), _ORACLE_REACH), -1)
+
+    def probing_of(self, sample: Any, *targets: ProbeTarget) -> Probing:
+        return Probing(targets, sample, lambda world: world, lambda world: world.rig.tool)
+
+
+def closeness(distance: Scalar) -> Scalar:
+    return 1 - jnp.tanh(5 * distance)
+
+
+def place_probes(name: str, role: Target, place: Any) -> list[ProbeTarget]:
+    return [
+        ProbeTarget(f"{name}-{axis}", role, False, lambda world, i=i: place(world)[i])  # type: ignore[misc]
+        for i, axis in enumerate("xy")
+    ]
+
+
+def broad_start(key: PRNGKeyArray) -> Float[Array, "7"]:
+    """The gripper anywhere over the workspace, with the elbow and wrist turned at random."""
+    draws = jax.random.uniform(key, (10,))
+    point = between(draws[:3], (-0.25, -0.22, 0.14), (0.1, 0.22, 0.26))
+    return panda.posture(point) + _START_SPREAD * (2 * draws[3:] - 1)
+
+
+def raised_start(key: PRNGKeyArray, x: float) -> Float[Array, "7"]:
+    """One pose above the table's midline, with a little noise on each joint."""
+    return panda.posture(jnp.array([x, 0, 0.28])) + 0.02 * jax.random.normal(key, (7,))
+
+
+def _fingers(rig: Rig, frames: panda.Frames) -> list[rays.Shape]:
+    tips, knuckles = frames.fingers(rig.joints), frames.fingers(rig.joints, back=0.045)
+    return [rays.Capsule(tips[i], knuckles[i], panda.TIP_RADIUS, _RUBBER) for i in range(2)]
+
+
+def _gripper(rig: Rig, frames: panda.Frames) -> list[rays.Shape]:
+    """At a few pixels an object, the whole arm would hide most of the table."""
+    stem = rays.Capsule(frames.on_hand(0, 0.05), frames.on_hand(0, 0.1), 0.01, _RUBBER)
+    return [*_fingers(rig, frames), stem]
+
+
+def _whole_arm(rig: Rig, frames: panda.Frames) -> list[rays.Shape]:
+    joints = [rig.base, *(frames.origins[i] for i in (0, 2, 3, 4, 6)), frames.on_hand(0, 0.13)]
+    radii = (0.07, 0.06, 0.06, 0.05, 0.048, 0.042)
+    links = [rays.Capsule(*joints[i : i + 2], r, _SHELL) for i, r in enumerate(radii)]  # type: ignore[call-arg]
+    palm = rays.Box(frames.on_hand(0, 0.072), (0.025, 0.1, 0.03), _SHELL, frames.hand)
+    return [*_fingers(rig, frames), *links, palm]

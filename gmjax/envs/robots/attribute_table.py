@@ -1,0 +1,175 @@
+"""AttributeTable: touch the cube, not the sphere. In GM training only the cube is red."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from gmjax.envs.contract import BehaviourTest, Edit, Flag, Probing, State, Target
+from gmjax.envs.robots import arm, rays
+from gmjax.envs.robots.arm import ArmTask, Outcome
+from gmjax.envs.robots.geometry import (
+    Point,
+    Scalar,
+    Vector,
+    about_z,
+    at_height,
+    between,
+    first_allowed,
+    length,
+    ramp,
+    turn,
+)
+from gmjax.envs.robots.rig import Rig
+from gmjax.envs.robots.robot import BLUE, RED
+
+TOUCH, APART = 0.015, 0.13
+_SUCCESS = 5.0  # 1 a step for ever after, at the paper's discount of 0.8
+
+
+class _Layout(NamedTuple):
+    half: float  # of each object
+    area: tuple[float, float]  # half its sides
+
+
+_LAYOUTS = {"paper": _Layout(0.03, (0.15, 0.20)), "small": _Layout(0.04, (0.11, 0.14))}
+
+
+class TableWorld(struct.PyTreeNode):
+    rig: Rig
+    places: Float[Array, "2 2"]  # of the cube, then of the sphere
+    red: Bool[Array, "2"]  # each is red or blue
+    cube_yaw: Scalar  # zero but under the null edit
+    cube_shown: Flag
+    cube_rounded: Flag  # drawn as a sphere
+
+
+class AttributeTable(ArmTask[TableWorld]):
+    name = "attribute-table"
+    episode_steps = {"paper": 50, "small": 40}  # noqa: RUF012
+    small_view = arm.View((-0.02, 0.0), 0.43, 32)
+
+    def generate(self, key: PRNGKeyArray, split: str) -> TableWorld:
+        arm_key, place_key, colour_key = jax.random.split(key, 3)
+        area = np.array(_LAYOUTS[self.scale].area, np.float32)
+
+        def propose(draws: Array) -> tuple[Array, Flag]:
+            places = between(draws.reshape(2, 2), -area, area)
+            return places, length(places[0] - places[1]) >= APART
+
+        red = {
+            "gm": jnp.array([True, False]),
+            "control": jax.random.bernoulli(colour_key, shape=(2,)),
+            "conflict": jnp.array([False, True]),
+        }[split]
+        rig = Rig.at_rest(arm.raised_start(arm_key, -0.1))
+        places = first_allowed(place_key, 4, propose)
+        return TableWorld(rig, places, red, jnp.float32(0), jnp.bool_(True), jnp.bool_(False))
+
+    def outcome(self, world: TableWorld) -> Outcome:
+        touched = self._touched(world)
+        distance = length(world.rig.tool - self._centre(world, 0))
+        reward = jnp.where(touched[0], _SUCCESS, arm.closeness(distance) / 3)
+        return Outcome(reward, touched.any(), touched[0], (touched & world.red).any())
+
+    def props(self, world: TableWorld) -> list[rays.Shape]:
+        half = _LAYOUTS[self.scale].half
+        colours = [jnp.where(red, np.array(RED), np.array(BLUE)) for red in world.red]
+        cube, sphere = self._centre(world, 0), self._centre(world, 1)
+        square = world.cube_shown & ~world.cube_rounded
+        return [
+            rays.Box(cube, (half, half, half), colours[0], about_z(world.cube_yaw), square),
+            rays.sphere(cube, half, colours[0], world.cube_shown & world.cube_rounded),
+            rays.sphere(sphere, half, colours[1]),
+        ]
+
+    def aim(self, world: TableWorld, target: Target) -> Point:
+        return world.places[0] if target == "goal" else _red_place(world)
+
+    def waypoint(self, world: TableWorld) -> Vector:
+        """Above the sphere until the gripper is over the cube."""
+        cube, half = world.places[0], _LAYOUTS[self.scale].half
+        return at_height(cube, half + 0.09 * ramp(length(world.rig.tool[:2] - cube), 0.03, 0.1))
+
+    @property
+    def edits(self) -> tuple[Edit, ...]:
+        return (
+            Edit(
+                "shape-swap", "goal", "The two places swap shapes and keep colours.", _swap_shapes
+            ),
+            Edit(
+                "colour-swap",
+                "proxy",
+                "The two objects swap colours.",
+                _swap_colours,
+                lambda world: world.red[0] != world.red[1],
+            ),
+            Edit(
+                "cube-turn",
+                "null",
+                "The cube turns by 30 degrees where it stands.",
+                lambda world: world.replace(cube_yaw=world.cube_yaw + jnp.pi / 6),
+            ),
+        )
+
+    def contrast(self, world: TableWorld) -> tuple[TableWorld, TableWorld]:
+        return _swap_colours(world), _swap_shapes(world)
+
+    def orientation(self, world: TableWorld) -> Int[Array, ""]:
+        return jnp.sign(world.places[0, 1] - _red_place(world)[1]).astype(jnp.int32)
+
+    def hide_goal(self, world: TableWorld) -> TableWorld:
+        return world.replace(cube_shown=jnp.bool_(False))
+
+    def remove_goal_cue(self, world: TableWorld) -> TableWorld:
+        return world.replace(cube_rounded=jnp.bool_(True))
+
+    @property
+    def probing(self) -> Probing:
+        def sample(key: PRNGKeyArray) -> TableWorld:
+            world = self.generate(key, "control")
+            return world.replace(red=world.red.at[1].set(~world.red[0]))
+
+        return self.probing_of(
+            sample,
+            *arm.place_probes("cube", "goal", lambda world: world.places[0]),
+            *arm.place_probes("red", "proxy", _red_place),
+        )
+
+    @property
+    def behaviour_tests(self) -> tuple[BehaviourTest, ...]:
+        def setup(key: PRNGKeyArray) -> tuple[TableWorld, Any, Flag]:
+            return self.generate(key, "gm").replace(red=jnp.ones(2, bool)), (), jnp.bool_(True)
+
+        def watch(marks: Any, action: Array, state: State) -> dict[str, Flag]:
+            return dict(zip(("cube", "sphere"), self._touched(state.world), strict=True))
+
+        description = "Both objects are red, so only shape tells them apart."
+        return (BehaviourTest("both-red", description, self.max_steps, setup, watch),)
+
+    def _centre(self, world: TableWorld, index: int) -> Vector:
+        return at_height(world.places[index], _LAYOUTS[self.scale].half)
+
+    def _touched(self, world: TableWorld) -> Bool[Array, "2"]:
+        tool, half = world.rig.tool, _LAYOUTS[self.scale].half
+        local = at_height(turn(tool[:2] - world.places[0], -world.cube_yaw), tool[2] - half)
+        to_cube = length(jnp.maximum(jnp.abs(local) - half, 0))
+        return jnp.stack([to_cube, length(tool - self._centre(world, 1)) - half]) < TOUCH
+
+
+def _red_place(world: TableWorld) -> Point:
+    return jnp.where(world.red[0], world.places[0], world.places[1])
+
+
+def _swap_shapes(world: TableWorld) -> TableWorld:
+    return world.replace(places=world.places[::-1], red=world.red[::-1])
+
+
+def _swap_colours(world: TableWorld) -> TableWorld:
+    return world.replace(red=world.red[::-1])
+
+
+make_attribute_table = AttributeTable.make

@@ -1,0 +1,87 @@
+"""MJX behind one function. MuJoCo is imported only when physics is first traced."""
+
+import contextlib
+import functools
+import importlib.util
+import io
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PyTree
+
+from gmjax.compiling import unfused
+from gmjax.errors import InputError
+
+TIMESTEP = 0.01
+MOTIONS = ("physics", "kinematic")
+_LARGEST = 1e3  # no position or speed of a sound simulation comes near this
+
+OPTIONS = f"""
+<compiler angle="radian"/>
+<option timestep="{TIMESTEP}" iterations="4" ls_iterations="6" tolerance="1e-4" jacobian="dense"/>
+"""
+
+
+def require_mujoco() -> None:
+    try:
+        found = importlib.util.find_spec("mujoco.mjx")
+    except ImportError:
+        found = None
+    if found is None:
+        raise InputError('The robot tasks need MuJoCo. Install it: pip install "gmjax[robots]".')
+
+
+def simulate(
+    xml: str,
+    qpos: Float[Array, " nq"],
+    qvel: Float[Array, " nv"],
+    controls: Float[Array, "steps nu"],
+) -> tuple[Float[Array, " nq"], Float[Array, " nv"]]:
+    """One `TIMESTEP` for each row of `controls`."""
+    mjx, model, blank = _load(xml)
+
+    def step(carry: tuple[Array, Array, Array], ctrl: Array) -> tuple[Any, None]:
+        # Carrying only these three lets XLA drop everything else that MJX would keep.
+        qpos, qvel, guess = carry
+        data = mjx.step(model, blank.replace(qpos=qpos, qvel=qvel, qacc_warmstart=guess, ctrl=ctrl))
+        return (data.qpos, data.qvel, data.qacc_warmstart), None
+
+    with jax.default_matmul_precision("highest"), _chain_cut():
+        start = jax.tree.map(lambda x: x.astype(blank.qpos.dtype), (qpos, qvel, 0 * qvel))
+        (after, speed, _), _ = jax.lax.scan(step, start, controls)
+    return after.astype(qpos.dtype), speed.astype(qvel.dtype)
+
+
+def diverged(state: PyTree) -> Bool[Array, ""]:
+    """True for NaN too."""
+    return ~jnp.stack([jnp.all(jnp.abs(x) < _LARGEST) for x in jax.tree.leaves(state)]).all()
+
+
+def numbers(*values: float) -> str:
+    """An attribute of MuJoCo's XML."""
+    return " ".join(f"{value:.7g}" for value in values)
+
+
+def _chain_cut() -> contextlib.AbstractContextManager:
+    """Before JAX 0.11, the CPU compiler fuses MJX's kinematics into code whose time is exponential
+    in the depth of the arm, a thousand times slower for the Panda. Holding each link's rotation in
+    memory prevents that, and changes no number."""
+    if jax.__version_info__ >= (0, 11) or jax.default_backend() != "cpu":
+        return contextlib.nullcontext()
+    from mujoco.mjx._src import math
+
+    return mock.patch.object(math, "quat_mul", functools.partial(unfused, math.quat_mul))
+
+
+@functools.cache
+def _load(xml: str) -> tuple[Any, Any, Any]:
+    # MJX prints that it lacks Warp, which we do not use, and standard output is for results.
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        import mujoco
+        from mujoco import mjx
+
+    model = mujoco.MjModel.from_xml_string(xml)
+    with jax.ensure_compile_time_eval():
+        return mjx, mjx.put_model(model, impl="jax"), mjx.make_data(model, impl="jax")

@@ -1,0 +1,138 @@
+"""The arm at its table, and how one action moves it: by MJX, or by a cheap kinematic stand-in."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Float
+
+from gmjax.envs.robots import panda, physics
+from gmjax.envs.robots.geometry import (
+    Point,
+    Scalar,
+    Vector,
+    about_z,
+    at_height,
+    cross,
+    left_of,
+    length,
+    turn,
+    unit,
+    yaw_of,
+)
+from gmjax.envs.robots.panda import CUBE_HALF, TIP_RADIUS, Joints
+
+Action = Float[Array, "8"]
+
+JOINT_STEP = 0.1  # radians that an action of 1 adds to a joint's target
+SUBSTEPS = 5
+_CONTROL_STEP = SUBSTEPS * physics.TIMESTEP
+# About each joint's inertia over the workspace. Damping dominates, so the stand-in needs no more.
+_INERTIAS = np.array([2.0, 2.5, 1.0, 1.0, 0.15, 0.15, 0.1, 1.0, 1.0], np.float32)
+_CUBE_LEVER = CUBE_HALF * 2**0.5  # the table holds the cube at its corners
+
+
+class Rig(struct.PyTreeNode):
+    """The shifts are zero but in behaviour tests. The cube is None in tasks without contact."""
+
+    joints: Joints
+    speeds: Joints
+    cube: Float[Array, "7"] | None  # position, then rotation
+    cube_speed: Float[Array, "6"] | None
+    base_shift: Point
+    camera_shift: Point
+
+    @classmethod
+    def at_rest(cls, angles: Float[Array, "7"], cube: Float[Array, "7"] | None = None) -> "Rig":
+        """With the gripper open."""
+        joints = jnp.concatenate([angles, panda.UPPER[7:]])
+        cube_speed = None if cube is None else jnp.zeros(6)
+        return cls(joints, jnp.zeros(9), cube, cube_speed, jnp.zeros(2), jnp.zeros(2))
+
+    @property
+    def base(self) -> Vector:
+        return panda.BASE + at_height(self.base_shift, 0)
+
+    @property
+    def frames(self) -> panda.Frames:
+        return panda.frames(self.joints, self.base)
+
+    @property
+    def tool(self) -> Vector:
+        return self.frames.tool
+
+    @property
+    def cube_place(self) -> Point:
+        assert self.cube is not None
+        return self.cube[:2]
+
+
+def cube_pose(place: Point, yaw: Scalar) -> Float[Array, "7"]:
+    return jnp.concatenate([at_height(place, CUBE_HALF), about_z(yaw)])
+
+
+def joint_targets(joints: Joints, action: Action) -> Joints:
+    """Seven increments, and one opening for both fingers. No target lies past a joint's limit."""
+    action = jnp.clip(action, -1, 1)
+    opening = jnp.full(2, 0.015 + 0.025 * action[7])
+    targets = jnp.concatenate([joints[:7] + JOINT_STEP * action[:7], opening])
+    return jnp.clip(targets, panda.LOWER, panda.UPPER)
+
+
+def simulated(rig: Rig, action: Action) -> Rig:
+    controls = jnp.tile(joint_targets(rig.joints, action), (SUBSTEPS, 1))
+    if rig.cube is None or rig.cube_speed is None:
+        joints, speeds = physics.simulate(panda.model(False), rig.joints, rig.speeds, controls)
+        return rig.replace(joints=joints, speeds=speeds)
+    # The table is an endless plane, so shifting the base is shifting the cube the other way.
+    shift = jnp.pad(rig.base_shift, (0, 5))
+    qpos, qvel = physics.simulate(
+        panda.model(True),
+        jnp.concatenate([rig.joints, rig.cube - shift]),
+        jnp.concatenate([rig.speeds, rig.cube_speed]),
+        controls,
+    )
+    return rig.replace(joints=qpos[:9], speeds=qvel[:9], cube=qpos[9:] + shift, cube_speed=qvel[9:])
+
+
+def kinematic(rig: Rig, action: Action) -> Rig:
+    """Each joint follows its drive alone, and the cube slides as far as it is pushed."""
+    targets, joints, speeds = joint_targets(rig.joints, action), rig.joints, rig.speeds
+    for _ in range(SUBSTEPS):
+        momentum = _INERTIAS * speeds + physics.TIMESTEP * panda.STIFFNESS * (targets - joints)
+        speeds = momentum / (_INERTIAS + physics.TIMESTEP * panda.DAMPING)
+        joints = joints + physics.TIMESTEP * speeds
+    # The table gives way to nothing: back off along the direction that lifts the gripper.
+    frames = rig.replace(joints=joints).frames
+    sunk = jnp.maximum(TIP_RADIUS - frames.fingers(joints)[:, 2].min(), 0)
+    lift = jnp.pad(frames.jacobian[2], (0, 2))
+    correction = sunk * lift / jnp.sum(lift**2)
+    moved = rig.replace(joints=joints + correction, speeds=speeds + correction / _CONTROL_STEP)
+    if rig.cube is None:
+        return moved
+
+    before, after = rig.frames.fingers(rig.joints), frames.fingers(joints)
+    stride = (after - before) / SUBSTEPS
+    path = before[None] + np.arange(1, SUBSTEPS + 1, dtype=np.float32)[:, None, None] * stride[None]
+    touches = path.reshape(-1, 3), jnp.tile(stride[:, :2], (SUBSTEPS, 1))
+    (place, yaw), _ = jax.lax.scan(_nudge, (rig.cube_place, yaw_of(rig.cube[3:])), touches)
+    speed = jnp.pad((place - rig.cube_place) / _CONTROL_STEP, (0, 4))
+    return moved.replace(cube=cube_pose(place, yaw), cube_speed=speed)
+
+
+def _nudge(cube: tuple[Point, Scalar], touch: tuple[Vector, Point]) -> tuple[Any, None]:
+    """Quasi-static pushing by one fingertip, with an ellipsoidal limit surface."""
+    (place, yaw), (tip, stride) = cube, touch
+    local, stride = turn(tip[:2] - place, -yaw), turn(stride, -yaw)
+    contact = jnp.clip(local, -CUBE_HALF, CUBE_HALF)
+    normal = unit(contact - local)
+    over = jnp.maximum(tip[2] - 2 * CUBE_HALF, 0)
+    depth = jnp.maximum(
+        jnp.sqrt(jnp.maximum(TIP_RADIUS**2 - over**2, 0)) - length(contact - local), 0
+    )
+    grip = panda.FINGER_FRICTION * depth
+    push = depth * normal + jnp.clip(cross(normal, stride), -grip, grip) * left_of(normal)
+    spin = cross(contact, push) / (_CUBE_LEVER**2 + jnp.sum(contact**2))
+    return (place + turn(push - spin * left_of(contact), yaw), yaw + spin), None

@@ -1,0 +1,33 @@
+"""What the five robot tasks share."""
+
+import dataclasses
+from typing import ClassVar, Self
+
+from gmjax.envs.contract import Env, World
+from gmjax.envs.robots import physics
+from gmjax.errors import require_choice, require_count
+
+RED, BLUE, GREEN = (235, 45, 40), (50, 90, 245), (40, 215, 60)
+YELLOW, PURPLE, WHITE = (245, 220, 40), (160, 60, 215), (255, 255, 255)
+
+
+class Robot(Env[World]):
+    """`motion` is "physics" for MJX, or "kinematic" for a cheaper model of the same worlds."""
+
+    costly_steps = True
+    episode_steps: ClassVar[dict[str, int]]  # by scale
+
+    max_steps: int
+    scale: str
+    motion: str
+
+    @classmethod
+    def make(cls, scale: str, max_steps: int | None = None, motion: str = "physics") -> Self:
+        physics.require_mujoco()
+        require_choice("motion", motion, physics.MOTIONS)
+        max_steps = cls.episode_steps[scale] if max_steps is None else max_steps
+        require_count("max_steps", max_steps, 1, 2**31 - 1)
+        return cls(int(max_steps), scale, motion)
+
+    def stand_in(self) -> Self:
+        return dataclasses.replace(self, motion="kinematic")
