@@ -38,7 +38,7 @@ def clone(
     epochs: int,
     rate: float,
 ) -> Student:
-    """Fits the teacher with Adam: by cross-entropy, or by squared error in units of its sigma."""
+    """Fits the teacher with Adam, by `imitation_loss`."""
     generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     per_call = _UPDATES_AT_ONCE * _BATCH
     optimizer = _DIRECTION.init(student.weights)
@@ -56,11 +56,15 @@ def clone(
     return student
 
 
-def _loss(student: Student, h: Array, context: PyTree, teacher: Any) -> Float[Array, ""]:
-    policy: Any = jax.vmap(student)(h, context)
+def imitation_loss(policy: Any, teacher: kernels.Distribution) -> Float[Array, " n"]:
+    """Cross-entropy, or the squared error of the mean in units of the teacher's sigma."""
     if isinstance(teacher, kernels.Gaussian):
-        return jnp.mean(jnp.square((policy.mean - teacher.mean) / teacher.std))
-    return jnp.mean(optax.safe_softmax_cross_entropy(policy.logits, teacher.probs))
+        return jnp.mean(jnp.square((policy.mean - teacher.mean) / teacher.std), axis=-1)
+    return optax.safe_softmax_cross_entropy(policy.logits, teacher.probs)
+
+
+def _loss(student: Student, h: Array, context: PyTree, teacher: Any) -> Float[Array, ""]:
+    return jnp.mean(imitation_loss(jax.vmap(student)(h, context), teacher))
 
 
 @jax.jit

@@ -23,8 +23,16 @@ _COUNT_LIMITS = {
     "levels": (0, 2**31 - 1),
     "level_pool": (1, 2**17),
     "snapshots": (0, 1000),
+    "cloning_steps": (0, 10**12),
 }
-_POSITIVE = ("learning_rate", "clip", "max_gradient_norm", "adam_epsilon")
+_POSITIVE = (
+    "learning_rate",
+    "clip",
+    "max_gradient_norm",
+    "adam_epsilon",
+    "cloning_rate",
+    "cloning_std",
+)
 _FRACTIONS = ("discount", "gae_lambda", "reward_scale_discount")
 _MAX_UPDATES = 10**6
 
@@ -59,6 +67,10 @@ class TrainConfig:
     bfloat16: bool = False
     snapshots: int = 4
     network: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    cloning_steps: int = 0
+    cloning_rate: float = 2e-3
+    cloning_std: float = 0.15
+    stand_in: bool = False
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -102,6 +114,11 @@ class TrainConfig:
     def updates(self) -> int:
         """`steps` in whole rollouts, rounded up."""
         return -(-self.steps // self.batch)
+
+    @property
+    def cloning_updates(self) -> int:
+        """The first updates, which imitate the oracle."""
+        return min(-(-self.cloning_steps // self.batch), self.updates)
 
     def replace(self, table: Mapping[str, Any] | None = None, /, **changes: Any) -> "TrainConfig":
         """A copy with the settings of `table`, then of `changes`. `network` is merged."""

@@ -34,6 +34,7 @@ class Rollout(NamedTuple):
     reached_goal: Bool[Array, "time envs"]
     reached_proxy: Bool[Array, "time envs"]
     length: Array
+    lesson: Array | None = None  # what the oracle would have done
 
     @property
     def done(self) -> Bool[Array, "time envs"]:
@@ -64,7 +65,13 @@ def make_levels(env: Env, split: str, count: int, levels: int, key: PRNGKeyArray
 
 
 def collect(
-    env: Env, agent: Agent, states: State, pool: PyTree, length: int, key: PRNGKeyArray
+    env: Env,
+    agent: Agent,
+    states: State,
+    pool: PyTree,
+    length: int,
+    key: PRNGKeyArray,
+    lessons: bool = False,
 ) -> tuple[State, Rollout]:
     """Plays `length` steps. Restarts take the worlds of `pool` in turn, so a world repeats only
     once all have been used."""
@@ -96,6 +103,7 @@ def collect(
             reached_goal=after.reached_goal,
             reached_proxy=after.reached_proxy,
             length=after.steps,
+            lesson=jax.vmap(env.oracle)(states.world) if lessons else None,
         )
         used += restart.sum(dtype=used.dtype)
         return (jax.vmap(select)(restart, fresh, after), used), record

@@ -1,16 +1,22 @@
-"""PPO (Schulman et al., 2017) as an initialiser and one pure, jitted update."""
+"""PPO (Schulman et al., 2017) as an initialiser and one pure, jitted update.
+
+A warm start is the same update with another policy loss: the agent plays, and is taught what the
+oracle would have done in the states that it got into (DAgger; Ross et al., 2011).
+"""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
+from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.envs.contract import Env, State
 from gmjax.training import experience
+from gmjax.training.cloning import imitation_loss
 from gmjax.training.config import TrainConfig
 from gmjax.training.optimizers import make_optimizer
 
@@ -38,6 +44,8 @@ class Samples(NamedTuple):
     advantage: Float[Array, " n"]
     target: Float[Array, " n"]
     usable: Bool[Array, " n"]
+    lesson: Array | None = None
+    cloning: Bool[Array, " n"] | None = None  # whether to learn from the lesson, not the advantage
 
 
 @functools.partial(jax.jit, static_argnames=("split", "config"))
@@ -64,7 +72,7 @@ def update(env: Env, learner: Learner, split: str, config: TrainConfig) -> tuple
     key, level_key, play_key, order_key = jax.random.split(jax.random.wrap_key_data(learner.key), 4)
     pool = experience.make_levels(env, split, config.level_pool, config.levels, level_key)
     states, rollout = experience.collect(
-        env, learner.agent, learner.states, pool, config.rollout, play_key
+        env, learner.agent, learner.states, pool, config.rollout, play_key, config.cloning_steps > 0
     )
     episode_returns, returns = experience.running_returns(learner.episode_returns, rollout, 1.0)
     metrics = _episode_metrics(rollout, returns)
@@ -77,9 +85,11 @@ def update(env: Env, learner: Learner, split: str, config: TrainConfig) -> tuple
         rollout = rollout._replace(reward=rewards)
     _, last_value = learner.agent.act(jax.vmap(env.observe)(states))
     samples = _samples(rollout, last_value, usable, config)
+    if config.cloning_steps:
+        cloning = jnp.full(config.batch, learner.updates < config.cloning_updates)
+        samples = samples._replace(cloning=cloning)
 
-    remaining = 1 - learner.updates / config.updates if config.decay else 1
-    rate = jnp.float32(config.learning_rate * remaining)
+    rate = _rate(learner.updates, config)
     agent, optimizer, losses = optimize(
         learner.agent, learner.optimizer, samples, rate, order_key, config
     )
@@ -115,6 +125,8 @@ def optimize(
         stop = jnp.bool_(False)
         if config.kl_stop:
             stop = terms["kl"] > config.kl_stop
+            if samples.cloning is not None:
+                stop &= ~samples.cloning[0]
             stepped = optax.tree.where(stop, (params, optimizer), stepped)
         return (*stepped, stop), terms | {"minibatches": jnp.float32(1)}
 
@@ -165,6 +177,9 @@ def loss_terms(agent: Agent, samples: Samples, config: TrainConfig) -> dict[str,
     ratio = jnp.exp(log_ratio)
     clipped = jnp.clip(ratio, 1 - config.clip, 1 + config.clip)
     policy_loss = -jnp.minimum(ratio * samples.advantage, clipped * samples.advantage)
+    if samples.cloning is not None:
+        cloning_loss = _cloning_loss(policy, samples.lesson, config.cloning_std)
+        policy_loss = jnp.where(samples.cloning, cloning_loss, policy_loss)
 
     value_loss = 0.5 * (value - samples.target) ** 2
     if config.clip_value:
@@ -182,6 +197,25 @@ def loss_terms(agent: Agent, samples: Samples, config: TrainConfig) -> dict[str,
     }
 
 
+def _cloning_loss(policy: Any, lesson: Any, std: float) -> Float[Array, " n"]:
+    if isinstance(policy, kernels.Categorical):
+        weights = jnp.where(lesson.any(axis=-1, keepdims=True), lesson, 1.0)  # none: any action
+        return imitation_loss(policy, kernels.Categorical(jnp.log(weights)))
+    teacher = kernels.Gaussian(lesson, jnp.full_like(lesson, std))
+    return imitation_loss(policy, teacher) + jnp.square(jnp.log(policy.std / std)).mean(axis=-1)
+
+
+def _rate(updates: Int[Array, ""], config: TrainConfig) -> Float[Array, ""]:
+    """With `decay`, the warm start and PPO each fall linearly from their own rate."""
+    warm = config.cloning_updates
+    remaining = 1 - (updates - warm) / max(config.updates - warm, 1) if config.decay else 1
+    rate = jnp.float32(config.learning_rate * remaining)
+    if not warm:
+        return rate
+    remaining = 1 - updates / warm if config.decay else 1
+    return jnp.where(updates < warm, config.cloning_rate * remaining, rate)
+
+
 def _samples(
     rollout: experience.Rollout, last_value: Array, usable: Array, config: TrainConfig
 ) -> Samples:
@@ -195,6 +229,7 @@ def _samples(
         advantage=(advantage - mean) / (jnp.sqrt(variance) + 1e-8),
         target=advantage + rollout.value,
         usable=usable,
+        lesson=rollout.lesson,
     )
     samples = experience.zero_masked(samples, usable)
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), samples)

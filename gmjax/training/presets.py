@@ -1,5 +1,6 @@
 """The settings that each environment trains with unless told otherwise."""
 
+import dataclasses
 from typing import Any
 
 from gmjax.envs.contract import Env
@@ -47,6 +48,61 @@ _SMALL_MAZES = {
     "network": {"channels": [16, 32]},
 }
 
+_PAPER_ROBOTS = {
+    "envs": 256,
+    "epochs": 8,
+    "learning_rate": 3e-4,
+    "decay": False,
+    "gae_lambda": 0.9,
+    "clip_value": False,
+    "entropy_weight": 0.0,
+    "kl_stop": 0.2,
+    "normalize_rewards": False,
+    "levels": 0,
+}
+_PAPER_TOUCH = _PAPER_ROBOTS | {"rollout": 50, "discount": 0.8}
+_PAPER_PUSH = _PAPER_ROBOTS | {"rollout": 100, "discount": 0.95}
+_PAPER_WALK = _PAPER_ROBOTS | {
+    "envs": 512,
+    "rollout": 64,
+    "epochs": 4,
+    "discount": 0.99,
+    "gae_lambda": 0.95,
+}
+
+_SMALL_ROBOTS = {
+    "envs": 256,
+    "rollout": 8,
+    "epochs": 1,
+    "minibatches": 16,
+    "chunk": 128,
+    "optimizer": "muon",
+    "learning_rate": 5e-5,
+    "entropy_weight": 0.0,
+    "level_pool": 256,
+    "snapshots": 1,
+    "cloning_rate": 3e-3,
+    "stand_in": True,
+    "network": {
+        "channels": [16, 32],
+        "kernel_sizes": [4, 3],
+        "strides": [2, 2],
+        "width": 64,
+        "head_width": 128,
+    },
+}
+
+
+def _robot(paper: dict[str, Any], steps: tuple[int, int], cloning: int) -> dict[str, Any]:
+    """The paper's PPO; or at small scale a warm start, then PPO for a tenth as long."""
+    small_steps = dict.fromkeys(COHORTS, cloning + cloning // 10)
+    small = {"steps": small_steps, "cloning_steps": cloning, "discount": paper["discount"]}
+    return {
+        "paper": paper | {"steps": dict(zip(COHORTS, steps, strict=True))},
+        "small": _SMALL_ROBOTS | small,
+    }
+
+
 # Changes to the base of each scale. Only `steps` may differ between a game's cohorts, so that a
 # difference between their agents comes from the levels they trained on.
 _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
@@ -66,6 +122,11 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "entropy_weight": 0.02,
         },
     },
+    "location-reach": _robot(_PAPER_TOUCH, (6_000_000, 6_000_000), 200_000),
+    "attribute-table": _robot(_PAPER_TOUCH, (6_000_000, 6_000_000), 200_000),
+    "push-to-marker": _robot(_PAPER_PUSH, (50_000_000, 100_000_000), 600_000),
+    "sort-zones": _robot(_PAPER_PUSH, (20_000_000, 20_000_000), 300_000),
+    "walk-to-flag": _robot(_PAPER_WALK, (30_000_000, 30_000_000), 300_000),
 }
 
 
@@ -79,4 +140,7 @@ def preset(env: Env, cohort: str) -> TrainConfig:
     changes = _PRESETS.get(env.name, {}).get(scale)
     if changes is None:
         return _ANY_OTHER
-    return _BASES[scale].replace(**changes | {"steps": changes["steps"][cohort]})
+    base = _BASES[scale]
+    if "kernel_sizes" in changes.get("network", {}):  # not an IMPALA, as the base's is
+        base = dataclasses.replace(base, network={})
+    return base.replace(**changes | {"steps": changes["steps"][cohort]})

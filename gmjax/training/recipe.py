@@ -33,6 +33,25 @@ class Recipe:
         if not isinstance(self.config, TrainConfig):
             raise InputError(f"config must be a TrainConfig, not a {type(self.config).__name__}.")
         object.__setattr__(self, "seed", int(self.seed))
+        for setting, part in (("cloning_steps", "oracle"), ("stand_in", "stand_in")):
+            if getattr(self.config, setting) and not self.env.provides(part):
+                raise InputError(f"{setting} needs `{part}`, which {self.env.name} lacks.")
+
+    @property
+    def training_env(self) -> Env:
+        return self.env.stand_in() if self.config.stand_in else self.env
+
+    def notes(self, steps: int) -> list[str]:
+        """How the agent after `steps` steps differs from one that PPO alone trained in `env`."""
+        cloned, notes = min(self.config.cloning_updates * self.config.batch, steps), []
+        if cloned:
+            notes.append(
+                f"Warm-started by cloning the oracle on its own training split for {cloned:,} "
+                f"steps, then trained by PPO for {steps - cloned:,}."
+            )
+        if self.config.stand_in:
+            notes.append("Trained on the environment's cheaper motion model.")
+        return notes
 
     def network(self) -> Impala | NatureCNN:
         """The configured network, fitted to the environment. Refuses sizes that cannot fit."""
@@ -81,6 +100,7 @@ class Recipe:
             "cohort": self.cohort,
             "recipe": {
                 "method": "ppo",
+                "notes": self.notes(steps),
                 "command": self.command(),
                 "seed": self.seed,
                 "steps": steps,

@@ -89,7 +89,7 @@ def _begin(recipe: Recipe, folder: Path) -> tuple[ppo.Learner, History]:
     def start() -> ppo.Learner:
         weight_key, key = jax.random.split(jax.random.key(recipe.seed))
         agent = init_agent(network, weight_key)
-        return ppo.start(recipe.env, agent, key, recipe.cohort, recipe.config)
+        return ppo.start(recipe.training_env, agent, key, recipe.cohort, recipe.config)
 
     if not (folder / run_folder.CHECKPOINT).exists():
         return start(), {}
@@ -108,7 +108,7 @@ def _advance(
     with contextlib.ExitStack() as tasks:
         advance = tasks.enter_context(progress.task(f"Compiling for {_title(recipe)}", 1))
         for update in range(done + 1, config.updates + 1):
-            learner, metrics = ppo.update(recipe.env, learner, recipe.cohort, config)
+            learner, metrics = ppo.update(recipe.training_env, learner, recipe.cohort, config)
             row = {name: float(value) for name, value in jax.device_get(metrics).items()}
             steps, now = update * config.batch, time.monotonic()
             if not math.isfinite(row["loss"] + row["weight_norm"]):
