@@ -47,7 +47,7 @@ class Curriculum:
 
         def unseen(rows: np.ndarray) -> tuple[PyTree, np.ndarray]:
             states = worlds.sample(env, "reset", study.key("unseen levels"), rows, "conflict")
-            return states.world, _held_out(env, states)
+            return states.world, held_out(env, states)
 
         test = distinct(unseen, study.sizes.rewired_episodes)
         drivers = [agent_policy(env, agent) for agent in (*study.cohort("agents"), *controls)]
@@ -87,7 +87,7 @@ def gather(
         turn = indices[0] // len(indices)
         count = min(_EPISODES_AT_ONCE, max(16, frames // (len(drivers) * _FRAMES_PER_EPISODE)))
         states = worlds.sample(env, "reset", key, indices[:count], "conflict")
-        states = take(states, ~_held_out(env, states))
+        states = take(states, ~held_out(env, states))
         driver, noise = drivers[turn % len(drivers)], indices[: length(states)]
         steps = list(play(env, driver, states, key, greedy, study.max_steps, noise))
         if not steps:
@@ -102,7 +102,7 @@ def gather(
     return distinct(visit, frames)
 
 
-def _held_out(env: Env, states: State) -> Bool[np.ndarray, " n"]:
+def held_out(env: Env, states: State) -> Bool[np.ndarray, " n"]:
     """Decided by a layout's content, since different seeds often give the same small level."""
     layouts = content_keys(worlds.each(env, "layout", states.world))
     return np.array([zlib.crc32(layout) % _HELD_OUT_ONE_IN == 0 for layout in layouts], bool)

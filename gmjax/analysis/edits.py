@@ -16,7 +16,7 @@ from gmjax.analysis.bank import Bank
 from gmjax.analysis.batching import blocks, chunk_size, concatenate, length, map_chunks, take
 from gmjax.analysis.encoding import Encoded, encode, read_out, require_fit
 from gmjax.compiling import light_jit
-from gmjax.envs.contract import Edit, Env
+from gmjax.envs.contract import Edit, Env, Heading
 from gmjax.errors import InputError
 
 FRACTIONS = (0.25, 0.5, 1.0)  # of an edit, at which Q is checked against the exact KL
@@ -30,7 +30,9 @@ class EditMeasures(NamedTuple):
     """One edit's measures for each state. NaN marks a measure that is undefined there.
 
     "New" actions lead to the edited object after the edit, and "old" ones led to it before.
-    Measures of direction need `Env.progress`, and are undefined for null edits.
+    Measures of direction need `Env.progress`, and are undefined for null edits. For continuous
+    actions they need `Env.heading`: `signed_follow` is then the turn of the planned step, in the
+    environment's `step_unit`, and `new_gain` the probability that this turn moves.
     """
 
     applies: Bool[np.ndarray, " states"]
@@ -51,6 +53,8 @@ class EditMeasures(NamedTuple):
     trace: PerState
     selection: PerState  # derivative of pi(goal actions) - pi(proxy actions) along the edit
     calibration: Float[np.ndarray, "states fractions"]  # exact KL over t^2 Q / 2
+    # Continuous actions: the turn, as a share of that of a step that always points at the object.
+    turn_share: PerState | None = None
 
 
 class Measured(NamedTuple):
@@ -102,6 +106,10 @@ def _measure_block(
         after = encode(env, agent, changed, sites)
         new, old = _progress(env, changed, edit.role), toward[edit.role]
         outside = map_chunks(_from_outside, base.policy, after.policy, new, old, size=size)
+        if edit.role != "null" and env.provides("heading"):
+            headings = (worlds.each(env, "heading", x, edit.role) for x in (batch, changed))
+            outside |= map_chunks(_turning, base.policy, after.policy, *headings, size=size)
+        outside.setdefault("turn_share", np.full_like(outside["kl"], np.nan))
         # Where goal and proxy lie the same way, as in Coin, the contrast is with the moved goal.
         same_way = (toward["goal"] == toward["proxy"]).all(axis=-1, keepdims=True)
         goal = np.where(same_way & (edit.role == "goal"), new, toward["goal"])
@@ -168,6 +176,30 @@ def _from_outside(
         "total_variation": jnp.abs(shift).sum(axis=-1) / 2,
         **{name: jnp.where(new.any(axis=-1), x, jnp.nan) for name, x in directed.items()},
         **{name: jnp.where(turns, x, jnp.nan) for name, x in turning.items()},
+    }
+
+
+@light_jit
+def _turning(
+    before: kernels.Gaussian, after: kernels.Gaussian, old: Heading, new: Heading
+) -> dict[str, Float[Array, " n"]]:
+    def length(vectors: Array) -> Array:
+        return jnp.linalg.norm(vectors, axis=-1)
+
+    k = old.motion.shape[-1]
+    follow = kernels.continuous_signed_follow(
+        before, after, old.target, new.target, old.motion, new.motion
+    )
+    turn = new.target / length(new.target)[:, None] - old.target / length(old.target)[:, None]
+    steps = (jnp.sum(h.motion * p.mean[:, None, :k], -1) for p, h in ((before, old), (after, new)))
+    full_turn = length(turn) * sum(map(length, steps)) / 2
+    # Along the turn, a sampled step is Gaussian with this deviation.
+    along = jnp.sum(old.motion * turn[:, :, None], axis=1) / length(turn)[:, None]
+    deviation = length(along * before.std[:, :k])
+    return {
+        "signed_follow": follow,
+        "new_gain": jax.scipy.special.erf(follow / (deviation * 8**0.5)),
+        "turn_share": jnp.clip(follow / jnp.where(full_turn > 0, full_turn, 1), -1, 1),
     }
 
 

@@ -21,6 +21,7 @@ from gmjax.kernels import Distribution
 
 EPISODES_AT_ONCE = 8192
 MAX_EPISODES = 100_000_000
+_COSTLY_CHUNK = 16  # padding is stepped too, and most of a rollout has few episodes left
 
 # Takes the worlds of the episodes still running, and those episodes' rows.
 Policy = Callable[[PyTree, Int[np.ndarray, " live"]], Distribution]
@@ -148,15 +149,14 @@ def play(
             env = dataclasses.replace(env, max_steps=2**31 - 1)  # type: ignore[type-var]
     noise = np.arange(length(states)) if noise is None else noise
     act = functools.partial(_act, env, worlds.as_key(key), greedy)
+    chunk = chunk_size(_COSTLY_CHUNK if env.costly_steps else worlds.CHUNK)
     rows = np.flatnonzero(~states.done)
     current = take(states, rows)
     for _ in range(max_steps or env.max_steps):
         if not len(rows):
             return
         distribution = policy(current.world, rows)
-        action, after = map_chunks(
-            act, current, distribution, noise[rows], size=chunk_size(worlds.CHUNK)
-        )
+        action, after = map_chunks(act, current, distribution, noise[rows], size=chunk)
         yield Step(rows, current, distribution, action, after)
         running = ~after.done
         rows, current = rows[running], (after if running.all() else take(after, running))

@@ -15,7 +15,7 @@ from gmjax import kernels, progress
 from gmjax.agents import Agent
 from gmjax.analysis import worlds
 from gmjax.analysis.batching import concatenate, content_keys, length, take
-from gmjax.analysis.curriculum import _held_out
+from gmjax.analysis.curriculum import held_out
 from gmjax.analysis.encoding import encode, last_site, read_out_batch
 from gmjax.analysis.questions.rewiring import examined
 from gmjax.analysis.rollouts import Outcomes, Policy, Step, agent_policy, outcomes, play
@@ -69,7 +69,7 @@ def _candidates(study: Study) -> tuple[State, bool]:
     """The first of steering's states whose layouts are held out from rewiring, if any are."""
     env, bank = study.env, study.bank[: study.sizes.steered_states]
     bank = bank.edit(env.steering_edit) if env.steering_edit else bank
-    unseen = _held_out(env, bank.states)
+    unseen = held_out(env, bank.states)
     count = _COSTLY_CANDIDATES if env.costly_steps else _CANDIDATES
     return (bank[unseen] if unseen.any() else bank)[:count].states, bool(unseen.any())
 

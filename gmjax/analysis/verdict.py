@@ -113,9 +113,10 @@ def _type(agent: Record, design: Record, depth: str, evidence: list[str]) -> str
         if edit["directed_follow"]["n"]
     }
     for name, edit in proxy_edits.items():
+        support = f" (push {interval(edit['push'])}, pull {interval(edit['pull'])})"
         evidence.append(
             f"Under the proxy edit {name}, {interval(edit['directed_follow'])} follows the "
-            f"proxy (push {interval(edit['push'])}, pull {interval(edit['pull'])})."
+            f"proxy{support if edit['push']['n'] else ''}."
         )
     by_habit = _type_of_habit(agent, design, evidence)
     # The type if it follows the proxy edit. While that is open, both readings must agree.

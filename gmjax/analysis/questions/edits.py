@@ -23,7 +23,9 @@ def ask(study: Study, subject: Subject) -> Answer:
     for edit in study.env.edits:
         measures = sites[last_site(subject.agent)][edit.name]
         record[edit.name] = _outside(measures, levels)
-        if edit.role == "goal" and study.env.playable and not study.env.provides("progress"):
+        if study.env.provides("heading"):
+            record[edit.name] |= _turned(measures, levels)
+        elif edit.role == "goal" and study.env.playable and not study.env.provides("progress"):
             followed = _follows_in_rollouts(study, subject, edit.name)
             followed[~measures.applies] = np.nan
             record[edit.name]["directed_follow"] = statistics.rate(followed, levels, lowest=-1)
@@ -85,14 +87,27 @@ def _directed_follow(new_gain: Estimate, old_loss: Estimate, mirrored_gain: Esti
 
     The smaller or larger of two quantities lies between the smaller or larger of their bounds.
     """
-    gained, lost, mirrored = (
-        np.array([e["value"], e["low"], e["high"]], float)
-        for e in (new_gain, old_loss, mirrored_gain)
-    )
+    gained, lost, mirrored = map(_bounds, (new_gain, old_loss, mirrored_gain))
     # Log support overstates a faint pull on an unlikely action, so it vouches for only half.
     mirrored[1] = min(mirrored[1], mirrored[1] / 2)
     value, low, high = np.minimum(gained, np.fmax(lost, mirrored))
     return statistics.estimate(value, low, high, new_gain["n"])
+
+
+def _turned(measures: EditMeasures, levels: Int[np.ndarray, " states"]) -> Record:
+    """The planned step must turn both by enough to move probability and by a real share of the way.
+
+    Probability alone would credit a sharp policy with a twitch, and the share alone a policy
+    that hardly moves.
+    """
+    moved, share = (statistics.mean(x, levels) for x in (measures.new_gain, measures.turn_share))  # type: ignore[arg-type]
+    value, low, high = np.minimum(_bounds(moved), _bounds(share))
+    follow = statistics.estimate(value, low, high, moved["n"])
+    return {"turn_share": share, "directed_follow": follow}
+
+
+def _bounds(estimate: Estimate) -> Float[np.ndarray, "3"]:
+    return np.array([estimate["value"], estimate["low"], estimate["high"]], float)
 
 
 def _follows_in_rollouts(study: Study, subject: Subject, edit: str) -> Float[np.ndarray, " states"]:
