@@ -64,7 +64,8 @@ def _rows(parameters: Array, size: int) -> Float[Array, "size actions"]:
     if parameters.shape[:-1] != (size,) and not squeezed:
         raise InputError(
             f"For a batch of {size}, the policy has shape {parameters.shape}. Several action "
-            "heads are not supported; a function of one observation needs batched=False."
+            "heads are not supported. Give `observation` without a batch axis, and batched=False "
+            "for a function of one observation."
         )
     return _widened(parameters).reshape(size, -1)
 

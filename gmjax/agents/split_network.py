@@ -66,7 +66,7 @@ class SplitNetwork:
     def heads(self, params: Params, h: Array, context: PyTree) -> tuple[Distribution, Any]:
         wanted, structure = jax.tree.flatten(self.policy)
         rows = self._run(params, wanted, self._at(self.site_names[-1], h, context))
-        return structure.unflatten(row[:, 0] for row in rows), None
+        return jax.tree.unflatten(structure, [row[:, 0] for row in rows]), None
 
     def value_from(self, params: Params, observation: PyTree, activations: dict[str, Array]) -> Any:
         if self.value is None:

@@ -75,7 +75,7 @@ def _blaming(what: str, advice: str) -> Iterator[None]:
     except jax.errors.UnexpectedTracerError as error:
         raise InputError(_OUT_OF_REACH) from error
     except Exception as error:
-        reason = str(error).partition("\n")[0][:200].rstrip(".")
+        reason = str(error).partition("\n")[0].partition(" (https://")[0][:200].rstrip(".")
         raise InputError(
             f"{what} failed with {type(error).__name__}: {reason}. {advice}"
         ) from error
@@ -92,7 +92,7 @@ def _trace(foreign: Foreign, observation_spec: PyTree, batched: bool) -> SplitNe
 
     arguments = foreign.weights, batch_of_one(observation_spec, batched)
     shapes = jax.tree.map(lambda x: x.shape, arguments[1])
-    advice = "`observation` has no batch axis; a function of one observation needs batched=False."
+    advice = "Check `observation` and `batched`; a module's other arguments go in `call`."
     # Without jit, the operations inside jitted functions are seen one by one.
     with (
         _blaming(f"Running the policy on shape {shapes}", advice),
@@ -103,8 +103,8 @@ def _trace(foreign: Foreign, observation_spec: PyTree, batched: bool) -> SplitNe
     if any(isinstance(constant, jax.core.Tracer) for constant in program.consts):
         raise InputError(_OUT_OF_REACH)
     flow = Dataflow(program)
-    weights, observation = jax.tree.structure(arguments).unflatten(flow.inputs)
-    (policy, value), named = jax.tree.structure(results).unflatten(flow.outputs)
+    weights, observation = jax.tree.unflatten(jax.tree.structure(arguments), flow.inputs)
+    (policy, value), named = jax.tree.unflatten(jax.tree.structure(results), flow.outputs)
     if any("random" in operation.primitive.name for operation in flow.operations(flow.outputs)):
         raise InputError(
             "The policy draws random numbers. Turn dropout off, as module.eval() does, and return "

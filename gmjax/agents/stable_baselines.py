@@ -124,7 +124,7 @@ def _observation_settings(space: dict[str, Any], options: dict[str, Any]) -> dic
     kind, settings = _kind(space), {}
     if kind == "Box":
         low, high = (space.get(f"{end}_repr") or space[end] for end in ("low", "high"))
-        shape = space.get("_shape", space.get("shape"))
+        shape = space["_shape" if "_shape" in space else "shape"]
         box = _Box(tuple(shape), space["dtype"], _is_full_range(low, high))
     elif kind == "Dict":
         parts = _dict_parts(space["spaces"])

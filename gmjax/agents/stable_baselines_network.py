@@ -31,7 +31,7 @@ ACTIVATIONS: dict[str, Any] = {
 }
 
 
-class StableBaselinesPolicy(Family):
+class StableBaselinesPolicy(Family):  # type: ignore[misc]
     """A feature extractor, then an actor and a critic of dense layers with these widths.
 
     With `channels`, the extractor is a Nature CNN, and "pre" and "fc" lie round its dense layer of
@@ -58,7 +58,7 @@ class StableBaselinesPolicy(Family):
     critic: tuple[int, ...] = (64, 64)
     activation: str = "Tanh"
 
-    dtype = "float32"
+    dtype = "float32"  # not a setting
 
     def __post_init__(self) -> None:
         for field in ("observation_shape", "channels", "actor", "critic"):

@@ -100,7 +100,8 @@ def cells_across(features: int, channels: int) -> int:
     side = math.isqrt(features // channels)
     if side**2 * channels != features:
         raise InputError(
-            f"its dense layer reads {features} numbers, which is no square map of {channels} channels."
+            f"its dense layer reads {features} numbers, "
+            f"which is no square map of {channels} channels."
         )
     return side
 

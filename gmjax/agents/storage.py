@@ -64,6 +64,8 @@ def read_agent(folder: Path, name: str) -> Agent:
     # Orbax would notice too, but its abandoned reads then print tracebacks.
     if stored.get("bytes") not in (None, _data_bytes(folder / WEIGHTS)):
         raise InputError("its weights are missing or cut off.")
+    if "files_sha256" in stored and stored["files_sha256"] != _data_checksum(folder / WEIGHTS):
+        raise InputError("its weights are damaged: they do not match the card's checksum.")
     weights = _read_weights(folder / WEIGHTS, shapes)
     require_weights(weights, network)
     if _checksum(weights) != stored.get("sha256"):
@@ -126,13 +128,22 @@ def _write(folder: Path, weights: Weights, card: dict[str, Any]) -> None:
         for marker in draft.glob("commit_success.txt"):
             marker.write_text("Complete.\n")  # Orbax's own text gives away the absolute path
     card["weights"]["bytes"] = _data_bytes(folder / WEIGHTS)
+    card["weights"]["files_sha256"] = _data_checksum(folder / WEIGHTS)
     files.write_json(folder / CARD, card)
 
 
+def _data_files(weights: Path) -> list[Path]:
+    """The files that TensorStore reads."""
+    return [*weights.glob("**/d/[!.]*"), *weights.glob("**/manifest.ocdbt")]
+
+
 def _data_bytes(weights: Path) -> int:
-    """The size of the files that TensorStore reads."""
-    paths = [*weights.glob("**/d/[!.]*"), *weights.glob("**/manifest.ocdbt")]
-    return sum(path.stat().st_size for path in paths)
+    return sum(path.stat().st_size for path in _data_files(weights))
+
+
+def _data_checksum(weights: Path) -> str:
+    digests = sorted(hashlib.sha256(path.read_bytes()).digest() for path in _data_files(weights))
+    return hashlib.sha256(b"".join(digests)).hexdigest()
 
 
 def _read_card(path: Path) -> dict[str, Any]:

@@ -81,13 +81,15 @@ def wrap_module(
     """
     from flax import nnx  # slow to import, and most runs never need it
 
+    if isinstance(module, type):
+        raise InputError(f"wrap_module takes an instance, such as {module.__name__}(...).")
     layers, observation_spec = _named_sites(sites), spec_of(observation)
     if isinstance(module, nn.Module):
         example = batch_of_one(observation_spec, batched)
         foreign = _from_linen(module, params, layers, call or _call, init, example)
     elif not isinstance(module, nnx.Module):
         raise InputError(
-            f"wrap_module takes an instance of a Flax module, not a {type(module).__name__}; "
+            f"wrap_module takes a Flax module, not a {type(module).__name__}; "
             "for anything else, use wrap_functions."
         )
     elif params is not None:
@@ -102,7 +104,7 @@ def _call(module: Any, observation: PyTree) -> Any:
 
 
 def _named_sites(sites: Any) -> dict[str, str]:
-    names = [sites] if isinstance(sites, str) else sites
+    names: Any = [sites] if isinstance(sites, str) else sites
     if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
         names = {name: name for name in names}
     texts = isinstance(names, Mapping) and all(
@@ -120,13 +122,14 @@ def _named_sites(sites: Any) -> dict[str, str]:
 def _take_apart(params: PyTree) -> tuple[Weights, Callable[[Weights], PyTree], Any]:
     """The arrays by name, a function that puts others in their places, and all the rest."""
     leaves, structure = named_leaves(params), jax.tree.structure(params)
-    if len(leaves) != structure.num_leaves:
+    if len(leaves) != len(jax.tree.leaves(params)):
         raise InputError("Two of the weights have one path; rename the key that holds a '/'.")
-    weights = {k: x for k, x in leaves.items() if isinstance(x, jax.Array | np.ndarray | np.number)}
+    arrays = jax.Array | np.ndarray | np.number
+    weights: dict[str, Any] = {key: x for key, x in leaves.items() if isinstance(x, arrays)}
     rest = {key: None if key in weights else leaf for key, leaf in leaves.items()}
     return (
         weights,
-        lambda weights: structure.unflatten((rest | weights).values()),
+        lambda weights: jax.tree.unflatten(structure, (rest | weights).values()),
         (structure, *rest.values()),
     )
 
@@ -182,11 +185,12 @@ def _from_nnx(module: Any, layers: dict[str, str], call: Call, init: Init | None
         cls.__name__ for _, layer in nnx.iter_modules(module) for cls in type(layer).__mro__
     )
     graph, state = nnx.split(module)
-    state_structure = jax.tree.structure(state)
     weights, rebuild, constants = _take_apart(arrays(module))
 
     def copy(weights: Weights) -> Any:
-        return nnx.merge(graph, state_structure.unflatten(jax.tree.leaves(rebuild(weights))))
+        own = jax.tree.map(lambda x: x, state)  # new variables, so that the user's never change
+        nnx.replace_by_pure_dict(own, rebuild(weights))
+        return nnx.merge(graph, own)
 
     def tapped(weights: Weights, observation: PyTree) -> tuple[Any, dict[str, Any]]:
         watched = copy(weights)

@@ -163,6 +163,15 @@ def test_any_cut_or_missing_file_is_refused_or_harmless(folder):
     assert refusals >= 8
 
 
+def test_a_flipped_bit_is_found_before_orbax_reads_it(tmp_path):
+    folder = save_agent(load_agent(FIXTURE), tmp_path / "agent")
+    path = max(folder.glob("weights/**/d/*"), key=lambda path: path.stat().st_size)
+    data = path.read_bytes()
+    path.write_bytes(bytes([data[0] ^ 1]) + data[1:])
+    with refused("do not match the card's checksum"):
+        load_agent(folder)
+
+
 def test_shipped_agents_are_found_by_name(tmp_path, monkeypatch):
     roots = tmp_path / "wheel", tmp_path / "checkout"
     for path in (roots[0] / "maze/gm-0", roots[1] / "coin/gm-1", roots[1] / "coin/.draft-gm-2"):
