@@ -23,6 +23,7 @@ from gmjax.errors import InputError
 _WORLDS = 256
 _COSTLY_WORLDS = 32
 _MAX_STEPS = 300
+_OPENING = 16  # steps within which actions must have some effect
 _NOTABLE = 0.1  # the share of states or episodes from which something is worth a warning
 _WANDER = 0.1  # weight of every action beside the guided ones, which alone can get stuck
 
@@ -37,7 +38,7 @@ class _Finding(NamedTuple):
 class _Played(NamedTuple):
     ended: Outcomes
     finite: bool
-    digest: bytes  # of every world that was passed
+    digest: bytes  # of the worlds of the opening steps
 
 
 def check_env(env: Env, seed: int = 0) -> list[str]:
@@ -189,11 +190,12 @@ def _edit(env: Env, edit: Edit, batch: PyTree, before: PyTree) -> Iterator[_Find
 
 
 def _episodes(env: Env, starts: dict[str, State], key: PRNGKeyArray) -> Iterator[_Finding]:
-    def played(split: str, guide: str | None, draw: int = 0) -> _Played:
-        return _play(env, starts[split], guide, jax.random.fold_in(key, draw))
+    def played(split: str, guide: str | None) -> _Played:
+        return _play(env, starts[split], guide, key, _limit(env))
 
     guided = [part for part in ("oracle", "progress") if env.provides(part)]
-    random, again = played("conflict", None), played("conflict", None, 1)
+    random, opening = played("conflict", None), min(_OPENING, env.max_steps)
+    again = _play(env, starts["conflict"], None, jax.random.fold_in(key, 1), opening)
     training = played("gm", "goal" if guided else None)
     every = [random, again, training]
     if env.provides("progress"):
@@ -230,19 +232,21 @@ def _episodes(env: Env, starts: dict[str, State], key: PRNGKeyArray) -> Iterator
         )
 
 
-def _play(env: Env, states: State, guide: str | None, key: PRNGKeyArray) -> _Played:
+def _play(env: Env, states: State, guide: str | None, key: PRNGKeyArray, limit: int) -> _Played:
     finite, digest = True, hashlib.sha256()
+    floats = any(leaf.dtype.kind not in "biu" for leaf in jax.tree.leaves(env.observation_spec))
 
     def watched(steps: Iterator[Step]) -> Iterator[Step]:
         nonlocal finite
-        for step in steps:
-            seen = worlds.each(env, "render", step.after.world)
+        for time, step in enumerate(steps):
+            seen = worlds.each(env, "render", step.after.world) if floats else None
             finite = finite and _is_finite((seen, step.after.reward))
-            digest.update(b"".join(content_keys(step.after.world)))
+            if time < _OPENING:
+                digest.update(b"".join(content_keys(step.after.world)))
             yield step
 
     greedy = guide is not None and not isinstance(env.actions, Discrete)
-    steps = play(env, _policy(env, guide), states, key, greedy, _limit(env))
+    steps = play(env, _policy(env, guide), states, key, greedy, limit)
     ended = outcomes(states, watched(steps))
     return _Played(ended, finite, digest.digest())
 

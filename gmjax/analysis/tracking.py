@@ -50,11 +50,7 @@ def load_runs(runs: Runs, controls: Runs = ()) -> list[Series]:
             found.append(Series(name, "control" if control else "gm", agents))
     if not found:
         raise InputError("Name at least one run to track.")
-    short = collections.Counter(Path(run.name).name for run in found)
-    return [
-        run._replace(name=name) if (name := Path(run.name).name) and short[name] == 1 else run
-        for run in found
-    ]
+    return found
 
 
 def follow(env: Env, runs: Sequence[Series], bank: Bank | None, sizes: Sizes, seed: int) -> Record:
@@ -138,7 +134,12 @@ def _by_step(runs: Runs) -> list[tuple[str, dict[int, Agent]]]:
             found.append((source, _given(source, numbered)))
         else:
             found += [(name, _carded(x)) for name, x in run_folder.find_runs([source]).items()]
-    return found
+    # A folder's own name will do, unless two share it.
+    short = collections.Counter(Path(path).name for path, _ in found)
+    return [
+        (name if (name := Path(path).name) and short[name] == 1 else path, agents)
+        for path, agents in found
+    ]
 
 
 def _given(name: str, agents: Mapping[int, Agent | PathLike]) -> dict[int, Agent]:

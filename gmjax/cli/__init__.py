@@ -12,6 +12,9 @@ from gmjax.cache import cache_between_runs
 from gmjax.cli import check, convert, diagnose, evaluate, listing, qualify, repair, track, train
 from gmjax.errors import InputError
 
+# Typer does not export it, and its versions keep it in different places.
+_UsageError: Any = typer.BadParameter.__base__
+
 app = typer.Typer(
     help="Find out what happened to the goal in a misgeneralizing RL agent.",
     add_completion=False,
@@ -34,13 +37,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command. A mistake in the input ends it with one line and status 2."""
     if "jax" not in sys.modules:  # which reads its settings once
         cache_between_runs()
+    bare = not (sys.argv[1:] if arguments is None else arguments)  # which shows the help
     try:
         with progress.shown(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            app(args=arguments, prog_name="gmjax")
-    except InputError as error:
-        print(f"gmjax: {error}", file=sys.stderr)
-        raise SystemExit(2) from None
+            status = app(args=arguments, prog_name="gmjax", standalone_mode=bare)
+    except (InputError, _UsageError) as error:
+        message = error if isinstance(error, InputError) else error.format_message()
+        print(f"gmjax: {message}", file=sys.stderr)
+        status = 2
+    raise SystemExit(status or 0)
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:

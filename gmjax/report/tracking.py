@@ -1,8 +1,6 @@
 """A tracking record as a table for the terminal, and as a plot against training steps."""
 
-import contextlib
 import itertools
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gmjax.errors import require_choice
-from gmjax.report.curves import _COHORTS, _STYLE
+from gmjax.report.markup import printable
+from gmjax.report.parts import INK, MARKS, SOFT, drawing, shortened
 from gmjax.report.terminal import _wrapped, table
 from gmjax.results import Record, figure, interval, lookup
 
@@ -75,7 +74,7 @@ def plot(results: Record, edits: Sequence[str] | None = None) -> "Figure":
     for name in shown:
         require_choice("edit", name, every)
     rows, columns = 1 + len(shown), len(_MEASURES)
-    with _style():
+    with drawing():
         page = Figure((_PANEL[0] * columns, _PANEL[1] * rows + 0.6), layout="constrained")
         grid = page.add_gridspec(rows, columns)
         for column, (title, path) in enumerate(_RATES.items()):
@@ -89,33 +88,25 @@ def plot(results: Record, edits: Sequence[str] | None = None) -> "Figure":
                 axes = page.add_subplot(grid[row, column])
                 drawn = _curves(axes, results, title, ("edits", name, measure))
                 if measure in ("total_variation", "directed_follow"):
-                    axes.axhline(results["margin"], color="#222222", lw=0.8, ls="dashed")
+                    axes.axhline(results["margin"], color=INK, lw=0.8, ls="dashed")
                 if measure in ("kl", "q") and (drawn > 0).any():
                     axes.set_yscale("log", nonpositive="mask")
                     axes.yaxis.set_major_formatter("{x:g}")
                     axes.tick_params(which="minor", left=False, labelleft=False)
                 if column == 0:
-                    axes.set_ylabel(f"{name}\n({results['design']['edits'][name]['role']} edit)")
-        names = [run["name"] for run in results["runs"]]
+                    role = results["design"]["edits"][name]["role"]
+                    axes.set_ylabel(f"{shortened(printable(name), 24)}\n({role} edit)")
+        names = [shortened(printable(run["name"]), 30) for run in results["runs"]]
         page.legend(depths.lines, names, loc="outside upper right", ncols=4, frameon=False)
-        page.suptitle(results["environment"]["name"], x=0.01, ha="left", weight="bold")
+        page.suptitle(printable(results["environment"]["name"]), x=0.01, ha="left", weight="bold")
         note = "training steps (bands: 95% intervals; dashed line: the verdict's margin)"
         page.supxlabel(note, size="medium")
     return page
 
 
 def write(page: "Figure", path: Path) -> None:
-    with _style():
+    with drawing():
         page.savefig(path, dpi=110, metadata={"Date": None} if path.suffix == ".svg" else None)
-
-
-@contextlib.contextmanager
-def _style() -> Iterator[None]:
-    from matplotlib import style
-
-    with style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        yield
 
 
 def _of_role(results: Record, role: str) -> list[str]:
@@ -134,7 +125,7 @@ def _lines(results: Record) -> Iterator[tuple[list[Record], list[int], dict[str,
     """Each run's snapshots, steps and look: its cohort's colour and shape, and its own dash."""
     dashes = {cohort: itertools.cycle(_DASHES) for cohort in ("gm", "control")}
     for run in results["runs"]:
-        colour, shape = _COHORTS["controls" if run["cohort"] == "control" else "agents"]
+        colour, shape = MARKS["controls" if run["cohort"] == "control" else "agents"]
         look = {"color": colour, "marker": shape, "ms": 3, "ls": next(dashes[run["cohort"]])}
         yield run["snapshots"], [snapshot["steps"] for snapshot in run["snapshots"]], look
 
@@ -151,7 +142,7 @@ def _curves(axes: "Axes", results: Record, title: str, path: Sequence[str]) -> n
         values.append(value)
     drawn = np.concatenate(values)
     if np.isnan(drawn).all():
-        axes.text(0.5, 0.5, "not measured", ha="center", color="#555555", transform=axes.transAxes)
+        axes.text(0.5, 0.5, "not measured", ha="center", color=SOFT, transform=axes.transAxes)
     _label(axes, results, title)
     return drawn
 
@@ -168,7 +159,7 @@ def _depths(axes: "Axes", results: Record) -> None:
     axes.tick_params(axis="y", length=0, pad=-3)
     for label in axes.get_yticklabels():
         label.set_horizontalalignment("right")
-    _label(axes, results, "depth", room=1.4)
+    _label(axes, results, "depth", room=1.5)
 
 
 def _label(axes: "Axes", results: Record, title: str, room: float = 1.04) -> None:

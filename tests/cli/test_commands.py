@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -16,9 +17,15 @@ def run(capsys, *arguments):
     return ended.value.code, *capsys.readouterr()
 
 
-def test_help_does_not_load_jax():
-    check = "import sys, gmjax.cli; sys.exit('jax' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+def test_help_loads_neither_jax_nor_numpy(tmp_path):
+    check = """
+import atexit, sys, gmjax.cli
+atexit.register(lambda: print("loaded:", sorted({"jax", "numpy"} & sys.modules.keys())))
+gmjax.cli.main(["--help"])
+"""
+    variables = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    result = subprocess.run([sys.executable, "-c", check], capture_output=True, env=variables)
+    assert result.returncode == 0 and b"track" in result.stdout and b"loaded: []" in result.stdout
 
 
 def test_list_shows_every_shipped_agent(capsys):
