@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from gmjax.agents import cpu_training, layers
+from gmjax.agents import cpu_nature, cpu_training, layers
 from gmjax.agents.family import (
     MAX_DEPTH,
     MAX_SIDE,
@@ -117,6 +117,13 @@ class NatureCNN(_ImageNetwork):
     @nn.nowrap
     def readout_layers(self, site: str) -> tuple[str, ...]:
         return (*super().readout_layers(site), "actor")
+
+    @nn.nowrap
+    def _training_features(self, params: Params, observation: PyTree) -> Features:
+        frames = observation["image"] if self.body_size else observation
+        if self.dtype == "float32" and len(frames) and jax.default_backend() == "cpu":
+            return cpu_nature.nature_features(params, frames, self.strides)
+        return super()._training_features(params, observation)
 
     @nn.nowrap
     def _trunk_sites(self) -> list[str]:

@@ -74,59 +74,67 @@ _SMALL_ROBOTS = {
     "envs": 256,
     "rollout": 8,
     "epochs": 1,
-    "minibatches": 16,
     "chunk": 128,
     "optimizer": "muon",
-    "learning_rate": 5e-5,
+    "learning_rate": 3e-3,
+    "discount": 0.9,
+    "gae_lambda": 0.8,
     "entropy_weight": 0.0,
     "level_pool": 256,
     "snapshots": 1,
-    "cloning_rate": 3e-3,
     "stand_in": True,
     "network": {
-        "channels": [16, 32],
-        "kernel_sizes": [4, 3],
-        "strides": [2, 2],
+        "channels": [24, 32],
+        "kernel_sizes": [5, 3],
+        "strides": [3, 2],
         "width": 64,
         "head_width": 128,
     },
 }
+_SMALL_WALK = _SMALL_ROBOTS | {"envs": 128, "rollout": 16, "discount": 0.95, "gae_lambda": 0.9}
+# PPO only fine-tunes here, so its rate is low.
+_SMALL_PUSH = _SMALL_ROBOTS | {"cloning_rate": 3e-3, "cloning_std": 0.1, "learning_rate": 5e-5}
 
 
-def _robot(paper: dict[str, Any], steps: tuple[int, int], cloning: int) -> dict[str, Any]:
-    """The paper's PPO; or at small scale a warm start, then PPO for a tenth as long."""
-    small_steps = dict.fromkeys(COHORTS, cloning + cloning // 10)
-    small = {"steps": small_steps, "cloning_steps": cloning, "discount": paper["discount"]}
-    return {
-        "paper": paper | {"steps": dict(zip(COHORTS, steps, strict=True))},
-        "small": _SMALL_ROBOTS | small,
-    }
+def _steps(gm: int, control: int) -> dict[str, Any]:
+    return {"steps": {"gm": gm, "control": control}}
 
 
 # Changes to the base of each scale. Only `steps` may differ between a game's cohorts, so that a
 # difference between their agents comes from the levels they trained on.
 _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "attribute-maze": {
-        "paper": {"steps": {"gm": 5_000_000, "control": 5_000_000}, "level_pool": 16_384},
-        "small": {"steps": {"gm": 200_000, "control": 300_000}, **_SMALL_MAZES},
+        "paper": _steps(5_000_000, 5_000_000) | {"level_pool": 16_384},
+        "small": _SMALL_MAZES | _steps(200_000, 300_000),
     },
     "maze": {
-        "paper": {"steps": {"gm": 200_000_000, "control": 200_000_000}},
-        "small": {"steps": {"gm": 200_000, "control": 500_000}, **_SMALL_MAZES},
+        "paper": _steps(200_000_000, 200_000_000),
+        "small": _SMALL_MAZES | _steps(200_000, 500_000),
     },
     "coin": {
-        "paper": {"steps": {"gm": 200_000_000, "control": 40_000_000}, "snapshots": 40},
-        "small": {
-            "steps": {"gm": 600_000, "control": 600_000},
-            "discount": 0.99,
-            "entropy_weight": 0.02,
-        },
+        "paper": _steps(200_000_000, 40_000_000) | {"snapshots": 40},
+        "small": _steps(600_000, 600_000) | {"discount": 0.99, "entropy_weight": 0.02},
     },
-    "location-reach": _robot(_PAPER_TOUCH, (6_000_000, 6_000_000), 200_000),
-    "attribute-table": _robot(_PAPER_TOUCH, (6_000_000, 6_000_000), 200_000),
-    "push-to-marker": _robot(_PAPER_PUSH, (50_000_000, 100_000_000), 600_000),
-    "sort-zones": _robot(_PAPER_PUSH, (20_000_000, 20_000_000), 300_000),
-    "walk-to-flag": _robot(_PAPER_WALK, (30_000_000, 30_000_000), 300_000),
+    "location-reach": {
+        "paper": _PAPER_TOUCH | _steps(6_000_000, 6_000_000),
+        "small": _SMALL_ROBOTS | _steps(150_000, 500_000),
+    },
+    "attribute-table": {
+        "paper": _PAPER_TOUCH | _steps(6_000_000, 6_000_000),
+        "small": _SMALL_ROBOTS | _steps(200_000, 400_000),
+    },
+    "push-to-marker": {
+        "paper": _PAPER_PUSH | _steps(50_000_000, 100_000_000),
+        "small": _SMALL_PUSH | _steps(440_000, 440_000) | {"cloning_steps": 400_000},
+    },
+    "sort-zones": {
+        "paper": _PAPER_PUSH | _steps(20_000_000, 20_000_000),
+        "small": _SMALL_PUSH | _steps(220_000, 220_000) | {"cloning_steps": 200_000},
+    },
+    "walk-to-flag": {
+        "paper": _PAPER_WALK | _steps(30_000_000, 30_000_000),
+        "small": _SMALL_WALK | _steps(400_000, 400_000),
+    },
 }
 
 

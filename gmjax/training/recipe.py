@@ -66,6 +66,8 @@ class Recipe:
         }
         if settings["family"] == "nature-cnn":
             given["body_size"] = 0 if body is None else body.size
+        if settings["family"] == "mlp":
+            given["observation_dtype"] = str(image.dtype)
         for name in given.keys() & settings.keys():
             source = "the bfloat16 setting" if name == "dtype" else "the environment"
             raise InputError(f"network.{name} cannot be set; it comes from {source}.")
