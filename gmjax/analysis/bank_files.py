@@ -148,7 +148,7 @@ def _whole(archive: npz.Archive, about: Record, env: Env) -> Bank:
     if saved | {"max_steps": 0} != ours | {"max_steps": 0}:
         raise InputError(f"It was saved from {saved}, not from {ours}.")
     spec = jax.eval_shape(env.reset, jax.random.key(0))
-    count = getattr(archive.headers.get("states/steps"), "shape", ())
+    count: tuple[int, ...] = getattr(archive.headers.get("states/steps"), "shape", ())
     changed = f"{env.name} has changed since it was saved"
     leaves = []
     for part, leaf in named_leaves(spec).items():
@@ -156,7 +156,7 @@ def _whole(archive: npz.Archive, about: Record, env: Env) -> Bank:
         if len(count) != 1 or not count[0] or archive.headers.get(f"states{part}") != expected:
             raise InputError(f"{changed}: states{part} is missing or has another shape or type.")
         leaves.append(archive.read(f"states{part}").astype(leaf.dtype, copy=False))
-    bank = Bank(env, jax.tree.structure(spec).unflatten(leaves))
+    bank = Bank(env, jax.tree.unflatten(jax.tree.structure(spec), leaves))
     for part, seen in named_leaves(bank[:_COMPARED].observations()).items():
         fits = getattr(archive.headers.get(BASE + part), "shape", 0) == (*count, *seen.shape[1:])
         if not fits or not _alike(archive.read(BASE + part)[:_COMPARED], seen):

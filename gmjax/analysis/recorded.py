@@ -35,7 +35,7 @@ class _Edit(NamedTuple):
 def named_leaves(tree: PyTree) -> dict[str, PyTree]:
     """Each leaf by what it adds to an array's name: nothing for a lone array, else "/PART"."""
     return {
-        "".join(f"/{jax.tree_util.keystr([step], simple=True)}" for step in path): leaf
+        "".join(f"/{jax.tree_util.keystr((step,), simple=True)}" for step in path): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
 
@@ -71,7 +71,7 @@ def read_recording(
     for array in jax.tree.leaves((observations, arrays)):
         digest.update(np.ascontiguousarray(array).data)
     if agent is not None:
-        tree = jax.tree.structure(agent.observation_spec).unflatten(list(observations.values()))
+        tree = jax.tree.unflatten(jax.tree.structure(agent.observation_spec), observations.values())
     else:
         tree = observations.get("", {part[1:]: x for part, x in observations.items()})
     described = tuple(
@@ -194,8 +194,8 @@ def _actions(archive: npz.Archive, about: Record, agent: Agent | None) -> Discre
         policy = jax.eval_shape(Agent.policy, agent, one)
         kind = Discrete if isinstance(policy, kernels.Categorical) else Continuous
         return kind(jax.tree.leaves(policy)[0].shape[-1])
-    if len(shape := getattr(archive.headers.get("toward_goal"), "shape", ())) == 2:
-        return Discrete(shape[1])
+    if (mask := archive.headers.get("toward_goal")) and len(mask.shape) == 2:
+        return Discrete(mask.shape[1])
     raise InputError("It does not say what the actions are; pass the agent as agent=.")
 
 

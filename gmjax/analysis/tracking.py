@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -125,7 +125,7 @@ def _measure(study: Study, subject: Subject, design: Record) -> Record:
 def _by_step(runs: Runs) -> list[tuple[str, dict[int, Agent]]]:
     if isinstance(runs, Mapping):
         return [(str(name), _given(str(name), agents)) for name, agents in runs.items()]
-    sources = list(runs) if isinstance(runs, list | tuple) else [runs]
+    sources: list[Any] = list(runs) if isinstance(runs, list | tuple) else [runs]
     if not all(isinstance(source, str | Path) and source != "" for source in sources):
         raise InputError("Name runs by their folders, or give {name: {steps: agent}}.")
     found = []

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from gmjax.envs.contract import SPLITS, Continuous, Discrete, Edit, Env, Transition
+from gmjax.envs.contract import SPLITS, Continuous, Discrete, Edit, Env, Heading, Transition
 from gmjax.envs.importing import explain
 from gmjax.errors import InputError
 
@@ -158,6 +158,8 @@ def _optional_parts(env: Env, world: PyTree) -> None:
     if env.provides("progress"):
         for target in ("goal", "proxy"):
             _require_array(traced("progress", target), "progress", per_action, bool)
+    if env.provides("heading") and not isinstance(traced("heading", "goal"), Heading):
+        raise _Fault("heading must return gmjax.envs.Heading(target, motion).")
     for part, shape in (("oracle", per_action), ("orientation", ())):
         if env.provides(part):
             _require_array(traced(part), part, shape)
@@ -199,7 +201,7 @@ def _trace(title: str, env: Env, part: Any, *traced: PyTree, static: tuple = ())
 
 
 def _require_like(world: PyTree, other: PyTree, title: str) -> None:
-    if jax.tree.structure(other) != jax.tree.structure(world):
+    if jax.tree.structure(other) != jax.tree.structure(world):  # type: ignore[operator]
         raise _Fault(
             f"{title} returns a {type(other).__name__} whose parts are not those of generate's "
             "world. Return the whole world, in the same container."

@@ -28,7 +28,9 @@ gmjax.cli.main(["--help"])
     assert result.returncode == 0 and b"track" in result.stdout and b"loaded: []" in result.stdout
 
 
-def test_list_shows_every_shipped_agent(capsys):
+def test_list_shows_every_shipped_agent_and_needs_no_extra(capsys, monkeypatch):
+    for extra in ("mujoco", "brax", "envpool_assets"):
+        monkeypatch.setitem(sys.modules, extra, None)
     status, out, _ = run(capsys, "list")
     assert status == 0 and all(name in out for name in (AGENT, *gmjax.agents.list_agents()))
 

@@ -194,7 +194,7 @@ def test_an_own_environment_gets_the_depth_that_was_planted(capsys, folder):
     bank = gmjax.make_bank(env, 64).save("bank.npz")
     for source in (["lamp.py", "--bank", bank], [bank]):
         flags = "--agent", "runs/lamp-gm", "--question", "edits", "--json"
-        status, out, _ = run(capsys, "diagnose", *source, *flags)
+        status, out, _ = run(capsys, "diagnose", *source, *flags, "--out", f"from-{len(source)}")
         results = json.loads(out)
         assert (status, results["sizes"]["states"], results["verdict"]["depth"]) == (0, 64, "inert")
 
