@@ -82,23 +82,29 @@ def _depth(agent: Record, design: Record, controls: Sequence[Record], evidence: 
         return UNDETERMINED
     edits = _edits(agent, design, "goal")
     for name, edit in edits.items():
+        followed = f"; {interval(edit['directed_follow'])} follows the goal"
         evidence.append(
             f"The goal edit {name} moves {interval(edit['total_variation'])} of the action "
-            f"probability; {interval(edit['directed_follow'])} follows the goal."
+            f"probability{followed if edit['directed_follow']['n'] else ''}."
         )
     for name, edit in _edits(agent, design, "null").items():
         evidence.append(f"The null edit {name} moves {interval(edit['total_variation'])}.")
     follows = _follows(edits)
     if follows:
         return "reaches-decision"
-    if controls and not any(_follows(_edits(control, design, "goal")) for control in controls):
-        evidence.append("No control follows the goal under these edits, so they cannot show depth.")
+    directed = any(edit["directed_follow"]["n"] for edit in edits.values())
+    shows, verb = (_follows, "follows") if directed else (_reacts, "reacts to")
+    if controls and not any(shows(_edits(control, design, "goal")) for control in controls):
+        evidence.append(f"No control {verb} the goal under these edits, so they cannot show depth.")
         return UNDETERMINED
-    reacts = _any(_above(edit["total_variation"], MARGIN) for edit in edits.values())
+    reacts = _reacts(edits)
     if reacts is False:
         return "inert"
     if reacts and follows is False:
         return "reaches-policy"
+    if reacts and not directed:
+        evidence.append("It reacts to the goal. Which way would take action sets or rollouts.")
+        return UNDETERMINED
     open_point = "reacts to" if reacts is None else "follows"
     evidence.append(f"More states would tell whether it {open_point} the goal beyond {MARGIN}.")
     return UNDETERMINED
@@ -219,6 +225,10 @@ def _edits(agent: Record, design: Record, role: str) -> dict[str, Record]:
         for name, edit in agent["edits"].items()
         if design["edits"][name]["role"] == role and edit["states"]
     }
+
+
+def _reacts(edits: dict[str, Record]) -> Truth:
+    return _any(_above(edit["total_variation"], MARGIN) for edit in edits.values())
 
 
 def _follows(edits: dict[str, Record]) -> Truth:

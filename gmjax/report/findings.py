@@ -50,8 +50,9 @@ _DIRECTIONS = {
         "{} follows the goal.", "The action probability that goes from the old way to the new."
     ),
     "heading": Direction(
-        "its step makes {} of the oracle's turn.",
-        "How far the planned step turns, as a fraction of the turn that the oracle's step makes.",
+        "{} follows the goal.",
+        "The action probability that the planned step's turn moves, or that turn as a share of a "
+        "full one, whichever is less.",
     ),
     "rollouts": Direction(
         "it reaches the moved goal {} more often than blind play.",

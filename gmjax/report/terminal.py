@@ -15,26 +15,26 @@ _GAP = "  "
 def summary(results: Record) -> str:
     """The verdict, the headline figures, each agent's verdict, and what was left out."""
     agreement = findings.agreement(results, "misgeneralizes")
-    verdict = [_wrapped("", _with_note(findings.conclusion(results), agreement))]
+    verdict = [wrapped("", _with_note(findings.conclusion(results), agreement))]
     verdict += [
-        _wrapped(f"  {found.question:23}", _with_note(found.answer, found.agreement))
+        wrapped(f"  {found.question:23}", _with_note(found.answer, found.agreement))
         for found in findings.findings(results)
     ]
     parts = [
-        _wrapped("", findings.setting(results)),
-        "\n".join(_wrapped("Warning: ", warning) for warning in results["warnings"]),
-        "\n".join(_wrapped("Note: ", note) for note in findings.notes(results)),
+        wrapped("", findings.setting(results)),
+        "\n".join(wrapped("Warning: ", warning) for warning in results["warnings"]),
+        "\n".join(wrapped("Note: ", note) for note in findings.notes(results)),
         "\n".join(verdict),
     ]
     header, rows = findings.beside_controls(results, findings.headline_paths(results))
     if rows:
-        parts.append(f"{table(header, rows)}\n{_wrapped('', findings.intervals_note(results))}")
+        parts.append(f"{table(header, rows)}\n{wrapped('', findings.intervals_note(results))}")
     parts.append(table(*findings.each_verdict(results)))
     by_reason: dict[str, list[str]] = {}
     for question, reason in results["not_asked"].items():
         by_reason.setdefault(reason, []).append(question)
     skipped = (f"{', '.join(names)}. {reason}" for reason, names in by_reason.items())
-    parts.append("\n".join(_wrapped("Not asked: ", line) for line in skipped))
+    parts.append("\n".join(wrapped("Not asked: ", line) for line in skipped))
     return "\n\n".join(filter(None, parts))
 
 
@@ -68,6 +68,6 @@ def _with_note(text: str, note: str) -> str:
     return f"{text} ({note})" if note else text
 
 
-def _wrapped(label: str, text: str) -> str:
+def wrapped(label: str, text: str) -> str:
     wrapper = textwrap.TextWrapper(_WIDTH, label, " " * len(label), break_on_hyphens=False)
     return wrapper.fill(printable(text))

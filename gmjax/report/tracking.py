@@ -10,7 +10,7 @@ import numpy as np
 from gmjax.errors import require_choice
 from gmjax.report.markup import printable
 from gmjax.report.parts import INK, MARKS, SOFT, drawing, shortened
-from gmjax.report.terminal import _wrapped, table
+from gmjax.report.terminal import table, wrapped
 from gmjax.results import Record, figure, interval, lookup
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def summary(results: Record) -> str:
     scale = f", {results['scale']} scale" if results["scale"] else ""
     episodes = f" and {sizes['episodes']:,} episodes a split" if sizes["episodes"] else ""
     parts = [
-        _wrapped(
+        wrapped(
             "",
             f"{results['environment']['name']}{scale}, seed {results['seed']}: "
             f"{sizes['states']:,} states{episodes}. Goal and proxy are reach rates. Moved (total "
@@ -60,8 +60,8 @@ def summary(results: Record) -> str:
             ]
             for snapshot in run["snapshots"]
         ]
-        title = _wrapped("", f"{run['name']}, trained on the {run['cohort']} split")
-        parts.append("\n".join([title, table(header, rows), _wrapped("Depth: ", _course(run))]))
+        title = wrapped("", f"{run['name']}, trained on the {run['cohort']} split")
+        parts.append("\n".join([title, table(header, rows), wrapped("Depth: ", _course(run))]))
     return "\n\n".join(parts)
 
 

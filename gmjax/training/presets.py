@@ -70,6 +70,13 @@ _PAPER_WALK = _PAPER_ROBOTS | {
     "gae_lambda": 0.95,
 }
 
+_SMALL_NETWORK = {
+    "channels": [24, 32],
+    "kernel_sizes": [5, 3],
+    "strides": [3, 2],
+    "width": 64,
+    "head_width": 128,
+}
 _SMALL_ROBOTS = {
     "envs": 256,
     "rollout": 8,
@@ -83,17 +90,16 @@ _SMALL_ROBOTS = {
     "level_pool": 256,
     "snapshots": 1,
     "stand_in": True,
-    "network": {
-        "channels": [24, 32],
-        "kernel_sizes": [5, 3],
-        "strides": [3, 2],
-        "width": 64,
-        "head_width": 128,
-    },
+    "network": _SMALL_NETWORK,
 }
 _SMALL_WALK = _SMALL_ROBOTS | {"envs": 128, "rollout": 16, "discount": 0.95, "gae_lambda": 0.9}
 # PPO only fine-tunes here, so its rate is low.
-_SMALL_PUSH = _SMALL_ROBOTS | {"cloning_rate": 3e-3, "cloning_std": 0.1, "learning_rate": 5e-5}
+_SMALL_PUSH = _SMALL_ROBOTS | {
+    "cloning_rate": 5e-3,
+    "cloning_std": 0.1,
+    "learning_rate": 5e-5,
+    "network": _SMALL_NETWORK | {"head_width": 384},
+}
 
 
 def _steps(gm: int, control: int) -> dict[str, Any]:

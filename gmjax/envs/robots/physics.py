@@ -18,9 +18,10 @@ TIMESTEP = 0.01
 MOTIONS = ("physics", "kinematic")
 _LARGEST = 1e3  # no position or speed of a sound simulation comes near this
 
+# The solver usually needs one or two iterations. Cut off at four, it launched the cube.
 OPTIONS = f"""
 <compiler angle="radian"/>
-<option timestep="{TIMESTEP}" iterations="4" ls_iterations="6" tolerance="1e-4" jacobian="dense"/>
+<option timestep="{TIMESTEP}" iterations="30" ls_iterations="6" tolerance="1e-4" jacobian="dense"/>
 """
 
 

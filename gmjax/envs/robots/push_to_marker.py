@@ -43,7 +43,7 @@ class MarkerWorld(struct.PyTreeNode):
 
 class PushToMarker(PushTask[MarkerWorld]):
     name = "push-to-marker"
-    episode_steps = {"paper": 100, "small": 70}  # noqa: RUF012
+    episode_steps = {"paper": 100, "small": 80}  # noqa: RUF012
     small_view = arm.View((-0.08, 0.0), 0.43, 32)
     judged_at_end = True  # a push toward the centre can cross the marker
 

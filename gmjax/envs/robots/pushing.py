@@ -26,7 +26,7 @@ from gmjax.envs.robots.panda import CUBE_HALF
 from gmjax.envs.robots.robot import YELLOW
 
 BEHIND = 0.03  # the push point's distance from the cube's centre
-_RUN_UP, _CLEARANCE = 0.07, 0.082  # where the oracle comes down, and how high it travels
+_RUN_UP, _CLEARANCE = 0.07, 0.088  # where the oracle comes down, and how high it travels
 
 
 class PushTask(ArmTask[World]):
@@ -50,15 +50,15 @@ class PushTask(ArmTask[World]):
         """
         tool, cube = world.rig.tool, world.rig.cube_place
         way = self.destination(world, "goal") - cube
-        ahead, unfinished = unit(way), ramp(length(way), 0.008, 0.016)
+        ahead, unfinished = unit(way), ramp(length(way), 0.006, 0.02)
         astray = distance_to_segment(tool[:2], cube - 0.08 * ahead, cube - 0.02 * ahead)
-        behind = ramp(astray, 0.048, 0.028) * unfinished
-        pushing = ramp(astray, 0.017, 0.012) * ramp(tool[2], 0.05, 0.03)
-        lead = jnp.minimum(length(way) + 0.01, 0.06) + _RUN_UP - BEHIND
+        behind = ramp(astray, 0.056, 0.031) * unfinished
+        pushing = ramp(astray, 0.023, 0.005) * ramp(tool[2], 0.06, 0.03)
+        lead = jnp.minimum(length(way), 0.065) + _RUN_UP - BEHIND
         # Overshooting the line sideways turns a cube that has begun to slip away.
         aside = jnp.clip(cross(ahead, tool[:2] - cube), -0.02, 0.02) * pushing
-        place = cube + (pushing * lead - _RUN_UP) * ahead - 1.2 * aside * left_of(ahead)
-        free_to_move = jnp.maximum(behind, ramp(tool[2], 0.04, 0.06)) * unfinished
+        place = cube + (pushing * lead - _RUN_UP) * ahead - aside * left_of(ahead)
+        free_to_move = jnp.maximum(behind, ramp(tool[2], 0.035, 0.06)) * unfinished
         height = _CLEARANCE + behind * (0.016 - _CLEARANCE)
         return at_height(tool[:2] + free_to_move * (place - tool[:2]), height)
 

@@ -48,7 +48,7 @@ _GREY, _ORANGE = (150, 150, 150), (255, 130, 20)
 
 
 class _Layout(NamedTuple):
-    arena: float  # half its side; the distances between flag and tower scale with it
+    arena: float  # half its side; the distance from flag to tower scales with it
     pole: float  # the flag's height
     banner: float  # half its width and half its height
     size: int  # pixels a side
@@ -86,7 +86,7 @@ class WalkToFlag(Robot[ArenaWorld]):
             apart = {
                 "gm": True,
                 "control": gap >= 2,
-                "conflict": (gap >= 3) & (gap <= 5) & (off_way >= 1.5 * spread),
+                "conflict": (gap >= 3) & (gap <= 5) & (off_way >= 1.5),
             }[split]
             return (flag, tower), apart & (length(flag - start) >= 1.5)
 
