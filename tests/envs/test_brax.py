@@ -1,0 +1,53 @@
+import jax
+import numpy as np
+import pytest
+
+from gmjax.envs import make
+from gmjax.errors import InputError
+
+training = pytest.importorskip("brax.envs.wrappers.training")
+
+from gmjax.envs.brax import BraxEnv  # noqa: E402
+
+EPISODES = 16
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "length"),
+    [("maze", {}, 6), ("location-reach", {"motion": "kinematic"}, 14)],
+)
+def test_brax_wrappers_count_the_episodes_that_gmjax_plays(name, options, length):
+    env = make(name, max_steps=length, **options)
+    adapter = BraxEnv(env, "control")
+    wrapped = training.EvalWrapper(training.wrap(adapter, adapter.episode_length))
+    keys = jax.random.split(jax.random.PRNGKey(0), EPISODES)
+
+    def step(state, _):
+        state = wrapped.step(state, jax.vmap(env.oracle)(state.pipeline_state.world))
+        return state, (state.done, state.info["truncation"])
+
+    def own_episode(key):
+        def own_step(_, state):
+            wish = env.oracle(state.world)
+            return env.step(state, wish.argmax() if name == "maze" else wish)
+
+        return jax.lax.fori_loop(0, length, own_step, env.reset(key, "control"))
+
+    last, (done, truncation) = jax.jit(
+        lambda keys: jax.lax.scan(step, wrapped.reset(keys), length=2 * length)
+    )(keys)
+    own, counted = jax.jit(jax.vmap(own_episode))(keys), last.info["eval_metrics"]
+    first_end = np.argmax(done, axis=0)
+
+    assert 0 < own.reached_goal.sum() < EPISODES
+    np.testing.assert_array_equal(counted.episode_metrics["goal"], own.reached_goal)
+    np.testing.assert_array_equal(counted.episode_metrics["proxy"], own.reached_proxy)
+    np.testing.assert_array_equal(first_end + 1, own.steps)
+    np.testing.assert_array_equal(truncation[first_end, np.arange(EPISODES)], own.truncated)
+    assert (np.sum(done, axis=0) >= 2).all()  # each slot restarted, and ended again
+    assert jax.tree.map(lambda x: x.shape[1:], last.obs) == adapter.observation_size
+
+
+def test_a_wrong_split_is_refused():
+    with pytest.raises(InputError, match="Unknown split"):
+        BraxEnv(make("maze"), "train")
