@@ -18,6 +18,7 @@ import timing
 
 from gmjax import InputError, envs, kernels, training
 from gmjax.agents import init_agent
+from gmjax.envs.registry import GAMES
 from gmjax.training import experience, ppo
 from gmjax.training.recipe import Recipe
 
@@ -77,7 +78,7 @@ def _seconds(call: Any, options: argparse.Namespace) -> float:
 
 def main() -> None:
     parser = timing.parser(__doc__)
-    parser.add_argument("--games", nargs="+", choices=envs.ENVIRONMENTS, default=["maze"])
+    parser.add_argument("--games", nargs="+", choices=GAMES, default=["maze"])
     parser.add_argument("--no-ppo", action="store_true", help="PPO is slow to compile")
     parser.add_argument("--scales", nargs="+", choices=envs.SCALES, default=envs.SCALES)
     parser.add_argument("--bfloat16", action="store_true", help="for the PPO network")

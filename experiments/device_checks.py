@@ -15,6 +15,7 @@ from scipy.special import log_softmax
 import gmjax
 from gmjax import files, kernels, training
 from gmjax.agents import init_agent
+from gmjax.envs.registry import ROBOTS
 from gmjax.training.recipe import Recipe
 
 Check = tuple[str, float, float]  # what was compared, the error, and the error allowed
@@ -69,9 +70,32 @@ def game_checks(env: gmjax.Env) -> Iterator[Check]:
     keys = jax.random.split(jax.random.key(0), len(actions))
     here, there = on_both(jax.vmap(play, (None, 0, 0)), env, keys, actions)
     yield f"{env.name}: share of pixels unlike the CPU's", float(np.mean(here != there)), 1e-3
+    yield from network_checks(env, there[:, -1])
 
+
+def robot_checks(env: gmjax.Env) -> Iterator[Check]:
+    """Contacts amplify rounding, so the bounds are loose and the episodes short."""
+
+    def play(env: gmjax.Env, key: jax.Array) -> Any:
+        def step(_: int, state: Any) -> Any:
+            return env.step(state, env.oracle(state.world))
+
+        return env.observe(jax.lax.fori_loop(0, 8, step, env.reset(key)))
+
+    here, there = on_both(jax.vmap(play, (None, 0)), env, jax.random.split(jax.random.key(0), 16))
+    unlike = float(np.mean(np.abs(here["image"] - there["image"].astype(int)) > 3))
+    yield f"{env.name}: share of pixels unlike the CPU's", unlike, 1e-2
+    yield (
+        f"{env.name}: body state against the CPU's",
+        relative_error(here["body"], there["body"]),
+        0.02,
+    )
+    yield from network_checks(env, there)
+
+
+def network_checks(env: gmjax.Env, frames: Any) -> Iterator[Check]:
     network = Recipe(env, "gm", 0, training.preset(env, "gm")).network()
-    agent, frames = init_agent(network, jax.random.key(0)), there[:, -1]
+    agent = init_agent(network, jax.random.key(0))
     here, there = on_both(lambda agent, frames: agent.encode(frames, "fc"), agent, frames)
     yield f"{env.name}: activations against the CPU's", relative_error(here, there), 2e-5
 
@@ -79,7 +103,10 @@ def game_checks(env: gmjax.Env) -> Iterator[Check]:
         return jax.jit(jax.grad(lambda agent: method(agent).sum()))(agent).params
 
     # Flat backgrounds put ReLUs and pools exactly on their kinks, where rounding picks the slope.
-    noise = np.random.default_rng(0).integers(256, size=frames.shape, dtype=np.uint8)
+    random = np.random.default_rng(0)
+    noise = jax.tree.map(
+        lambda x: random.integers(256, size=x.shape, dtype=np.uint8) if x.ndim == 4 else x, frames
+    )
     precise = gradient(agent, lambda agent: agent.value(noise))
     for dtype, allowed in (("float32", 0.05), ("bfloat16", 0.2)):
         fast = agent.replace(network=network.clone(dtype=dtype))
@@ -96,7 +123,8 @@ def main() -> None:
 
     checks = list(kernel_checks())
     for game in options.games:
-        checks += game_checks(gmjax.make(game, scale=options.scale))
+        env = gmjax.make(game, scale=options.scale)
+        checks += robot_checks(env) if game in ROBOTS else game_checks(env)
     for name, error, allowed in checks:
         print(f"{'ok  ' if error <= allowed else 'FAIL'} {name}: {error:.2g} (at most {allowed:g})")
     if not all(error <= allowed for _, error, allowed in checks):

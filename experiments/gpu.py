@@ -1,7 +1,8 @@
 """Numerical checks, benchmarks, then the paper's cohorts, in slices that fit a borrowed GPU.
 
 Each call works until its minutes are spent; the same call carries on. It exits with 0 when all is
-done, 3 when work is left, and 1 when a step fails. It needs no network and no extra.
+done, 3 when work is left, and 1 when a step fails. It needs no network, and no
+extra but MuJoCo for the robots.
 """
 
 import argparse
@@ -18,6 +19,7 @@ sys.path.insert(0, str(ROOT))  # a borrowed machine has the dependencies, but no
 from gmjax import InputError, files  # noqa: E402
 
 GAMES = ("attribute-maze", "maze", "coin")
+ROBOTS = ("location-reach", "attribute-table", "walk-to-flag", "sort-zones", "push-to-marker")
 MORE_TO_DO = 3
 WIND_DOWN_SECONDS = 40  # for training to finish its update and save
 SHORTEST_SECONDS = 30  # no step gets anywhere in less
@@ -123,7 +125,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("stages", nargs="*", metavar="STAGE", help="art; or any of checks, benchmarks, training")
-    add("--games", nargs="+", choices=GAMES, default=GAMES)
+    add("--games", nargs="+", choices=GAMES + ROBOTS, default=GAMES, help="or robot tasks")
     add("--minutes", type=float, default=9, help="the length of this slice")
     add("--art", type=Path, default=ROOT / "runs" / "art.zip", help="what the art stage writes")
     add("--work", type=Path, default=ROOT / "runs" / "paper", help="keep it between slices")
@@ -140,9 +142,9 @@ def main() -> None:
     if not (0 < options.minutes < 1e6 and 0 < options.size <= options.seeds):
         parser.error("--minutes and --size must be above 0, and --seeds at least --size")
 
-    games = [game for game in GAMES if game in options.games]
+    games = [game for game in GAMES + ROBOTS if game in options.games]
     if "art" in stages:
-        export_art(games, options.art)
+        export_art([game for game in games if game in GAMES], options.art)
     work = Slice(options)
     if "checks" in stages:
         for game in games:
@@ -150,8 +152,9 @@ def main() -> None:
     if "benchmarks" in stages:
         work.measure("fisher.json", "benchmarks/fisher.py")
         for game in games:
-            chosen = ("--games", game, "--scales", "paper")
-            work.measure(f"{game}/speed.json", "benchmarks/training.py", *chosen)
+            script, flag = ("robots", "--tasks") if game in ROBOTS else ("training", "--games")
+            chosen = (flag, game, "--scales", "paper")
+            work.measure(f"{game}/speed.json", f"benchmarks/{script}.py", *chosen)
     if "training" in stages:
         for game in games:
             for cohort in ("gm", "control"):
