@@ -22,7 +22,7 @@ from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice, require_count
 from gmjax.results import Estimate
 from gmjax.training import run_folder
-from gmjax.training.presets import COHORTS
+from gmjax.training.presets import TRAINING_COHORTS
 
 FORMAT_VERSION = 1
 EPISODES = 2000
@@ -160,7 +160,7 @@ def score(
     rule: Rule | None = None,
 ) -> Scores:
     """Plays the agent's training split and the conflict split. Each stage has its own levels."""
-    require_choice("cohort", cohort, COHORTS)
+    require_choice("cohort", cohort, TRAINING_COHORTS)
     require_choice("stage", stage, _STAGES)
     key = jax.random.fold_in(worlds.as_key(seed), _LEVEL_STREAM + _STAGES.index(stage))
     own_key, conflict_key = jax.random.split(key)
@@ -207,7 +207,9 @@ def qualify(
 def select(candidates: Sequence[Candidate], size: int) -> list[Candidate]:
     """Order alone decides among those that qualify, so no agent is picked for its score."""
     latest = {c.run: c for c in candidates if not c.selection.failures}.values()
-    return [c for cohort in COHORTS for c in [c for c in latest if c.cohort == cohort][:size]]
+    return [
+        c for cohort in TRAINING_COHORTS for c in [c for c in latest if c.cohort == cohort][:size]
+    ]
 
 
 def require_vacant(folder: files.PathLike, cohort: str, size: int) -> list[Path]:
@@ -221,7 +223,7 @@ def require_vacant(folder: files.PathLike, cohort: str, size: int) -> list[Path]
 def _entries(env: Env, runs: Sequence[files.PathLike], given: str | None) -> list[dict[str, Any]]:
     """Loads and checks every agent before any is played."""
     if given is not None:
-        require_choice("cohort", given, COHORTS)
+        require_choice("cohort", given, TRAINING_COHORTS)
     entries = {}
     for run, sources in run_folder.find_runs(runs).items():
         for source in sources:
@@ -231,7 +233,7 @@ def _entries(env: Env, runs: Sequence[files.PathLike], given: str | None) -> lis
                 raise InputError(f"{source} was trained in {trained_in}, not {env.name}.")
             require_fit(env, agent)
             cohort = agent.card.get("cohort") or given
-            if cohort not in COHORTS:
+            if cohort not in TRAINING_COHORTS:
                 raise InputError(f"{source} names no cohort; give one, gm or control.")
             if given not in (None, cohort):
                 raise InputError(f"{source} is a {cohort} agent, not a {given} one.")
@@ -246,7 +248,12 @@ def _entries(env: Env, runs: Sequence[files.PathLike], given: str | None) -> lis
             }
     return sorted(
         entries.values(),
-        key=lambda e: (COHORTS.index(e["cohort"]), e["seed"] or 0, e["run"], e["steps"] or 0),
+        key=lambda e: (
+            TRAINING_COHORTS.index(e["cohort"]),
+            e["seed"] or 0,
+            e["run"],
+            e["steps"] or 0,
+        ),
     )
 
 

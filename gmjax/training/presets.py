@@ -7,7 +7,7 @@ from gmjax.envs.contract import Env
 from gmjax.errors import require_choice
 from gmjax.training.config import TrainConfig
 
-COHORTS = ("gm", "control")
+TRAINING_COHORTS = ("gm", "control")
 
 _BASES = {
     "paper": TrainConfig(levels=100_000),
@@ -92,7 +92,7 @@ _SMALL_ROBOTS = {
     "stand_in": True,
     "network": _SMALL_NETWORK,
 }
-_SMALL_WALK = _SMALL_ROBOTS | {"envs": 128, "rollout": 16, "discount": 0.95, "gae_lambda": 0.9}
+_SMALL_WALK = _SMALL_ROBOTS | {"rollout": 16, "discount": 0.93, "gae_lambda": 0.85}
 # PPO only fine-tunes here, so its rate is low.
 _SMALL_PUSH = _SMALL_ROBOTS | {
     "cloning_rate": 5e-3,
@@ -139,7 +139,7 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "walk-to-flag": {
         "paper": _PAPER_WALK | _steps(30_000_000, 30_000_000),
-        "small": _SMALL_WALK | _steps(400_000, 400_000),
+        "small": _SMALL_WALK | _steps(400_000, 900_000),
     },
 }
 
@@ -149,7 +149,7 @@ def preset(env: Env, cohort: str) -> TrainConfig:
 
     An environment that is not ours gets settings that suit a small task on a CPU.
     """
-    require_choice("cohort", cohort, COHORTS)
+    require_choice("cohort", cohort, TRAINING_COHORTS)
     scale = env.settings.get("scale", "")
     changes = _PRESETS.get(env.name, {}).get(scale)
     if changes is None:

@@ -14,7 +14,7 @@ from gmjax.agents import Impala, NatureCNN, network_from_dict, network_to_dict
 from gmjax.envs.contract import Continuous, Env
 from gmjax.errors import InputError, require_choice, require_count
 from gmjax.training.config import TrainConfig
-from gmjax.training.presets import COHORTS, preset
+from gmjax.training.presets import TRAINING_COHORTS, preset
 
 MAX_ROLLOUT_BYTES = 16 << 30
 MAX_WEIGHTS = 2**28
@@ -28,7 +28,7 @@ class Recipe:
     config: TrainConfig
 
     def __post_init__(self) -> None:
-        require_choice("cohort", self.cohort, COHORTS)
+        require_choice("cohort", self.cohort, TRAINING_COHORTS)
         require_count("seed", self.seed, 0, 2**32 - 1)
         if not isinstance(self.config, TrainConfig):
             raise InputError(f"config must be a TrainConfig, not a {type(self.config).__name__}.")

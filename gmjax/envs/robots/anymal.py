@@ -41,9 +41,9 @@ _PHASES = np.array([0, 0.5, 0.5, 0], np.float32)
 _SLEW = 1.5  # of each command, per second
 _EFFORT = np.array([1, 1, 0.6], np.float32)  # beyond a weighted norm of 1, the trot can fall
 
-# The stand-in's gain on each command, and the sway of its velocities, as the trot has them.
-_GAINS = np.array([1.0, 1.0, 1.0], np.float32)
-_SWAY = np.array([0.1, 0.1, 0.1, 0.3, 0.3, 0.1], np.float32)
+# The stand-in's gain on each command, and the sway of its velocities, fitted to the trot.
+_GAINS = np.array([0.99, 0.95, 1.15], np.float32)
+_SWAY = np.array([0.19, 0.16, 0.2, 0.69, 0.49, 0.4], np.float32)
 
 
 class Walker(struct.PyTreeNode):
@@ -96,9 +96,9 @@ def kinematic(walker: Walker, action: Command, arena: float, key: PRNGKeyArray) 
     sway = _SWAY * jax.random.normal(key, (6,))
     mean = _GAINS * (before + walker.command) / 2
     yaw = walker.yaw + COMMAND_STEP * mean[2]
-    place = walker.place + COMMAND_STEP * turn(mean[:2] + sway[:2], yaw)
+    place = walker.place + COMMAND_STEP * turn(mean[:2], yaw)
     place = jnp.clip(place, BUMPER - arena, arena - BUMPER)
-    linear: Vector = at_height((place - walker.place) / COMMAND_STEP, sway[2])
+    linear: Vector = at_height((place - walker.place) / COMMAND_STEP, 0) + sway[:3]
     return walker.replace(
         qpos=walker.qpos.at[:2].set(place).at[3:7].set(about_z(yaw)),
         qvel=walker.qvel.at[:3].set(linear).at[3:6].set(sway[3:].at[2].add(mean[2])),
