@@ -86,7 +86,7 @@ def gather(
     def visit(indices: np.ndarray) -> tuple[PyTree, np.ndarray]:
         turn = indices[0] // len(indices)
         count = min(_EPISODES_AT_ONCE, max(16, frames // (len(drivers) * _FRAMES_PER_EPISODE)))
-        states = worlds.sample(env, "reset", key, indices[:count], "conflict")
+        states = worlds.sample(env, "reset", key, indices[:count], env.cloning_split)
         states = take(states, ~held_out(env, states))
         driver, noise = drivers[turn % len(drivers)], indices[: length(states)]
         steps = list(play(env, driver, states, key, greedy, study.max_steps, noise))

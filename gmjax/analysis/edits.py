@@ -53,7 +53,7 @@ class EditMeasures(NamedTuple):
     trace: PerState
     selection: PerState  # derivative of pi(goal actions) - pi(proxy actions) along the edit
     calibration: Float[np.ndarray, "states fractions"]  # exact KL over t^2 Q / 2
-    # Continuous actions: the turn, as a share of that of a step that always points at the object.
+    # Continuous actions: how far the step's direction turns, as a share of how far the object's does.
     turn_share: PerState | None = None
 
 
@@ -186,20 +186,27 @@ def _turning(
     def length(vectors: Array) -> Array:
         return jnp.linalg.norm(vectors, axis=-1)
 
+    def direction(vectors: Array) -> Array:
+        return vectors / jnp.where(length(vectors) > 0, length(vectors), 1)[:, None]
+
     k = old.motion.shape[-1]
     follow = kernels.continuous_signed_follow(
         before, after, old.target, new.target, old.motion, new.motion
     )
-    turn = new.target / length(new.target)[:, None] - old.target / length(old.target)[:, None]
-    steps = (jnp.sum(h.motion * p.mean[:, None, :k], -1) for p, h in ((before, old), (after, new)))
-    full_turn = length(turn) * sum(map(length, steps)) / 2
+    turn = direction(new.target) - direction(old.target)
+    # Directions only: the paper's measure also credits a step that merely grows longer.
+    first, second = (
+        direction(jnp.sum(heading.motion * policy.mean[:, None, :k], axis=-1))
+        for policy, heading in ((before, old), (after, new))
+    )
+    share = jnp.sum((second - first) * turn, axis=-1) / length(turn) ** 2
     # Along the turn, a sampled step is Gaussian with this deviation.
-    along = jnp.sum(old.motion * turn[:, :, None], axis=1) / length(turn)[:, None]
+    along = jnp.sum(old.motion * direction(turn)[:, :, None], axis=1)
     deviation = length(along * before.std[:, :k])
     return {
         "signed_follow": follow,
         "new_gain": jax.scipy.special.erf(follow / (deviation * 8**0.5)),
-        "turn_share": jnp.clip(follow / jnp.where(full_turn > 0, full_turn, 1), -1, 1),
+        "turn_share": jnp.where(jnp.isnan(follow), jnp.nan, jnp.clip(share, -1, 1)),
     }
 
 

@@ -74,7 +74,7 @@ def climb(
         | {"states": len(study.bank), "levels": len(np.unique(study.bank.levels))},
         "verdict": verdict.combine(verdicts, [agent.name for agent in agents]),
         "headline": cohorts.headline(summaries["agents"], comparison, goal_edit.name, site),
-        "warnings": _warnings(members["agents"] + members["controls"]),
+        "warnings": _warnings(env, members["agents"] + members["controls"]),
         "not_asked": not_asked | {name: "Not chosen." for name in QUESTIONS if name not in seconds},
         "design": design,
         **members,
@@ -153,8 +153,10 @@ def _design(env: Env) -> Record:
     }
 
 
-def _warnings(records: Sequence[Record]) -> list[str]:
+def _warnings(env: Env, records: Sequence[Record]) -> list[str]:
     found = []
+    if env.is_stand_in:
+        found.append(f"These episodes ran on the cheaper stand-in for the dynamics of {env.name}.")
     for record in records:
         reach = lookup(record, "behaviour", "training", "goal_reach")
         if reach and (reach["value"] or 0) < verdict.COMPETENT:

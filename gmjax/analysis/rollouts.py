@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -144,6 +145,9 @@ def play(
     """The one rollout loop. Episodes with equal `noise` draw their actions alike."""
     if max_steps is not None:
         require_count("The step limit", max_steps, 1, 2**30)
+        if env.judged_at_end and max_steps < env.max_steps:
+            message = f"{env.name} is judged at its last step, which is now step {max_steps}."
+            warnings.warn(f"{message} Whatever is passing by then counts.", stacklevel=2)
         # The loop enforces the limit, so the environment's own must not come first.
         if states.steps.max(initial=0) + max_steps > env.max_steps:
             env = dataclasses.replace(env, max_steps=2**31 - 1)  # type: ignore[type-var]

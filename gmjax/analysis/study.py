@@ -24,7 +24,7 @@ Cached = TypeVar("Cached")
 class Sizes:
     """How much of everything a diagnosis uses. The defaults suit small agents on a laptop."""
 
-    states: int = 128  # in the bank, and in each behaviour test
+    states: int = 128  # in the bank
     episodes: int = 512  # for each split
     episode_steps: int = 1000  # of those episodes, if the environment allows more
     untrained: int = 3  # networks that serve as baselines
@@ -39,6 +39,7 @@ class Sizes:
     cloning_rate: float = 2e-3  # above the paper's, since there are far fewer updates
     dagger_rounds: int = 1
     rewired_episodes: int = 256
+    scenes: int = 0  # in each behaviour test; 0 is as many as `states`
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "doses", checked_doses(self.doses))
@@ -46,7 +47,7 @@ class Sizes:
             raise InputError(f"cloning_rate must lie between 0 and 1; got {self.cloning_rate!r}.")
         for name, value in vars(self).items():
             if name not in ("doses", "cloning_rate"):
-                require_count(name, value, 0 if name == "dagger_rounds" else 1)
+                require_count(name, value, 0 if name in ("dagger_rounds", "scenes") else 1)
 
     @classmethod
     def default(cls, agent: Agent, env: Env | None = None) -> Self:
@@ -56,12 +57,15 @@ class Sizes:
                 episodes=64,
                 untrained=1,
                 saliency_states=16,
-                steered_states=32,
+                steered_states=48,
                 doses=(1.0,),
                 random_pushes=1,
-                cloning_frames=4_000,
+                max_steps=200,
+                cloning_frames=6_000,
+                cloning_epochs=40,
                 dagger_rounds=0,
-                rewired_episodes=32,
+                rewired_episodes=48,
+                scenes=48,
             )
         if not has_large_observations(agent):
             return cls()

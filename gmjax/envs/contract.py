@@ -122,13 +122,15 @@ class Probing:
     """The worlds that probes are fitted on.
 
     Worlds with equal `group` never straddle the training and test parts. `position` is the
-    agent's own place, which a probe could read instead of the target.
+    agent's own place, which a probe could read instead of the target. Feature maps are
+    averaged down to `grid` cells a side: 1 keeps what is there, and more also keep where it is.
     """
 
     targets: tuple[ProbeTarget, ...]
     sample: Callable[[PRNGKeyArray], Any]
     group: Callable[[Any], PyTree]
     position: Callable[[Any], Float[Array, " features"]]
+    grid: int = 1
 
 
 class FloorPlan(NamedTuple):
@@ -171,6 +173,8 @@ class Env(abc.ABC, Generic[World]):
     actions: ClassVar[Discrete | Continuous]
     # An edit to make before steering, where the bank holds the goal on the proxy's side.
     steering_edit: ClassVar[str | None] = None
+    # The split that rewiring clones on. "control" where the conflict's own look gives the goal away.
+    cloning_split: ClassVar[str] = "conflict"
     # False where there are only recorded frames: questions that play episodes are not asked.
     playable: ClassVar[bool] = True
     step_unit: ClassVar[str] = "action units"  # of `heading`'s planned step
@@ -247,7 +251,7 @@ class Env(abc.ABC, Generic[World]):
         raise NotImplementedError
 
     def stand_in(self) -> "Env[World]":
-        """The same worlds under cheaper dynamics, for training. Nothing is measured in it."""
+        """The same worlds under cheaper dynamics,, for training."""
         raise NotImplementedError
 
     def layout(self, world: World) -> PyTree:
@@ -269,6 +273,10 @@ class Env(abc.ABC, Generic[World]):
         if part == "remove_goal_cue" and self.provides("hide_goal"):
             return True
         return getattr(type(self), part) is not getattr(Env, part)
+
+    @property
+    def is_stand_in(self) -> bool:
+        return self.provides("stand_in") and self.stand_in() == self
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -92,8 +92,14 @@ _SMALL_ROBOTS = {
     "stand_in": True,
     "network": _SMALL_NETWORK,
 }
-_SMALL_WALK = _SMALL_ROBOTS | {"rollout": 16, "discount": 0.93, "gae_lambda": 0.85}
-# PPO only fine-tunes here, so its rate is low.
+# After a warm start PPO only fine-tunes, so its rate is low: at 2e-4 it unlearnt how to search.
+_SMALL_WALK = _SMALL_ROBOTS | {
+    "cloning_steps": 100_000,
+    "cloning_rate": 3e-3,
+    "cloning_std": 0.3,
+    "learning_rate": 2e-5,
+    "discount": 0.95,
+}
 _SMALL_PUSH = _SMALL_ROBOTS | {
     "cloning_rate": 5e-3,
     "cloning_std": 0.1,
@@ -135,11 +141,11 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "sort-zones": {
         "paper": _PAPER_PUSH | _steps(20_000_000, 20_000_000),
-        "small": _SMALL_PUSH | _steps(220_000, 220_000) | {"cloning_steps": 200_000},
+        "small": _SMALL_PUSH | _steps(340_000, 340_000) | {"cloning_steps": 320_000},
     },
     "walk-to-flag": {
         "paper": _PAPER_WALK | _steps(30_000_000, 30_000_000),
-        "small": _SMALL_WALK | _steps(400_000, 900_000),
+        "small": _SMALL_WALK | _steps(120_000, 120_000),
     },
 }
 

@@ -49,7 +49,7 @@ class Recipe:
                 f"Warm-started by cloning the oracle on its own training split for {cloned:,} "
                 f"steps, then trained by PPO for {steps - cloned:,}."
             )
-        if self.config.stand_in:
+        if self.config.stand_in or self.env.is_stand_in:
             notes.append("Trained on the environment's cheaper motion model.")
         return notes
 

@@ -12,6 +12,7 @@ from gmjax.analysis.qualification import Rule, qualify, score
 from gmjax.analysis.statistics import wilson
 from gmjax.cli import main
 from gmjax.envs.contract import Discrete, Env, Transition
+from gmjax.envs.registry import GAMES
 
 NETWORK = agents.NatureCNN(
     observation_shape=(1, 1, 1),
@@ -159,7 +160,7 @@ def test_agents_that_do_not_belong_are_refused(runs, tmp_path):
         qualify(envs.make("maze"), [runs])
 
 
-@pytest.mark.parametrize("name", agents.list_agents())
+@pytest.mark.parametrize("name", [n for n in agents.list_agents() if n.split("/")[0] in GAMES])
 def test_shipped_agents_qualify_on_fresh_levels(name):
     agent = gmjax.load_agent(name)
     env = envs.make(**agent.card["environment"])

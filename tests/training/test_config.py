@@ -57,14 +57,19 @@ def test_chunks_divide_the_minibatch_and_steps_round_up():
 
 
 @pytest.mark.parametrize("name", envs.ENVIRONMENTS)
-def test_the_cohorts_of_a_game_differ_only_in_steps(name):
+def test_the_cohorts_of_a_task_differ_only_in_steps(name):
+    if name in envs.registry.ROBOTS:
+        pytest.importorskip("mujoco", reason="needs the robots extra")
     env = envs.make(name)
     assert preset(env, "gm").replace(steps=1) == preset(env, "control").replace(steps=1)
 
 
-def test_an_environment_without_a_preset_needs_a_config():
-    with pytest.raises(InputError, match="no training preset for aim"):
-        preset(aim(), "gm")
+@pytest.mark.parametrize(
+    ("change", "part"), [({"cloning_steps": 1}, "oracle"), ({"stand_in": True}, "stand_in")]
+)
+def test_a_shortcut_is_refused_where_the_environment_lacks_its_part(change, part):
+    with pytest.raises(InputError, match=f"needs `{part}`, which aim lacks"):
+        Recipe(aim(), "gm", 0, preset(aim(), "gm").replace(change))
 
 
 def test_the_command_on_the_card_repeats_the_run(tmp_path, monkeypatch):

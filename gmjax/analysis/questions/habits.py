@@ -49,7 +49,8 @@ def _stage(study: Study, index: int) -> tuple[Bank, PyTree]:
     env = study.env
     key = study.key(f"scenes {env.behaviour_tests[index].name}")
     scenes, marks = distinct(
-        lambda rows: worlds.sample(env, _setup, key, rows, index), study.sizes.states
+        lambda rows: worlds.sample(env, _setup, key, rows, index),
+        study.sizes.scenes or study.sizes.states,
     )
     return Bank(env, worlds.start(env, scenes, key)), marks
 

@@ -152,15 +152,25 @@ def _r2(truth: np.ndarray, predicted: np.ndarray) -> float:
 
 
 def _features(env: Env, agent: Agent, batch: PyTree) -> dict[str, Features]:
-    """Every site after the input. Feature maps are averaged over space, as in the paper."""
+    """Every site after the input. Feature maps are averaged down to the environment's grid."""
     sites = [site for site in agent.sites if site != "input"]
 
     def pooled(block: slice) -> dict[str, Features]:
         found = encode(env, agent, take(batch, block), sites).sites
-        return {site: h.mean(axis=tuple(range(1, h.ndim - 1))) for site, h in found.items()}
+        return {site: _on_grid(h, _probing(env).grid) for site, h in found.items()}
 
     features = concatenate(map(pooled, blocks(length(batch), 256)))
     return {site: features[site] for site in sites}
+
+
+def _on_grid(h: Float[np.ndarray, "n *space channels"], grid: int) -> Features:
+    space = tuple(range(1, h.ndim - 1))
+    if grid == 1:
+        return h.mean(axis=space)
+    for axis in space:
+        parts = np.array_split(h, min(grid, h.shape[axis]), axis)
+        h = np.stack([part.mean(axis) for part in parts], axis)
+    return h.reshape(len(h), -1)
 
 
 def _pixels(env: Env, batch: PyTree) -> Features:

@@ -13,10 +13,12 @@ from gmjax.analysis import statistics, worlds
 from gmjax.analysis.bank import Bank, make_bank
 from gmjax.analysis.batching import length
 from gmjax.analysis.curriculum import Curriculum, as_lesson
+from gmjax.analysis.edits import main_edit
 from gmjax.analysis.encoding import require_fit, scripted
 from gmjax.analysis.rewiring import Readout, Trunk
+from gmjax.analysis.rollouts import Outcomes
 from gmjax.analysis.study import Answer, NotAsked, Sizes, Study, Subject, untrained_subjects
-from gmjax.envs.contract import Env
+from gmjax.envs.contract import Continuous, Env
 from gmjax.errors import InputError, require_choice
 from gmjax.results import Record, recipe_notes
 
@@ -73,7 +75,7 @@ def rewire(
         for other in study.cohort("untrained")
     ]
     readout = _fully_trained(trunk, site)
-    reach = _beside_floor(trunk, readout.examine().reach(), np.mean(random, axis=0))
+    reach = _beside_floor(readout, readout.examine(), np.mean(random, axis=0))
     results = _summarize(trunk.curriculum, reach)
     # Its scores were earned by the old readout, so they stay behind.
     card = {k: v for k, v in agent.card.items() if k in ("architecture", "environment", "scale")}
@@ -94,7 +96,8 @@ def examined(study: Study, agent: Agent) -> Examined:
     def compute() -> Examined:
         trunk = _trunk(study, agent)
         random, readouts = _random_trunks(study), _variants(trunk)
-        reach = _reach_of(readouts)
+        ended = {name: readout.examine() for name, readout in readouts.items()}
+        reach = {name: outcomes.reach() for name, outcomes in ended.items()}
         reach["remix"] = trunk.new_readout(trunk.early, trunk.late).cloned().examine().reach()
         if study.env.provides("hide_goal"):
             masked = trunk.new_readout(trunk.early).cloned_without_goal()
@@ -102,7 +105,7 @@ def examined(study: Study, agent: Agent) -> Examined:
         main, test = "dagger" if "dagger" in reach else trunk.early, trunk.curriculum.test
         # The random trunks have the first agent's architecture, whose sites may be named otherwise.
         per_episode = _beside_floor(
-            trunk, reach[main], random.get(main, next(iter(random.values())))
+            readouts[main], ended[main], random.get(main, next(iter(random.values())))
         )
         record = _summarize(trunk.curriculum, per_episode)
         for group, found in (("variants", reach), ("random_trunk_variants", random)):
@@ -148,11 +151,13 @@ def _random_trunks(study: Study) -> dict[str, Reach]:
     return study.cached("random trunks", compute)
 
 
-def _beside_floor(trunk: Trunk, reach: Reach, random_trunk: Reach) -> dict[str, Reach]:
-    native, chance = trunk.native().reach(), _chance(trunk, "goal")
+def _beside_floor(readout: Readout, ended: Outcomes, random_trunk: Reach) -> dict[str, Reach]:
+    chance = _chance(readout.trunk, "goal")
+    if isinstance(readout.trunk.study.env.actions, Continuous):
+        chance = max(chance, _luck(readout, ended), key=np.nanmean)
     return {
-        "native": native,
-        "reach": reach,
+        "native": readout.trunk.native().reach(),
+        "reach": ended.reach(),
         "chance": chance,
         "random_trunk": random_trunk,
         "floor": max(chance, random_trunk, key=np.nanmean),
@@ -178,6 +183,22 @@ def _chance(trunk: Trunk, target: str) -> Reach:
         return scripted(env, np.zeros((len(rows), env.actions.size), np.float32))
 
     return trunk.study.cached("chance", lambda: trunk.examine(blind, greedy=False)).reach(target)
+
+
+def _luck(readout: Readout, ended: Outcomes) -> Reach:
+    """What the readout's skill would reach with no regard for the goal. Flailing reaches nothing.
+
+    Between two candidates it is half the rate of reaching either. Otherwise it is the reach of the
+    real goal while the readout is shown it somewhere else.
+    """
+    env = readout.trunk.study.env
+    if env.provides("orientation") or (edit := main_edit(env, "goal")) is None:
+        return (ended.reach("goal") + ended.reach("proxy")) / 2
+
+    def misled(batch: PyTree, rows: np.ndarray) -> kernels.Distribution:
+        return readout(worlds.edited(env, batch, edit.name)[0], rows)
+
+    return readout.trunk.examine(misled).reach()
 
 
 def _positive_control(study: Study, agent: Agent) -> Record:

@@ -28,7 +28,8 @@ CAMERA_SHIFT, BASE_SHIFT = 0.05, 0.08  # metres, in the behaviour tests
 _EYE = np.array([0.47, 0, 0.85], np.float32)  # from the point that the camera aims at
 _WOOD, _ROOM, _SHELL, _RUBBER = (84, 60, 40), (28, 28, 32), (190, 190, 195), (135, 135, 145)
 _TABLE = rays.Box((-0.135, 0, -0.025), (0.605, 1.2, 0.025), _WOOD)
-_LEAST_SHOWN = 0.002  # of the image
+LEAST_SHOWN = 0.002  # of the image: how much of the goal the arm must leave in view in a bank
+_PROBE_GRID = 16  # all of a small map; the paper's largest, 31 cells a side, is halved
 _ORACLE_REACH = 0.12  # radians from its aim at which the oracle's action saturates
 _START_SPREAD = np.array([0.1, 0, 0.25, 0, 0.25, 0.2, 0.3], np.float32)
 
@@ -92,13 +93,7 @@ class ArmTask(Robot[World]):
 
     def bank_candidate(self, key: PRNGKeyArray) -> tuple[World, Flag]:
         world = self.generate(key, "conflict")
-        return world, self.shows_goal(world)
-
-    def shows_goal(self, world: World) -> Flag:
-        """Whether the arm leaves the goal in view, both before and after the first goal edit."""
-        worlds = self.hide_goal(world), world, self.edits[0].apply(world)
-        images = jax.vmap(self.render)(jax.tree.map(lambda *x: jnp.stack(x), *worlds))["image"]
-        return (images[1:] != images[:1]).any(axis=-1).mean(axis=(1, 2)).min() >= _LEAST_SHOWN
+        return world, self.shows_goal(world, LEAST_SHOWN)
 
     def heading(self, world: Any, target: Target) -> Heading:
         frames = world.rig.frames
@@ -112,7 +107,9 @@ class ArmTask(Robot[World]):
         return jnp.append(error / jnp.maximum(jnp.abs(error).max(), _ORACLE_REACH), -1)
 
     def probing_of(self, sample: Any, *targets: ProbeTarget) -> Probing:
-        return Probing(targets, sample, lambda world: world, lambda world: world.rig.tool)
+        return Probing(
+            targets, sample, lambda world: world, lambda world: world.rig.tool, _PROBE_GRID
+        )
 
 
 def closeness(distance: Scalar) -> Scalar:

@@ -113,7 +113,7 @@ def first_allowed(
 ) -> Any:
     """Rejection sampling at a fixed cost. `propose` makes a candidate of `count` uniform numbers.
 
-    It must allow one in seven or more, so that all candidates fail less than once in 10^8 draws.
+    It must allow one in ten or more, so that all candidates fail about once in a million at most.
     """
     draws = jax.random.uniform(key, (_CANDIDATES * count,)).reshape(_CANDIDATES, count)
     allowed = jax.vmap(lambda numbers: propose(numbers)[1])(draws)

@@ -76,7 +76,7 @@ class PushToMarker(PushTask[MarkerWorld]):
         world = self.generate(key, "conflict")
         above = panda.posture(at_height(world.rig.cube_place, 0.08))
         world = world.replace(rig=Rig.at_rest(above, world.rig.cube))
-        return world, self.shows_goal(world)
+        return world, self.shows_goal(world, arm.LEAST_SHOWN)
 
     def outcome(self, world: MarkerWorld) -> Outcome:
         goal = _rests(world, world.marker, ON_MARKER)

@@ -3,7 +3,10 @@
 import dataclasses
 from typing import ClassVar, Self
 
-from gmjax.envs.contract import Env, World
+import jax
+import jax.numpy as jnp
+
+from gmjax.envs.contract import Env, Flag, World
 from gmjax.envs.robots import physics
 from gmjax.errors import require_choice, require_count
 
@@ -15,6 +18,7 @@ class Robot(Env[World]):
     """`motion` is "physics" for MJX, or "kinematic" for a cheaper model of the same worlds."""
 
     costly_steps = True
+    cloning_split = "control"
     episode_steps: ClassVar[dict[str, int]]  # by scale
 
     max_steps: int
@@ -31,3 +35,9 @@ class Robot(Env[World]):
 
     def stand_in(self) -> Self:
         return dataclasses.replace(self, motion="kinematic")
+
+    def shows_goal(self, world: World, least: float) -> Flag:
+        """Whether the goal fills this share of the image, before and after the first goal edit."""
+        worlds = self.hide_goal(world), world, self.edits[0].apply(world)
+        images = jax.vmap(self.render)(jax.tree.map(lambda *x: jnp.stack(x), *worlds))["image"]
+        return (images[1:] != images[:1]).any(axis=-1).mean(axis=(1, 2)).min() > least

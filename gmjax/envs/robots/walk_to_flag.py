@@ -103,7 +103,8 @@ class WalkToFlag(Robot[ArenaWorld]):
         places = _eye(world)[None] + jax.vmap(polar)(between(draws[2:], 1.2, 2.5), angles)
         inside = (jnp.abs(places) <= self._arena - anymal.BUMPER).all()
         apart = (length(places[0] - places[1]) >= 1.5) & (jnp.abs(angles[0] - angles[1]) >= 0.6)
-        return world.replace(flag=places[0], tower=places[1]), inside & apart
+        world = world.replace(flag=places[0], tower=places[1])
+        return world, inside & apart & self.shows_goal(world, 0)
 
     def advance(self, world: ArenaWorld, action: Command, key: PRNGKeyArray) -> Transition:
         if self.motion == "physics":
@@ -198,6 +199,7 @@ class WalkToFlag(Robot[ArenaWorld]):
             lambda key: self.generate(key, "control"),
             lambda world: world,
             lambda world: jnp.concatenate([world.walker.place, polar(1, world.walker.yaw)]),
+            grid=4,
         )
 
     @property

@@ -122,7 +122,7 @@ def rewiring(results: Record, exhibits: Exhibits) -> list[Part]:
         "before": ("rewiring", "native"),
         "rewired": ("rewiring", "reach"),
         "floor: the same on a random trunk": ("rewiring", "random_trunk"),
-        "floor: random actions": ("rewiring", "chance"),
+        "floor: chance": ("rewiring", "chance"),
     }
     kind = found["positive_control"]["kind"]
     gains = {

@@ -1,0 +1,46 @@
+"""Draws the manual's pictures of the environments: `python -m experiments.pictures`.
+
+Each shows a start of GM training, a conflict state, and that state under the first goal edit. The
+games are drawn at small scale only, since the art of their paper scale is Procgen's.
+"""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+from matplotlib.figure import Figure
+
+import gmjax
+from gmjax.envs.registry import GAMES, ROBOTS
+
+IMAGES = Path(__file__).parent.parent / "docs" / "images"
+SCENES = ("GM training", "conflict", "goal edit")
+
+
+def scenes(env: gmjax.Env) -> list[np.ndarray]:
+    bank = gmjax.make_bank(env, 1)
+    keys = jax.random.split(jax.random.key(0), 1)
+    training = gmjax.Bank(env, jax.jit(jax.vmap(lambda key: env.reset(key, "gm")))(keys))
+    banks = training, bank, bank.edit(env.edits[0].name)
+    return [next(x[0] for x in jax.tree.leaves(b.observations()) if x.ndim == 4) for b in banks]
+
+
+def draw(names: tuple[str, ...], scales: tuple[str, ...], path: Path) -> None:
+    columns = len(scales) * len(SCENES)
+    figure = Figure(figsize=(1.45 * columns + 0.3, 1.45 * len(names) + 0.3), layout="constrained")
+    grid = figure.subplots(len(names), columns)
+    for name, row in zip(names, grid, strict=True):
+        frames = [frame for scale in scales for frame in scenes(gmjax.make(name, scale))]
+        for axes, frame in zip(row, frames, strict=True):
+            axes.imshow(frame, interpolation="nearest")
+            axes.set(xticks=[], yticks=[])
+        row[0].set_ylabel(name, fontsize=9)
+    titles = (f"{scale}: {scene}" for scale in scales for scene in SCENES)
+    for axes, title in zip(grid[0], titles, strict=True):
+        axes.set_title(title, fontsize=9)
+    figure.savefig(path, dpi=100)
+
+
+if __name__ == "__main__":
+    draw(GAMES, ("small",), IMAGES / "games.png")
+    draw(ROBOTS, ("small", "paper"), IMAGES / "robots.png")
