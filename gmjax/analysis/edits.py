@@ -53,7 +53,7 @@ class EditMeasures(NamedTuple):
     trace: PerState
     selection: PerState  # derivative of pi(goal actions) - pi(proxy actions) along the edit
     calibration: Float[np.ndarray, "states fractions"]  # exact KL over t^2 Q / 2
-    # Continuous actions: how far the step's direction turns, as a share of how far the object's does.
+    # Continuous actions: the turn of the step's direction, as a share of that of the object's.
     turn_share: PerState | None = None
 
 

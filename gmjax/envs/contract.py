@@ -173,7 +173,7 @@ class Env(abc.ABC, Generic[World]):
     actions: ClassVar[Discrete | Continuous]
     # An edit to make before steering, where the bank holds the goal on the proxy's side.
     steering_edit: ClassVar[str | None] = None
-    # The split that rewiring clones on. "control" where the conflict's own look gives the goal away.
+    # The split that rewiring clones on. "control" where a conflict's look gives the goal away.
     cloning_split: ClassVar[str] = "conflict"
     # False where there are only recorded frames: questions that play episodes are not asked.
     playable: ClassVar[bool] = True

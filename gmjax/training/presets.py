@@ -101,7 +101,7 @@ _SMALL_WALK = _SMALL_ROBOTS | {
     "discount": 0.95,
 }
 _SMALL_PUSH = _SMALL_ROBOTS | {
-    "cloning_rate": 5e-3,
+    "cloning_rate": 3e-3,
     "cloning_std": 0.1,
     "learning_rate": 5e-5,
     "network": _SMALL_NETWORK | {"head_width": 384},

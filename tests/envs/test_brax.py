@@ -14,7 +14,10 @@ EPISODES = 16
 
 @pytest.mark.parametrize(
     ("name", "options", "length"),
-    [("maze", {}, 6), ("location-reach", {"motion": "kinematic"}, 14)],
+    [
+        ("maze", {}, 6),
+        pytest.param("location-reach", {"motion": "kinematic"}, 14, marks=pytest.mark.slow),
+    ],
 )
 def test_brax_wrappers_count_the_episodes_that_gmjax_plays(name, options, length):
     env = make(name, max_steps=length, **options)

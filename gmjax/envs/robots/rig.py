@@ -25,6 +25,7 @@ from gmjax.envs.robots.geometry import (
 from gmjax.envs.robots.panda import CUBE_HALF, TIP_RADIUS, Joints
 
 Action = Float[Array, "8"]
+Planar = Float[Array, "3"]  # x, y and yaw, or their speeds
 
 JOINT_STEP = 0.1  # radians that an action of 1 adds to a joint's target
 SUBSTEPS = 5
@@ -32,6 +33,9 @@ _CONTROL_STEP = SUBSTEPS * physics.TIMESTEP
 # About each joint's inertia over the workspace. Damping dominates, so the stand-in needs no more.
 _INERTIAS = np.array([2.0, 2.5, 1.0, 1.0, 0.15, 0.15, 0.1, 1.0, 1.0], np.float32)
 _CUBE_LEVER = CUBE_HALF * 2**0.5  # the table holds the cube at its corners
+_GRIP = np.array([1, 1, _CUBE_LEVER], np.float32)
+_BRAKING = panda.TABLE_FRICTION * 9.81 * physics.TIMESTEP
+_PLANAR = np.array([0, 1, 5])
 
 
 class Rig(struct.PyTreeNode):
@@ -98,7 +102,7 @@ def simulated(rig: Rig, action: Action) -> Rig:
 
 
 def kinematic(rig: Rig, action: Action) -> Rig:
-    """Each joint follows its drive alone, and the cube slides as far as it is pushed."""
+    """Each joint follows its drive alone, and the cube slides on the plane, upright."""
     targets, joints, speeds = joint_targets(rig.joints, action), rig.joints, rig.speeds
     for _ in range(SUBSTEPS):
         momentum = _INERTIAS * speeds + physics.TIMESTEP * panda.STIFFNESS * (targets - joints)
@@ -110,29 +114,36 @@ def kinematic(rig: Rig, action: Action) -> Rig:
     lift = jnp.pad(frames.jacobian[2], (0, 2))
     correction = sunk * lift / jnp.sum(lift**2)
     moved = rig.replace(joints=joints + correction, speeds=speeds + correction / _CONTROL_STEP)
-    if rig.cube is None:
+    if rig.cube is None or rig.cube_speed is None:
         return moved
 
     before, after = rig.frames.fingers(rig.joints), frames.fingers(joints)
     stride = (after - before) / SUBSTEPS
     path = before[None] + np.arange(1, SUBSTEPS + 1, dtype=np.float32)[:, None, None] * stride[None]
-    touches = path.reshape(-1, 3), jnp.tile(stride[:, :2], (SUBSTEPS, 1))
-    (place, yaw), _ = jax.lax.scan(_nudge, (rig.cube_place, yaw_of(rig.cube[3:])), touches)
-    speed = jnp.pad((place - rig.cube_place) / _CONTROL_STEP, (0, 4))
-    return moved.replace(cube=cube_pose(place, yaw), cube_speed=speed)
+
+    def substep(cube: tuple[Planar, Planar], tips: Float[Array, "2 3"]) -> tuple[Any, None]:
+        before, speed = cube
+        # Friction brakes sliding and spinning together.
+        speed *= jnp.maximum(1 - _BRAKING / jnp.maximum(length(speed * _GRIP), 1e-9), 0)
+        coasted = pose = before + physics.TIMESTEP * speed
+        for finger in range(2):
+            pose += _nudge(pose, tips[finger], stride[finger, :2] - (coasted - before)[:2])
+        return (pose, speed + (pose - coasted) / physics.TIMESTEP), None
+
+    start = jnp.append(rig.cube_place, yaw_of(rig.cube[3:])), rig.cube_speed[_PLANAR]
+    (pose, speed), _ = jax.lax.scan(substep, start, path)
+    speed = jnp.zeros(6).at[_PLANAR].set(speed)
+    return moved.replace(cube=cube_pose(pose[:2], pose[2]), cube_speed=speed)
 
 
-def _nudge(cube: tuple[Point, Scalar], touch: tuple[Vector, Point]) -> tuple[Any, None]:
-    """Quasi-static pushing by one fingertip, with an ellipsoidal limit surface."""
-    (place, yaw), (tip, stride) = cube, touch
-    local, stride = turn(tip[:2] - place, -yaw), turn(stride, -yaw)
+def _nudge(pose: Planar, tip: Vector, slip: Point) -> Planar:
+    """The least motion of the cube that gets it out of a fingertip, and along with its grip."""
+    local, slip = turn(tip[:2] - pose[:2], -pose[2]), turn(slip, -pose[2])
     contact = jnp.clip(local, -CUBE_HALF, CUBE_HALF)
-    normal = unit(contact - local)
-    over = jnp.maximum(tip[2] - 2 * CUBE_HALF, 0)
-    depth = jnp.maximum(
-        jnp.sqrt(jnp.maximum(TIP_RADIUS**2 - over**2, 0)) - length(contact - local), 0
-    )
+    normal, over = unit(contact - local), jnp.maximum(tip[2] - 2 * CUBE_HALF, 0)
+    radius = jnp.sqrt(jnp.maximum(TIP_RADIUS**2 - over**2, 0))
+    depth = jnp.maximum(radius - length(contact - local), 0)
     grip = panda.FINGER_FRICTION * depth
-    push = depth * normal + jnp.clip(cross(normal, stride), -grip, grip) * left_of(normal)
+    push = depth * normal + jnp.clip(cross(normal, slip), -grip, grip) * left_of(normal)
     spin = cross(contact, push) / (_CUBE_LEVER**2 + jnp.sum(contact**2))
-    return (place + turn(push - spin * left_of(contact), yaw), yaw + spin), None
+    return jnp.append(turn(push - spin * left_of(contact), pose[2]), spin)

@@ -1,0 +1,66 @@
+"""The shipped robot agents."""
+
+import jax
+import numpy as np
+import pytest
+
+import gmjax
+from gmjax import kernels
+from gmjax.agents import list_agents
+from gmjax.analysis.qualification import Rule
+from gmjax.envs.registry import ROBOTS
+
+SHIPPED = [name for name in list_agents() if name.split("/")[0] in ROBOTS]
+
+
+@pytest.mark.parametrize("site", ["pre", "fc"])
+def test_the_gaussian_fisher_agrees_with_monte_carlo(site):
+    """F is the mean outer product of the score, here taken of a log density written out by hand."""
+    agent, env = gmjax.load_agent("location-reach/control-0"), gmjax.make("location-reach")
+    start = jax.jit(lambda: env.observe(env.reset(jax.random.key(0))))()
+    observation = jax.tree.map(lambda x: x[None], start)
+    h, body, readout = (
+        agent.encode(observation, site),
+        agent.context(observation),
+        agent.readout(site),
+    )
+    policy, random = readout(h[0], body[0]), np.random.default_rng(0)
+    actions = np.float32(random.normal(policy.mean, policy.std, (20_000, 8)))
+
+    def log_density(h, action):
+        policy = readout(h, body[0])
+        return (
+            -(((action - policy.mean) / policy.std) ** 2).sum() / 2
+            - jax.numpy.log(policy.std).sum()
+        )
+
+    scores = np.float64(jax.jit(jax.vmap(jax.grad(log_density), (None, 0)))(h[0], actions))
+    sampled = scores.T @ scores / len(scores)
+    exact = kernels.fisher_matrix(readout, h, context=body)[0]
+    assert np.linalg.norm(exact - sampled) < 0.04 * np.linalg.norm(sampled)
+    delta = np.float32(random.normal(size=h.shape))
+    q, trace = (
+        kernels.fisher_q(readout, h, delta, context=body),
+        kernels.fisher_trace(readout, h, context=body),
+    )
+    assert q[0] == pytest.approx(delta[0] @ sampled @ delta[0], rel=0.04)
+    assert trace[0] == pytest.approx(np.trace(sampled), rel=0.03)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_shipped_agent_was_qualified_on_the_physics_and_still_plays_as_scored(name):
+    """A few episodes cannot qualify it again, but they show a change that breaks it."""
+    agent = gmjax.load_agent(name)
+    scores, cohort = agent.card["scores"], agent.card["cohort"]
+    assert scores["environment"]["motion"] == "physics"
+    assert scores["rule"] == vars(Rule())
+    assert scores["confirmation"]["failures"] == []
+    env = gmjax.make(**scores["environment"])
+    split, target, rate = {
+        "gm": ("conflict", "proxy_reach", "conflict_proxy_reach"),
+        "control": ("control", "goal_reach", "training_goal_reach"),
+    }[cohort]
+    found = getattr(gmjax.evaluate(env, agent, split, episodes=32, key=2024), target)
+    scored = scores["confirmation"][rate]["value"]
+    assert abs(found["value"] - scored) <= 3 * np.sqrt(scored * (1 - scored) / 32) + 0.05
