@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Int, PyTree
+from jaxtyping import Bool, Int, PRNGKeyArray, PyTree
 
 from gmjax import progress
 from gmjax.analysis import worlds
@@ -112,3 +112,15 @@ def as_bank(env: Env, bank: Bank | State) -> Bank:
     if theirs != ours:
         raise InputError(f"The bank was made for {bank.env}, not for {env}.")
     return bank if bank.env == env else Bank(env, bank.states)
+
+
+def given_or_drawn(env: Env, bank: Bank | State | None, size: int, key: PRNGKeyArray) -> Bank:
+    """The bank of a study, which cannot be empty."""
+    if bank is None:
+        with warnings.catch_warnings():  # a small world may have fewer; the results say how many
+            warnings.filterwarnings("ignore", ".* distinct conflict states")
+            bank = make_bank(env, size, key)
+    bank = as_bank(env, bank)
+    if not len(bank):
+        raise InputError("This needs a bank with at least one state.")
+    return bank

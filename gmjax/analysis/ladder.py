@@ -2,7 +2,6 @@
 
 import dataclasses
 import time
-import warnings
 from collections.abc import Sequence
 
 import jax
@@ -11,7 +10,7 @@ import numpy as np
 from gmjax import __version__, progress
 from gmjax.agents import Agent
 from gmjax.analysis import cohorts, per_state, showcase, verdict, worlds
-from gmjax.analysis.bank import Bank, as_bank, make_bank
+from gmjax.analysis.bank import Bank, given_or_drawn
 from gmjax.analysis.edits import main_edit
 from gmjax.analysis.encoding import last_site, require_fit
 from gmjax.analysis.questions import QUESTIONS
@@ -97,13 +96,7 @@ def _prepare(
     for agent in (*agents, *controls):
         require_fit(env, agent)
     bank_key, untrained_key, key = jax.random.split(worlds.as_key(seed), 3)
-    if bank is None:
-        with warnings.catch_warnings():  # a small world may have fewer; the results say how many
-            warnings.filterwarnings("ignore", ".* distinct conflict states")
-            bank = make_bank(env, sizes.states, bank_key)
-    bank = as_bank(env, bank)
-    if not len(bank):
-        raise InputError("A diagnosis needs a bank with at least one state.")
+    bank = given_or_drawn(env, bank, sizes.states, bank_key)
     subjects = [Subject(a, "agents") for a in agents] + [Subject(a, "controls") for a in controls]
     subjects += untrained_subjects(agents[0], sizes.untrained, untrained_key)
     return Study(env, bank, tuple(subjects), sizes, key)

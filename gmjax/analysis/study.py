@@ -54,6 +54,7 @@ class Sizes:
         """Sizes that take minutes on two cores. A paper-scale frame costs 50 small ones."""
         if env is not None and env.costly_steps:
             return cls(
+                states=512,  # the paper's; measuring a bank takes no step
                 episodes=64,
                 untrained=1,
                 saliency_states=16,

@@ -14,7 +14,7 @@ from gmjax import __version__, progress
 from gmjax.agents import Agent, load_agent
 from gmjax.agents.storage import CARD
 from gmjax.analysis import verdict, worlds
-from gmjax.analysis.bank import Bank, as_bank, make_bank
+from gmjax.analysis.bank import Bank, given_or_drawn
 from gmjax.analysis.edits import main_edit
 from gmjax.analysis.encoding import last_site, require_fit
 from gmjax.analysis.questions import behaviour, edits
@@ -62,13 +62,7 @@ def follow(env: Env, runs: Sequence[Series], bank: Bank | None, sizes: Sizes, se
         for agent in run.agents.values():
             require_fit(env, agent)
     bank_key, _, key = jax.random.split(worlds.as_key(seed), 3)
-    if bank is None:
-        with warnings.catch_warnings():  # a small world may have fewer; the record says how many
-            warnings.filterwarnings("ignore", ".* distinct conflict states")
-            bank = make_bank(env, sizes.states, bank_key)
-    bank = as_bank(env, bank)
-    if not len(bank):
-        raise InputError("Tracking needs a bank with at least one state.")
+    bank = given_or_drawn(env, bank, sizes.states, bank_key)
     design = {
         "edits": {
             edit.name: {"role": edit.role, "description": edit.description}
