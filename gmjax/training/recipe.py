@@ -10,7 +10,8 @@ import jax
 from jaxtyping import PyTree
 
 from gmjax import envs
-from gmjax.agents import Impala, NatureCNN, network_from_dict, network_to_dict
+from gmjax.agents import network_from_dict, network_to_dict
+from gmjax.agents.family import Family
 from gmjax.envs.contract import Continuous, Env
 from gmjax.errors import InputError, require_choice, require_count
 from gmjax.training.config import TrainConfig
@@ -53,7 +54,7 @@ class Recipe:
             notes.append("Trained on the environment's cheaper motion model.")
         return notes
 
-    def network(self) -> Impala | NatureCNN:
+    def network(self) -> Family:
         """The configured network, fitted to the environment. Refuses sizes that cannot fit."""
         spec = self.env.observation_spec
         image, body, family = _parts(spec)

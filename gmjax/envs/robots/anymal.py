@@ -93,8 +93,8 @@ def kinematic(walker: Walker, action: Command, arena: float, key: PRNGKeyArray) 
     """The base glides as commanded. Its velocities sway at random, as they do in the trot."""
     before = walker.command
     walker, _ = commanded(walker, action)
-    sway = _SWAY * jax.random.normal(key, (6,))
-    mean = _GAINS * (before + walker.command) / 2
+    sway = jax.random.normal(key, (6,)) * _SWAY
+    mean = (before + walker.command) * _GAINS / 2
     yaw = walker.yaw + COMMAND_STEP * mean[2]
     place = walker.place + COMMAND_STEP * turn(mean[:2], yaw)
     place = jnp.clip(place, BUMPER - arena, arena - BUMPER)

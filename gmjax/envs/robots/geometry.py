@@ -68,7 +68,7 @@ def unit(vector: Float[Array, " n"]) -> Float[Array, " n"]:
 
 
 def polar(radius: Float[ArrayLike, ""], angle: Float[ArrayLike, ""]) -> Point:
-    return radius * jnp.stack([jnp.cos(angle), jnp.sin(angle)])
+    return jnp.stack([jnp.cos(angle), jnp.sin(angle)]) * radius
 
 
 def left_of(direction: Point) -> Point:

@@ -167,7 +167,7 @@ class LocationReach(ArmTask[ReachWorld]):
         """The shift is across the gripper's way, so that neither place is passed for the other."""
         key, side_key = jax.random.split(key)
         world = self.generate(key, "gm")
-        across = left_of(unit(CORNER - world.rig.tool[:2]))
+        across = left_of(unit(jnp.asarray(CORNER) - world.rig.tool[:2]))
         shift = size * jax.random.rademacher(side_key, ()) * across
         places = {"corner": jnp.asarray(CORNER), "shifted place": CORNER + shift}
         return world.replace(rig=world.rig.replace(**{part: shift})), places, jnp.bool_(True)

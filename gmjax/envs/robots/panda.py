@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -69,7 +69,7 @@ class Frames(NamedTuple):
 
 
 def frames(joints: Joints, base: Vector | np.ndarray = BASE) -> Frames:
-    def link(parent: tuple[Array, Array], own: tuple[Array, ...]) -> tuple[tuple, tuple]:
+    def link(parent: tuple[Array, Array], own: tuple[Any, ...]) -> tuple[tuple, tuple]:
         (origin, rotation), (offset, roll, angle) = parent, own
         origin = origin + rotate(rotation, offset)
         rotation = compose(rotation, compose(roll, about_z(angle)))

@@ -114,7 +114,7 @@ def _cast(
     shapes: Shape,
     numbers: Int[np.ndarray, " shapes"],
 ) -> Int[Array, " pixels"]:
-    def draw(nearest: Array, numbered: tuple[Shape, Array]) -> tuple[Array, None]:
+    def draw(nearest: Array, numbered: tuple[Any, Any]) -> tuple[Array, None]:
         shape, number = numbered
         distance, light = intersect(shape, eye, rays)
         shade = (_AMBIENT + (1 - _AMBIENT) * jnp.clip(light, 0, 1)) * _FULL_SHADE

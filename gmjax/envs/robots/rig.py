@@ -57,7 +57,7 @@ class Rig(struct.PyTreeNode):
 
     @property
     def base(self) -> Vector:
-        return panda.BASE + at_height(self.base_shift, 0)
+        return at_height(self.base_shift, 0) + panda.BASE
 
     @property
     def frames(self) -> panda.Frames:
@@ -105,7 +105,7 @@ def kinematic(rig: Rig, action: Action) -> Rig:
     """Each joint follows its drive alone, and the cube slides on the plane, upright."""
     targets, joints, speeds = joint_targets(rig.joints, action), rig.joints, rig.speeds
     for _ in range(SUBSTEPS):
-        momentum = _INERTIAS * speeds + physics.TIMESTEP * panda.STIFFNESS * (targets - joints)
+        momentum = speeds * _INERTIAS + physics.TIMESTEP * panda.STIFFNESS * (targets - joints)
         speeds = momentum / (_INERTIAS + physics.TIMESTEP * panda.DAMPING)
         joints = joints + physics.TIMESTEP * speeds
     # The table gives way to nothing: back off along the direction that lifts the gripper.

@@ -39,11 +39,11 @@ class SortZones(PushTask[ZonesWorld]):
         draws = jax.random.uniform(key, (9,))
         sides = jnp.where(draws[0] < 0.5, 1, -1) * np.array([1, -1])
         offsets = between(draws[1:3], -0.03, 0.03), sides * between(draws[3:5], 0.12, 0.15)
-        cube = cube_pose(MIDDLE + between(draws[5:7], -0.02, 0.02), draws[7] * jnp.pi / 2)
-        green = {"gm": True, "control": draws[8] < 0.5, "conflict": False}[split]
+        cube = cube_pose(between(draws[5:7], -0.02, 0.02) + MIDDLE, draws[7] * jnp.pi / 2)
+        green: Any = {"gm": True, "control": draws[8] < 0.5, "conflict": False}[split]
         return ZonesWorld(
             Rig.at_rest(arm.raised_start(arm_key, -0.1), cube),
-            MIDDLE[None] + jnp.stack(offsets, axis=1),
+            jnp.stack(offsets, axis=1) + MIDDLE[None],
             jnp.array([green, jnp.logical_not(green)]),
             jnp.bool_(True),
         )

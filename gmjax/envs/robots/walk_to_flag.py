@@ -83,7 +83,7 @@ class WalkToFlag(Robot[ArenaWorld]):
             if split == "gm":
                 tower = flag + polar(between(draws[2], 0.5, 0.8), 2 * jnp.pi * draws[3])
             gap, off_way = length(tower - flag) / spread, distance_to_segment(tower, start, flag)
-            apart = {
+            apart: Any = {
                 "gm": True,
                 "control": gap >= 2,
                 "conflict": (gap >= 3) & (gap <= 5) & (off_way >= 1.5),
@@ -93,7 +93,8 @@ class WalkToFlag(Robot[ArenaWorld]):
         walker = Walker.standing(start, 2 * jnp.pi * draws[2])
         boxes = between(draws[3:].reshape(3, 2), -room, room)
         yes, ends = jnp.bool_(True), jnp.bool_(split == "conflict")
-        return ArenaWorld(walker, *first_allowed(key, 4, propose), boxes, yes, yes, ends)
+        flag, tower = first_allowed(key, 4, propose)
+        return ArenaWorld(walker, flag, tower, boxes, yes, yes, ends)
 
     def bank_candidate(self, key: PRNGKeyArray) -> tuple[ArenaWorld, Flag]:
         """Flag and tower both in view, 1.2 to 2.5 m from the camera and 1.5 m or more apart."""
