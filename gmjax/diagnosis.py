@@ -123,6 +123,10 @@ def diagnose(
     where goal and proxy come apart, add ratios and positive controls but are not required.
     """
     require_env(env)
+    if not isinstance(sizes, Sizes | None):
+        raise InputError(
+            f"sizes must be a gmjax.Sizes, such as Sizes(states=64); got {sizes!r:.60}."
+        )
     loaded, loaded_controls = _load(agents), _load(controls)
     if not loaded:
         raise InputError("A diagnosis needs at least one agent.")
@@ -140,7 +144,9 @@ def require_destination(folder: PathLike, overwrite: bool) -> list[Path]:
         if file.is_dir():
             raise InputError(f"Cannot write {file}: it is a folder.")
         if file.exists() and not overwrite:
-            raise InputError(f"{file} exists. Choose another folder, or ask to overwrite it.")
+            raise InputError(
+                f"{file} exists. Choose another folder, or use --overwrite (overwrite=True)."
+            )
     return [root / name for name in FILES]
 
 

@@ -97,5 +97,7 @@ def require_destination(folder: PathLike, overwrite: bool) -> list[Path]:
     files = [require_writable(folder) / name for name in FILES]
     for file in files:
         if file.is_dir() or (file.exists() and not overwrite):
-            raise InputError(f"{file} exists. Choose another folder, or ask to overwrite it.")
+            raise InputError(
+                f"{file} exists. Choose another folder, or use --overwrite (overwrite=True)."
+            )
     return files

@@ -43,7 +43,7 @@ def split(foreign: Foreign, observation_spec: PyTree, batched: bool, name: str) 
     params = {key: jnp.asarray(foreign.weights[key]) for key in network.weights}
     for key, weight in params.items():
         if np.isnan(np.asarray(weight)).any():
-            raise InputError(f"The weights {key} hold NaN.")
+            raise InputError(f"The weights{f' {key}' if key else ''} hold NaN.")
     agent = Agent(_renewable(network, foreign), params, name)
     _require_same_outputs(agent, network.flow, foreign, batched)
     return agent

@@ -59,7 +59,7 @@ def save_bank(bank: Bank, path: files.PathLike, overwrite: bool) -> Path:
     if file.suffix.lower() != ".npz":
         raise InputError(f"A bank is saved as an .npz file; got {path}.")
     if file.is_dir() or (file.exists() and not overwrite):
-        raise InputError(f"{path} exists. Choose another name, or ask to overwrite it.")
+        raise InputError(f"{path} exists. Choose another name, or pass overwrite=True.")
     require_count("The number of states to save", len(bank), 1, MAX_STATES)
     env = bank.env
     spec = jax.tree.leaves(env.observation_spec)

@@ -107,7 +107,9 @@ def _measure_block(
         new, old = _progress(env, changed, edit.role), toward[edit.role]
         outside = map_chunks(_from_outside, base.policy, after.policy, new, old, size=size)
         if edit.role != "null" and env.provides("heading"):
-            headings = (worlds.each(env, "heading", x, edit.role) for x in (batch, changed))
+            headings = [worlds.each(env, "heading", x, edit.role) for x in (batch, changed)]
+            if not isinstance(headings[0], Heading):
+                raise InputError("heading must return gmjax.envs.Heading(target, motion).")
             outside |= map_chunks(_turning, base.policy, after.policy, *headings, size=size)
         outside.setdefault("turn_share", np.full_like(outside["kl"], np.nan))
         # Where goal and proxy lie the same way, as in Coin, the contrast is with the moved goal.

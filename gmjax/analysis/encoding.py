@@ -43,10 +43,11 @@ def encode(env: Env, agent: Agent, worlds: PyTree, sites: Sequence[str] = ()) ->
 
 def require_finite(policy: Distribution, source: str) -> None:
     masked = isinstance(policy, kernels.Categorical)
+    hint = "" if masked else " A std that is not positive, such as a log std, counts as NaN."
     for leaf in jax.tree.leaves(policy):
         # The largest logit is finite unless one is NaN or every action is masked.
         if not np.isfinite(leaf.max(axis=-1) if masked else leaf).all():
-            raise InputError(f"{source} gives a policy that is not finite.")
+            raise InputError(f"{source} gives a policy that is not finite.{hint}")
 
 
 def last_site(agent: Agent) -> str:

@@ -100,7 +100,16 @@ def _depth(agent: Record, design: Record, controls: Sequence[Record], evidence: 
     reacts = _reacts(edits)
     if reacts is False:
         return "inert"
+    by_rollouts = {edit.get("rollouts_rule_out_following") for edit in edits.values()}
+    if reacts and False in by_rollouts:
+        evidence.append("Rollouts cannot show a partial turn. Give the environment a `heading`.")
+        return UNDETERMINED
     if reacts and follows is False:
+        if True in by_rollouts:
+            evidence.append(
+                "This is read from where episodes end. The environment's `progress` would also "
+                "show a pull that is too weak to change that."
+            )
         return "reaches-policy"
     if reacts and not directed:
         evidence.append("It reacts to the goal. Which way would take action sets or rollouts.")

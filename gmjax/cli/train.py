@@ -78,7 +78,9 @@ def train(
             print(f"gmjax: {folder}: {error}", file=sys.stderr)
             diverged = True
         else:
-            print(f"{folder}: {_summary(run, config.steps)}", flush=True)
+            print(
+                f"{folder}: {_summary(run, config.steps, config.envs * env.max_steps)}", flush=True
+            )
     if diverged:
         raise typer.Exit(1)
 
@@ -106,12 +108,16 @@ def _settings(assignments: list[str] | None) -> dict[str, Any]:
     return parsed | ({"network": network} if network else {})
 
 
-def _summary(run: "Run", planned: int) -> str:
+def _summary(run: "Run", planned: int, episode_steps: int) -> str:
+    """`episode_steps` is how many steps it takes for every parallel episode to time out."""
     if not run.finished:
         return (
             f"out of time at step {run.steps:,} of {planned:,}. "
             "Run the same command again to continue."
         )
     reach = run.recent("goal_reach")
+    if run.steps <= episode_steps:
+        # Until the first time-outs, the only episodes to have ended are the lucky ones.
+        return f"{run.steps:,} steps, too few to tell its goal reach. Use gmjax evaluate."
     outcome = f"goal reach {figure(reach)}" if reach >= 0 else "no episode ended"
     return f"{run.steps:,} steps; {outcome} in the last updates."

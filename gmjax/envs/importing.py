@@ -74,6 +74,12 @@ def build(reference: str, options: dict[str, Any]) -> Env:
         if not known:
             raise InputError(f"{reference} takes no options; got {option}.")
         require_choice(f"{reference} option", option, known)
+    for option, value in options.items():
+        default = getattr(maker, option, None)
+        if type(default) in (int, float) and isinstance(value, str):
+            raise InputError(
+                f"The option {option} must be a number, like {default}; got {value!r}."
+            )
     # JSON has no tuples, and settings must be hashable.
     options = {name: _frozen(value) for name, value in options.items()}
     try:

@@ -94,7 +94,10 @@ def _question(results: Record, name: str, exhibits: Exhibits) -> list[Html]:
     section = SECTIONS[name]
     title = tag("h2", tag("small", name), section.title)
     if name not in results["agents"][0]:
-        return [title, tag("p.reading", f"Not asked. {results['not_asked'].get(name, '')}")]
+        return [
+            title,
+            tag("p.reading", f"Not asked. {results['not_asked'].get(name, '').replace('`', '')}"),
+        ]
     parts = [part for part in section.parts(results, exhibits) if part.panels]
     if not parts:
         return [title, tag("p.reading", "Nothing could be estimated from these states.")]

@@ -91,6 +91,15 @@ def test_the_measures_of_a_follower_match_geometry_and_sampling(bank):
         assert measures.new_gain[state] == pytest.approx(crossed, abs=0.006)
 
 
+def test_without_a_heading_a_partial_turn_is_left_undetermined():
+    class Headless(Compass):
+        heading = Env.heading
+
+    result = gmjax.diagnose(Headless(), planted(7, 13), questions=["edits"], progress=False)
+    assert result.verdict.depth == "undetermined"
+    assert any("`heading`" in line for line in result.verdict.evidence)
+
+
 class Reunion(Compass):
     @property
     def edits(self):

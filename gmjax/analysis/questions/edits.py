@@ -13,6 +13,7 @@ from gmjax.analysis.edits import FRACTIONS, EditMeasures, Measured, measure_site
 from gmjax.analysis.encoding import certain_of, encode, last_site
 from gmjax.analysis.rollouts import agent_policy, outcomes, play
 from gmjax.analysis.study import Answer, Study, Subject
+from gmjax.envs.contract import Discrete
 from gmjax.results import Estimate, Record
 
 
@@ -29,6 +30,10 @@ def ask(study: Study, subject: Subject) -> Answer:
             followed = _follows_in_rollouts(study, subject, edit.name)
             followed[~measures.applies] = np.nan
             record[edit.name]["directed_follow"] = statistics.rate(followed, levels, lowest=-1)
+            # A step that turns part of the way never arrives, so for continuous actions rollouts
+            # can show following but cannot rule it out.
+            discrete = isinstance(study.env.actions, Discrete)
+            record[edit.name]["rollouts_rule_out_following"] = discrete
         record[edit.name]["sites"] = {
             site: _inside(sites[site][edit.name], math.prod(subject.agent.sites[site]), levels)
             for site in sites
