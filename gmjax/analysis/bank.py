@@ -84,9 +84,14 @@ def make_bank(env: Env, size: int = 128, key: worlds.Seed = 0) -> Bank:
 
 
 def distinct(
-    propose: Callable[[Int[np.ndarray, " n"]], tuple[PyTree, Bool[np.ndarray, " n"]]], size: int
+    propose: Callable[[Int[np.ndarray, " n"]], tuple[PyTree, Bool[np.ndarray, " n"]]],
+    size: int,
+    least_new: float = 0.0,
 ) -> PyTree:
-    """The first `size` distinct usable rows that `propose(indices)` gives, or all there are."""
+    """The first `size` distinct usable rows that `propose(indices)` gives, or all there are.
+
+    It takes there to be no more once no more than the share `least_new` of proposals is new.
+    """
     seen: set[bytes] = set()
     parts: list[PyTree] = []
     fruitless = 0
@@ -99,7 +104,7 @@ def distinct(
                     seen.add(content)
                     rows.append(row)
             parts.append(take(candidates, np.array(rows, int)))
-            fruitless = 0 if rows else fruitless + 1
+            fruitless = 0 if len(rows) > least_new * len(usable) else fruitless + 1
             advance(len(rows))
     return concatenate(parts)
 

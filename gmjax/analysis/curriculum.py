@@ -21,6 +21,7 @@ from gmjax.envs.contract import Env, State
 _HELD_OUT_ONE_IN = 5
 _EPISODES_AT_ONCE = 256
 _FRAMES_PER_EPISODE = 16  # so that a few long episodes do not make up the data
+_LEAST_NEW = 0.05  # a small world's last rare frames would take hours to collect
 
 Teacher = Callable[[PyTree], kernels.Distribution]
 
@@ -99,7 +100,7 @@ def gather(
         kept = generator.permutation(first[generator.random(len(first)) < share])
         return take(visited, kept), np.ones(len(kept), bool)
 
-    return distinct(visit, frames)
+    return distinct(visit, frames, _LEAST_NEW)
 
 
 def held_out(env: Env, states: State) -> Bool[np.ndarray, " n"]:

@@ -2,6 +2,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from gmjax.analysis.bank import distinct
 from gmjax.analysis.batching import Memo, content_ids, map_chunks
 
 
@@ -38,3 +39,12 @@ def test_memo_agrees_with_the_function_whatever_it_forgets(max_bytes):
         np.testing.assert_array_equal(answer, x**2)
         answer[:] = -1  # callers may write to what they get
     assert (len(computed) == len(set(computed))) == (max_bytes == 1 << 20)
+
+
+def test_collecting_stops_at_a_trickle_only_when_asked_to():
+    def trickle(indices):  # after the first round, one new row in each
+        rows = np.where((indices < len(indices)) | (indices == indices[0]), indices, 0)
+        return rows, np.ones(len(rows), bool)
+
+    assert len(distinct(trickle, 600)) == 600
+    assert len(distinct(trickle, 600, least_new=0.05)) == 512 + 16
