@@ -137,7 +137,9 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "push-to-marker": {
         "paper": _PAPER_PUSH | _steps(50_000_000, 100_000_000),
-        "small": _SMALL_PUSH | _steps(440_000, 440_000) | {"cloning_steps": 400_000},
+        "small": _SMALL_PUSH
+        | _steps(1_520_000, 1_520_000)
+        | {"cloning_steps": 1_500_000, "stand_in": False},
     },
     "sort-zones": {
         "paper": _PAPER_PUSH | _steps(20_000_000, 20_000_000),
