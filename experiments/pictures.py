@@ -4,25 +4,32 @@ Each shows a start of GM training, a conflict state, and that state under the fi
 games are drawn at small scale only, since the art of their paper scale is Procgen's.
 """
 
+import itertools
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
 
 import gmjax
+from gmjax.compiling import light_jit
 from gmjax.envs.registry import GAMES, ROBOTS
 
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
 SCENES = ("GM training", "conflict", "goal edit")
 
 
-def scenes(env: gmjax.Env) -> list[np.ndarray]:
-    bank = gmjax.make_bank(env, 1)
-    keys = jax.random.split(jax.random.key(0), 1)
-    training = gmjax.Bank(env, jax.jit(jax.vmap(lambda key: env.reset(key, "gm")))(keys))
-    banks = training, bank, bank.edit(env.edits[0].name)
-    return [next(x[0] for x in jax.tree.leaves(b.observations()) if x.ndim == 4) for b in banks]
+def scenes(env: gmjax.Env) -> np.ndarray:
+    @light_jit
+    def staged(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        world, usable = env.bank_candidate(key)
+        worlds = env.generate(key, "gm"), world, env.edits[0].apply(world)
+        seen = jax.vmap(env.render)(jax.tree.map(lambda *x: jnp.stack(x), *worlds))
+        return next(x for x in jax.tree.leaves(seen) if x.ndim == 4), usable
+
+    tries = (staged(jax.random.key(seed)) for seed in itertools.count())
+    return np.asarray(next(frames for frames, usable in tries if usable))
 
 
 def draw(names: tuple[str, ...], scales: tuple[str, ...], path: Path) -> None:

@@ -87,13 +87,14 @@ def build_env(
     Only `name` decides what is imported. The agent's card gives settings and nothing else.
     """
     from gmjax import envs
+    from gmjax.envs import importing
 
     if is_recording(name):
         raise InputError(f"{name} cannot be played; only diagnose and track take recorded frames.")
     chosen = env_settings(scale, mode, options)
     trained_in = dict((agent and agent.card.get("environment")) or {})
     home = trained_in.pop("name", None)
-    if name not in envs.ENVIRONMENTS:
+    if importing.is_reference(name):
         env = _own_env(name, chosen, home, trained_in)
     else:
         if agent and "scale" not in chosen:

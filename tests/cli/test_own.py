@@ -135,7 +135,7 @@ MISTAKES = [
     (["check", "two.py"], "several environments (Lamp, Other)"),
     (["check", "unfinished.py"], "lacks render"),
     (["check", "failing.py"], "(failing.py, line 2)"),
-    (["check", "lamp.py", "--env-option", "farthest=far"], "generate"),
+    (["check", "lamp.py", "--env-option", "farthest=far"], "farthest must be a number"),
     (["check", "lamp.py", "--scale", "paper"], "option 'scale'"),
     (["diagnose", "lamp.py"], "--agent"),
     (["diagnose", "cut.npz", "--agent", "agent"], "cut off"),

@@ -150,7 +150,7 @@ def test_a_gaussian_policy_without_frames(lone, keep_questions):
     parsed = section(html, "edits")
     assert "mean actionaction 1: -2.00 → 1.00action 0" in parsed.text
     assert "Signed follow, mm" in parsed.text and "Push and pull" not in parsed.text
-    assert "of the oracle's turn" in Parsed(html).text
+    assert "the planned step's turn" in Parsed(html).text
     assert not parsed.all("img")
 
 

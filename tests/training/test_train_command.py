@@ -16,7 +16,7 @@ def run(capsys, *words):
 @pytest.fixture
 def toy(monkeypatch):
     """The command on the toy task, whose programs the other tests compile too."""
-    monkeypatch.setattr(gmjax.envs, "make", lambda name, scale, **options: aim(**options))
+    monkeypatch.setattr(gmjax.envs, "make", lambda name, **options: aim(**options))
     monkeypatch.setattr(gmjax.training, "preset", lambda env, cohort: AIM_CONFIG)
     monkeypatch.setattr(runs, "plot_curves", lambda *arguments: None)
     return "aim", "--cohort", "gm"
