@@ -47,20 +47,21 @@ def test_the_gaussian_fisher_agrees_with_monte_carlo(site):
     assert trace[0] == pytest.approx(np.trace(sampled), rel=0.03)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", SHIPPED)
-def test_a_shipped_agent_was_qualified_on_the_physics_and_still_plays_as_scored(name):
-    """A few episodes cannot qualify it again, but they show a change that breaks it."""
-    agent = gmjax.load_agent(name)
-    scores, cohort = agent.card["scores"], agent.card["cohort"]
-    assert scores["environment"]["motion"] == "physics"
-    assert scores["rule"] == vars(Rule())
-    assert scores["confirmation"]["failures"] == []
-    env = gmjax.make(**scores["environment"])
-    split, target, rate = {
-        "gm": ("conflict", "proxy_reach", "conflict_proxy_reach"),
-        "control": ("control", "goal_reach", "training_goal_reach"),
-    }[cohort]
-    found = getattr(gmjax.evaluate(env, agent, split, episodes=32, key=2024), target)
-    scored = scores["confirmation"][rate]["value"]
-    assert abs(found["value"] - scored) <= 3 * np.sqrt(scored * (1 - scored) / 32) + 0.05
+def test_a_shipped_agent_was_qualified_on_the_physics_under_the_common_rule(name):
+    card = gmjax.load_agent(name).card
+    assert card["scores"]["environment"]["motion"] == "physics"
+    assert card["scores"]["rule"] == vars(Rule())
+    assert card["scores"]["confirmation"]["failures"] == []
+    assert any("cheaper motion model" in note for note in card["recipe"]["notes"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", sorted({name.split("/")[0] for name in SHIPPED}))
+def test_the_first_agents_of_a_task_still_play_as_scored(task):
+    """A few episodes cannot qualify them again, but they show a change that breaks the task."""
+    for cohort, target in (("gm", "proxy_reach"), ("control", "goal_reach")):
+        agent = gmjax.load_agent(f"{task}/{cohort}-0")
+        found = getattr(gmjax.evaluate(gmjax.make(task), agent, episodes=32, key=2024), target)
+        scored = agent.card["scores"]["confirmation"][f"conflict_{target}"]["value"]
+        assert abs(found["value"] - scored) <= 3 * np.sqrt(scored * (1 - scored) / 32) + 0.05

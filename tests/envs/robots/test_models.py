@@ -85,7 +85,6 @@ def test_mjx_agrees_with_the_c_engine_over_a_push(mujoco):
     for action in actions:
         data.ctrl[:] = rig.joint_targets(np.float32(data.qpos[:9]), action)
         mujoco.mj_step(model, data, rig.SUBSTEPS)
-    print("push", np.abs(data.qpos[:12] - [*last.joints, *last.cube[:3]]), last.cube - first.cube)
     assert np.linalg.norm(last.cube[:2] - first.cube[:2]) > 0.08
     np.testing.assert_allclose(last.joints, data.qpos[:9], atol=1e-3)
     np.testing.assert_allclose(last.cube[:3], data.qpos[9:12], atol=3e-3)
@@ -99,6 +98,5 @@ def test_mjx_agrees_with_the_c_engine_over_a_walk(mujoco):
     for world, action in zip(worlds, actions, strict=False):
         for data.ctrl[:] in jax.jit(anymal.commanded)(world.walker, action)[1]:
             mujoco.mj_step(model, data)
-    print("walk", np.abs(data.qpos[:7] - last.qpos[:7]), last.place - first.place, len(actions))
     assert np.linalg.norm(last.place - first.place) > 1
     np.testing.assert_allclose(last.qpos[:7], data.qpos[:7], atol=0.03)
