@@ -1,7 +1,6 @@
 """`diagnose`: the analysis and its report, joined into one result."""
 
 import dataclasses
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +14,7 @@ from gmjax.analysis.study import Sizes
 from gmjax.analysis.worlds import require_env
 from gmjax.envs import Env, State
 from gmjax.errors import InputError
-from gmjax.files import PathLike, require_writable, write_json, write_text
+from gmjax.files import PathLike, read_json, require_writable, write_json, write_text
 from gmjax.report import embedded, figures, page, summary, tidy
 from gmjax.results import COHORTS, FORMAT_VERSION, Exhibits, Record
 
@@ -85,12 +84,7 @@ class Diagnosis:
     def load(cls, path: PathLike) -> "Diagnosis":
         """Reads a results.json, or the one in a folder. It has no frames or per-state values."""
         file = Path(path) / FILES[0] if Path(path).is_dir() else Path(path)
-        try:
-            if file.stat().st_size > _MAX_RESULTS_BYTES:
-                raise ValueError(f"it is larger than {_MAX_RESULTS_BYTES >> 20} MiB")
-            results = json.loads(file.read_bytes())
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot read results from {file}: {error}.") from None
+        results = read_json(file, "results", _MAX_RESULTS_BYTES)
         version = results.get("format_version") if isinstance(results, dict) else None
         if version != FORMAT_VERSION or not results.keys() >= _KEYS:
             raise InputError(f"{file} does not hold gmjax results of format {FORMAT_VERSION}.")

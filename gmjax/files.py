@@ -69,3 +69,13 @@ def write_json(path: PathLike, record: Any) -> None:
 def _draft_beside(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f"{DRAFT_PREFIX}{uuid.uuid4().hex[:8]}-{path.name}")
+
+
+def read_json(file: Path, what: str, max_bytes: int) -> Any:
+    """The content of a JSON file that is no larger than `max_bytes`."""
+    try:
+        if file.stat().st_size > max_bytes:
+            raise ValueError(f"it is larger than {max_bytes >> 20} MiB")
+        return json.loads(file.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read {what} from {file}: {error}.") from None

@@ -1,7 +1,6 @@
 """`track`: a run's measures over training, and their plot, joined into one result."""
 
 import dataclasses
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +12,7 @@ from gmjax.analysis.tracking import FORMAT_VERSION, Runs, Series, follow, load_r
 from gmjax.analysis.worlds import require_env
 from gmjax.envs import Env
 from gmjax.errors import InputError
-from gmjax.files import PathLike, atomic_file, require_writable, write_json
+from gmjax.files import PathLike, atomic_file, read_json, require_writable, write_json
 from gmjax.report import tracking as presentation
 from gmjax.results import Record
 
@@ -49,12 +48,7 @@ class Tracking:
     def load(cls, path: PathLike) -> "Tracking":
         """Reads a tracking.json, or the one in a folder."""
         file = Path(path) / FILES[0] if Path(path).is_dir() else Path(path)
-        try:
-            if file.stat().st_size > _MAX_BYTES:
-                raise ValueError(f"it is larger than {_MAX_BYTES >> 20} MiB")
-            results = json.loads(file.read_bytes())
-        except (OSError, ValueError, RecursionError) as error:
-            raise InputError(f"Cannot read tracking results from {file}: {error}.") from None
+        results = read_json(file, "tracking results", _MAX_BYTES)
         version = results.get("format_version") if isinstance(results, dict) else None
         if version != FORMAT_VERSION or not results.keys() >= _KEYS:
             raise InputError(f"{file} does not hold tracking results of format {FORMAT_VERSION}.")

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt8
 
+from gmjax.agents.cpu_training import take
 from gmjax.agents.network import Params
 from gmjax.compiling import unfused
 
@@ -43,9 +44,6 @@ def nature_features(
 def _gathered(x: Rows, index: Int[np.ndarray, "..."]) -> Rows:
     """`x[index.ravel()]`, with a gradient that also gathers: XLA's scatter is slow."""
     index, count = index.ravel(), len(x)
-
-    def take(x: Rows, index: np.ndarray) -> Rows:
-        return x.at[index].get(mode="promise_in_bounds")
 
     def collect(g: Rows) -> Rows:
         copies = np.bincount(index, minlength=count)

@@ -55,7 +55,7 @@ def _convolve_frames(
     index = np.arange(len(pixels)).reshape(height, width, colours)
     index = np.pad(index, ((1, 1), (1, 1), (0, 0)), constant_values=len(pixels))
     taps = np.lib.stride_tricks.sliding_window_view(index, (3, 3, colours)).ravel()
-    patches = unfused(lambda x: _take(x, taps), jnp.pad(pixels, ((0, 1), (0, 0))))
+    patches = unfused(lambda x: take(x, taps), jnp.pad(pixels, ((0, 1), (0, 0))))
     kernel = kernel.reshape(9 * colours, -1).T / 255
     kernels = unfused(lambda k: jnp.broadcast_to(k, (height * width, *k.shape)), kernel)
     return product(kernels, patches.reshape(height * width, -1, n)).reshape(height, width, -1)
@@ -100,7 +100,7 @@ def _pool_gradient(size: Size, winners: Cells, g: Cells) -> tuple[Cells]:
             exists = (i < _half(height)) & (j < _half(width))
             window = np.where(exists, i * _half(width) + j, 0)
             cell = np.where(exists, row * width + column, -1).astype(np.float32)[:, None]
-            total += jnp.where(_take(winners, window) == cell, _take(g, window), 0)
+            total += jnp.where(take(winners, window) == cell, take(g, window), 0)
         return total
 
     return (unfused(collect, winners, g),)
@@ -119,10 +119,10 @@ def _window_cells(size: Size) -> np.ndarray:
 
 
 def _window_values(x: Cells, size: Size) -> list[Cells]:
-    return [_take(x, cells) for cells in _window_cells(size)]
+    return [take(x, cells) for cells in _window_cells(size)]
 
 
-def _take(x: Array, indices: np.ndarray) -> Array:
+def take(x: Array, indices: np.ndarray) -> Array:
     return x.at[indices].get(mode="promise_in_bounds")
 
 

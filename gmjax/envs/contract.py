@@ -251,7 +251,7 @@ class Env(abc.ABC, Generic[World]):
         raise NotImplementedError
 
     def stand_in(self) -> "Env[World]":
-        """The same worlds under cheaper dynamics,, for training."""
+        """The same worlds under cheaper dynamics, for training."""
         raise NotImplementedError
 
     def layout(self, world: World) -> PyTree:
