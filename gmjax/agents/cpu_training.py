@@ -5,14 +5,15 @@ times slower again inside `lax.scan`. This is the same function of the same weig
 """
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from gmjax.agents import winograd
+from gmjax.agents import cpu_maps, winograd
 from gmjax.agents.network import Params
 from gmjax.agents.winograd import Planes, product
 from gmjax.compiling import unfused
@@ -20,26 +21,58 @@ from gmjax.compiling import unfused
 Cells = Float[Array, "cells lanes"]
 Size = tuple[int, int]
 
+_LARGE_FRAME = 64 * 64
+
 
 def impala_features(
     params: Params, frames: UInt8[Array, "n height width rgb"], blocks: int, residual_units: int
 ) -> Float[Array, "n width"]:
     """The activations at "fc"."""
-    x, n = frames, len(frames)
+    x, form = frames, _form(frames.shape, blocks)
     for block in range(1, blocks + 1):
         layer = params[f"block{block}_conv"]
-        convolve: Any = _convolve_frames if block == 1 else winograd.convolve
+        convolve = form.convolve_frames if block == 1 else form.convolve
         # The bias commutes with pooling, and is cheaper after it.
-        x = max_pool(convolve(x, layer["kernel"])) + _lanes(layer["bias"], n)
+        x = form.pool(convolve(x, layer["kernel"])) + form.bias(layer["bias"])
         for unit in range(1, residual_units + 1):
             inner = x
             for name in ("conv1", "conv2"):
                 layer = params[f"block{block}_res{unit}_{name}"]
-                inner = winograd.convolve(jax.nn.relu(inner), layer["kernel"])
-                inner = inner + _lanes(layer["bias"], n)
+                inner = form.convolve(jax.nn.relu(inner), layer["kernel"]) + form.bias(
+                    layer["bias"]
+                )
             x = x + inner
-    pre = unfused(jnp.transpose, unfused(jax.nn.relu, x).reshape(-1, n))
-    return jax.nn.relu(pre @ params["fc"]["kernel"] + params["fc"]["bias"][None])
+    return jax.nn.relu(form.pre(x) @ params["fc"]["kernel"] + params["fc"]["bias"][None])
+
+
+class _Form(NamedTuple):
+    """The operations for one arrangement of the maps in memory."""
+
+    convolve_frames: Callable[[Array, Array], Array]
+    convolve: Callable[[Array, Array], Array]
+    pool: Callable[[Array], Array]
+    bias: Callable[[Array], Array]
+    pre: Callable[[Array], Array]
+
+
+def _form(shape: tuple[int, ...], blocks: int) -> _Form:
+    """Small maps have the batch last. Large ones would then leave the cache, and keep it first."""
+    n, height, width, _ = shape
+    if height * width >= _LARGE_FRAME and height % 2**blocks == width % 2**blocks == 0:
+        return _Form(
+            lambda frames, kernel: cpu_maps.convolve(frames.astype(kernel.dtype) / 255, kernel),
+            cpu_maps.convolve,
+            cpu_maps.max_pool,
+            lambda bias: bias[None, None, None],
+            lambda x: jax.nn.relu(x).reshape(n, -1),
+        )
+    return _Form(
+        _convolve_frames,
+        winograd.convolve,
+        max_pool,
+        functools.partial(_lanes, n=n),
+        lambda x: unfused(jnp.transpose, unfused(jax.nn.relu, x).reshape(-1, n)),
+    )
 
 
 def _lanes(bias: Float[Array, " channels"], n: int) -> Float[Array, "1 1 channels*n"]:

@@ -6,37 +6,30 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
-from jaxtyping import Array, Float
 
-Maps = Float[Array, "n height width channels"]
-Kernel = Float[Array, "size size in out"]
+from gmjax.agents import cpu_maps
+from gmjax.agents.cpu_maps import Kernel, Maps
 
 
 def convolve(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
     """A convolution with `padding` cells of zeros on every side."""
-    on_cpu = jax.default_backend() == "cpu"
-    return (_convolve_on_cpu if on_cpu else _convolve_stock)(x, kernel, stride, padding)
+    if jax.default_backend() == "cpu":
+        return _convolve_on_cpu(x, kernel, stride, padding)
+    return cpu_maps.stock(x, kernel, stride, (padding, padding))
 
 
 def max_pool(x: Maps) -> Maps:
     """Window 3 and stride 2, padded on both sides as in PyTorch; "SAME" would shift each window."""
+    even = x.shape[1] % 2 == x.shape[2] % 2 == 0
+    return _pool_on_cpu(x) if even and jax.default_backend() == "cpu" else _pool_stock(x)
+
+
+def _pool_stock(x: Maps) -> Maps:
     return nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
 
 
-def _convolve_stock(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
-    return jax.lax.conv_general_dilated(
-        x, kernel, (stride,) * 2, [(padding,) * 2] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
-
-
-def _convolve_patches(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
-    size = len(kernel)
-    x = jnp.pad(x, ((0, 0), (padding,) * 2, (padding,) * 2, (0, 0)))
-    for axis in (2, 1):
-        span = x.shape[axis] - size + 1
-        taps = [jax.lax.slice_in_dim(x, tap, tap + span, stride, axis) for tap in range(size)]
-        x = jnp.concatenate(taps, axis=-1)
-    return x @ kernel.reshape(-1, kernel.shape[-1])
+_pool_on_cpu = jax.custom_jvp(cpu_maps.max_pool)
+_pool_on_cpu.defjvp(functools.partial(jax.jvp, _pool_stock))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
@@ -44,10 +37,11 @@ def _convolve_on_cpu(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps
     """Differentiates as a product over patches.
 
     Inside a loop such as `lax.scan`, XLA runs the transpose of its own convolution as naive
-    scalar code. It is also slow forward when a patch has only a few colours.
+    scalar code.
     """
-    few_colours = x.shape[-1] <= 4 and stride == 1
-    return (_convolve_patches if few_colours else _convolve_stock)(x, kernel, stride, padding)
+    if (*kernel.shape[:2], stride, padding) == (3, 3, 1, 1) and cpu_maps.suits_rows(x):
+        return cpu_maps.convolve_rows(x, kernel)
+    return cpu_maps.convolve_directly(x, kernel, stride, padding)
 
 
 # This rule may be traced after the caller's precision setting has ended.
@@ -56,13 +50,16 @@ def _convolution_jvp(
     stride: int, padding: int, primals: tuple[Maps, Kernel], tangents: tuple[Maps, Kernel]
 ) -> tuple[Maps, Maps]:
     (x, kernel), (dx, dkernel) = primals, tangents
-    y = _convolve_on_cpu(x, kernel, stride, padding)
+    y = _convolve_directly(x, kernel, stride, padding)
     dy = jnp.zeros_like(y)
     if not isinstance(dx, SymbolicZero):
-        dy += _convolve_patches(dx, kernel, stride, padding)
+        dy += cpu_maps.over_patches(dx, kernel, stride, padding)
     if not isinstance(dkernel, SymbolicZero):
-        dy += _convolve_patches(x, dkernel, stride, padding)
+        dy += cpu_maps.over_patches(x, dkernel, stride, padding)
     return y, dy
 
 
+# Under a derivative, equal patches must round alike: a pool sends a tie to its first cell.
+_convolve_directly = jax.custom_jvp(cpu_maps.convolve_directly, nondiff_argnums=(2, 3))
+_convolve_directly.defjvp(_convolution_jvp, symbolic_zeros=True)
 _convolve_on_cpu.defjvp(_convolution_jvp, symbolic_zeros=True)

@@ -90,10 +90,16 @@ def _axis(size: int) -> _Axis:
     for index, tile in enumerate(tiles):
         start, count = tile[0], len(tile) + 2
         points = slice(start + 2 * index, start + 2 * index + count)
-        spread[points, start : start + count] = np.linalg.inv(_evaluation(count, count)).T
-        filters[points] = _evaluation(count, 3)
-        restore[tile, points] = _evaluation(count, len(tile)).T
+        own = tile_matrices(len(tile))
+        spread[points, start : start + count], filters[points], restore[tile, points] = own
     return _Axis(*(matrix.astype(np.float32) for matrix in (spread[:, 1:-1], filters, restore)))
+
+
+def tile_matrices(outputs: int) -> _Axis:
+    """The matrices of one tile, in float64. `spread` also reads a cell on either side of it."""
+    points = outputs + 2
+    spread = np.linalg.inv(_evaluation(points, points)).T
+    return _Axis(spread, _evaluation(points, 3), _evaluation(points, outputs).T)
 
 
 def _evaluation(points: int, coefficients: int) -> Float[np.ndarray, "points coefficients"]:
