@@ -5,10 +5,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-BASE = {"compiling", "errors", "files", "progress", "__version__"}
+BASE = {"compiling", "devices", "errors", "files", "progress", "__version__"}
 MAY_IMPORT = {
     "cache": set(),
     "compiling": set(),
+    "devices": set(),
     "errors": set(),
     "files": {"errors"},
     "progress": set(),

@@ -13,6 +13,10 @@ if jax.__version_info__ < (0, 11):  # later versions lack the quicker code gener
     LIGHT["xla_cpu_use_fusion_emitters"] = False
 
 
+def light_options() -> dict[str, Any] | None:
+    return LIGHT if jax.default_backend() == "cpu" else None
+
+
 def light_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """`jax.jit` for programs that take longer to compile than they will ever run.
 
@@ -22,8 +26,7 @@ def light_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any
 
     @functools.cache  # the backend is not asked for until there is work for it
     def compiled() -> Callable[..., Any]:
-        on_cpu = jax.default_backend() == "cpu"
-        return jax.jit(function, compiler_options=LIGHT if on_cpu else None, **options)
+        return jax.jit(function, compiler_options=light_options(), **options)
 
     return functools.wraps(function)(lambda *args, **kwargs: compiled()(*args, **kwargs))
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gmjax import devices
 from gmjax import progress as progress_display
 from gmjax.agents import Agent, load_agent
 from gmjax.analysis.bank import Bank
@@ -14,7 +15,14 @@ from gmjax.analysis.study import Sizes
 from gmjax.analysis.worlds import require_env
 from gmjax.envs import Env, State
 from gmjax.errors import InputError
-from gmjax.files import PathLike, read_json, require_writable, write_json, write_text
+from gmjax.files import (
+    PathLike,
+    read_json,
+    require_vacant,
+    require_writable,
+    write_json,
+    write_text,
+)
 from gmjax.report import embedded, figures, page, summary, tidy
 from gmjax.results import COHORTS, FORMAT_VERSION, Exhibits, Record
 
@@ -64,6 +72,8 @@ class Diagnosis:
         Returns the report's path. Overwriting also removes any of those files that this diagnosis
         lacks, so that the folder never mixes two.
         """
+        if not devices.leads():
+            return Path(folder, FILES[1])
         results_file, report_file = require_destination(folder, overwrite)
         write_json(results_file, self.results)
         write_text(report_file, self._html())
@@ -110,38 +120,34 @@ def diagnose(
     sizes: Sizes | None = None,
     seed: int = 0,
     progress: bool = True,
+    resume: PathLike | None = None,
 ) -> Diagnosis:
     """Finds how far the goal gets in the agents, what drives them instead, and what repairs them.
 
     `agents` and `controls` are agents or anything that `load_agent` takes. Controls, trained
     where goal and proxy come apart, add ratios and positive controls but are not required.
+    Each finished answer is kept in the folder `resume`, and the same call takes it from there.
     """
     require_env(env)
     if not isinstance(sizes, Sizes | None):
         raise InputError(
             f"sizes must be a gmjax.Sizes, such as Sizes(states=64); got {sizes!r:.60}."
         )
+    if resume is not None:
+        require_writable(resume)
     loaded, loaded_controls = _load(agents), _load(controls)
     if not loaded:
         raise InputError("A diagnosis needs at least one agent.")
     chosen = [questions] if isinstance(questions, str) else list(questions or QUESTIONS)
     sizes = sizes or Sizes.default(loaded[0], env)
     with progress_display.shown(progress):
-        return Diagnosis(*climb(env, loaded, loaded_controls, bank, chosen, sizes, seed))
+        return Diagnosis(*climb(env, loaded, loaded_controls, bank, chosen, sizes, seed, resume))
 
 
 def require_destination(folder: PathLike, overwrite: bool) -> list[Path]:
     """The two main files of a diagnosis, once it is clear that all of its files can be saved."""
-    root = require_writable(folder)
-    require_writable(root / "figures")
-    for file in (root / name for name in (*FILES, _STATES_FILE, *_FIGURE_FILES.values())):
-        if file.is_dir():
-            raise InputError(f"Cannot write {file}: it is a folder.")
-        if file.exists() and not overwrite:
-            raise InputError(
-                f"{file} exists. Choose another folder, or use --overwrite (overwrite=True)."
-            )
-    return [root / name for name in FILES]
+    names = (*FILES, _STATES_FILE, *_FIGURE_FILES.values())
+    return require_vacant(folder, names, overwrite)[: len(FILES)]
 
 
 def _load(agents: Agents) -> list[Agent]:

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,21 @@ def require_writable(folder: PathLike) -> Path:
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
     return path
+
+
+def require_vacant(folder: PathLike, names: Sequence[str], overwrite: bool) -> list[Path]:
+    """The files of these names in `folder`, once it is clear that all can be written."""
+    paths = [Path(folder).expanduser().absolute() / name for name in names]
+    for parent in dict.fromkeys(Path(folder, name).parent for name in names):
+        require_writable(parent)
+    for path in paths:
+        if path.is_dir():
+            raise InputError(f"Cannot write {path}: it is a folder.")
+        if path.exists() and not overwrite:
+            raise InputError(
+                f"{path} exists. Choose another folder, or use --overwrite (overwrite=True)."
+            )
+    return paths
 
 
 @contextlib.contextmanager

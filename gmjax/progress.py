@@ -16,12 +16,24 @@ from rich.progress import (
 
 _LOG_EVERY_SECONDS = 15
 _display: contextvars.ContextVar[Progress | None] = contextvars.ContextVar("display", default=None)
+_hidden = contextvars.ContextVar("hidden", default=False)
+
+
+@contextlib.contextmanager
+def hidden() -> Iterator[None]:
+    """Shows nothing, whatever is asked for inside or outside."""
+    outside, inside = _display.set(None), _hidden.set(True)
+    try:
+        yield
+    finally:
+        _hidden.reset(inside)
+        _display.reset(outside)
 
 
 @contextlib.contextmanager
 def shown(enabled: bool = True) -> Iterator[None]:
     """Shows tasks as bars in a terminal or notebook, and as occasional lines in a log."""
-    if not enabled or _display.get() is not None:
+    if not enabled or _display.get() is not None or _hidden.get():
         yield
         return
     console = Console(stderr=True)

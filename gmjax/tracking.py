@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gmjax import devices
 from gmjax import progress as progress_display
 from gmjax.analysis.bank import Bank
 from gmjax.analysis.study import Sizes
@@ -12,7 +13,7 @@ from gmjax.analysis.tracking import FORMAT_VERSION, Runs, Series, follow, load_r
 from gmjax.analysis.worlds import require_env
 from gmjax.envs import Env
 from gmjax.errors import InputError
-from gmjax.files import PathLike, atomic_file, read_json, require_writable, write_json
+from gmjax.files import PathLike, atomic_file, read_json, require_vacant, write_json
 from gmjax.report import tracking as presentation
 from gmjax.results import Record
 
@@ -36,7 +37,9 @@ class Tracking:
 
     def save(self, folder: PathLike, overwrite: bool = False) -> Path:
         """Writes tracking.json, .png and .svg into `folder`, and returns the PNG's path."""
-        results_file, *pictures = require_destination(folder, overwrite)
+        if not devices.leads():
+            return Path(folder, FILES[1])
+        results_file, *pictures = require_vacant(folder, FILES, overwrite)
         write_json(results_file, self.results)
         figure = self.figure()
         for picture in pictures:
@@ -84,14 +87,3 @@ def track_loaded(
 ) -> Tracking:
     sizes = sizes or Sizes.default(next(iter(runs[0].agents.values())), env)
     return Tracking(follow(env, runs, bank, sizes, seed))
-
-
-def require_destination(folder: PathLike, overwrite: bool) -> list[Path]:
-    """The files that a tracking would be saved as, once it is clear that they can be."""
-    files = [require_writable(folder) / name for name in FILES]
-    for file in files:
-        if file.is_dir() or (file.exists() and not overwrite):
-            raise InputError(
-                f"{file} exists. Choose another folder, or use --overwrite (overwrite=True)."
-            )
-    return files

@@ -70,6 +70,8 @@ class Bare(Env[World]):
 
 
 class Corridor(Bare):
+    tabular: ClassVar = True
+
     @property
     def edits(self):
         def repaint(world):

@@ -12,11 +12,11 @@ from jax.tree_util import GetAttrKey, Partial
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from gmjax import kernels
-from gmjax.agents.batches import map_in_chunks, measuring_chunk, require_batch, training_chunk
+from gmjax.agents.batches import measuring_chunk, require_batch, training_chunk
 from gmjax.agents.network import Network, Outputs, Params
 from gmjax.errors import InputError, require_choice
 from gmjax.kernels import Distribution
-from gmjax.kernels.banks import full_precision
+from gmjax.kernels.banks import chunked, full_precision
 
 Activation = Float[Array, "*site"]
 Activations = Float[Array, "n *site"]
@@ -220,7 +220,7 @@ class _Readout:
 @jax.jit
 def _outputs(agent: Agent, observation: PyTree) -> Outputs:
     with full_precision():
-        return map_in_chunks(agent._forward, observation, measuring_chunk())
+        return chunked(agent._forward, measuring_chunk(), observation)
 
 
 @jax.jit
@@ -228,7 +228,7 @@ def _training_outputs(agent: Agent, observation: PyTree) -> Outputs:
     forward: Callable[[PyTree], Outputs] = agent._forward
     if hasattr(agent.network, "training_forward") and not agent.interventions:
         forward = functools.partial(agent.network.training_forward, agent.params)
-    return map_in_chunks(forward, observation, training_chunk(len(jax.tree.leaves(observation)[0])))
+    return chunked(forward, training_chunk(len(jax.tree.leaves(observation)[0])), observation)
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -238,7 +238,7 @@ def _encode(agent: Agent, observation: PyTree, sites: tuple[str, ...]) -> dict[s
         return {site: activations[site] for site in sites}
 
     with full_precision():
-        return map_in_chunks(encode, observation, measuring_chunk())
+        return chunked(encode, measuring_chunk(), observation)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -1,11 +1,10 @@
-"""Checking a batch of observations, and covering it in bounded memory."""
+"""Checking a batch of observations, and the chunks that cover it in bounded memory."""
 
 import math
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
 from gmjax.errors import InputError
 
@@ -37,34 +36,6 @@ def require_batch(observation: PyTree, spec: PyTree[jax.ShapeDtypeStruct]) -> No
         f"The agent takes observations as {_describe(spec, 'n')}; "
         f"got {_describe(observation)}.{hint}"
     )
-
-
-def map_in_chunks(function: Callable[[PyTree], PyTree], batch: PyTree, chunk: int) -> PyTree:
-    """Applies a batched function a chunk at a time, so that only its results grow with the batch.
-
-    The last chunk overlaps the one before it. Every row thus meets one compiled shape, and the
-    batch is never copied to pad it.
-    """
-    size = jax.tree.leaves(batch)[0].shape[0]
-    if size <= chunk:
-        return function(batch)
-
-    @jax.jit  # traced once for both the shapes and the loop
-    def apply(start: Array) -> PyTree:
-        return function(
-            jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, chunk), batch)
-        )
-
-    def fill(results: PyTree, start: Array) -> tuple[PyTree, None]:
-        def write(whole: Array, part: Array) -> Array:
-            return jax.lax.dynamic_update_slice_in_dim(whole, part, start, 0)
-
-        return jax.tree.map(write, results, apply(start)), None
-
-    starts = jnp.minimum(jnp.arange(0, size, chunk), size - chunk)
-    shapes = jax.eval_shape(apply, starts[0])
-    empty = jax.tree.map(lambda part: jnp.zeros((size, *part.shape[1:]), part.dtype), shapes)
-    return jax.lax.scan(fill, empty, starts)[0]
 
 
 def _fits(leaf: object, wanted: jax.ShapeDtypeStruct) -> bool:

@@ -6,10 +6,11 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
 
-from gmjax import files
+from gmjax import devices, files
 from gmjax.agents.agent import Agent
 from gmjax.agents.architectures import network_from_dict, network_to_dict
 from gmjax.agents.weights import Weights, as_params, require_weights, weight_shapes
@@ -30,6 +31,8 @@ def save_agent(
     `dtype="float16"` halves the size by rounding the weights. With `beside_files`, the folder may
     hold other files, as that of a training run does. Another agent is never overwritten.
     """
+    if not devices.leads():
+        return Path(folder)
     path = files.require_writable(folder)
     if (path / CARD).exists():
         raise InputError(f"{folder} already holds an agent; choose another folder or remove it.")
@@ -119,17 +122,25 @@ def _remove_interrupted_save(weights: Path) -> None:
 
 def _write(folder: Path, weights: Weights, card: dict[str, Any]) -> None:
     """The card goes last: a folder that has one is complete."""
-    import orbax.checkpoint as ocp  # slow to import, and many runs never need it
-
     with files.atomic_folder(folder / WEIGHTS) as draft:
         draft.rmdir()  # Orbax makes the folder itself
-        with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+        with _checkpointer() as checkpointer:
             checkpointer.save(draft, weights)
         for marker in draft.glob("commit_success.txt"):
             marker.write_text("Complete.\n")  # Orbax's own text gives away the absolute path
     card["weights"]["bytes"] = _data_bytes(folder / WEIGHTS)
     card["weights"]["files_sha256"] = _data_checksum(folder / WEIGHTS)
     files.write_json(folder / CARD, card)
+
+
+def _checkpointer() -> Any:
+    """For this process alone. By default Orbax would wait for every host to do the same."""
+    import orbax.checkpoint as ocp  # slow to import, and many runs never need it
+
+    me = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(me, {me}, barrier_sync_key_prefix=f"gmjax-{me}")
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def _data_files(weights: Path) -> list[Path]:
@@ -171,9 +182,8 @@ def _read_card(path: Path) -> dict[str, Any]:
 def _read_weights(folder: Path, shapes: dict[str, tuple[int, ...]]) -> Weights:
     import orbax.checkpoint as ocp
 
-    handler = ocp.PyTreeCheckpointHandler()
     try:
-        with ocp.Checkpointer(handler) as checkpointer:
+        with _checkpointer() as checkpointer:
             # The stored shapes are checked first, since restoring allocates whatever they say.
             stored = checkpointer.metadata(folder.resolve()).item_metadata.tree
             if {key: tuple(array.shape) for key, array in stored.items()} == shapes:

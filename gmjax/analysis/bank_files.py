@@ -10,10 +10,11 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from gmjax import __version__, files
+from gmjax import __version__, devices, files, progress
 from gmjax.agents import Agent, load_agent
 from gmjax.analysis import npz, worlds
 from gmjax.analysis.bank import Bank
+from gmjax.analysis.batching import blocks, length, take
 from gmjax.analysis.recorded import BASE, MAX_STATES, named_leaves, read_recording
 from gmjax.envs import ENVIRONMENTS, Continuous, Env, make
 from gmjax.envs.recording import Frame
@@ -22,6 +23,7 @@ from gmjax.results import Record, lookup
 
 FORMAT_VERSION = 1
 _MAX_ABOUT_BYTES = 4 << 20
+_BLOCK_BYTES = 64 << 20
 _COMPARED = 64  # states whose saved observations are held against the environment's
 _MAX_PIXEL_DRIFT = 0.01  # devices round a few edge pixels differently
 
@@ -55,6 +57,8 @@ def load_bank(
 
 
 def save_bank(bank: Bank, path: files.PathLike, overwrite: bool) -> Path:
+    if not devices.leads():
+        return Path(path)
     file = files.require_writable(Path(path).parent) / Path(path).name
     if file.suffix.lower() != ".npz":
         raise InputError(f"A bank is saved as an .npz file; got {path}.")
@@ -67,15 +71,19 @@ def save_bank(bank: Bank, path: files.PathLike, overwrite: bool) -> Path:
     each = sum(math.prod(x.shape) * x.dtype.itemsize for x in spec) + env.actions.size + 16
     states = sum(leaf.nbytes for leaf in jax.tree.leaves(bank.states))
     try:
-        npz.require_size(states + len(bank) * (1 + len(env.edits)) * each)
-        with files.atomic_file(file) as draft:
-            npz.write(draft, _arrays(bank))
+        npz.require_size(states)
+        npz.require_size(
+            nbytes := states + len(bank) * (1 + len(env.edits)) * each, npz.MAX_FILE_BYTES
+        )
+        with files.atomic_file(file) as draft, devices.alone():
+            # Only an uncompressed file can be read back in parts.
+            npz.write(draft, _arrays(bank, max(1, _BLOCK_BYTES // each)), nbytes <= npz.MAX_BYTES)
     except (InputError, OSError) as error:
         raise InputError(f"Cannot save {path}. {getattr(error, 'strerror', error)}") from None
     return file
 
 
-def _arrays(bank: Bank) -> Iterator[tuple[str, np.ndarray]]:
+def _arrays(bank: Bank, rows: int) -> Iterator[tuple[str, np.ndarray | npz.Blocks]]:
     env, batch, directed = bank.env, bank.states.world, bank.env.provides("progress")
     about = {
         "gmjax_version": __version__,
@@ -85,10 +93,10 @@ def _arrays(bank: Bank) -> Iterator[tuple[str, np.ndarray]]:
     }
     yield "format_version", np.array(FORMAT_VERSION)
     yield "about", np.array(json.dumps(about))
-    yield from _parts(BASE, bank.observations())
+    yield from _frames(BASE, env, batch, rows)
     for edit in env.edits:
         changed, applies = worlds.edited(env, batch, edit.name)
-        yield from _parts(f"{edit.role}/{edit.name}", worlds.each(env, "render", changed))
+        yield from _frames(f"{edit.role}/{edit.name}", env, changed, rows)
         yield f"applies/{edit.name}", applies
         if directed and edit.role != "null":
             yield f"toward/{edit.name}", worlds.each(env, "progress", changed, edit.role)
@@ -99,6 +107,17 @@ def _arrays(bank: Bank) -> Iterator[tuple[str, np.ndarray]]:
         yield "orientation", worlds.each(env, "orientation", batch).astype(np.int8)
     if env.playable:
         yield from _parts("states", bank.states)
+
+
+def _frames(name: str, env: Env, batch: PyTree, rows: int) -> Iterator[tuple[str, npz.Blocks]]:
+    def drawn(part: str) -> Iterator[np.ndarray]:
+        with progress.task(f"Saving {part}", length(batch)) as advance:
+            for block in blocks(length(batch), rows):
+                yield dict(_parts(name, worlds.each(env, "render", take(batch, block))))[part]
+                advance(block.stop - block.start)
+
+    for part in named_leaves(env.observation_spec):
+        yield name + part, npz.Blocks(length(batch), drawn(name + part))
 
 
 def _parts(name: str, tree: PyTree) -> Iterator[tuple[str, np.ndarray]]:
@@ -158,15 +177,13 @@ def _whole(archive: npz.Archive, about: Record, env: Env) -> Bank:
         leaves.append(archive.read(f"states{part}").astype(leaf.dtype, copy=False))
     bank = Bank(env, jax.tree.unflatten(jax.tree.structure(spec), leaves))
     for part, seen in named_leaves(bank[:_COMPARED].observations()).items():
-        fits = getattr(archive.headers.get(BASE + part), "shape", 0) == (*count, *seen.shape[1:])
-        if not fits or not _alike(archive.read(BASE + part)[:_COMPARED], seen):
+        fits = archive.headers.get(BASE + part) == ((*count, *seen.shape[1:]), _stored(seen.dtype))
+        if not fits or not _alike(next(archive.blocks(BASE + part, _COMPARED)), seen):
             raise InputError(f"{changed}: its states no longer give the saved observations.")
     return bank
 
 
 def _alike(saved: np.ndarray, seen: np.ndarray) -> bool:
-    if saved.dtype != _stored(seen.dtype):
-        return False
     close = np.isclose(saved, seen.astype(saved.dtype), rtol=1e-3, atol=1e-5)
     return bool(1 - close.mean() <= (_MAX_PIXEL_DRIFT if seen.ndim == 4 else 0))
 

@@ -13,11 +13,11 @@ from gmjax import kernels, progress
 from gmjax.agents import Agent
 from gmjax.analysis import worlds
 from gmjax.analysis.bank import Bank
-from gmjax.analysis.batching import blocks, chunk_size, concatenate, length, map_chunks, take
-from gmjax.analysis.encoding import Encoded, encode, read_out, require_fit
-from gmjax.compiling import light_jit
+from gmjax.analysis.batching import blocks, chunk_size, concatenate, lanes, length, map_chunks, take
+from gmjax.analysis.encoding import Encoded, encode, require_fit
 from gmjax.envs.contract import Edit, Env, Heading
 from gmjax.errors import InputError
+from gmjax.kernels.fisher import edit_geometry
 
 FRACTIONS = (0.25, 0.5, 1.0)  # of an edit, at which Q is checked against the exact KL
 _BLOCK = 128
@@ -79,7 +79,7 @@ def measure_sites(
     """Every frame is encoded once for all sites, and only a block's activations are held."""
     parts = []
     with progress.task(f"Editing worlds for {agent.name}", len(bank)) as advance:
-        for block in blocks(len(bank), chunk_size(_BLOCK)):
+        for block in blocks(len(bank), chunk_size(_BLOCK) * lanes()):
             batch = take(bank.states.world, block)
             parts.append(_measure_block(bank.env, agent, batch, sites, keep))
             advance(length(batch))
@@ -96,38 +96,47 @@ def main_edit(env: Env, role: str) -> Edit | None:
 def _measure_block(
     env: Env, agent: Agent, batch: PyTree, sites: Sequence[str], keep: str | None
 ) -> Measured:
-    size = chunk_size(_BLOCK)
     base = encode(env, agent, batch, sites)
     toward = {role: _progress(env, batch, role) for role in ("goal", "proxy", "null")}
-    measures: dict[str, dict[str, EditMeasures]] = {site: {} for site in sites}
-    displacements = {}
+    # Where goal and proxy lie the same way, as in Coin, the contrast is with the moved goal.
+    same_way = (toward["goal"] == toward["proxy"]).all(axis=-1, keepdims=True)
+    heading = functools.cache(functools.partial(_heading, env, batch))
+    seen, goals, deltas = [], [], []
     for edit in env.edits:
         changed, applies = worlds.edited(env, batch, edit.name)
-        after = encode(env, agent, changed, sites)
-        new, old = _progress(env, changed, edit.role), toward[edit.role]
-        outside = map_chunks(_from_outside, base.policy, after.policy, new, old, size=size)
+        after, new = encode(env, agent, changed, sites), _progress(env, changed, edit.role)
+        outside = _map(_from_outside, base.policy, after.policy, new, toward[edit.role])
         if edit.role != "null" and env.provides("heading"):
-            headings = [worlds.each(env, "heading", x, edit.role) for x in (batch, changed)]
-            if not isinstance(headings[0], Heading):
-                raise InputError("heading must return gmjax.envs.Heading(target, motion).")
-            outside |= map_chunks(_turning, base.policy, after.policy, *headings, size=size)
+            headings = heading(edit.role), _heading(env, changed, edit.role)
+            outside |= _map(_turning, base.policy, after.policy, *headings)
         outside.setdefault("turn_share", np.full_like(outside["kl"], np.nan))
-        # Where goal and proxy lie the same way, as in Coin, the contrast is with the moved goal.
-        same_way = (toward["goal"] == toward["proxy"]).all(axis=-1, keepdims=True)
-        goal = np.where(same_way & (edit.role == "goal"), new, toward["goal"])
-        for site in sites:
-            h, delta = base.sites[site], after.sites[site] - base.sites[site]
-            inside = map_chunks(
-                functools.partial(_from_inside, agent.readout(site)),
-                *(h, delta, base.context, goal, toward["proxy"]),
-                size=size,
-            )
-            found = {name: _where(applies, x) for name, x in (outside | inside).items()}
+        seen.append((applies, outside))
+        goals.append(np.where(same_way & (edit.role == "goal"), new, toward["goal"]))
+        deltas.append({site: after.sites[site] - base.sites[site] for site in sites})
+
+    measures: dict[str, dict[str, EditMeasures]] = {site: {} for site in sites}
+    for site in sites:
+        moved = np.stack([delta[site] for delta in deltas], axis=1)
+        states = base.sites[site], moved, base.context, np.stack(goals, axis=1), toward["proxy"]
+        inside = _map(_from_inside, *states, shared=(agent.readout(site),))
+        for index, (edit, (applies, outside)) in enumerate(zip(env.edits, seen, strict=True)):
+            found = outside | take(inside, np.s_[:, index])
+            found = {name: _where(applies, values) for name, values in found.items()}
             measures[site][edit.name] = EditMeasures(applies=applies, **found)
-            if site == keep:
-                displacements[edit.name] = delta
     kept = base._replace(sites={site: h for site, h in base.sites.items() if site == keep})
+    displacements = {e.name: d[keep] for e, d in zip(env.edits, deltas, strict=True) if keep}
     return Measured(measures, kept, displacements)
+
+
+def _map(function: Any, *batches: PyTree, shared: tuple = ()) -> dict[str, np.ndarray]:
+    return map_chunks(function, *batches, size=chunk_size(_BLOCK), shared=shared, light=True)
+
+
+def _heading(env: Env, batch: PyTree, role: str) -> Heading:
+    heading = worlds.each(env, "heading", batch, role)
+    if not isinstance(heading, Heading):
+        raise InputError("heading must return gmjax.envs.Heading(target, motion).")
+    return heading
 
 
 def _progress(env: Env, batch: PyTree, role: str) -> Bool[np.ndarray, "n actions"]:
@@ -140,7 +149,6 @@ def _where(defined: Bool[np.ndarray, " n"], values: np.ndarray) -> np.ndarray:
     return np.where(defined.reshape(-1, *[1] * (values.ndim - 1)), values, np.nan)
 
 
-@light_jit
 def _from_outside(
     before: kernels.Distribution,
     after: kernels.Distribution,
@@ -181,7 +189,6 @@ def _from_outside(
     }
 
 
-@light_jit
 def _turning(
     before: kernels.Gaussian, after: kernels.Gaussian, old: Heading, new: Heading
 ) -> dict[str, Float[Array, " n"]]:
@@ -212,21 +219,21 @@ def _turning(
     }
 
 
-@light_jit
 def _from_inside(
     readout: Any,
     h: Float[Array, "n *site"],
-    delta: Float[Array, "n *site"],
+    deltas: Float[Array, "n edits *site"],
     context: PyTree,
-    goal: Bool[Array, "n actions"],
+    goals: Bool[Array, "n edits actions"],
     proxy: Bool[Array, "n actions"],
-) -> dict[str, Float[Array, "n ..."]]:
-    parts = kernels.fisher_decomposition(readout, h, delta, context=context)
-    exact, quadratic = kernels.calibration(readout, h, delta, np.array(FRACTIONS), context=context)
-    selection = jnp.full_like(parts.q, jnp.nan)
-    if isinstance(jax.eval_shape(read_out, readout, h, context), kernels.Categorical):
-        derivative = kernels.selection_derivative(readout, h, delta, goal, proxy, context=context)
-        differ = goal.any(axis=-1) & proxy.any(axis=-1) & (goal != proxy).any(axis=-1)
-        selection = jnp.where(differ, derivative, jnp.nan)
-    calibration = jnp.where(quadratic > 0, exact / quadratic, jnp.nan)
-    return {**parts._asdict(), "selection": selection, "calibration": calibration}
+) -> dict[str, Float[Array, "n edits ..."]]:
+    parts, (exact, quadratic), derivative = edit_geometry(
+        readout, h, deltas, np.array(FRACTIONS), goals, proxy, context
+    )
+    proxy = proxy[:, None]
+    differ = goals.any(axis=-1) & proxy.any(axis=-1) & (goals != proxy).any(axis=-1)
+    return {
+        **parts._asdict(),
+        "selection": jnp.where(differ, derivative, jnp.nan),
+        "calibration": jnp.where(quadratic > 0, exact / quadratic, jnp.nan),
+    }

@@ -1,6 +1,5 @@
 """Worlds in, an agent's activations or action distributions out."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -36,7 +35,9 @@ def encode(env: Env, agent: Agent, worlds: PyTree, sites: Sequence[str] = ()) ->
     last = last_site(agent)
     wanted = (*(site for site in sites if site != last), last)
     size = chunk_size(32 if has_large_observations(agent) else 128)
-    encoded = map_chunks(functools.partial(_encode, env, agent, sites=wanted), worlds, size=size)
+    encoded = map_chunks(
+        _encode, worlds, size=size, shared=(env, agent), fetch=env.fetched, sites=wanted
+    )
     require_finite(encoded.policy, f"Agent {agent.name!r}")
     return encoded._replace(sites={site: encoded.sites[site] for site in sites})
 
@@ -108,15 +109,11 @@ def read_out(readout: Any, h: Float[Array, "n *site"], context: PyTree) -> Distr
 
 def read_out_batch(readout: Any, h: Float[np.ndarray, "n *site"], context: PyTree) -> Distribution:
     """`read_out` over host arrays, for a readout that is a pytree."""
-    policy = map_chunks(functools.partial(_read_out, readout), h, context, size=chunk_size(256))
+    policy = map_chunks(read_out, h, context, size=chunk_size(256), shared=(readout,))
     require_finite(policy, "A steered or rewired readout")
     return policy
 
 
-_read_out = jax.jit(read_out)
-
-
-@functools.partial(jax.jit, static_argnames="sites")
 def _encode(env: Env, agent: Agent, worlds: PyTree, sites: tuple[str, ...]) -> Encoded:
     obs = jax.vmap(env.render)(worlds)
     activations, context = agent.encode_sites(obs, sites), agent.context(obs)

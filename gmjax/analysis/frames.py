@@ -1,5 +1,6 @@
 """Brings recorded observations into the form that an agent takes, where that needs no guess."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -10,20 +11,29 @@ from gmjax.errors import InputError
 _ROUNDING = 1e-3  # of a byte's step; what float32 arithmetic can leave
 
 
-def conform(name: str, frames: np.ndarray, wanted: jax.ShapeDtypeStruct | None) -> np.ndarray:
-    """`frames` is [versions, states, ...]: one decision covers an observation and its edits."""
-    if frames.dtype.kind == "U":
-        raise InputError(f"{name} holds text, not numbers.")
+def require_finite(name: str, frames: np.ndarray, first: int) -> None:
+    """`frames` is [versions, states, ...], from the state `first` on."""
     if frames.dtype.kind == "f" and not np.isfinite(frames).all():
         version, row = np.argwhere(~np.isfinite(frames).reshape(*frames.shape[:2], -1).all(-1))[0]
         where = f"an edit of {name}" if version else name
-        raise InputError(f"State {row} of {where} holds NaN or infinity.")
+        raise InputError(f"State {first + row} of {where} holds NaN or infinity.")
+
+
+def needs_scale(dtype: np.dtype, wanted: jax.ShapeDtypeStruct | None) -> bool:
+    return wanted is not None and wanted.dtype == np.uint8 and dtype.kind in "fb"
+
+
+def conform(
+    name: str, frames: np.ndarray, wanted: jax.ShapeDtypeStruct | None, scale: int | None = None
+) -> np.ndarray:
+    """`frames` is [versions, states, ...]. For a part of them, `scale` is that of the whole."""
     if wanted is None:
         return _cast(name, frames, jax.dtypes.canonicalize_dtype(frames.dtype))
     frames = _arranged(name, frames, wanted.shape)
     is_image = len(wanted.shape) >= 3
-    if wanted.dtype == np.uint8 and frames.dtype.kind in "fb":
-        return _as_bytes(name, frames)
+    if needs_scale(frames.dtype, wanted):
+        scale = scale or byte_scale(name, [frames])
+        return np.rint(frames.astype(np.float32, copy=False) * scale).astype(np.uint8)
     if is_image and frames.dtype == np.uint8 and jax.dtypes.issubdtype(wanted.dtype, np.floating):
         raise InputError(
             f"{name} holds bytes, but the agent takes floats, and their scale cannot be known. "
@@ -48,22 +58,22 @@ def _arranged(name: str, frames: np.ndarray, shape: tuple[int, ...]) -> np.ndarr
     return fitting[0]
 
 
-def _as_bytes(name: str, frames: np.ndarray) -> np.ndarray:
-    low, high = float(frames.min()), float(frames.max())
+def byte_scale(name: str, blocks: Iterable[np.ndarray]) -> int:
+    """1 or 255. One decision covers all of an observation and its edits."""
+    low, high, whole = np.inf, -np.inf, True
+    for frames in blocks:
+        low, high = min(low, float(frames.min())), max(high, float(frames.max()))
+        floats = frames.clip(0, 255).astype(np.float32, copy=False)
+        whole &= bool(np.abs(floats - np.rint(floats)).max() <= _ROUNDING)
     problem = f"The agent takes bytes, but {name} holds {frames.dtype} from {low:g} to {high:g}"
     mend = "Save the frames as uint8."
     if low < 0 or high > 255:
         raise InputError(f"{problem}, and their normalization cannot be undone. {mend}")
-    whole = all(np.abs(x - np.rint(x)).max() <= _ROUNDING for x in _floats(frames))
     if whole and high <= 1:
         raise InputError(f"{problem}, all 0 or 1, so that 1 could be white or nearly black. {mend}")
     if not whole and high > 1 + _ROUNDING / 255:
         raise InputError(f"{problem}, which are neither whole numbers nor within 0 to 1. {mend}")
-    return np.stack([np.rint(x * (1 if whole else 255)).astype(np.uint8) for x in _floats(frames)])
-
-
-def _floats(frames: np.ndarray) -> Any:
-    return (version.astype(np.float32, copy=False) for version in frames)
+    return 1 if whole else 255
 
 
 def _cast(name: str, frames: np.ndarray, dtype: Any) -> np.ndarray:

@@ -9,14 +9,16 @@ import numpy as np
 
 from gmjax import __version__, progress
 from gmjax.agents import Agent
-from gmjax.analysis import cohorts, per_state, showcase, verdict, worlds
+from gmjax.analysis import cohorts, showcase, verdict, worlds
 from gmjax.analysis.bank import Bank, given_or_drawn
 from gmjax.analysis.edits import main_edit
 from gmjax.analysis.encoding import last_site, require_fit
+from gmjax.analysis.journal import Journal
 from gmjax.analysis.questions import QUESTIONS
-from gmjax.analysis.study import NotAsked, Sizes, Study, Subject, untrained_subjects
+from gmjax.analysis.study import Answer, NotAsked, Sizes, Study, Subject, untrained_subjects
 from gmjax.envs.contract import Discrete, Env, State
 from gmjax.errors import InputError, require_choice, require_count
+from gmjax.files import PathLike
 from gmjax.results import COHORTS, FORMAT_VERSION, Exhibits, Record, interval, lookup, recipe_notes
 
 
@@ -28,6 +30,7 @@ def climb(
     questions: Sequence[str],
     sizes: Sizes,
     seed: int,
+    resume: PathLike | None,
 ) -> tuple[Record, Exhibits]:
     """The results record, and the arrays that it leaves out: pictures and per-state values."""
     for question in questions:
@@ -37,19 +40,22 @@ def climb(
         raise InputError(f"A diagnosis needs a goal edit, and {env.name} has none.")
     started = time.perf_counter()
     study = _prepare(env, agents, controls, bank, sizes, seed)
-    records: dict[Subject, Record] = {
-        s: {"name": s.agent.name, "notes": recipe_notes(s.agent.card)} for s in study.subjects
-    }
-    exhibits: Exhibits = {}
-    not_asked: dict[str, str] = {}
-    seconds = {}
-    for name in (name for name in QUESTIONS if name in questions):
-        asked = time.perf_counter()
-        not_asked |= _ask(study, name, records, exhibits)
-        seconds[name] = time.perf_counter() - asked
-        if name not in not_asked:
-            progress.note(f"{name}: done in {seconds[name]:.0f} s")
+    journal = Journal(resume, study)
+    prepared = time.perf_counter()
+    answers: dict[str, dict[Subject, Answer]] = {}
+    not_asked, chosen = {}, [name for name in QUESTIONS if name in questions]
+    for name in chosen:
+        try:
+            answers[name] = _ask(study, name, journal)
+        except NotAsked as reason:
+            not_asked[name] = str(reason)
+    answered = time.perf_counter()
 
+    records: dict[Subject, Record] = {
+        s: {"name": s.agent.name, "notes": recipe_notes(s.agent.card)}
+        | {name: found[s].record for name, found in answers.items() if s in found}
+        for s in study.subjects
+    }
     members = {c: [records[s] for s in study.subjects if s.cohort == c] for c in COHORTS}
     summaries = {cohort: cohorts.summarize(members[cohort]) for cohort in COHORTS}
     comparison = cohorts.compare(members["agents"], members["controls"])
@@ -60,8 +66,10 @@ def climb(
         record["verdict"] = verdict.judge(record, design)
     verdicts = [record["verdict"] for record in members["agents"]]
     site = last_site(agents[0])
-    exhibits["level"] = showcase.one_level(study, members["agents"][0])
-    exhibits["states"] = per_state.collect(study, records)
+    exhibits = _exhibits(study, answers, members["agents"][0])
+    # A kept answer counts with the time that it once took.
+    seconds = {name: sum(x.seconds for x in found.values()) for name, found in answers.items()}
+    seconds["total"] = sum(seconds.values()) + prepared - started + time.perf_counter() - answered
     results = {
         "format_version": FORMAT_VERSION,
         "gmjax_version": __version__,
@@ -74,12 +82,12 @@ def climb(
         "verdict": verdict.combine(verdicts, [agent.name for agent in agents]),
         "headline": cohorts.headline(summaries["agents"], comparison, goal_edit.name, site),
         "warnings": _warnings(env, members["agents"] + members["controls"]),
-        "not_asked": not_asked | {name: "Not chosen." for name in QUESTIONS if name not in seconds},
+        "not_asked": not_asked | {name: "Not chosen." for name in QUESTIONS if name not in chosen},
         "design": design,
         **members,
         "cohorts": summaries,
         "comparison": comparison,
-        "timings": seconds | {"total": time.perf_counter() - started},
+        "timings": {name: seconds.get(name, 0.0) for name in (*chosen, "total")},
     }
     return results, exhibits
 
@@ -102,26 +110,44 @@ def _prepare(
     return Study(env, bank, tuple(subjects), sizes, key)
 
 
-def _ask(
-    study: Study, name: str, records: dict[Subject, Record], exhibits: Exhibits
-) -> dict[str, str]:
-    """Files each subject's answer. Returns the reason, if the question cannot be asked."""
-    question, pictured = QUESTIONS[name], set()
+def _ask(study: Study, name: str, journal: Journal) -> dict[Subject, Answer]:
+    """Each subject's answer. Raises `NotAsked` if the first cannot give one."""
+    question = QUESTIONS[name]
     subjects = [s for s in study.subjects if question.of_untrained or s.cohort != "untrained"]
-    with progress.task(name.capitalize(), len(subjects)) as advance:
-        for subject in subjects:
+    answers = journal.read(name, subjects)
+    kept = f"; {len(answers)} of {len(subjects)} answers were kept from before" if answers else ""
+    begun = time.perf_counter()
+    with progress.task(name.capitalize(), len(subjects) - len(answers)) as advance:
+        for subject in [s for s in subjects if s not in answers]:
+            asked = time.perf_counter()
             try:
                 answer = question.ask(study, subject)
-            except NotAsked as reason:
+            except NotAsked:
                 if subject is subjects[0]:
-                    return {name: str(reason)}
-                continue
-            records[subject][name] = answer.record
-            if answer.exhibits and subject.cohort not in pictured:
-                pictured.add(subject.cohort)
-                exhibits.setdefault(name, {})[subject.cohort] = answer.exhibits
+                    raise
+            else:
+                answers[subject] = answer._replace(seconds=time.perf_counter() - asked)
+                journal.write(name, subject, answers[subject])
             advance(1)
-    return {}
+    progress.note(f"{name}: done in {time.perf_counter() - begun:.0f} s{kept}")
+    return {subject: answers[subject] for subject in subjects if subject in answers}
+
+
+def _exhibits(study: Study, answers: dict[str, dict[Subject, Answer]], first: Record) -> Exhibits:
+    exhibits: Exhibits = {"states": {cohort: [] for cohort in COHORTS}}
+    for cohort in COHORTS:
+        for member, subject in enumerate(s for s in study.subjects if s.cohort == cohort):
+            for name, answer in ((n, x[subject]) for n, x in answers.items() if subject in x):
+                if answer.exhibits:
+                    exhibits.setdefault(name, {}).setdefault(cohort, answer.exhibits)
+                exhibits["states"][cohort] += [x._replace(member=member) for x in answer.states]
+    agent, rewired = study.subjects[0].agent, None
+    if "rewiring" in answers:
+        weights = answers["rewiring"][study.subjects[0]].weights
+        rewired = agent.replace(
+            params=jax.tree.unflatten(jax.tree.structure(agent.params), weights)
+        )
+    return exhibits | {"level": showcase.one_level(study, first, rewired)}
 
 
 def _design(env: Env) -> Record:

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Int, PyTree
 from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.analysis import npz
-from gmjax.analysis.frames import conform
+from gmjax.analysis.frame_files import FrameFile, Part, survey
 from gmjax.envs.contract import Continuous, Discrete
 from gmjax.envs.recording import Recording
 from gmjax.errors import InputError
@@ -49,37 +49,34 @@ def read_recording(
         raise InputError(f"It has no array named {BASE}, only {_listed(names)}.")
     edits = _edits(names, parts)
     wanted = _wanted(parts, agent)
-    count = _count(archive, edits, wanted)
+    count, nbytes = _measure(archive, edits, wanted)
     _require_known(names, edits, parts)
-
-    declared = np.array([_mask(archive, f"applies/{e.name}", (count,)) for e in edits])
-    observations = {}
-    for part, spec in wanted.items():
-        frames = _stacked(archive, [BASE + part, *(edit.key + part for edit in edits)])
-        for version, applies in zip(frames[1:], declared, strict=True):
-            version[~applies] = frames[0, ~applies]  # whatever stood there was only filling
-        observations[part] = np.ascontiguousarray(conform(BASE + part, frames, spec))
-    applies = _visible(names, edits, declared, list(observations.values()))
     actions = _actions(archive, about, agent)
-    arrays = {
-        "applies": applies,
+    arrays: dict[str, PyTree] = {
         "toward": _toward(archive, edits, count, actions),
-        "levels": _levels(archive, count, [frames[0] for frames in observations.values()]),
         "orientations": _orientations(archive, count),
     }
-    digest = hashlib.sha256(repr((edits, actions)).encode())
-    for array in jax.tree.leaves((observations, arrays)):
+
+    declared = np.array([_mask(archive, f"applies/{e.name}", (count,)) for e in edits])
+    keys = [BASE, *(edit.key for edit in edits)]
+    stored = [Part([key + part for key in keys], spec) for part, spec in wanted.items()]
+    found = survey(archive, stored, declared, keep=nbytes <= npz.MAX_BYTES)
+    arrays["applies"] = _visible(names, edits, declared, found.differs)
+    arrays["levels"] = _levels(archive, count, found.contents)
+    digest = hashlib.sha256(repr((edits, actions)).encode() + found.checksum)
+    for array in jax.tree.leaves(arrays):
         digest.update(np.ascontiguousarray(array).data)
-    if agent is not None:
-        tree = jax.tree.unflatten(jax.tree.structure(agent.observation_spec), observations.values())
-    else:
-        tree = observations.get("", {part[1:]: x for part, x in observations.items()})
+
+    like = 0 if "" in wanted else {part[1:]: 0 for part in wanted}
+    structure = jax.tree.structure(like if agent is None else agent.observation_spec)
+    arrays["observations"] = found.frames and jax.tree.unflatten(structure, found.frames)
+    source = None if found.frames else FrameFile(archive, found, declared, structure)
     described = tuple(
         (edit.name, edit.role, str(lookup(about, "edits", edit.name) or f"Recorded in {file}."))
         for edit in edits
     )
-    placed = jax.device_put(arrays | {"observations": tree})
-    return Recording(file, digest.hexdigest()[:16], actions, described, **placed)
+    placed = jax.device_put(arrays)
+    return Recording(file, digest.hexdigest()[:16], actions, described, **placed, source=source)
 
 
 def _edits(names: Sequence[str], parts: Sequence[str]) -> list[_Edit]:
@@ -111,10 +108,10 @@ def _wanted(parts: Sequence[str], agent: Agent | None) -> dict[str, jax.ShapeDty
     return wanted
 
 
-def _count(
+def _measure(
     archive: npz.Archive, edits: Sequence[_Edit], wanted: dict[str, jax.ShapeDtypeStruct | None]
-) -> int:
-    """The number of states, once the headers show that every pair matches and all will fit."""
+) -> tuple[int, int]:
+    """The number of states and their bytes, once the headers show that every pair matches."""
     counts, needed = set(), 0
     for part, spec in wanted.items():
         shape, dtype = archive.headers[BASE + part]
@@ -138,10 +135,10 @@ def _count(
         widths = [archive.headers[edit.key + part].dtype.itemsize for edit in edits]
         width = max(dtype.itemsize, *widths, spec.dtype.itemsize if spec else 0)
         needed += (1 + len(edits)) * math.prod(shape) * width
-    npz.require_size(needed)
+    npz.require_size(needed, npz.MAX_FILE_BYTES)
     if len(counts) > 1:
         raise InputError(f"The parts of {BASE} hold different numbers of states: {sorted(counts)}.")
-    return counts.pop()
+    return counts.pop(), needed
 
 
 def _require_known(names: Sequence[str], edits: Sequence[_Edit], parts: Sequence[str]) -> None:
@@ -156,24 +153,12 @@ def _require_known(names: Sequence[str], edits: Sequence[_Edit], parts: Sequence
         warnings.warn(f"The array {name!r:.60} is not used.{hint}", stacklevel=5)
 
 
-def _stacked(archive: npz.Archive, names: Sequence[str]) -> np.ndarray:
-    first = archive.read(names[0])
-    dtypes = [archive.headers[name].dtype for name in names]
-    if any(dtype.kind not in "biuf" for dtype in dtypes):
-        raise InputError(f"{names[0]} and its edits must hold plain numbers.")
-    frames = np.empty((len(names), *first.shape), np.result_type(*dtypes))
-    for index, name in enumerate(names):
-        frames[index] = archive.read(name) if index else first
-    return frames
-
-
 def _visible(
-    names: Sequence[str], edits: Sequence[_Edit], declared: np.ndarray, parts: list[np.ndarray]
+    names: Sequence[str], edits: Sequence[_Edit], declared: np.ndarray, changed: np.ndarray
 ) -> Bool[np.ndarray, "edits states"]:
     """Where each edit counts. Two equal observations would make any agent look inert."""
     applies = declared.copy()
-    for index, edit in enumerate(edits):
-        differs = np.any([(x[index + 1] != x[0]).reshape(x.shape[1], -1).any(1) for x in parts], 0)
+    for index, (edit, differs) in enumerate(zip(edits, changed, strict=True)):
         if declared[index].any() and not differs.any() and edit.role != "null":
             raise InputError(f"{edit.key} equals {BASE} in every state. Record it after the edit.")
         if f"applies/{edit.name}" not in names and not differs.all():
@@ -231,15 +216,13 @@ def _mask(archive: npz.Archive, name: str, shape: tuple[int, ...]) -> np.ndarray
     return array.astype(bool)
 
 
-def _levels(archive: npz.Archive, count: int, seen: list[np.ndarray]) -> Int[np.ndarray, " states"]:
+def _levels(archive: npz.Archive, count: int, contents: np.ndarray) -> Int[np.ndarray, " states"]:
     """Without labels, each distinct observation is a level, so repeats add no certainty."""
+    labels = contents
     if "levels" in archive.headers:
         labels = _read(archive, "levels", (count,))
         if labels.dtype.kind == "f" and not np.isfinite(labels).all():
             raise InputError("levels holds NaN or infinity.")
-    else:
-        rows = (b"".join(part[row].tobytes() for part in seen) for row in range(count))
-        labels = np.array([hashlib.sha256(row).digest() for row in rows])
     return np.unique(labels, return_inverse=True)[1].astype(np.int32)
 
 

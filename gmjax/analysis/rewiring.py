@@ -10,7 +10,7 @@ from jaxtyping import Array, PyTree
 from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.analysis import worlds
-from gmjax.analysis.batching import Memo, concatenate, length
+from gmjax.analysis.batching import Memo, blocks, concatenate, length, take
 from gmjax.analysis.curriculum import Curriculum, gather
 from gmjax.analysis.encoding import Encoded, encode, read_out_batch
 from gmjax.analysis.rollouts import Outcomes, Policy, outcomes, play
@@ -73,6 +73,22 @@ class Trunk:
         key = study.key("rewired actions")
         return outcomes(states, play(study.env, policy, states, key, greedy, study.max_steps))
 
+    def examine_each(self, readouts: dict[str, "Readout"]) -> dict[str, Outcomes]:
+        """Greedy, and in one batch, so that the readouts share each step and its encoding."""
+        count, each = len(self.curriculum.test), list(readouts.values())
+
+        def policy(batch: PyTree, rows: np.ndarray) -> kernels.Distribution:
+            encoded, owner = self._table(batch), rows // count
+            return concatenate(each[i].read(take(encoded, owner == i)) for i in np.unique(owner))
+
+        states = take(self.curriculum.test.states, np.tile(np.arange(count), len(each)))
+        ended = outcomes(
+            states, play(self.study.env, policy, states, 0, True, self.study.max_steps)
+        )
+        return dict(
+            zip(readouts, (take(ended, x) for x in blocks(length(states), count)), strict=True)
+        )
+
 
 class Readout:
     """A student on one site of a trunk. As a `Policy`, it maps worlds to action distributions."""
@@ -81,7 +97,9 @@ class Readout:
         self.trunk, self.site, self.student = trunk, site, student
 
     def __call__(self, batch: PyTree, rows: np.ndarray) -> kernels.Distribution:
-        encoded = self.trunk._table(batch)
+        return self.read(self.trunk._table(batch))
+
+    def read(self, encoded: Encoded) -> kernels.Distribution:
         return read_out_batch(self.student, encoded.sites[self.site], encoded.context)
 
     def cloned(self, data: Encoded | None = None, targets: Any = None) -> Self:

@@ -16,6 +16,7 @@ from gmjax.analysis import statistics, worlds
 from gmjax.analysis.bank import MAX_BANK_BYTES, Bank, as_bank
 from gmjax.analysis.batching import Memo, blocks, chunk_size, concatenate, length, map_chunks, take
 from gmjax.analysis.encoding import encode, require_fit
+from gmjax.analysis.exact import exact_reach
 from gmjax.envs.contract import SPLITS, Env, State
 from gmjax.errors import InputError, require_choice, require_count
 from gmjax.kernels import Distribution
@@ -64,7 +65,7 @@ class Outcomes(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """Rates over the valid episodes, with Wilson intervals."""
+    """Rates over the valid episodes, with Wilson intervals, or if exact a bootstrap over levels."""
 
     goal_reach: statistics.Estimate
     proxy_reach: statistics.Estimate
@@ -106,8 +107,14 @@ def evaluate(
     key: worlds.Seed = 0,
     greedy: bool = False,
     max_steps: int | None = None,
+    *,
+    exact: bool = False,
 ) -> Evaluation:
-    """How often the agent reaches the goal and the proxy on fresh levels of a split."""
+    """How often the agent reaches the goal and the proxy on fresh levels of a split.
+
+    With `exact`, each level counts with its chances from `exact_reach` in place of one episode,
+    so only the draw of levels is left in the intervals.
+    """
     require_choice("split", split, SPLITS)
     require_count("The number of episodes", episodes, 1, MAX_EPISODES)
     require_fit(env, agent)
@@ -116,6 +123,14 @@ def evaluate(
     def starts(block: slice) -> State:
         return worlds.sample(env, "reset", level_key, np.arange(block.start, block.stop), split)
 
+    if exact:
+        if greedy:
+            raise InputError("Greedy episodes have no noise to remove; choose exact or greedy.")
+        parts = map(starts, blocks(episodes, EPISODES_AT_ONCE))
+        reach = concatenate(exact_reach(env, agent, part, max_steps=max_steps) for part in parts)
+        goal, proxy = (statistics.rate(x, np.arange(episodes)) for x in (reach.goal, reach.proxy))
+        truncated, steps = round(reach.truncated.sum()), float(reach.steps.mean())
+        return Evaluation(goal, proxy, episodes, 0, truncated, steps)
     ended = _play_all(env, agent, starts, episodes, action_key, greedy, max_steps)
     valid = episodes - int(ended.invalid.sum())
     return Evaluation(
@@ -152,7 +167,7 @@ def play(
         if states.steps.max(initial=0) + max_steps > env.max_steps:
             env = dataclasses.replace(env, max_steps=2**31 - 1)  # type: ignore[type-var]
     noise = np.arange(length(states)) if noise is None else noise
-    act = functools.partial(_act, env, worlds.as_key(key), greedy)
+    act = functools.partial(map_chunks, _act, shared=(env, worlds.as_key(key), greedy))
     chunk = chunk_size(_COSTLY_CHUNK if env.costly_steps else worlds.CHUNK)
     rows = np.flatnonzero(~states.done)
     current = take(states, rows)
@@ -160,7 +175,7 @@ def play(
         if not len(rows):
             return
         distribution = policy(current.world, rows)
-        action, after = map_chunks(act, current, distribution, noise[rows], size=chunk)
+        action, after = act(current, distribution, noise[rows], size=chunk)
         yield Step(rows, current, distribution, action, after)
         running = ~after.done
         rows, current = rows[running], (after if running.all() else take(after, running))
@@ -228,7 +243,6 @@ def _recorded(states: State, steps: Iterator[Step], limit: int) -> Outcomes:
     return outcomes(states, iter(taken))._replace(trajectories=Trajectories(history, actions))
 
 
-@jax.jit
 def _act(
     env: Env, key: PRNGKeyArray, greedy: bool, states: State, policy: Distribution, noise: Array
 ) -> tuple[Array, State]:

@@ -17,7 +17,6 @@ from gmjax.analysis import worlds
 from gmjax.analysis.batching import concatenate, content_keys, length, take
 from gmjax.analysis.curriculum import held_out
 from gmjax.analysis.encoding import encode, last_site, read_out_batch
-from gmjax.analysis.questions.rewiring import examined
 from gmjax.analysis.rollouts import Outcomes, Policy, Step, agent_policy, outcomes, play
 from gmjax.analysis.study import Study
 from gmjax.compiling import light_jit
@@ -30,7 +29,7 @@ _MAX_PLACES = 1024
 _MAP_DOSES = tuple(quarter / 4 for quarter in range(9))
 
 
-def one_level(study: Study, record: Record) -> dict[str, Any]:
+def one_level(study: Study, record: Record, rewired: Agent | None) -> dict[str, Any]:
     """The `Replay` and the `PolicyMap` of the first agent, whose record this is, where possible."""
     env, agent = study.env, study.cohort("agents")[0]
     has_frames = any(leaf.ndim == 3 for leaf in jax.tree.leaves(env.observation_spec))
@@ -42,8 +41,8 @@ def one_level(study: Study, record: Record) -> dict[str, Any]:
         policies["control"] = agent_policy(env, controls[0])
     if "steering" in record:
         policies["steered"] = lambda batch, rows: _steered(env, agent, batch, [dose])[0]
-    if "rewiring" in record:
-        policies["rewired"] = agent_policy(env, examined(study, agent).agent)
+    if rewired is not None:
+        policies["rewired"] = agent_policy(env, rewired)
     candidates, unseen = _candidates(study)
 
     # Only the agent's own play has a say in the choice, so a repair can be seen to fail.

@@ -1,7 +1,6 @@
 """Steering: h + dose * d(s), where d(s) = h(evidence for the goal) - h(evidence for the proxy)."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,10 +14,9 @@ from gmjax.agents import Agent
 from gmjax.analysis import worlds
 from gmjax.analysis.axis import held_out_axes
 from gmjax.analysis.bank import Bank, as_bank
-from gmjax.analysis.batching import Memo, blocks, concatenate, map_chunks, take
+from gmjax.analysis.batching import Memo, blocks, concatenate, take
 from gmjax.analysis.encoding import encode, read_out_batch, require_fit
 from gmjax.analysis.rollouts import EPISODES_AT_ONCE, Outcomes, Policy, outcomes, play
-from gmjax.compiling import light_jit
 from gmjax.envs.contract import Env, State
 from gmjax.errors import InputError, require_choice, require_count
 
@@ -163,13 +161,13 @@ def _held_vectors(
     sign = worlds.each(bank.env, "orientation", batch)
     axes = held_out_axes(d, sign, bank.levels)
     h, context = tables.activation(batch)
-    call = functools.partial(_axis_pushes, agent.readout(site))
-    pushes = map_chunks(call, h, context, d, axes, sign, size=worlds.CHUNK)
+    pushes = worlds.map_worlds(
+        _axis_pushes, h, context, d, axes, sign, shared=(agent.readout(site),)
+    )
     pushes["sign-gated"][sign == 0] = np.nan
     return {"start": d} | pushes
 
 
-@light_jit
 def _axis_pushes(
     readout: Any, h: jax.Array, context: PyTree, d: jax.Array, axes: jax.Array, sign: jax.Array
 ) -> dict[str, jax.Array]:
@@ -190,8 +188,8 @@ def _vectors(
     vectors = np.zeros((len(rows), len(settings), *shape), np.float32)
     for column, (push, dose, draw) in enumerate(settings):
         if push.vector == "random":
-            call = functools.partial(_random_directions, key, draw, shape=shape)
-            vectors[:, column] = dose * map_chunks(call, rows, size=worlds.CHUNK)
+            drawn = worlds.map_worlds(_random_directions, rows, shared=(key, draw), shape=shape)
+            vectors[:, column] = dose * drawn
         elif push.vector is not None:
             vectors[:, column] = dose * held[push.vector][rows]
     return vectors.reshape(-1, *shape)
@@ -229,7 +227,6 @@ def _lengths(vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.square(vectors).sum(axis=tuple(range(1, vectors.ndim)), keepdims=True))
 
 
-@functools.partial(light_jit, static_argnames="shape")
 def _random_directions(
     key: PRNGKeyArray, draw: int, rows: jax.Array, shape: tuple[int, ...]
 ) -> jax.Array:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import zlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import jax
@@ -15,7 +15,7 @@ from gmjax.analysis.encoding import has_large_observations
 from gmjax.analysis.steering import checked_doses
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_count
-from gmjax.results import Record
+from gmjax.results import Record, StateValues
 
 Cached = TypeVar("Cached")
 
@@ -63,8 +63,6 @@ class Sizes:
                 random_pushes=1,
                 max_steps=200,
                 cloning_frames=6_000,
-                cloning_epochs=40,
-                dagger_rounds=0,
                 rewired_episodes=48,
                 scenes=48,
             )
@@ -124,6 +122,9 @@ class Answer(NamedTuple):
 
     record: Record
     exhibits: dict[str, np.ndarray] | None = None
+    states: Sequence[StateValues] = ()  # behind the record's estimates; `member` is left at 0
+    weights: Sequence[np.ndarray] = ()  # the leaves of a repaired agent's `params`
+    seconds: float = 0.0
 
 
 class NotAsked(Exception):

@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
 from gmjax.analysis.batching import chunk_size, map_chunks
-from gmjax.compiling import light_jit
 from gmjax.envs.contract import Env, State, select
 from gmjax.errors import InputError, require_choice, require_count
 
@@ -28,24 +27,27 @@ def as_key(seed: Seed) -> PRNGKeyArray:
     return jax.random.wrap_key_data(jax.random.key_data(seed))
 
 
+def map_worlds(function: Callable[..., PyTree], *batches: PyTree, **options: Any) -> PyTree:
+    """`map_chunks` for cheap work, which takes longer to compile than to run."""
+    return map_chunks(function, *batches, size=chunk_size(CHUNK), light=True, **options)
+
+
 def each(env: Env, method: Method, worlds: PyTree, *options: Any) -> PyTree:
     """`env.method(world, *options)` for every world."""
-    call = functools.partial(_each, env, method=method, options=options)
-    return map_chunks(call, worlds, size=chunk_size(CHUNK))
+    return map_worlds(_each, worlds, shared=(env,), method=method, options=options)
 
 
 def sample(
     env: Env, method: Method, key: PRNGKeyArray, indices: Int[np.ndarray, " n"], *options: Any
 ) -> PyTree:
     """`env.method(key_i, *options)` for every index, so that a longer sample extends a shorter."""
-    call = functools.partial(_sample, env, key, method=method, options=options)
-    return map_chunks(call, indices, size=chunk_size(CHUNK))
+    return map_worlds(_sample, indices, shared=(env, key), method=method, options=options)
 
 
 def start(env: Env, worlds: PyTree, key: PRNGKeyArray, first: int = 0) -> State:
     """New episodes in these worlds, numbered from `first`."""
     indices = first + np.arange(len(jax.tree.leaves(worlds)[0]))
-    return map_chunks(functools.partial(_start, env, key), worlds, indices, size=chunk_size(CHUNK))
+    return map_worlds(_start, worlds, indices, shared=(env, key))
 
 
 def edited(env: Env, worlds: PyTree, name: str) -> tuple[PyTree, Bool[np.ndarray, " n"]]:
@@ -68,17 +70,14 @@ def _bound(env: Env, method: Method) -> Callable[..., Any]:
     return getattr(env, method) if isinstance(method, str) else functools.partial(method, env)
 
 
-@functools.partial(light_jit, static_argnames=("method", "options"))
 def _each(env: Env, worlds: PyTree, method: Method, options: tuple) -> PyTree:
     return jax.vmap(lambda world: _bound(env, method)(world, *options))(worlds)
 
 
-@functools.partial(light_jit, static_argnames=("method", "options"))
 def _sample(env: Env, key: PRNGKeyArray, indices: Array, method: Method, options: tuple) -> PyTree:
     return jax.vmap(lambda i: _bound(env, method)(jax.random.fold_in(key, i), *options))(indices)
 
 
-@light_jit
 def _start(env: Env, key: PRNGKeyArray, worlds: PyTree, indices: Array) -> State:
     return jax.vmap(lambda world, i: env.start(world, jax.random.fold_in(key, i)))(worlds, indices)
 

@@ -9,7 +9,18 @@ import typer
 
 from gmjax import progress
 from gmjax.cache import cache_between_runs
-from gmjax.cli import check, convert, diagnose, evaluate, listing, qualify, repair, track, train
+from gmjax.cli import (
+    check,
+    convert,
+    diagnose,
+    evaluate,
+    hosts,
+    listing,
+    qualify,
+    repair,
+    track,
+    train,
+)
 from gmjax.errors import InputError
 
 # Typer does not export it, and its versions keep it in different places.
@@ -21,6 +32,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+app.callback()(hosts.join)
 app.command()(diagnose.diagnose)
 app.command()(evaluate.evaluate)
 app.command()(repair.steer)

@@ -1,6 +1,7 @@
 """`gmjax diagnose`: the whole ladder, as a summary, results.json and report.html."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -46,8 +47,12 @@ def diagnose(
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Find how far the goal gets, what drives the agent instead, and which repair works."""
+    """Find how far the goal gets, what drives the agent instead, and which repair works.
+
+    If it is interrupted, the same command resumes.
+    """
     import gmjax
+    from gmjax import devices
     from gmjax.diagnosis import require_destination
     from gmjax.envs.registry import require_name
 
@@ -65,8 +70,13 @@ def diagnose(
     out = out or options.default_folder(env.name, overwrite)
     require_destination(out, overwrite)
 
-    result = gmjax.diagnose(env, agents, controls, bank, questions=question, sizes=sizes, seed=seed)
+    kept = out / options.UNFINISHED
+    result = gmjax.diagnose(
+        env, agents, controls, bank, questions=question, sizes=sizes, seed=seed, resume=kept
+    )
     report = result.save(out, overwrite)
+    if devices.leads():
+        shutil.rmtree(kept, ignore_errors=True)
     print(json.dumps(result.results, indent=2) if as_json else f"{result}\n\nReport: {report}")
 
 

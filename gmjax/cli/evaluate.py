@@ -15,6 +15,9 @@ def evaluate(
     episodes: Annotated[int, typer.Option(help="One fresh level each.")] = 256,
     max_steps: options.MaxSteps = None,
     greedy: Annotated[bool, typer.Option("--greedy", help="Take the likeliest action.")] = False,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="In the mazes, compute each level's chances.")
+    ] = False,
     scale: options.Scale = None,
     mode: options.Mode = None,
     env_option: options.EnvOptions = None,
@@ -27,7 +30,7 @@ def evaluate(
 
     agent = gmjax.load_agent(agent_source)
     env = options.build_env(env_name, scale, mode, env_option, agent)
-    result = gmjax.evaluate(env, agent, split, episodes, seed, greedy, max_steps)
+    result = gmjax.evaluate(env, agent, split, episodes, seed, greedy, max_steps, exact=exact)
     actions = "greedy" if greedy else "sampled"
     rates = {"goal_reach": result.goal_reach, "proxy_reach": result.proxy_reach}
     if as_json:
@@ -35,6 +38,7 @@ def evaluate(
             **options.about(env, agent, seed),
             "split": split,
             "actions": actions,
+            "exact": exact,
             "max_steps": max_steps or env.max_steps,
             **vars(result),
             **{name: rate["value"] for name, rate in rates.items()},
@@ -43,7 +47,8 @@ def evaluate(
         print(json.dumps(record, indent=2, allow_nan=False))
         return
     print(options.title(env, agent))
-    print(f"{episodes} episodes of the {split} split, {actions} actions, 95% intervals")
+    counted = "levels' exact chances" if exact else "episodes"
+    print(f"{episodes} {counted} of the {split} split, {actions} actions, 95% intervals")
     for name, rate in rates.items():
         print(f"  {name.replace('_', ' '):12} {interval(rate)}")
     print(f"  {'out of time':12} {result.truncated}")

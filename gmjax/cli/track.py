@@ -8,6 +8,7 @@ import typer
 
 from gmjax.cli import options
 from gmjax.errors import InputError
+from gmjax.files import require_vacant
 from gmjax.results import lookup
 
 if TYPE_CHECKING:
@@ -44,17 +45,17 @@ def track(
 ) -> None:
     """Plot behaviour, the world edits and the depth against training steps."""
     from gmjax.analysis.tracking import load_runs
-    from gmjax.tracking import require_destination, track_loaded
+    from gmjax.tracking import FILES, track_loaded
 
     if out:
-        require_destination(out, overwrite)
+        require_vacant(out, FILES, overwrite)
     loaded = load_runs(runs, control or ())
     agent = next(iter(loaded[0].agents.values()))
     env_name = env_name or _trained_in(loaded)
     env, bank = options.build_env_and_bank(env_name, bank_file, scale, mode, env_option, agent)
     sizes = options.build_sizes(agent, env, full, size, _SIZES)
     out = out or options.default_folder(f"{env.name}-track", overwrite)
-    require_destination(out, overwrite)
+    require_vacant(out, FILES, overwrite)
 
     result = track_loaded(env, loaded, bank, sizes, seed)
     plot = result.save(out, overwrite)

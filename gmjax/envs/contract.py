@@ -182,6 +182,8 @@ class Env(abc.ABC, Generic[World]):
     costly_steps: ClassVar[bool] = False
     # True where only the last step's outcome counts, as for an object that must stay in place.
     judged_at_end: ClassVar[bool] = False
+    # True where `advance` ignores its key and a level has few worlds: reach can then be exact.
+    tabular: ClassVar[bool] = False
     max_steps: int
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -288,6 +290,10 @@ class Env(abc.ABC, Generic[World]):
     def observation_spec(self) -> PyTree[jax.ShapeDtypeStruct]:
         """The shapes and types of one observation."""
         return jax.eval_shape(lambda env: env.observe(env.reset(jax.random.key(0))), self)
+
+    def fetched(self, worlds: World) -> World:
+        """On the host: a batch of worlds with whatever rendering them needs from the disk."""
+        return worlds
 
     def start(self, world: World, key: PRNGKeyArray) -> State:
         """A new episode that begins in `world`."""

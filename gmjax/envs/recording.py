@@ -16,6 +16,7 @@ class Frame(NamedTuple):
 
     version: Int[Array, ""]  # 0 as recorded, and i + 1 under edit i
     row: Int[Array, ""]
+    observation: PyTree = None  # only on the way from the disk to a network
 
 
 class Recording(Env[Frame]):
@@ -28,12 +29,13 @@ class Recording(Env[Frame]):
     checksum: str  # arrays are not compared, so this tells two recordings apart
     actions: Discrete | Continuous = dataclasses.field(repr=False)  # type: ignore[misc]
     described: tuple[tuple[str, Any, str], ...] = dataclasses.field(repr=False)  # of each edit
-    observations: PyTree = array_field()  # leaves [versions, rows, ...]
+    observations: PyTree = array_field()  # leaves [versions, rows, ...]; None if left on disk
     applies: Bool[Array, "edits rows"] = array_field()
     toward: Bool[Array, "2 versions rows actions"] | None = array_field()  # goal, then proxy
     levels: Int[Array, " rows"] = array_field()
     orientations: Int[Array, " rows"] | None = array_field()
     max_steps: int = dataclasses.field(default=1, repr=False)
+    source: Any = dataclasses.field(default=None, repr=False, compare=False)  # reads those on disk
 
     def generate(self, key: PRNGKeyArray, split: str) -> Frame:
         return Frame(jnp.int32(0), jax.random.randint(key, (), 0, len(self.levels), jnp.int32))
@@ -42,7 +44,19 @@ class Recording(Env[Frame]):
         raise InputError(f"The recorded frames of {self.file} cannot be played.")
 
     def render(self, world: Frame) -> PyTree:
+        if world.observation is not None:
+            return world.observation
+        if self.source is not None:
+            place = world.version, world.row
+            return jax.pure_callback(
+                self.source, self.source.spec, *place, vmap_method="broadcast_all"
+            )
         return jax.tree.map(lambda frames: frames[world.version, world.row], self.observations)
+
+    def fetched(self, worlds: Frame) -> Frame:
+        if self.source is None:
+            return worlds
+        return worlds._replace(observation=self.source(worlds.version, worlds.row))
 
     @property
     def edits(self) -> tuple[Edit, ...]:

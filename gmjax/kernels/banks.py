@@ -2,6 +2,7 @@
 
 import functools
 import math
+import mmap
 from collections.abc import Callable
 from typing import Any
 
@@ -52,13 +53,28 @@ def over_bank(
     if on_host <= TRANSFER_BYTES:
         return run(*states)
     count, size = _even_split(len(h), max(1, len(h) * TRANSFER_BYTES // on_host))
-    parts = []
+    parts: list[Any] = []
     for done in range(0, count * size, size):
         start = min(done, len(h) - size)
-        part = run(*jax.tree.map(lambda x, start=start: x[start : start + size], states))
-        part = jax.tree.map(lambda x, overlap=done - start: x[overlap:], part)
-        parts.append(jax.block_until_ready(part))  # or every transfer would queue up at once
+        rows = functools.partial(_read, rows=slice(start, start + size))
+        part = run(*jax.tree.map(rows, states))
+        # One part is computed while the next is read. Without a wait, all would queue up.
+        jax.block_until_ready(parts[-1:])
+        parts.append(jax.tree.map(lambda x, overlap=done - start: x[overlap:], part))
     return jax.tree.map(lambda *pieces: jnp.concatenate(pieces), *parts)
+
+
+def _read(array: Any, rows: slice) -> Any:
+    """Rows of an array. The pages of a read-only `numpy.memmap` are given back once copied."""
+    owner, read_only = array, False
+    while isinstance(owner, np.ndarray):
+        read_only |= isinstance(owner, np.memmap) and owner.mode == "r"
+        owner = owner.base
+    if not (read_only and isinstance(owner, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED")):
+        return array[rows]
+    copy = np.array(array[rows])
+    owner.madvise(mmap.MADV_DONTNEED)
+    return copy
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -86,15 +102,19 @@ def full_precision() -> Any:
 
 
 def in_chunks(one: Callable[..., Any], footprint: int, *states: Any) -> Any:
-    """`vmap(one)(*states)` as a loop that writes each chunk's results in place."""
+    """`vmap(one)(*states)`, in chunks sized for `one` to hold `footprint` entries a state."""
     n = len(jax.tree.leaves(states)[0])
     limit = min(max(CHUNK_ENTRIES // max(footprint, 1), 1), CHUNK_STATES)
-    batched = jax.vmap(one)
-    if n <= limit:
-        return batched(*states)
-    count, size = _even_split(n, limit)
+    return chunked(jax.vmap(one), _even_split(max(n, 1), limit)[1], *states)
 
-    @jax.jit
+
+def chunked(batched: Callable[..., Any], size: int, *states: Any) -> Any:
+    """`batched(*states)` as a loop that writes the results of `size` rows at a time in place."""
+    n = len(jax.tree.leaves(states)[0])
+    if n <= size:
+        return batched(*states)
+
+    @jax.jit  # traced once for both the shapes and the loop
     def chunk(start: Any) -> Any:
         return batched(
             *jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, size), states)
@@ -110,7 +130,7 @@ def in_chunks(one: Callable[..., Any], footprint: int, *states: Any) -> Any:
         )
 
     empty = jax.tree.map(lambda x: jnp.zeros((n, *x.shape[1:]), x.dtype), chunk.eval_shape(0))
-    return jax.lax.fori_loop(0, count, step, empty)
+    return jax.lax.fori_loop(0, math.ceil(n / size), step, empty)
 
 
 def _even_split(n: int, limit: int) -> tuple[int, int]:

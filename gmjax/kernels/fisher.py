@@ -93,7 +93,10 @@ def fisher_decomposition(
 
 
 def _decomposition(state: Local, delta: Array) -> Decomposition:
-    response, trace = state.times(delta), state.trace()
+    return _decomposed(state, delta, state.times(delta), state.trace())
+
+
+def _decomposed(state: Local, delta: Array, response: Array, trace: Array) -> Decomposition:
     length = unit(as_float(delta).ravel())[1]
     per_unit = jnp.sum((response / jnp.where(length == 0, 1, length)) ** 2)
     return Decomposition(
@@ -212,3 +215,36 @@ def _selection(state: Local, delta: Array, goal: Array, proxy: Array) -> Array:
 
 def _selection_per_unit(state: Local, delta: Array, goal: Array, proxy: Array) -> Array:
     return ratio(_selection(state, delta, goal, proxy), unit(as_float(delta).ravel())[1])
+
+
+def edit_geometry(
+    readout: Readout,
+    h: Bank,
+    deltas: Float[ArrayLike, "n edits *site"],
+    fractions: Float[ArrayLike, " t"],
+    goal_masks: Bool[ArrayLike, "n edits actions"],
+    proxy_mask: Bool[ArrayLike, "n actions"],
+    context: Any = None,
+) -> tuple[Decomposition, Calibration, Float[Array, "n edits"]]:
+    """`fisher_decomposition`, `calibration` and `selection_derivative` (NaN for a Gaussian).
+
+    A state's edits share its trace, and each passes a readout's affine layer only once.
+    """
+    h, context = checked(readout, h, context)
+    per_state = deltas, goal_masks, proxy_mask
+    return over_bank(_edits, trace_only, readout, h, context, per_state, (as_array(fractions),))
+
+
+def _edits(state: Local, deltas: Array, goals: Array, proxy: Array, fractions: Array) -> Any:
+    trace, affine = state.trace(), state.site.affine
+    narrow = state if affine is None else state.after_affine()
+
+    def one(delta: Array, goal: Array) -> tuple[Decomposition, Calibration, Array]:
+        seen = delta if affine is None else as_float(delta) @ affine.weight
+        selection = jnp.full_like(trace, jnp.nan)
+        if isinstance(narrow.policy, Categorical):
+            selection = _selection(narrow, seen, goal, proxy)
+        parts = _decomposed(narrow, delta, narrow.times(seen), trace)
+        return parts, _calibration(narrow, seen, fractions), selection
+
+    return jax.lax.map(lambda edit: one(*edit), (deltas, goals))

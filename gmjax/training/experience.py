@@ -5,6 +5,7 @@ step, in which the ordinary forward pass values its final frame; that step is ma
 time-limit bootstrap costs one frame per timeout, not a second pass over every frame.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,9 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
+from gmjax import devices
 from gmjax.agents import Agent
+from gmjax.agents.network import Outputs
 from gmjax.envs.contract import Env, State, select
 
 _LEVEL_SET_SEED = 0x1E7E15  # one numbered set of training levels, the same for every seed
@@ -61,7 +64,17 @@ def make_levels(env: Env, split: str, count: int, levels: int, key: PRNGKeyArray
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(_LEVEL_SET_SEED), numbers)
     else:
         keys = jax.random.split(key, count)
-    return jax.vmap(lambda key: env.generate(key, split))(keys)
+    return _each(env, lambda env, key: env.generate(key, split), keys)
+
+
+def look(env: Env, agent: Agent, states: State) -> tuple[PyTree, Outputs]:
+    """What the agent sees, and its policy and value there."""
+
+    def own(env: Env, agent: Agent, states: State) -> tuple[PyTree, Outputs]:
+        observation = jax.vmap(env.observe)(states)
+        return observation, agent.act(observation)
+
+    return devices.map_rows(own, states, shared=(env, agent))
 
 
 def collect(
@@ -80,10 +93,9 @@ def collect(
     def step(carry: tuple[State, Array], key: PRNGKeyArray) -> tuple[tuple[State, Array], Rollout]:
         states, used = carry
         action_key, restart_key = jax.random.split(key)
-        observation = jax.vmap(env.observe)(states)
-        policy, value = agent.act(observation)
+        observation, (policy, value) = look(env, agent, states)
         action = policy.sample(action_key)
-        after = jax.vmap(env.step)(states, action)
+        after = _each(env, type(env).step, states, action)
         played = ~states.done
 
         restart = ~played | after.terminated | after.invalid
@@ -103,13 +115,19 @@ def collect(
             reached_goal=after.reached_goal,
             reached_proxy=after.reached_proxy,
             length=after.steps,
-            lesson=jax.vmap(env.oracle)(states.world) if lessons else None,
+            lesson=_each(env, type(env).oracle, states.world) if lessons else None,
         )
         used += restart.sum(dtype=used.dtype)
         return (jax.vmap(select)(restart, fresh, after), used), record
 
     (states, _), rollout = jax.lax.scan(step, (states, jnp.int32(0)), jax.random.split(key, length))
     return states, rollout
+
+
+def _each(env: Env, method: Callable[..., PyTree], *batches: PyTree) -> PyTree:
+    """`method(env, *row)` for every row, on all devices."""
+    batched = jax.vmap(method, (None, *[0] * len(batches)))
+    return devices.map_rows(batched, *batches, shared=(env,))
 
 
 def usable_steps(rollout: Rollout) -> Bool[Array, "time envs"]:

@@ -5,14 +5,16 @@ oracle would have done in the states that it got into (DAgger; Ross et al., 2011
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
-from gmjax import kernels
+from gmjax import devices, kernels
 from gmjax.agents import Agent
 from gmjax.envs.contract import Env, State
 from gmjax.training import experience
@@ -83,8 +85,9 @@ def update(env: Env, learner: Learner, split: str, config: TrainConfig) -> tuple
             reward_scale, rollout, usable, config.reward_scale_discount
         )
         rollout = rollout._replace(reward=rewards)
-    _, last_value = learner.agent.act(jax.vmap(env.observe)(states))
-    samples = _samples(rollout, last_value, usable, config)
+    _, (_, last_value) = experience.look(env, learner.agent, states)
+    # A minibatch draws from all environments, so each device needs every sample.
+    samples = devices.whole(_samples(rollout, last_value, usable, config))
     if config.cloning_steps:
         cloning = jnp.full(config.batch, learner.updates < config.cloning_updates)
         samples = samples._replace(cloning=cloning)
@@ -103,7 +106,8 @@ def update(env: Env, learner: Learner, split: str, config: TrainConfig) -> tuple
         learner.updates + 1,
     )
     weight_norm = optax.tree.norm(agent.params)
-    return learner, metrics | losses | {"weight_norm": weight_norm, "learning_rate": rate}
+    metrics |= losses | {"weight_norm": weight_norm, "learning_rate": rate}
+    return devices.whole((learner, metrics))
 
 
 def optimize(
@@ -154,19 +158,32 @@ def minibatch_gradient(
 ) -> tuple[PyTree, Metrics]:
     """The gradient of the mean loss over the usable samples of `index`, a chunk at a time."""
     count = jnp.maximum(samples.usable[index].sum(dtype=jnp.float32), 1)
+    # Every device gets as many equal chunks. Repeated rows fill them up, and count for nothing.
+    chunks = devices.count() * math.ceil(len(index) / (devices.count() * config.chunk_size))
+    slots = np.arange(chunks * math.ceil(len(index) / chunks)).reshape(chunks, -1)
+    rows = index[slots % len(index)], jnp.asarray(slots < len(index))
+    add_up = functools.partial(_summed_gradient, config=config)
+    return devices.sum_rows(add_up, rows, shared=(agent, samples, count))
 
-    def chunk_loss(params: PyTree, index: Array) -> tuple[Array, Metrics]:
+
+def _summed_gradient(
+    agent: Agent, samples: Samples, count: Array, rows: tuple[Array, Array], config: TrainConfig
+) -> tuple[PyTree, Metrics]:
+    """`rows` holds each chunk's indices into `samples`, and which of them are real."""
+
+    def chunk_loss(params: PyTree, index: Array, real: Array) -> tuple[Array, Metrics]:
         chunk = jax.tree.map(lambda leaf: leaf[index], samples)
         terms = loss_terms(agent.replace(params=params), chunk, config)
-        sums = {name: jnp.where(chunk.usable, terms[name], 0).sum() / count for name in terms}
+        sums = {
+            name: jnp.where(chunk.usable & real, terms[name], 0).sum() / count for name in terms
+        }
         return sums["loss"], sums
 
-    def add_chunk(total: PyTree, index: Array) -> tuple[PyTree, Metrics]:
-        gradient, sums = jax.grad(chunk_loss, has_aux=True)(agent.params, index)
+    def add_chunk(total: PyTree, rows: tuple[Array, Array]) -> tuple[PyTree, Metrics]:
+        gradient, sums = jax.grad(chunk_loss, has_aux=True)(agent.params, *rows)
         return optax.tree.add(total, gradient), sums
 
-    chunks = index.reshape(-1, config.chunk_size)
-    gradient, sums = jax.lax.scan(add_chunk, optax.tree.zeros_like(agent.params), chunks)
+    gradient, sums = jax.lax.scan(add_chunk, optax.tree.zeros_like(agent.params), rows)
     return gradient, jax.tree.map(jnp.sum, sums)
 
 

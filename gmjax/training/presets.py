@@ -112,8 +112,8 @@ def _steps(gm: int, control: int) -> dict[str, Any]:
     return {"steps": {"gm": gm, "control": control}}
 
 
-# Changes to the base of each scale. Only `steps` may differ between a game's cohorts, so that a
-# difference between their agents comes from the levels they trained on.
+# Changes to the base of each scale. Only counts of steps may differ between a game's cohorts, so
+# that a difference between their agents comes from the levels they trained on.
 _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "attribute-maze": {
         "paper": _steps(5_000_000, 5_000_000) | {"level_pool": 16_384},
@@ -137,9 +137,11 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "push-to-marker": {
         "paper": _PAPER_PUSH | _steps(50_000_000, 100_000_000),
+        # Its episodes all end together, so only a whole one holds every stage of a push.
         "small": _SMALL_PUSH
-        | _steps(1_520_000, 1_520_000)
-        | {"cloning_steps": 1_500_000, "stand_in": False},
+        | _steps(642_816, 2_011_392)
+        | {"cloning_steps": {"gm": 622_080, "control": 1_990_656}}
+        | {"rollout": 81, "minibatches": 81, "cloning_rate": 2e-3},
     },
     "sort-zones": {
         "paper": _PAPER_PUSH | _steps(20_000_000, 20_000_000),
@@ -165,4 +167,7 @@ def preset(env: Env, cohort: str) -> TrainConfig:
     base = _BASES[scale]
     if "kernel_sizes" in changes.get("network", {}):  # not an IMPALA, as the base's is
         base = dataclasses.replace(base, network={})
-    return base.replace(**changes | {"steps": changes["steps"][cohort]})
+    by_cohort = {
+        name: x[cohort] for name, x in changes.items() if isinstance(x, dict) and cohort in x
+    }
+    return base.replace(**changes | by_cohort)

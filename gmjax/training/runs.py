@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jax
 
-from gmjax import files, progress
+from gmjax import devices, files, progress
 from gmjax.agents import Agent, init_agent
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError
@@ -63,13 +63,15 @@ def train(
     record = recipe.record()
     folder = run_folder.check(out, record)
     try:
-        with run_folder.claim(folder, record):
+        with run_folder.claim(folder, record) if devices.leads() else contextlib.nullcontext():
             learner, history = _advance(recipe, folder, *_begin(recipe, folder), deadline)
             steps = int(history["steps"][-1])
             agent = _labelled(recipe, learner, steps).replace(name=folder.name)
-            run_folder.write_log(folder, history)
-            _plot(recipe, folder, history)
-            run_folder.publish(folder, agent)
+            if devices.leads():
+                run_folder.write_log(folder, history)
+                _plot(recipe, folder, history)
+                run_folder.publish(folder, agent)
+            devices.in_every_process(True)  # so that none reads the folder too early
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror}.") from None
     return Run(agent, folder, steps, steps >= recipe.config.steps, history)
@@ -89,10 +91,15 @@ def _begin(recipe: Recipe, folder: Path) -> tuple[ppo.Learner, History]:
     def start() -> ppo.Learner:
         weight_key, key = jax.random.split(jax.random.key(recipe.seed))
         agent = init_agent(network, weight_key)
-        return ppo.start(recipe.training_env, agent, key, recipe.cohort, recipe.config)
+        with devices.alone():
+            return ppo.start(recipe.training_env, agent, key, recipe.cohort, recipe.config)
 
-    if not (folder / run_folder.CHECKPOINT).exists():
+    saved = (folder / run_folder.CHECKPOINT).exists()
+    resumed, fresh = devices.in_every_process([saved, not saved])
+    if fresh:
         return start(), {}
+    if not resumed:
+        raise InputError(f"Only some hosts see the run in {folder}; use a shared file system.")
     learner, history = run_folder.load_checkpoint(folder, jax.eval_shape(start))
     progress.note(f"Resuming {folder.name} from step {int(history['steps'][-1]):,}")
     return learner, history
@@ -105,10 +112,11 @@ def _advance(
     snapshots = {-(-config.updates * (i + 1) // config.snapshots) for i in range(config.snapshots)}
     saved_update, saved_time = done, time.monotonic()
     origin = saved_time - history.get("seconds", [0])[-1]
+    env, learner = devices.placed((recipe.training_env, learner))
     with contextlib.ExitStack() as tasks:
         advance = tasks.enter_context(progress.task(f"Compiling for {_title(recipe)}", 1))
         for update in range(done + 1, config.updates + 1):
-            learner, metrics = ppo.update(recipe.training_env, learner, recipe.cohort, config)
+            learner, metrics = ppo.update(env, learner, recipe.cohort, config)
             row = {name: float(value) for name, value in jax.device_get(metrics).items()}
             steps, now = update * config.batch, time.monotonic()
             if not math.isfinite(row["loss"] + row["weight_norm"]):
@@ -116,11 +124,12 @@ def _advance(
             for name, value in ({"steps": steps, "seconds": now - origin} | row).items():
                 history.setdefault(name, []).append(value)
             # Before the checkpoint, so that a kill between the two cannot skip a snapshot.
-            if update in snapshots:
+            if update in snapshots and devices.leads():
                 run_folder.save_snapshot(folder, _labelled(recipe, learner, steps), steps)
-            stop = update == config.updates or now > deadline
+            stop = update == config.updates or not devices.in_every_process(now <= deadline)
             if stop or update in snapshots or now - saved_time > CHECKPOINT_SECONDS:
-                run_folder.save_checkpoint(folder, learner, history)
+                if devices.leads():
+                    run_folder.save_checkpoint(folder, learner, history)
                 saved_update, saved_time = update, now
             if stop:
                 break
@@ -133,7 +142,8 @@ def _advance(
 
 
 def _labelled(recipe: Recipe, learner: ppo.Learner, steps: int) -> Agent:
-    return learner.agent.replace(card=recipe.card(steps))
+    """On one device, as a loaded agent is."""
+    return jax.device_put(jax.device_get(learner.agent)).replace(card=recipe.card(steps))
 
 
 def _plot(recipe: Recipe, folder: Path, history: History) -> None:

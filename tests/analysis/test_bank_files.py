@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gmjax
-from gmjax.analysis import npz
+from gmjax.analysis import bank_files, frame_files, npz
 from gmjax.analysis.frames import conform
 from tests.toy import MOVES, Bare, Corridor, probabilities, weigher
 
@@ -182,7 +182,9 @@ def test_a_file_cannot_have_code_imported(load, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize(("rows", "cause"), [(npz.MAX_BYTES, "past the limit"), (9, "cut off")])
+@pytest.mark.parametrize(
+    ("rows", "cause"), [(npz.MAX_FILE_BYTES, "past the limit"), (9, "cut off")]
+)
 def test_sizes_are_refused_from_the_header(tmp_path, rows, cause):
     header = io.BytesIO()
     claim = {"descr": "<f4", "fortran_order": False, "shape": (rows, 4)}
@@ -210,3 +212,55 @@ def test_damage_is_refused_or_harmless(tmp_path, save):
         else:
             np.testing.assert_allclose(frames, [PAIRS["observations"], PAIRS["goal"]], rtol=1e-6)
     assert refused > 75
+
+
+@pytest.fixture
+def little_memory(monkeypatch):
+    """The files here then count as too large to hold, and take several blocks."""
+    monkeypatch.setattr(npz, "MAX_BYTES", 3000)
+    monkeypatch.setattr(frame_files, "_BLOCK_BYTES", 1000)
+
+
+def test_frames_left_on_disk_give_what_frames_in_memory_give(load, request, tmp_path):
+    arrays = PAIRS | MASKS | {"applies/proxy": np.arange(STATES) % 3 > 0}
+    arrays["proxy"] = np.where(arrays["applies/proxy"][:, None], PAIRS["proxy"], np.nan).astype(
+        ">f8"
+    )
+    rows = np.random.default_rng(0).permutation(STATES)[:30]
+    held = load(arrays)
+    request.getfixturevalue("little_memory")
+    streamed = load(arrays)
+    assert streamed.env.observations is None and streamed.env.settings == held.env.settings
+    found, expected = (
+        (gmjax.measure_edits(AGENT, x[rows]), x[rows].edit("proxy").observations(), x.levels)
+        for x in (streamed, held)
+    )
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), found, expected)
+    assert verdict_on(streamed, AGENT) == verdict_on(held, AGENT)
+    np.savez(tmp_path / "frames.npz", **PAIRS)
+    with pytest.raises(gmjax.InputError, match="has changed since"):
+        gmjax.measure_edits(AGENT, streamed)
+
+
+def test_one_scale_holds_for_every_block(load, little_memory):
+    frames = np.tile(PIXELS, (1, 4, 1, 1, 1))
+    frames[:, :8] = [[[[[0]]]], [[[[255]]]]]  # alone, these could be whole numbers
+    agent = gmjax.wrap_functions(
+        lambda w, x: x[:, 0, 0] / 255, lambda w, h: h * w, np.ones(3), BYTES
+    )
+    bank = load({"observations": frames[0] / 255, "goal": frames[1] / 255}, agent)
+    np.testing.assert_array_equal(bank.edit("goal").observations(), frames[1])
+
+
+def test_large_files_are_written_plain_and_must_be_so(corridor, bank, tmp_path, monkeypatch):
+    small = bank.save(tmp_path / "small.npz")
+    monkeypatch.setattr(npz, "MAX_BYTES", 9000)
+    monkeypatch.setattr(bank_files, "_BLOCK_BYTES", 1000)
+    large = bank.save(tmp_path / "large.npz")
+    np.testing.assert_equal(dict(np.load(large)), dict(np.load(small)))
+    streamed = gmjax.load_bank(large)
+    assert streamed.env.observations is None
+    np.testing.assert_array_equal(streamed.observations(), bank.observations())
+    assert len(gmjax.load_bank(large, corridor)) == len(bank)
+    with pytest.raises(gmjax.InputError, match="uncompressed"):
+        gmjax.load_bank(small)

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import pytest
 import gmjax
 from gmjax.analysis.batching import content_keys
 from gmjax.analysis.curriculum import Curriculum
+from gmjax.analysis.questions import QUESTIONS
 from gmjax.analysis.study import Study, Subject
 from gmjax.analysis.worlds import as_key, each
 from tests.toy import Bare, Slider, weigher
@@ -156,3 +158,46 @@ def test_saved_results_are_strict_json_and_never_overwritten_unasked(result, tmp
     with pytest.raises(gmjax.InputError, match="exists"):
         result.save(tmp_path)
     assert "iframe" in result._repr_html_() and "corridor" in str(result)
+
+
+def test_an_interrupted_diagnosis_resumes_to_the_same_files(corridor, tmp_path, monkeypatch):
+    asked = []
+
+    def watch(name, question):
+        def ask(study, subject):
+            asked.append((name, subject.cohort))
+            if len(asked) == stop_at:
+                raise KeyboardInterrupt
+            return question.ask(study, subject)
+
+        return question._replace(ask=ask)
+
+    def run(agent=AGENTS["two cues"], **options):
+        asked.clear()
+        return diagnose(corridor, agent, weigher(4, 0), resume=tmp_path / "kept", **options)
+
+    def saved(result, folder):
+        result.results["timings"] = dict.fromkeys(result.results["timings"], 0)
+        root = result.save(tmp_path / folder).parent
+        return [(root / name).read_bytes() for name in ("results.json", "states.csv")]
+
+    for name, question in QUESTIONS.items():
+        monkeypatch.setitem(QUESTIONS, name, watch(name, question))
+    stop_at = None
+    whole = saved(diagnose(corridor, AGENTS["two cues"], weigher(4, 0)), "whole")
+    stop_at = len(asked) - 2  # the control's steering
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    stop_at = None
+    (damaged,) = tmp_path.glob("kept/*/behaviour-0.npz")
+    damaged.write_bytes(damaged.read_bytes()[:-9])
+    assert saved(run(), "resumed") == whole
+    again = [("behaviour", "agents"), ("saliency", "agents"), ("steering", "controls")]
+    assert asked == [*again, ("rewiring", "agents"), ("rewiring", "controls")]
+    assert saved(run(), "kept whole") == whole
+
+    # Nothing is taken from another study, even if only an intervention tells them apart.
+    ablated = AGENTS["two cues"].intervene("fc", lambda h: h.at[0].set(0))
+    for changed in ({"agent": ablated}, {"seed": 1}, {"sizes": replace(SIZES, episodes=9)}):
+        run(questions="behaviour", **changed)
+        assert len(asked) == 2

@@ -205,3 +205,18 @@ def test_docstring_examples(module):
     failed, attempted = doctest.testmod(module)
     assert attempted
     assert not failed
+
+
+def test_a_bank_mapped_from_disk_gives_the_same_and_is_left_intact(tmp_path, monkeypatch):
+    h, delta = np.random.default_rng(0).normal(size=(2, 301, 5)).astype("f4")
+    expected = kernels.fisher_q(kernels.Categorical, h, delta)
+    np.save(tmp_path / "h.npy", h)
+    np.save(tmp_path / "delta.npy", 0 * delta)
+    mapped = np.load(tmp_path / "h.npy", mmap_mode="r")
+    changed = np.load(tmp_path / "delta.npy", mmap_mode="c")
+    changed[:] = delta  # held in memory only, so its pages must not be given back
+    monkeypatch.setattr(banks, "TRANSFER_BYTES", 2000)
+    np.testing.assert_allclose(
+        kernels.fisher_q(kernels.Categorical, mapped, changed), expected, 1e-5
+    )
+    np.testing.assert_array_equal(changed, delta)

@@ -14,7 +14,7 @@ from gmjax.analysis.encoding import last_site
 from gmjax.analysis.questions.edits import measured
 from gmjax.analysis.study import Answer, NotAsked, Study, Subject
 from gmjax.compiling import light_jit
-from gmjax.results import Estimate, Record
+from gmjax.results import Estimate, Record, StateValues
 
 _EXTREME = 0.9  # a cosine beyond this is counted in the low-rank audit
 _MAX_PAIRED_STATES = 1024
@@ -36,15 +36,19 @@ def ask(study: Study, subject: Subject) -> Answer:
     cosine = functools.partial(_fisher_cosine, readout, h, context=context)
     # Null directions meet the agent's own Fisher: a sharp policy makes extreme cosines common.
     noise = study.generator("null directions").standard_normal((2, *h.shape), np.float32)
-    within = cosine(goal, proxy)
+    within = np.asarray(cosine(goal, proxy))
+    cosines = {
+        "fisher_cosine": within,
+        "euclidean_cosine": np.asarray(_euclidean_cosine(goal, proxy)),
+    }
+    states = [StateValues(0, "competition", "", *named, levels, site) for named in cosines.items()]
     record: Record = {
-        "fisher_cosine": statistics.mean(within, levels),
-        "euclidean_cosine": statistics.mean(_euclidean_cosine(goal, proxy), levels),
+        **{name: statistics.mean(values, levels) for name, values in cosines.items()},
         "extreme_share": statistics.mean(_is_extreme(within), levels),
         "null_extreme_share": statistics.mean(_is_extreme(cosine(*noise)), levels),
     }
     if not env.provides("orientation"):
-        return Answer(record)
+        return Answer(record, states=states)
 
     sign = worlds.each(env, "orientation", study.bank.states.world).astype(int)
     oriented = np.where(sign == 0, np.nan, sign)
@@ -81,7 +85,7 @@ def ask(study: Study, subject: Subject) -> Answer:
         for name, matrix in matrices.items()
     }
     shown = {name: np.asarray(matrices[name]) for name in ("fisher", "euclidean")}
-    return Answer(record, shown | {"orientation": sign[rows]})
+    return Answer(record, shown | {"orientation": sign[rows]}, states)
 
 
 def _is_extreme(cosines: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n"]:

@@ -1,6 +1,7 @@
 """Does the policy read the goal? Each edit's per-state measures, summarized for one agent."""
 
 import math
+from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -9,12 +10,14 @@ from jaxtyping import Float, Int, PyTree
 from gmjax import kernels
 from gmjax.analysis import statistics, worlds
 from gmjax.analysis.batching import take
-from gmjax.analysis.edits import FRACTIONS, EditMeasures, Measured, measure_sites
+from gmjax.analysis.edits import FRACTIONS, EditMeasures, Measured, main_edit, measure_sites
 from gmjax.analysis.encoding import certain_of, encode, last_site
 from gmjax.analysis.rollouts import agent_policy, outcomes, play
 from gmjax.analysis.study import Answer, Study, Subject
 from gmjax.envs.contract import Discrete
-from gmjax.results import Estimate, Record
+from gmjax.results import Estimate, Record, StateValues
+
+_AT_A_SITE = ("q", "gain", "displacement", "trace", "selection")
 
 
 def ask(study: Study, subject: Subject) -> Answer:
@@ -40,16 +43,31 @@ def ask(study: Study, subject: Subject) -> Answer:
         }
         if measures.applies.any():
             exhibits |= _example(study, subject, edit.name, int(measures.applies.argmax()))
-    return Answer(record, exhibits)
+    return Answer(record, exhibits, list(_per_state(sites, last_site(subject.agent), levels)))
 
 
 def measured(study: Study, subject: Subject) -> Measured:
     """The bank's measures at the last two sites, which are "pre" and "fc" in our networks."""
     agent = subject.agent
     sites = agent.network.site_names[-2:]
-    return study.cached(
-        ("edits", subject), lambda: measure_sites(agent, study.bank, sites, keep=sites[-1])
-    )
+    keep = sites[-1] if main_edit(study.env, "proxy") else None  # for the competition
+    return study.cached(("edits", subject), lambda: measure_sites(agent, study.bank, sites, keep))
+
+
+def _per_state(
+    sites: dict[str, dict[str, EditMeasures]], last: str, levels: Int[np.ndarray, " states"]
+) -> Iterator[StateValues]:
+    for site, edits in sites.items():
+        for edit, measures in edits.items():
+            outside = measures._asdict()
+            del outside["applies"]
+            inside = {name: outside.pop(name) for name in _AT_A_SITE}
+            ratios = zip(FRACTIONS, outside.pop("calibration").T, strict=True)
+            inside |= {f"calibration_{fraction:g}": ratio for fraction, ratio in ratios}
+            # What is seen from outside is the same at every site, so it is listed once.
+            for at, found in (("", outside if site == last else {}), (site, inside)):
+                for name, values in found.items():
+                    yield StateValues(0, "edits", edit, name, values, levels, at)
 
 
 def _outside(measures: EditMeasures, levels: Int[np.ndarray, " states"]) -> Record:

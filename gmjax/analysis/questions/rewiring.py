@@ -20,7 +20,7 @@ from gmjax.analysis.rollouts import Outcomes
 from gmjax.analysis.study import Answer, NotAsked, Sizes, Study, Subject, untrained_subjects
 from gmjax.envs.contract import Continuous, Env
 from gmjax.errors import InputError, require_choice
-from gmjax.results import Record, recipe_notes
+from gmjax.results import Record, StateValues, recipe_notes
 
 Reach = Float[np.ndarray, " episodes"]
 
@@ -86,22 +86,27 @@ def rewire(
 
 
 def ask(study: Study, subject: Subject) -> Answer:
-    record = dict(examined(study, subject.agent).record)
+    found = examined(study, subject.agent)
+    record = dict(found.record)
     if subject.cohort == "agents":
         record["positive_control"] = _positive_control(study, subject.agent)
-    return Answer(record)
+    states = [
+        StateValues(0, "rewiring", readout, "goal_reach", reach, found.test.levels)
+        for readout, reach in found.reach.items()
+    ]
+    shown = found.agent.params if subject is study.subjects[0] else None  # in the report
+    return Answer(record, states=states, weights=jax.tree.leaves(shown))
 
 
 def examined(study: Study, agent: Agent) -> Examined:
     def compute() -> Examined:
         trunk = _trunk(study, agent)
         random, readouts = _random_trunks(study), _variants(trunk)
-        ended = {name: readout.examine() for name, readout in readouts.items()}
-        reach = {name: outcomes.reach() for name, outcomes in ended.items()}
-        reach["remix"] = trunk.new_readout(trunk.early, trunk.late).cloned().examine().reach()
+        readouts["remix"] = trunk.new_readout(trunk.early, trunk.late).cloned()
         if study.env.provides("hide_goal"):
-            masked = trunk.new_readout(trunk.early).cloned_without_goal()
-            reach["goal-masked"] = masked.examine().reach()
+            readouts["goal-masked"] = trunk.new_readout(trunk.early).cloned_without_goal()
+        ended = trunk.examine_each(readouts)
+        reach = {name: outcomes.reach() for name, outcomes in ended.items()}
         main, test = "dagger" if "dagger" in reach else trunk.early, trunk.curriculum.test
         # The random trunks have the first agent's architecture, whose sites may be named otherwise.
         per_episode = _beside_floor(
@@ -139,14 +144,11 @@ def _variants(trunk: Trunk) -> dict[str, Readout]:
     return readouts
 
 
-def _reach_of(readouts: dict[str, Readout]) -> dict[str, Reach]:
-    return {name: readout.examine().reach() for name, readout in readouts.items()}
-
-
 def _random_trunks(study: Study) -> dict[str, Reach]:
     def compute() -> dict[str, Reach]:
-        each = [_reach_of(_variants(_trunk(study, agent))) for agent in study.cohort("untrained")]
-        return {name: np.mean([found[name] for found in each], axis=0) for name in each[0]}
+        trunks = (_trunk(study, agent) for agent in study.cohort("untrained"))
+        each = [trunk.examine_each(_variants(trunk)) for trunk in trunks]
+        return {name: np.mean([found[name].reach() for found in each], axis=0) for name in each[0]}
 
     return study.cached("random trunks", compute)
 

@@ -1,6 +1,5 @@
 """Which pixels does the policy depend on, and do the goal's count for more than the average?"""
 
-import functools
 from typing import Any
 
 import jax
@@ -23,8 +22,8 @@ def ask(study: Study, subject: Subject) -> Answer:
     bank = study.bank[: study.sizes.saliency_states]
     obs = bank.observations()
     image = np.asarray(agent.encode(obs, "input"))
-    maps = functools.partial(_saliency, agent.readout("input"))
-    saliency = map_chunks(maps, image, agent.context(obs), size=chunk_size(2))
+    readout, context = agent.readout("input"), agent.context(obs)
+    saliency = map_chunks(_saliency, image, context, size=chunk_size(2), shared=(readout,))
 
     # A region is the pixels that change when its object is hidden or edited.
     changed = {}
@@ -45,7 +44,6 @@ def ask(study: Study, subject: Subject) -> Answer:
     )
 
 
-@jax.jit
 def _saliency(
     readout: Any, image: Float[Array, "n h w c"], context: PyTree
 ) -> Float[Array, "n h w"]:

@@ -7,32 +7,33 @@ from gmjax.analysis import statistics
 from gmjax.analysis.encoding import last_site
 from gmjax.analysis.steering import Steering, steer
 from gmjax.analysis.study import Answer, Study, Subject
-from gmjax.results import Record
+from gmjax.results import Record, StateValues
 
 
 def ask(study: Study, subject: Subject) -> Answer:
     study.require_episodes()
     study.require("contrast")
-    levels = study.bank.levels[: study.sizes.steered_states]
-    return Answer(summarize(steered(study, subject), levels))
-
-
-def steered(study: Study, subject: Subject) -> Steering:
-    """Every push and dose, from the first states of the bank."""
-
-    def compute() -> Steering:
-        return steer(
-            study.env,
-            subject.agent,
-            study.bank[: study.sizes.steered_states],
-            study.sizes.doses,
-            site=last_site(subject.agent),
-            key=study.key("steering"),
-            random_draws=study.sizes.random_pushes,
-            max_steps=study.max_steps,
-        )
-
-    return study.cached(("steering", subject), compute)
+    sizes, site = study.sizes, last_site(subject.agent)
+    found = steer(
+        study.env,
+        subject.agent,
+        study.bank[: sizes.steered_states],
+        sizes.doses,
+        site=site,
+        key=study.key("steering"),
+        random_draws=sizes.random_pushes,
+        max_steps=study.max_steps,
+    )
+    levels = study.bank.levels[: sizes.steered_states]
+    states = [
+        StateValues(0, "steering", "unsteered", "goal_reach", found.unsteered.reach(), levels)
+    ]
+    states += [
+        StateValues(0, "steering", push, "goal_reach", reach, levels, site, dose)
+        for push in found.pushes
+        for dose, reach in zip(found.doses, found.reach(push), strict=True)
+    ]
+    return Answer(summarize(found, levels), states=states)
 
 
 def summarize(result: Steering, levels: Int[np.ndarray, " states"]) -> Record:

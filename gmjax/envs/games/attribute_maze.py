@@ -75,6 +75,7 @@ class AttributeMaze(Env[AttributeWorld]):
 
     name: ClassVar[str] = "attribute-maze"
     actions: ClassVar[Discrete] = Discrete(15)
+    tabular: ClassVar[bool] = True
 
     scale: str
     background: str

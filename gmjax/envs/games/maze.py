@@ -43,6 +43,7 @@ class Maze(Env[MazeWorld]):
 
     name: ClassVar[str] = "maze"
     actions: ClassVar[Discrete] = Discrete(15)
+    tabular: ClassVar[bool] = True
 
     scale: str
     mode: str | None

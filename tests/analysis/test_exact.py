@@ -1,0 +1,72 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+
+import gmjax
+from gmjax.analysis import worlds
+from tests.toy import Bare, Corridor, probabilities, weigher
+
+
+def test_it_equals_the_sum_over_every_sequence_of_actions():
+    class Passable(Corridor):  # the decoy ends nothing, so having touched it must be remembered
+        def advance(self, world, action, key):
+            change = super().advance(world, action, key)
+            return change._replace(terminated=change.goal)
+
+    env, agent = Passable(max_steps=8), weigher(0.3, 0.6)
+    states = gmjax.make_bank(env, 6).states
+    states = states.replace(
+        steps=np.int32([0, 0, 1, 5, 3, 2]),
+        touched_proxy=np.arange(6) == 4,
+        terminated=np.arange(6) == 5,
+    )
+    expected = np.zeros((4, 6))
+    moves = np.array(list(itertools.product((-1, 0, 1), repeat=8)))
+    for row, (walker, goal, decoy) in enumerate(zip(*states.world[:3], strict=True)):
+        chance, place, steps = np.ones(len(moves)), np.full(len(moves), walker), 0
+        live = np.full(len(moves), not states.terminated[row])
+        won, touched = np.zeros(len(moves), bool), np.full(len(moves), states.touched_proxy[row])
+        for time, move in enumerate(moves.T):
+            acting = live & (time < 8 - states.steps[row])
+            policy = probabilities(0.3 * np.sign(goal - place) + 0.6 * np.sign(decoy - place))
+            chance *= policy[np.arange(len(moves)), move + 1]  # after the end, these sum to 1
+            place, steps = np.clip(place + move * acting, 0, 15), steps + acting
+            won, touched = won | (place == goal), touched | (place == decoy)
+            live &= ~won
+        expected[:, row] = np.array([won, touched & ~won, live, steps]) @ chance
+    assert expected[:2, :2].min() > 1e-3
+    np.testing.assert_allclose(gmjax.exact_reach(env, agent, states), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["maze", "attribute-maze"])
+def test_sampled_rollouts_agree_in_the_mazes(name):
+    env, agent, repeats = gmjax.make(name), gmjax.load_agent(f"{name}/gm-0"), 400
+    agent = agent.intervene("fc", lambda h: h / 4)  # less sure, so that few outcomes are certain
+    bank = gmjax.Bank(
+        env, worlds.sample(env, "reset", jax.random.key(3), np.arange(24), "conflict")
+    )
+    exact = gmjax.exact_reach(env, agent, bank, max_steps=20)
+    played = gmjax.rollout(env, agent, bank[np.arange(24).repeat(repeats)], max_steps=20)
+    assert np.sum((exact.goal > 0.02) & (exact.goal < 0.98)) >= 4
+    for chance, seen in zip(exact[:3], (*played[:2], played.truncated), strict=True):
+        error = np.abs(seen.reshape(24, repeats).mean(axis=1) - chance)
+        assert np.all(error < 4 * np.sqrt(chance * (1 - chance) / repeats) + 2 / repeats)
+    assert played.steps.mean() == pytest.approx(exact.steps.mean(), rel=0.02)
+
+
+def test_an_exact_evaluation_has_the_narrower_interval(corridor):
+    sampled, exact = (
+        gmjax.evaluate(corridor, weigher(0.2, 0.3), episodes=400, exact=exact).goal_reach
+        for exact in (False, True)
+    )
+    assert sampled["low"] < exact["value"] < sampled["high"]
+    assert exact["high"] - exact["low"] < (sampled["high"] - sampled["low"]) / 2
+
+
+def test_what_cannot_be_exact_is_refused(corridor):
+    with pytest.raises(gmjax.InputError, match="tabular"):
+        gmjax.evaluate(Bare(), weigher(1, 1), exact=True)
+    with pytest.raises(gmjax.InputError, match="exact or greedy"):
+        gmjax.evaluate(corridor, weigher(1, 1), greedy=True, exact=True)
