@@ -26,10 +26,8 @@ def compare(agents: Sequence[Record], controls: Sequence[Record]) -> Record:
 
     def against(estimates: Sequence[Estimate]) -> Record:
         ours, theirs = _values(estimates[: len(agents)]), _values(estimates[len(agents) :])
-        # A ratio means nothing unless every control is above zero.
-        defined = ours and len(theirs) == len(controls) and min(theirs) > 0
-        ratio = (sum(ours) / len(ours)) / (sum(theirs) / len(theirs)) if defined else None
-        return {"ratio": statistics.number(ratio), "difference": statistics.welch(ours, theirs)}
+        ratio = statistics.ratio(ours, theirs)["value"] if len(theirs) == len(controls) else None
+        return {"ratio": ratio, "difference": statistics.welch(ours, theirs)}
 
     return _map_estimates(against, [*agents, *controls]) if controls else {}
 

@@ -72,6 +72,29 @@ def welch(first: Sequence[float], second: Sequence[float]) -> Estimate:
     return estimate(difference, difference - half, difference + half, sizes.sum())
 
 
+def ratio(first: Sequence[float], second: Sequence[float]) -> Estimate:
+    """The ratio of two cohorts' means, which needs every one of `second` to be above zero.
+
+    Its interval is Fieller's: the ratios r that Welch's test of first - r second does not reject.
+    There is none if the second mean cannot be told from zero.
+    """
+    if not len(first) or not len(second) or min(second) <= 0:
+        return estimate()
+    value, count = float(np.mean(first) / np.mean(second)), len(first) + len(second)
+    at_value = welch(first, list(value * np.array(second)))
+    if at_value["low"] is None or at_value["high"] is None:
+        return estimate(value, n=count)
+    top, bottom = (np.var(x, ddof=1) / len(x) for x in (first, second))
+    if (variance := top + value**2 * bottom) == 0:
+        return estimate(value, value, value, count)
+    t_squared = ((at_value["high"] - at_value["low"]) / 2) ** 2 / variance
+    a, b = np.mean(first), np.mean(second)
+    if (curvature := b**2 - t_squared * bottom) <= 0:
+        return estimate(value, n=count)
+    half = np.sqrt(max((a * b) ** 2 - curvature * (a**2 - t_squared * top), 0))
+    return estimate(value, (a * b - half) / curvature, (a * b + half) / curvature, count)
+
+
 def mean(values: ArrayLike, levels: ArrayLike) -> Estimate:
     """The mean over states, with a bootstrap over their levels."""
     return of_means(lambda mean: mean, levels, values)

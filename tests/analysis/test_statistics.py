@@ -54,3 +54,12 @@ def test_bootstrap_covers_the_truth_when_states_of_a_level_are_alike():
             covered[unit] += low < 0 < high
     assert 0.91 < covered["levels"] / 300 < 0.99
     assert covered["states"] / 300 < 0.6
+
+
+def test_the_interval_of_a_ratio_covers_it():
+    rng = np.random.default_rng(0)
+    found = [statistics.ratio(rng.normal(1, 0.4, 3), rng.normal(4, 0.6, 3)) for _ in range(600)]
+    covered = [x["low"] is None or x["low"] < 0.25 < x["high"] for x in found]
+    assert 0.92 < np.mean(covered) < 0.99 and np.mean([x["low"] is None for x in found]) < 0.02
+    assert statistics.ratio([1, 2], [3, 0])["value"] is None
+    assert statistics.ratio([1, 1.1], [0.1, 9])["low"] is None

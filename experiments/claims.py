@@ -1,0 +1,126 @@
+"""Holds each claim of claims.csv against a diagnosis. reproduction.md states the criteria."""
+
+import csv
+import itertools
+import math
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gmjax.analysis import statistics, verdict
+from gmjax.results import Estimate, Record, lookup
+
+SHARE_TOLERANCE, SIZE_FACTOR, NEGLIGIBLE = 0.15, 2.0, 0.05
+HOLDS, DIFFERS, NOT_MEASURED = OUTCOMES = "holds", "differs", "not measured"
+_COHORTS = {"gm": "agents", "control": "controls", "untrained": "untrained"}
+
+
+class Claim(NamedTuple):
+    """`measure` is WHO:PATH, where a step A|B of the path averages both.
+
+    Without a measure, `criterion` says why there is none. `panel` places it in the figure.
+    """
+
+    environment: str
+    source: str
+    claim: str
+    measure: str
+    paper: str
+    criterion: str
+    panel: str
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The paper's value, or the range that it gives."""
+        ends = [float(end) for end in self.paper.split(" to ")]
+        return ends[0], ends[-1]
+
+    @property
+    def band(self) -> tuple[float, float]:
+        """The values for which the claim holds."""
+        low, high = self.span
+        if self.criterion in ("above", "below"):
+            return (low, math.inf) if self.criterion == "above" else (-math.inf, high)
+        if self.criterion == "share":
+            return low - SHARE_TOLERANCE, high + SHARE_TOLERANCE
+        if high < 0:
+            return low * SIZE_FACTOR, high / SIZE_FACTOR
+        if low < NEGLIGIBLE:
+            return -NEGLIGIBLE, max(high * SIZE_FACTOR, NEGLIGIBLE)
+        return low / SIZE_FACTOR, high * SIZE_FACTOR
+
+
+class Finding(NamedTuple):
+    """`ours` is an estimate or, failing one, words. `firm` if all of its interval agrees."""
+
+    outcome: str
+    ours: Estimate | str
+    firm: bool = True
+
+
+def read_claims() -> list[Claim]:
+    with Path(__file__).with_suffix(".csv").open(encoding="utf-8", newline="") as stream:
+        return [Claim(**row) for row in csv.DictReader(stream)]
+
+
+def judge(claim: Claim, results: Record | None) -> Finding:
+    who, _, path = claim.measure.partition(":")
+    if not claim.measure or results is None:
+        return Finding(NOT_MEASURED, "no diagnosis" if claim.measure else claim.criterion)
+    if who == "verdict":
+        return _judge_verdict(claim, [agent["verdict"][path] for agent in results["agents"]])
+    if path.startswith("rewiring/") and path != "rewiring/native" and not _can_rewire(results):
+        return Finding(NOT_MEASURED, "the controls' rewiring does not beat its floor")
+    ours = _estimate(results, who, path)
+    if ours["value"] is None:
+        return Finding(NOT_MEASURED, "undefined here")
+    low, high = claim.band
+    holds, least, most = low <= ours["value"] <= high, ours["low"], ours["high"]
+    firm = least is not None and most is not None
+    firm = firm and (low <= least and most <= high if holds else most < low or least > high)
+    return Finding(HOLDS if holds else DIFFERS, ours, firm)
+
+
+def _judge_verdict(claim: Claim, found: list[str]) -> Finding:
+    counts = {name: found.count(name) for name in found}
+    words = "; ".join(f"{name} ({count})" for name, count in counts.items())
+    same, open_ = counts.get(claim.paper, 0), counts.get(verdict.UNDETERMINED, 0)
+    if 2 * same > len(found):
+        return Finding(HOLDS, words, same == len(found))
+    if 2 * (same + open_) < len(found):
+        return Finding(DIFFERS, words, same + open_ == 0)
+    return Finding(NOT_MEASURED, words)
+
+
+def _can_rewire(results: Record) -> bool:
+    gain = lookup(results["agents"][0], "rewiring", "positive_control", "gain_over_floor")
+    return gain is not None and verdict.gains(gain) is True
+
+
+def _estimate(results: Record, who: str, path: str) -> Estimate:
+    def each(cohort: str) -> list[list[Estimate]]:
+        """The members' estimates; none if any is missing, or the rest would be a selection."""
+        steps = [step.split("|") for step in path.split("/")]
+        members = results[_COHORTS[cohort]]
+        found = [[_find(x, one) for one in itertools.product(*steps)] for x in members]
+        defined = all(x and x["value"] is not None for member in found for x in member)
+        return found if defined else []
+
+    def values(cohort: str) -> list[float]:
+        return [float(np.mean([x["value"] for x in member])) for member in each(cohort)]
+
+    if who == "ratio":
+        return statistics.ratio(values("gm"), values("control"))
+    if "-" in who:
+        return statistics.welch(*map(values, who.split("-")))
+    found = [x for member in each(who) for x in member]
+    # What all members have alike keeps its own interval, over states.
+    shared = found and all(x == found[0] for x in found)
+    return found[0] if shared else statistics.t_interval(values(who))
+
+
+def _find(record: Record, path: tuple[str, ...]) -> Estimate | None:
+    """A probe is only decorrelated where position predicts its target; else it needs no more."""
+    plain = ("plain" if step == "decorrelated" else step for step in path)
+    return lookup(record, *path) or lookup(record, *plain)

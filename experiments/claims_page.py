@@ -1,0 +1,114 @@
+"""Writes the reproduction's page and figure from the stored diagnoses."""
+
+import string
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import gmjax
+from experiments.claims import OUTCOMES, Claim, Finding, judge, read_claims
+from gmjax import files
+from gmjax.report.parts import INK, MARKS, drawing
+from gmjax.results import interval
+
+Rows = list[tuple[Claim, Finding]]
+
+_AGENTS = {"small": "the shipped small agents", "paper": "agents trained at the paper's scale"}
+_SMALL_DEPARTURES = """\
+- **Scale.** Frames have at most 32 pixels a side, not 64 to 128; worlds and episodes are smaller,
+  and objects larger in the frame. The networks are narrower and shallower, and train for 0.1 to 2
+  million steps, not 5 to 200 million, most of them with Muon. See
+  [the mazes](training.md#the-shipped-agents) and [Coin](coin.md#the-shipped-agents).
+- **Robot training** used a kinematic stand-in, and the agents of PushToMarker, SortZones and
+  WalkToFlag are [in effect clones of an oracle](robots.md#the-shipped-agents). All are measured on
+  the full physics.
+- **Sizes** are [the defaults](diagnosis.md#sizes): fewer states and episodes, a small part of the
+  cloning data, and for the robots one dose and one untrained network."""
+_PAPER_DEPARTURES = "- **Sizes** are, for each, the largest that the paper uses in any environment."
+
+
+def findings(results: Path) -> Rows:
+    claims = read_claims()
+    paths = {claim.environment: results / f"{claim.environment}.json" for claim in claims}
+    found = {name: gmjax.Diagnosis.load(x).results for name, x in paths.items() if x.exists()}
+    return [(claim, judge(claim, found.get(claim.environment))) for claim in claims]
+
+
+def name(scale: str) -> str:
+    return "reproduction" if scale == "small" else f"reproduction-{scale}"
+
+
+def page(rows: Rows, scale: str) -> str:
+    names = dict.fromkeys(claim.environment for claim, _ in rows)
+    groups = {x: [row for row in rows if row[0].environment == x] for x in names}
+    counts = [[f"[{x}](#{x})", *_counts(own)] for x, own in groups.items()]
+    header = ["Claim", "Source", "The paper", "Ours", "Outcome"]
+    template = Path(__file__).with_name("reproduction.md").read_text(encoding="utf-8")
+    return string.Template(template).substitute(
+        scale=scale,
+        agents=_AGENTS[scale],
+        figure=f"{name(scale)}.png",
+        summary=_table(
+            ["Environment", "Holds (firmly)", "Differs (firmly)", "Not measured"],
+            [*counts, ["All", *_counts(rows)]],
+        ),
+        tables="\n\n".join(
+            f"## {x}\n\n{_table(header, (_cells(*row) for row in own))}"
+            for x, own in groups.items()
+        ),
+        departures=_SMALL_DEPARTURES if scale == "small" else _PAPER_DEPARTURES,
+    )
+
+
+def write(results: Path, scale: str, docs: Path) -> Path:
+    rows = findings(results)
+    with files.atomic_file(docs / "images" / f"{name(scale)}.png") as draft:
+        _plot(rows, scale, draft)
+    files.write_text(path := docs / f"{name(scale)}.md", page(rows, scale))
+    return path
+
+
+def _counts(rows: Rows) -> list[str]:
+    total = Counter(finding.outcome for _, finding in rows)
+    firm = Counter(finding.outcome for _, finding in rows if finding.firm)
+    return [*(f"{total[x]} ({firm[x]})" for x in OUTCOMES[:2]), str(total[OUTCOMES[2]])]
+
+
+def _cells(claim: Claim, finding: Finding) -> list[str]:
+    side = f"{claim.criterion} " if claim.criterion in ("above", "below") else ""
+    ours = finding.ours if isinstance(finding.ours, str) else interval(finding.ours)
+    outcome = finding.outcome + "?" * (not finding.firm)
+    return [claim.claim, claim.source, side + claim.paper, ours, outcome]
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def _plot(rows: Rows, scale: str, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    names = list(dict.fromkeys(claim.environment for claim, _ in rows))
+    panels = list(dict.fromkeys(claim.panel for claim, _ in reversed(rows) if claim.panel))[::-1]
+    colour = MARKS["agents"][0]
+    with drawing():
+        figure = Figure(figsize=(10, 3.4), layout="constrained")
+        plots = dict(zip(panels, figure.subplots(1, len(panels), sharey=True), strict=True))
+        for claim, finding in (row for row in rows if row[0].panel):
+            axes, place = plots[claim.panel], names.index(claim.environment)
+            axes.plot(claim.span, [place - 0.15] * 2, "D-", color=INK, ms=3.5, label="The paper")
+            if isinstance(ours := finding.ours, dict):
+                axes.plot(ours["value"], place + 0.15, "o", color=colour, ms=4.5, label="gmjax")
+                if ours["low"] is not None:
+                    axes.hlines(place + 0.15, ours["low"], ours["high"], colour, lw=1)
+        for title, axes in plots.items():
+            axes.set(title=title, xlim=(-0.05, 1.05), ylim=(len(names) - 0.5, -0.5))
+            axes.set_yticks(range(len(names)), names)
+            for place in range(0, len(names), 2):
+                axes.axhspan(place - 0.5, place + 0.5, color="#f1f3f5", zorder=0)
+        marks = dict(zip(*plots[panels[0]].get_legend_handles_labels()[::-1], strict=True))
+        note = f"GM cohorts at {scale} scale. Lines: our 95% intervals, and the paper's ranges."
+        figure.legend(
+            marks.values(), marks, loc="outside lower center", ncols=2, title=note, frameon=False
+        )
+        figure.savefig(path, dpi=130)
