@@ -102,17 +102,21 @@ def _one_ahead(program: Any, calls: Iterator[tuple]) -> Iterator[PyTree]:
 
 def _on_threads(program: Any, calls: Iterator[tuple]) -> Iterator[PyTree]:
     """XLA spreads small operations badly over cores, and runs one thread's calls in turn."""
+    pool = _pool(_threads())
+    # A setting made by a `with` block, such as `jax.enable_x64`, holds in this thread only.
+    if pool.submit(lambda: jax.config.values).result() != jax.config.values:
+        return _one_ahead(program, calls)
     first = next(calls)
-    # Compiled here, since JAX's settings are local to a thread.
-    compiled, x64 = program.lower(*first).compile(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    program.lower(*first).compile()  # or each thread would
 
     def call(arguments: tuple) -> PyTree:
-        with jax.enable_x64(x64):
-            return jax.block_until_ready(compiled(*arguments))
+        return jax.block_until_ready(program(*arguments))
 
-    with ThreadPoolExecutor(_threads()) as pool:
-        started = (pool.submit(call, arguments) for arguments in itertools.chain([first], calls))
-        yield from (future.result() for future in _delayed(started, 2 * _threads()))
+    started = (pool.submit(call, arguments) for arguments in itertools.chain([first], calls))
+    return (future.result() for future in _delayed(started, 2 * _threads()))
+
+
+_pool = functools.cache(ThreadPoolExecutor)
 
 
 def _delayed(items: Iterator[Any], lead: int) -> Iterator[Any]:

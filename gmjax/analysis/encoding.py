@@ -17,6 +17,8 @@ from gmjax.errors import InputError, require_choice
 from gmjax.kernels import Distribution
 
 _LARGE_OBSERVATION = 4096  # numbers; from here a network's activations leave the CPU cache
+_NARROW = 256  # activations; up to here a readout costs less than the call that makes it
+_IMAGE = 512  # numbers; from here padding a chunk costs more than calling another
 
 
 class Encoded(NamedTuple):
@@ -34,7 +36,7 @@ def encode(env: Env, agent: Agent, worlds: PyTree, sites: Sequence[str] = ()) ->
     # The last site is always computed, so asking for it or not shares one program.
     last = last_site(agent)
     wanted = (*(site for site in sites if site != last), last)
-    size = chunk_size(32 if has_large_observations(agent) else 128)
+    size = chunk_size(32 if _numbers(agent) >= _IMAGE else 128)
     encoded = map_chunks(
         _encode, worlds, size=size, shared=(env, agent), fetch=env.fetched, sites=wanted
     )
@@ -57,8 +59,7 @@ def last_site(agent: Agent) -> str:
 
 
 def has_large_observations(agent: Agent) -> bool:
-    leaves = jax.tree.leaves(agent.observation_spec)
-    return sum(math.prod(leaf.shape) for leaf in leaves) >= _LARGE_OBSERVATION
+    return _numbers(agent) >= _LARGE_OBSERVATION
 
 
 def require_fit(env: Env, agent: Agent) -> None:
@@ -73,7 +74,7 @@ def require_fit(env: Env, agent: Agent) -> None:
             f"but {env.name} with {env.settings} gives {seen}."
         )
     one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), env.observation_spec)
-    policy = jax.eval_shape(lambda agent, obs: agent.policy(obs), agent, one)
+    policy = jax.eval_shape(Agent.policy, agent, one)
     kinds = {True: "discrete", False: "continuous"}
     has = jax.tree.leaves(policy)[0].shape[-1], kinds[isinstance(policy, kernels.Categorical)]
     needs = env.actions.size, kinds[isinstance(env.actions, Discrete)]
@@ -109,7 +110,8 @@ def read_out(readout: Any, h: Float[Array, "n *site"], context: PyTree) -> Distr
 
 def read_out_batch(readout: Any, h: Float[np.ndarray, "n *site"], context: PyTree) -> Distribution:
     """`read_out` over host arrays, for a readout that is a pytree."""
-    policy = map_chunks(read_out, h, context, size=chunk_size(256), shared=(readout,))
+    size = chunk_size(1024 if context is None and math.prod(h.shape[1:]) <= _NARROW else 256)
+    policy = map_chunks(read_out, h, context, size=size, shared=(readout,))
     require_finite(policy, "A steered or rewired readout")
     return policy
 
@@ -119,6 +121,10 @@ def _encode(env: Env, agent: Agent, worlds: PyTree, sites: tuple[str, ...]) -> E
     activations, context = agent.encode_sites(obs, sites), agent.context(obs)
     policy = read_out(agent.readout(sites[-1]), activations[sites[-1]], context)
     return Encoded(activations, context, policy)  # type: ignore[arg-type]
+
+
+def _numbers(agent: Agent) -> int:
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(agent.observation_spec))
 
 
 def _shapes(spec: PyTree) -> PyTree:

@@ -21,9 +21,10 @@ from gmjax.envs.contract import SPLITS, Env, State
 from gmjax.errors import InputError, require_choice, require_count
 from gmjax.kernels import Distribution
 
-EPISODES_AT_ONCE = 8192
+EPISODES_AT_ONCE = 16_384
 MAX_EPISODES = 100_000_000
 _COSTLY_CHUNK = 16  # padding is stepped too, and most of a rollout has few episodes left
+_TABULAR_CHUNK = 1024  # such a step costs less than the call that makes it
 
 # Takes the worlds of the episodes still running, and those episodes' rows.
 Policy = Callable[[PyTree, Int[np.ndarray, " live"]], Distribution]
@@ -168,7 +169,8 @@ def play(
             env = dataclasses.replace(env, max_steps=2**31 - 1)  # type: ignore[type-var]
     noise = np.arange(length(states)) if noise is None else noise
     act = functools.partial(map_chunks, _act, shared=(env, worlds.as_key(key), greedy))
-    chunk = chunk_size(_COSTLY_CHUNK if env.costly_steps else worlds.CHUNK)
+    usual = _TABULAR_CHUNK if env.tabular else worlds.CHUNK
+    chunk = chunk_size(_COSTLY_CHUNK if env.costly_steps else usual)
     rows = np.flatnonzero(~states.done)
     current = take(states, rows)
     for _ in range(max_steps or env.max_steps):

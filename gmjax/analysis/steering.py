@@ -213,8 +213,11 @@ def _steered_policy(
         push = vectors[rows]
         if (chosen := (local[setting] != 0) | resized[setting]).any():
             d, setting = tables.direction(take(batch, chosen)), setting[chosen]
-            push[chosen] = push[chosen] * _lengths(d) + _column(local[setting], d) * d
-        return read_out_batch(readout, h + push, context)
+            push[chosen & resized[rows % len(settings)]] *= _lengths(d[resized[setting]])
+            d *= _column(local[setting], d)
+            push[chosen] += d
+        h += push
+        return read_out_batch(readout, h, context)
 
     return policy
 

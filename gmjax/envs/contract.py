@@ -289,7 +289,7 @@ class Env(abc.ABC, Generic[World]):
     @property
     def observation_spec(self) -> PyTree[jax.ShapeDtypeStruct]:
         """The shapes and types of one observation."""
-        return jax.eval_shape(lambda env: env.observe(env.reset(jax.random.key(0))), self)
+        return jax.eval_shape(_first_observation, self)
 
     def fetched(self, worlds: World) -> World:
         """On the host: a batch of worlds with whatever rendering them needs from the disk."""
@@ -340,6 +340,11 @@ class Env(abc.ABC, Generic[World]):
         require_choice("edit", name, edits)
         edit, world = edits[name], state.world
         return state.replace(world=select(edit.applies(world), edit.apply(world), world))
+
+
+def _first_observation(env: Env) -> PyTree:
+    """A function of its own, so that JAX keeps its trace."""
+    return env.observe(env.reset(jax.random.key(0)))
 
 
 def select(condition: Flag, if_true: World, if_false: World) -> World:

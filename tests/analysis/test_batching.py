@@ -1,7 +1,11 @@
+import contextlib
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from gmjax.analysis import batching
 from gmjax.analysis.bank import distinct
 from gmjax.analysis.batching import Memo, content_ids, map_chunks
 
@@ -48,3 +52,12 @@ def test_collecting_stops_at_a_trickle_only_when_asked_to():
 
     assert len(distinct(trickle, 600)) == 600
     assert len(distinct(trickle, 600, least_new=0.05)) == 512 + 16
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_threads_keep_the_order_and_the_callers_settings(x64, monkeypatch):
+    monkeypatch.setattr(batching, "_threads", lambda: 3)
+    x = 1 + np.arange(50) * (1e-12 if x64 else 1.0)
+    with jax.enable_x64() if x64 else contextlib.nullcontext():
+        found = map_chunks(jnp.multiply, x, size=4, shared=(2.0,))
+    np.testing.assert_array_equal(found, 2 * x)

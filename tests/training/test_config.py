@@ -61,7 +61,8 @@ def test_the_cohorts_of_a_task_differ_only_in_steps(name):
     if name in envs.registry.ROBOTS:
         pytest.importorskip("mujoco", reason="needs the robots extra")
     env = envs.make(name)
-    assert preset(env, "gm").replace(steps=1) == preset(env, "control").replace(steps=1)
+    counts = {"steps": 1, "cloning_steps": 1}
+    assert preset(env, "gm").replace(counts) == preset(env, "control").replace(counts)
 
 
 @pytest.mark.parametrize(
