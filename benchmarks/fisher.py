@@ -12,16 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import timing
+from impala import random_agent, require_close, to_torch, torch
 
 from gmjax import kernels
-from gmjax.agents import Agent, Impala, NatureCNN
 
-try:
-    import torch
-except ImportError:
-    torch = None
-
-NETWORKS = {"categorical": Impala(), "gaussian": NatureCNN()}
 # A baseline handles a bank one batch at a time, so one batch gives its rate.
 JACOBIAN_BATCH = 128
 DENSE_BATCH = 4
@@ -67,20 +61,6 @@ LABELS = {
 }
 
 
-@functools.cache
-def random_agent(policy: str) -> Agent:
-    """Speed does not depend on training, and NumPy weights need no compiling."""
-    network, rng = NETWORKS[policy], np.random.default_rng(0)
-
-    def draw(leaf: jax.ShapeDtypeStruct) -> jax.Array:
-        scale = np.prod(leaf.shape[:-1]) ** -0.5 if leaf.ndim > 1 else 0.1
-        return jax.device_put(np.float32(scale) * rng.standard_normal(leaf.shape, np.float32))
-
-    return Agent(
-        network, jax.tree.map(draw, jax.eval_shape(network.init_params, jax.random.key(0)))
-    )
-
-
 def by_jacobian(measure: str, dense: bool, readout: Any, *bank: Any) -> jax.Array:
     """Reverse mode for every action, then the action covariance: the paper's methods."""
 
@@ -106,11 +86,7 @@ def by_jacobian(measure: str, dense: bool, readout: Any, *bank: Any) -> jax.Arra
 
 def by_torch(case: Case, *bank: Any) -> Callable[[], np.ndarray]:
     """The batched Jacobian in PyTorch, on an accelerator if both libraries have one."""
-    device = "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
-    params, (h, delta, body) = jax.tree.map(
-        lambda x: torch.tensor(np.asarray(x), device=device),
-        (random_agent(case.policy).params, bank),
-    )
+    params, (h, delta, body) = jax.tree.map(to_torch, (random_agent(case.policy).params, bank))
 
     def layer(name: str, x: Any) -> Any:
         return x @ params[name]["kernel"] + params[name]["bias"]
@@ -180,24 +156,19 @@ def run_case(case: Case, seconds: float, clock: str) -> list[dict[str, Any]]:
         else:
             continue
         actual = np.asarray(calls[name]())
-        # The median, as rounding may put the odd state on the other side of a ReLU.
-        error = np.median(np.abs(actual / expected[: len(actual)] - 1))
-        if not error < 1e-3:
-            raise SystemExit(f"{LABELS[name]} differs from the kernel by {error:.2g} in {case}")
+        require_close(LABELS[name], actual, expected[: len(actual)])
 
     times = timing.median_seconds(calls, seconds, clock)
     rates = {name: rows[name][1] / times[name] for name in calls}
     return [
         {
-            "policy": case.policy,
-            "site": case.site,
-            "measure": case.measure,
+            "work": f"{case.policy} {case.measure} at {case.site}",
             "method": method,
             "states": n,
             "states_per_second": rates[name],
             "gmjax_speedup": rates[f"kernel {most}"] / rates[name] if name in LABELS else None,
             "working_MiB": working_mib,
-            "compile_seconds": compile_seconds,
+            "compile_s": compile_seconds,
         }
         for name, (method, n, working_mib, compile_seconds) in rows.items()
     ]
@@ -209,21 +180,17 @@ def main() -> None:
     parser.add_argument(
         "--only", default="", help="cases whose POLICY/SITE/MEASURE holds this text"
     )
-    options = parser.parse_args()
+    options = timing.start(parser)
     cases = CASES + MORE_CASES if options.all or options.only else CASES
     cases = [case for case in cases if options.only in "/".join(case[:3])]
     if not cases:
         parser.error(f"no case matches {options.only!r}; one is categorical/pre/q")
 
-    jax.config.update("jax_enable_compilation_cache", False)  # or compile times would be look-ups
-    machine = timing.describe_machine() | {"clock": options.clock}
-    if torch is not None:
-        machine["torch"] = f"{torch.__version__}, {'CUDA' if torch.cuda.is_available() else 'CPU'}"
     rows = []
     for number, case in enumerate(cases, 1):
         print(f"{number}/{len(cases)} {'/'.join(case[:3])}", file=sys.stderr)
         rows += run_case(case, options.seconds, options.clock)
-    timing.report(rows, machine, options.json)
+    timing.report(rows, options)
 
 
 if __name__ == "__main__":

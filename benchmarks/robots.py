@@ -63,19 +63,21 @@ def ppo_rate(env: envs.Env, options: argparse.Namespace) -> dict[str, Any]:
 def main() -> None:
     parser = timing.parser(__doc__)
     parser.add_argument("--tasks", nargs="+", choices=ROBOTS, default=ROBOTS)
-    parser.add_argument("--scales", nargs="+", choices=envs.SCALES, default=envs.SCALES)
+    parser.add_argument("--scales", nargs="+", choices=envs.SCALES, help="on a CPU, only small")
     parser.add_argument("--no-ppo", action="store_true", help="PPO is slow to compile")
-    options = parser.parse_args()
+    options = timing.start(parser)
 
-    machine, rows = timing.describe_machine(), []
+    rows = []
     count = 64 if jax.default_backend() == "cpu" else 1024
     for task in options.tasks:
-        for scale in options.scales:
+        for scale in options.scales or (
+            ["small"] if jax.default_backend() == "cpu" else envs.SCALES
+        ):
             print(f"Timing {task} at {scale} scale", file=sys.stderr)
             env = envs.make(task, scale=scale)
             row = {"task": task, "scale": scale, "envs": count} | world_rates(env, count, options)
             rows.append(row | ({} if options.no_ppo else ppo_rate(env, options)))
-    timing.report(rows, machine, options.json)
+    timing.report(rows, options)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ import jax
 from gmjax import files
 
 CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
+_LOAD = round(os.getloadavg()[0], 2) if hasattr(os, "getloadavg") else None  # before any work
 
 
 class Compiled(NamedTuple):
@@ -34,17 +35,37 @@ def compile_program(fn: Callable[..., Any], *arguments: Any, clock: str = "wall"
     return Compiled(program, seconds, None if memory is None else memory.temp_size_in_bytes / 2**20)
 
 
+def first_call(call: Callable[[], Any]) -> tuple[Any, float]:
+    """The result, and how long JAX spent tracing, lowering and compiling for it."""
+    spans = []
+
+    def note(event: str, start: float, end: float, **details: Any) -> None:
+        if event.startswith("/jax/core/compile/"):
+            spans.append((start, end))
+
+    jax.monitoring.register_event_time_span_listener(note)
+    result = jax.block_until_ready(call())
+    jax.monitoring.unregister_event_time_span_listener(note)
+    total = covered = 0.0
+    for start, end in sorted(spans):  # a trace holds the traces of what it calls
+        total, covered = total + max(end - max(start, covered), 0), max(end, covered)
+    return result, total
+
+
 def median_seconds(
-    calls: Mapping[str, Callable[[], Any]], budget: float = 0.5, clock: str = "wall"
-) -> dict[str, float]:
-    """Each call's median time, after a warm-up and in at least three rounds.
+    calls: Mapping[Any, Callable[[], Any]],
+    budget: float = 0.5,
+    clock: str = "wall",
+    warm: bool = False,
+) -> dict[Any, float]:
+    """Each call's median time, in at least three rounds and, unless `warm`, after a warm-up.
 
     The calls take turns, so a change in the machine's load does not bias their ratios.
     `budget` is about how many seconds to spend on each.
     """
     now = CLOCKS[clock]
-    jax.block_until_ready([call() for call in calls.values()])
-    times: dict[str, list[float]] = {name: [] for name in calls}
+    jax.block_until_ready([call() for call in calls.values() if not warm])
+    times: dict[Any, list[float]] = {name: [] for name in calls}
     rounds, end = 0, now() + budget * len(calls)
     while rounds < 3 or now() < end:
         for name, call in calls.items():
@@ -57,8 +78,10 @@ def median_seconds(
 
 def peak_memory_mib() -> dict[str, float | None]:
     """The most that this process has held so far, on the host and on an accelerator."""
-    host = None
-    if sys.platform != "win32":
+    host, status = None, Path("/proc/self/status")
+    if status.exists():  # where `getrusage` would count the parent's peak too
+        host = int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1024
+    elif sys.platform != "win32":
         import resource
 
         unit = 1 if sys.platform == "darwin" else 1024
@@ -75,11 +98,12 @@ def describe_machine() -> dict[str, Any]:
     return {
         "cpu": names[0] if names else platform.processor() or platform.machine(),
         "cores": len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count(),
-        "load": round(os.getloadavg()[0], 2) if hasattr(os, "getloadavg") else None,
+        "load": _LOAD,
         "device": jax.devices()[0].device_kind,
         "devices": jax.device_count(),
         "python": platform.python_version(),
         "jax": jax.__version__,
+        "torch": getattr(sys.modules.get("torch"), "__version__", None),
     }
 
 
@@ -104,14 +128,17 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return options
 
 
-def report(
-    rows: Sequence[Mapping[str, Any]], machine: Mapping[str, Any], path: Path | None
-) -> None:
-    """Prints a Markdown table under its machine, and writes both as JSON if there is a `path`."""
-    peak = peak_memory_mib()
+def start(options: argparse.ArgumentParser) -> argparse.Namespace:
+    jax.config.update("jax_enable_compilation_cache", False)  # or compile times would be look-ups
+    return options.parse_args()
+
+
+def report(rows: Sequence[Mapping[str, Any]], options: argparse.Namespace) -> None:
+    """Prints a Markdown table under its machine, and writes both as JSON if that was asked for."""
+    machine, peak = describe_machine() | {"clock": options.clock}, peak_memory_mib()
     print(", ".join(f"{key}: {value}" for key, value in machine.items()), end="\n\n")
     print(markdown_table(rows), end="\n\n")
     print("Peak memory:", ", ".join(f"{k} {v:,.0f} MiB" for k, v in peak.items() if v is not None))
-    if path is not None:
+    if options.json is not None:
         record = {"machine": machine, "peak_memory_mib": peak, "rows": rows}
-        files.write_text(path, json.dumps(record, indent=2, allow_nan=False) + "\n")
+        files.write_text(options.json, json.dumps(record, indent=2, allow_nan=False) + "\n")

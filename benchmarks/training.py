@@ -10,7 +10,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,12 +29,12 @@ STEPS_PER_LEVEL = {"small": 4, "paper": 64}  # far more levels than random play 
 PAPER_ON_CPU = {"envs": 32, "rollout": 8, "level_pool": 16}
 
 
-class RandomAgent:
+class RandomAgent(NamedTuple):
     def act(self, frames: jax.Array) -> tuple[kernels.Categorical, jax.Array]:
         return kernels.Categorical(jnp.zeros((len(frames), 15))), jnp.zeros(len(frames))
 
 
-def environment_rate(env: envs.Env, count: int, options: argparse.Namespace) -> float:
+def environment_rate(env: envs.Env, count: int, options: argparse.Namespace) -> dict[str, float]:
     levels = count * ROLLOUT // STEPS_PER_LEVEL[env.settings["scale"]]
 
     @jax.jit
@@ -46,7 +46,7 @@ def environment_rate(env: envs.Env, count: int, options: argparse.Namespace) -> 
         return experience.collect(env, RandomAgent(), states, pool, ROLLOUT, play_key)[1]
 
     key = jax.random.key(0)
-    return count * ROLLOUT / _seconds(lambda: play(env, key), options)
+    return _rate("steps", count * ROLLOUT, lambda: play(env, key), options)
 
 
 def ppo_rate(env: envs.Env, options: argparse.Namespace) -> dict[str, Any]:
@@ -55,9 +55,9 @@ def ppo_rate(env: envs.Env, options: argparse.Namespace) -> dict[str, Any]:
         config = config.replace(PAPER_ON_CPU)
     agent = init_agent(Recipe(env, "gm", 0, config).network(), jax.random.key(0))
     learner = ppo.start(env, agent, jax.random.key(1), "gm", config)
-    seconds = _seconds(lambda: ppo.update(env, learner, "gm", config), options)
+    rate = _rate("ppo_steps", config.batch, lambda: ppo.update(env, learner, "gm", config), options)
     shape = f"{config.envs} x {config.rollout}, epochs {config.epochs}, {agent.network.dtype}"
-    return {"ppo_steps/s": config.batch / seconds, "ppo_update": shape}
+    return rate | {"ppo_update": shape}
 
 
 def engine_rate(game: str, count: int, cores: int, options: argparse.Namespace) -> float | None:
@@ -72,8 +72,10 @@ def engine_rate(game: str, count: int, cores: int, options: argparse.Namespace) 
     return float(engine.stdout)
 
 
-def _seconds(call: Any, options: argparse.Namespace) -> float:
-    return timing.median_seconds({"call": call}, options.seconds, options.clock)["call"]
+def _rate(name: str, count: int, call: Any, options: argparse.Namespace) -> dict[str, float]:
+    compiling = timing.first_call(call)[1]
+    seconds = timing.median_seconds({name: call}, options.seconds, options.clock, warm=True)[name]
+    return {f"{name}/s": count / seconds, f"{name}_compile_s": compiling}
 
 
 def main() -> None:
@@ -82,7 +84,7 @@ def main() -> None:
     parser.add_argument("--no-ppo", action="store_true", help="PPO is slow to compile")
     parser.add_argument("--scales", nargs="+", choices=envs.SCALES, default=envs.SCALES)
     parser.add_argument("--bfloat16", action="store_true", help="for the PPO network")
-    options = parser.parse_args()
+    options = timing.start(parser)
 
     machine, rows = timing.describe_machine(), []
     count = 64 if jax.default_backend() == "cpu" else 1024
@@ -94,12 +96,13 @@ def main() -> None:
                 print(f"Skipping {game} at {scale} scale: {error}", file=sys.stderr)
                 continue
             print(f"Timing {game} at {scale} scale", file=sys.stderr)
-            rate = environment_rate(env, count, options)
-            row = {"game": game, "scale": scale, "envs": count, "steps/s": rate}
+            row = {"work": f"{game} at {scale} scale", "envs": count}
+            row |= environment_rate(env, count, options)
             if scale == "paper" and (engine := engine_rate(game, count, machine["cores"], options)):
-                row |= {"engine_steps/s": engine, "times_the_engine": rate / engine}
+                row |= {"method": "Procgen engine", "engine_steps/s": engine}
+                row["gmjax_speedup"] = row["steps/s"] / engine
             rows.append(row | ({} if options.no_ppo else ppo_rate(env, options)))
-    timing.report(rows, machine, options.json)
+    timing.report(rows, options)
 
 
 if __name__ == "__main__":

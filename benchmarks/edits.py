@@ -1,0 +1,104 @@
+"""Every edit measure of a paper-scale Maze bank, beside its bare forward passes and PyTorch.
+
+Run it as `python benchmarks/edits.py`. gmjax starts from worlds, so it also edits and draws them.
+The baselines get the frames ready made. The methods take turns on each part of the bank.
+"""
+
+import sys
+from typing import Any
+
+import jax
+import numpy as np
+import timing
+from impala import TorchImpala, random_agent, require_close, to_torch, torch
+
+import gmjax
+from gmjax.agents import Agent
+from gmjax.analysis.batching import blocks, chunk_size, map_chunks
+from gmjax.analysis.edits import measure_sites
+
+SITES = ("pre", "fc")
+PART = 512
+
+
+def forward(agent: Agent, frames: jax.Array) -> Any:
+    return agent.encode_sites(frames, SITES)
+
+
+def by_torch(net: TorchImpala, versions: list[np.ndarray]) -> np.ndarray:
+    """The paper's best method: batched Jacobians of the dense layers, once a state and site.
+
+    It gives the KL, Q, G, D_F and the trace, and leaves out our other measures. Returns Q at "pre".
+    """
+    readouts = {
+        "fc": lambda h: net.dense("policy", h),
+        "pre": lambda h: net.dense("policy", net.fc(h)),
+    }
+    found = []
+    for block in blocks(len(versions[0]), chunk_size(128)):
+        frames = to_torch(np.concatenate([x[block] for x in versions]))
+        pre = torch.cat([net.pre(x) for x in frames.split(chunk_size(16))])
+        sites = {"pre": pre.reshape(len(versions), -1, pre.shape[-1])}
+        sites["fc"] = net.fc(sites["pre"])
+        log_p = readouts["fc"](sites["fc"]).log_softmax(-1)
+        p = log_p[0].exp()
+        measures = [(p * (log_p[0] - log_p[1:])).sum(-1)]
+        metric = torch.diag_embed(p) - p[:, :, None] * p[:, None]
+        for site, readout in readouts.items():
+            h, delta = sites[site][0], (sites[site][1:] - sites[site][0]).permute(1, 2, 0)
+            jacobian = torch.vmap(torch.func.jacrev(readout))(h)
+            trace, moved = (metric * (jacobian @ jacobian.mT)).sum((1, 2)), jacobian @ delta
+            displacement = delta.square().sum(1) * trace[:, None] / h.shape[1]
+            q = (moved * (metric @ moved)).sum(1)
+            measures += [trace, displacement, q / displacement, q]
+        found.append([x.cpu().numpy() for x in measures][-1])
+    return np.concatenate(found)
+
+
+def main() -> None:
+    parser = timing.parser(__doc__)
+    parser.add_argument("--states", type=int, default=4096)
+    options = timing.start(parser)
+    env, agent = gmjax.make("maze", scale="paper"), random_agent()
+    bank = gmjax.make_bank(env, options.states)
+    net = None if torch is None else TorchImpala(agent.params)
+
+    def methods(part: gmjax.Bank) -> dict[str, Any]:
+        versions = [x.observations() for x in (part, *(part.edit(e.name) for e in env.edits))]
+        frames = np.concatenate(versions)
+        calls = {
+            "gmjax": lambda: measure_sites(agent, part, SITES).sites["pre"],
+            "bare forward passes": lambda: map_chunks(
+                forward, frames, size=chunk_size(32), shared=(agent,)
+            ),
+        }
+        return calls | ({} if net is None else {"PyTorch": lambda: by_torch(net, versions)})
+
+    first = {name: timing.first_call(call) for name, call in methods(bank[:64]).items()}
+    if net is not None:
+        q = np.stack([measures.q for measures in first["gmjax"][0].values()], axis=1)
+        require_close("PyTorch", first["PyTorch"][0], q)
+    seconds, clock = dict.fromkeys(first, 0.0), timing.CLOCKS[options.clock]
+    for block in blocks(len(bank), chunk_size(PART)):
+        print(f"{block.start}/{len(bank)} states", file=sys.stderr)
+        for name, call in methods(bank[block]).items():
+            start = clock()
+            call()
+            seconds[name] += clock() - start
+    rows = [
+        {
+            "work": "all edit measures",
+            "method": name,
+            "states": len(bank),
+            "frames": len(bank) * (1 + len(env.edits)),
+            "seconds": taken,
+            "gmjax_speedup": None if name == "gmjax" else taken / seconds["gmjax"],
+            "compile_s": first[name][1],
+        }
+        for name, taken in seconds.items()
+    ]
+    timing.report(rows, options)
+
+
+if __name__ == "__main__":
+    main()
