@@ -44,7 +44,7 @@ def in_every_process(flags: Any) -> np.ndarray:
     """Where all processes have true. Each must call it, and it waits for the others."""
     if mesh() is None or jax.process_count() == 1:
         return np.asarray(flags, bool)
-    return np.asarray(multihost_utils.process_allgather(np.asarray(flags, bool))).all(axis=0)
+    return np.asarray(multihost_utils.process_allgather(np.asarray(flags, bool)).all(axis=0))
 
 
 def placed(tree: PyTree, by_row: bool = False) -> PyTree:

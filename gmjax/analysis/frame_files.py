@@ -59,7 +59,8 @@ def survey(
 
     parts = [scaled(part) for part in parts]
     differs, contents = np.empty_like(declared), np.empty(count, "S32")
-    digests, kept = [hashlib.sha256() for _ in names], []
+    digests = [hashlib.sha256() for _ in names]
+    kept: list[np.ndarray] = []
     streams = zip(*(_blocks(archive, part, declared, rows) for part in parts), strict=True)
     with progress.task("Checking frames", count) as advance:
         for start, raw in zip(range(0, count, rows), streams, strict=True):

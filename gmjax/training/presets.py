@@ -1,6 +1,5 @@
 """The settings that each environment trains with unless told otherwise."""
 
-import dataclasses
 from typing import Any
 
 from gmjax.envs.contract import Env
@@ -22,7 +21,6 @@ _BASES = {
         clip_value=False,
         reward_scale_discount=0.95,
         level_pool=512,
-        network={"channels": [8, 16], "residual_units": 1, "width": 128},
     ),
 }
 
@@ -39,13 +37,14 @@ _ANY_OTHER = TrainConfig(
     level_pool=1024,
 )
 
+_SMALL_IMPALA = {"channels": [8, 16], "residual_units": 1, "width": 128}
 _SMALL_MAZES = {
     "optimizer": "muon",
     "learning_rate": 3e-3,
     "epochs": 1,
     "discount": 0.9,
     "gae_lambda": 0.8,
-    "network": {"channels": [16, 32]},
+    "network": _SMALL_IMPALA | {"channels": [16, 32]},
 }
 
 _PAPER_ROBOTS = {
@@ -125,7 +124,8 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "coin": {
         "paper": _steps(200_000_000, 40_000_000) | {"snapshots": 40},
-        "small": _steps(600_000, 600_000) | {"discount": 0.99, "entropy_weight": 0.02},
+        "small": _steps(600_000, 600_000)
+        | {"discount": 0.99, "entropy_weight": 0.02, "network": _SMALL_IMPALA},
     },
     "location-reach": {
         "paper": _PAPER_TOUCH | _steps(6_000_000, 6_000_000),
@@ -164,10 +164,7 @@ def preset(env: Env, cohort: str) -> TrainConfig:
     changes = _PRESETS.get(env.name, {}).get(scale)
     if changes is None:
         return _ANY_OTHER
-    base = _BASES[scale]
-    if "kernel_sizes" in changes.get("network", {}):  # not an IMPALA, as the base's is
-        base = dataclasses.replace(base, network={})
     by_cohort = {
         name: x[cohort] for name, x in changes.items() if isinstance(x, dict) and cohort in x
     }
-    return base.replace(**changes | by_cohort)
+    return _BASES[scale].replace(**changes | by_cohort)

@@ -24,6 +24,7 @@ _MIN_STATES = 50
 _PIXEL_GRID = 16  # larger frames are averaged down to about this many blocks a side
 
 Features = Float[np.ndarray, "states features"]
+_Name = tuple[str, str]  # the target, and "plain" or "decorrelated"
 
 
 class _Task(NamedTuple):
@@ -36,10 +37,17 @@ class _Task(NamedTuple):
     position: Features | None = None  # to regress out of the labels, on each training part
 
 
+class _Score(NamedTuple):
+    """Held-out AUC or R^2 across folds."""
+
+    real: statistics.Estimate
+    permuted: statistics.Estimate
+
+
 class _Data(NamedTuple):
     worlds: PyTree
-    tasks: dict[str, dict[str, _Task]]  # by target, then "plain" or "decorrelated"
-    baselines: dict[str, dict[str, Record]]
+    tasks: dict[_Name, _Task]
+    baselines: dict[_Name, Record]
 
 
 def ask(study: Study, subject: Subject) -> Answer:
@@ -49,15 +57,13 @@ def ask(study: Study, subject: Subject) -> Answer:
     if not data.tasks:
         raise NotAsked(f"No probe target is defined on {_MIN_STATES} states of {_FOLDS} groups.")
     features = _features(study.env, subject.agent, data.worlds)
+    scores = {site: _scores(x, data.tasks) for site, x in features.items()}
     record: Record = {}
-    for target, tasks in data.tasks.items():
-        record[target] = {}
-        for version, task in tasks.items():
-            scores = {site: _score(x, task) for site, x in features.items()}
-            record[target][version] = data.baselines[target][version] | {
-                "sites": {site: real for site, (real, _) in scores.items()},
-                "permuted": {site: permuted for site, (_, permuted) in scores.items()},
-            }
+    for (target, version), baseline in data.baselines.items():
+        record.setdefault(target, {})[version] = baseline | {
+            "sites": {site: found[target, version].real for site, found in scores.items()},
+            "permuted": {site: found[target, version].permuted for site, found in scores.items()},
+        }
     return Answer(record)
 
 
@@ -67,25 +73,26 @@ def _prepare(study: Study) -> _Data:
     labels, group, position = worlds.each(env, _describe, batch)
     groups, position = content_ids(group), position.astype(np.float64)
     inputs = {"pixels": _pixels(env, batch), "position": position}
-    tasks: dict[str, dict[str, _Task]] = {}
-    baselines: dict[str, dict[str, Record]] = {}
+    tasks: dict[_Name, _Task] = {}
     for target in _probing(env).targets:
-        values = labels[target.name]
+        values, name = labels[target.name], (target.name, "plain")
         plain = _task(np.flatnonzero(np.isfinite(values)), values, groups, target.binary)
         if plain is None:
             continue
-        tasks[target.name] = {"plain": plain}
+        tasks[name] = plain
         # If the agent's own place gives the target away, a probe may be reading only that.
-        if (_score(position, plain)[0]["low"] or 0) > (0.5 if target.binary else 0):
+        if (_scores(position, {name: plain})[name].real["low"] or 0) > (
+            0.5 if target.binary else 0
+        ):
             check = plain._replace(position=position[plain.rows])
             if target.binary:
                 check = _task(_balanced(plain, position), values, groups, True)  # type: ignore[assignment]
-            tasks[target.name] |= {"decorrelated": check} if check else {}
-        baselines[target.name] = {
-            version: {"states": len(task.rows)}
-            | {name: _score(x, task)[0] for name, x in inputs.items()}
-            for version, task in tasks[target.name].items()
-        }
+            tasks |= {(target.name, "decorrelated"): check} if check else {}
+    scores = {source: _scores(x, tasks) for source, x in inputs.items()}
+    baselines = {
+        name: {"states": len(task.rows)} | {source: x[name].real for source, x in scores.items()}
+        for name, task in tasks.items()
+    }
     return _Data(batch, tasks, baselines)
 
 
@@ -106,36 +113,54 @@ def _balanced(task: _Task, position: Features) -> Int[np.ndarray, " kept"]:
     return np.sort(np.array(kept, int))
 
 
-def _score(features: Features, task: _Task) -> tuple[statistics.Estimate, statistics.Estimate]:
-    """Held-out AUC or R^2 across folds: for the labels, and for the labels permuted."""
-    scores = np.array(list(_fold_scores(features[task.rows].astype(float), task))).reshape(-1, 2)
-    real, permuted = (statistics.t_interval(x[np.isfinite(x)].tolist()) for x in scores.T)
-    return real, permuted
+def _scores(features: Features, tasks: dict[_Name, _Task]) -> dict[_Name, _Score]:
+    """Tasks on the same states have the same folds, and share one solution of the ridge."""
+    alike: dict[bytes, list[_Name]] = {}
+    for name, task in tasks.items():
+        alike.setdefault(task.rows.tobytes(), []).append(name)
+    found = {}
+    for names in alike.values():
+        own = [tasks[name] for name in names]
+        by_fold = np.array(list(_fold_scores(features[own[0].rows].astype(float), own)))
+        spread = [statistics.t_interval(x[np.isfinite(x)].tolist()) for x in by_fold.T]
+        found |= dict(zip(names, map(_Score, spread[::2], spread[1::2]), strict=True))
+    return found
 
 
-def _fold_scores(features: Features, task: _Task) -> Iterator[list[float]]:
-    order = np.random.default_rng(0).permutation(len(task.labels))
-    for train, test in task.folds:
-        labels = task.labels
-        if task.position is not None:
-            trend = LinearRegression().fit(task.position[train], labels[train])
-            labels = labels - trend.predict(task.position)
-            labels[np.abs(labels) < 1e-6 * task.labels.std()] = 0  # rounding is not a residual
-        both = np.stack([labels, labels[order]], axis=1)
+def _fold_scores(features: Features, tasks: list[_Task]) -> Iterator[list[float]]:
+    """For each task its score, and then that of its labels permuted."""
+    order = np.random.default_rng(0).permutation(len(features))
+    metrics = [_auc if task.binary else _r2 for task in tasks for _ in range(2)]
+    for train, test in tasks[0].folds:
+        plain = [_labels(task, train) for task in tasks]
+        labels = np.stack([column for x in plain for column in (x, x[order])], axis=1)
         centre, spread = features[train].mean(axis=0), features[train].std(axis=0)
         # A rarely active unit would be scaled up until one held-out state swamps the score.
         scaled = (features - centre) / np.maximum(spread, spread.mean() or 1)
         # The paper's fixed strength of 1 lets a site wider than the data fit it exactly.
         strength = float(features.shape[1])
-        offset = both[train].mean(axis=0)
+        offset = labels[train].mean(axis=0)
         with sklearn.config_context(skip_parameter_validation=True):
             weights = ridge_regression(
-                scaled[train], both[train] - offset, strength, solver="cholesky", check_input=False
+                scaled[train],
+                labels[train] - offset,
+                strength,
+                solver="cholesky",
+                check_input=False,
             )
         predicted = scaled[test] @ weights.T + offset
-        metric = _auc if task.binary else _r2
-        pairs = zip(both[test].T, predicted.T, strict=True)
-        yield [metric(truth, guess) if np.ptp(truth) > 0 else np.nan for truth, guess in pairs]
+        columns = zip(metrics, labels[test].T, predicted.T, strict=True)
+        yield [
+            score(truth, guess) if np.ptp(truth) > 0 else np.nan for score, truth, guess in columns
+        ]
+
+
+def _labels(task: _Task, train: np.ndarray) -> Float[np.ndarray, " used"]:
+    if task.position is None:
+        return task.labels
+    trend = LinearRegression().fit(task.position[train], task.labels[train])
+    residual = task.labels - trend.predict(task.position)
+    return np.where(np.abs(residual) < 1e-6 * task.labels.std(), 0, residual)  # not rounding
 
 
 # scikit-learn's scalers and metrics take longer to check their input than a probe takes to fit.
