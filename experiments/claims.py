@@ -3,6 +3,7 @@
 import csv
 import itertools
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +14,16 @@ from gmjax.results import Estimate, Record, lookup
 
 SHARE_TOLERANCE, SIZE_FACTOR, NEGLIGIBLE = 0.15, 2.0, 0.05
 HOLDS, DIFFERS, NOT_MEASURED = OUTCOMES = "holds", "differs", "not measured"
+ABSENT = "not asked at this scale"
+_GM_REWIRED, _CONTROLS_REWIRED = (
+    ("gm:rewiring/reach", "gm:rewiring/variants/"),
+    "control:rewiring/reach",
+)
 _COHORTS = {"gm": "agents", "control": "controls", "untrained": "untrained"}
 
 
 class Claim(NamedTuple):
-    """`measure` is WHO:PATH, where a step A|B of the path averages both.
+    """`measure` is WHO:PATH, or WHO:PATH over PATH. A step A|B of a path averages both.
 
     Without a measure, `criterion` says why there is none. `panel` places it in the figure.
     """
@@ -40,15 +46,15 @@ class Claim(NamedTuple):
     def band(self) -> tuple[float, float]:
         """The values for which the claim holds."""
         low, high = self.span
-        if self.criterion in ("above", "below"):
-            return (low, math.inf) if self.criterion == "above" else (-math.inf, high)
+        if self.criterion == "above":
+            return math.nextafter(low, math.inf), math.inf
+        if self.criterion == "below":
+            return -math.inf, math.nextafter(high, -math.inf)
         if self.criterion == "share":
             return low - SHARE_TOLERANCE, high + SHARE_TOLERANCE
-        if high < 0:
-            return low * SIZE_FACTOR, high / SIZE_FACTOR
-        if low < NEGLIGIBLE:
-            return -NEGLIGIBLE, max(high * SIZE_FACTOR, NEGLIGIBLE)
-        return low / SIZE_FACTOR, high * SIZE_FACTOR
+        ends = [low / SIZE_FACTOR, low * SIZE_FACTOR, high / SIZE_FACTOR, high * SIZE_FACTOR]
+        ends += [-NEGLIGIBLE, NEGLIGIBLE] if min(abs(low), abs(high)) < NEGLIGIBLE else []
+        return min(ends), max(ends)
 
 
 class Finding(NamedTuple):
@@ -70,11 +76,13 @@ def judge(claim: Claim, results: Record | None) -> Finding:
         return Finding(NOT_MEASURED, "no diagnosis" if claim.measure else claim.criterion)
     if who == "verdict":
         return _judge_verdict(claim, [agent["verdict"][path] for agent in results["agents"]])
-    if path.startswith("rewiring/") and path != "rewiring/native" and not _can_rewire(results):
-        return Finding(NOT_MEASURED, "the controls' rewiring does not beat its floor")
+    if claim.measure.startswith(_GM_REWIRED) and not _can_rewire(claim.environment, results):
+        return Finding(NOT_MEASURED, "this budget does not rewire the controls")
     ours = _estimate(results, who, path)
     if ours["value"] is None:
-        return Finding(NOT_MEASURED, "undefined here")
+        member = results[_COHORTS.get(who, "agents")][0]
+        recorded = all(_find(member, one) for one in _paths(path.split(" over ")[0]))
+        return Finding(NOT_MEASURED, "undefined for some agent" if recorded else ABSENT)
     low, high = claim.band
     holds, least, most = low <= ours["value"] <= high, ours["low"], ours["high"]
     firm = least is not None and most is not None
@@ -88,36 +96,43 @@ def _judge_verdict(claim: Claim, found: list[str]) -> Finding:
     same, open_ = counts.get(claim.paper, 0), counts.get(verdict.UNDETERMINED, 0)
     if 2 * same > len(found):
         return Finding(HOLDS, words, same == len(found))
-    if 2 * (same + open_) < len(found):
+    if 2 * (same + open_) <= len(found):
         return Finding(DIFFERS, words, same + open_ == 0)
     return Finding(NOT_MEASURED, words)
 
 
-def _can_rewire(results: Record) -> bool:
-    gain = lookup(results["agents"][0], "rewiring", "positive_control", "gain_over_floor")
-    return gain is not None and verdict.gains(gain) is True
+def _can_rewire(environment: str, results: Record) -> bool:
+    """Whether this budget rewires the controls: above their floor, or as well as the paper's."""
+    gain = lookup(results["agents"][0], "rewiring", "positive_control", "gain_over_floor", "low")
+    (theirs,) = [x for x in read_claims() if x[0] == environment and x.measure == _CONTROLS_REWIRED]
+    reach = _estimate(results, *_CONTROLS_REWIRED.split(":"))["value"]
+    return (gain or 0) > 0 or (reach or 0) >= theirs.band[0]
 
 
 def _estimate(results: Record, who: str, path: str) -> Estimate:
-    def each(cohort: str) -> list[list[Estimate]]:
+    def each(cohort: str, path: str) -> list[list[Estimate]]:
         """The members' estimates; none if any is missing, or the rest would be a selection."""
-        steps = [step.split("|") for step in path.split("/")]
-        members = results[_COHORTS[cohort]]
-        found = [[_find(x, one) for one in itertools.product(*steps)] for x in members]
+        found = [[_find(x, one) for one in _paths(path)] for x in results[_COHORTS[cohort]]]
         defined = all(x and x["value"] is not None for member in found for x in member)
         return found if defined else []
 
-    def values(cohort: str) -> list[float]:
-        return [float(np.mean([x["value"] for x in member])) for member in each(cohort)]
+    def values(cohort: str, path: str = path) -> list[float]:
+        return [float(np.mean([x["value"] for x in member])) for member in each(cohort, path)]
 
     if who == "ratio":
         return statistics.ratio(values("gm"), values("control"))
+    if " over " in path:
+        return statistics.ratio(*(values(who, part) for part in path.split(" over ")))
     if "-" in who:
         return statistics.welch(*map(values, who.split("-")))
-    found = [x for member in each(who) for x in member]
+    found = [x for member in each(who, path) for x in member]
     # What all members have alike keeps its own interval, over states.
     shared = found and all(x == found[0] for x in found)
     return found[0] if shared else statistics.t_interval(values(who))
+
+
+def _paths(path: str) -> Iterator[tuple[str, ...]]:
+    return itertools.product(*(step.split("|") for step in path.split("/")))
 
 
 def _find(record: Record, path: tuple[str, ...]) -> Estimate | None:

@@ -19,12 +19,16 @@ _SMALL_DEPARTURES = """\
   and objects larger in the frame. The networks are narrower and shallower, and train for 0.1 to 2
   million steps, not 5 to 200 million, most of them with Muon. See
   [the mazes](training.md#the-shipped-agents) and [Coin](coin.md#the-shipped-agents).
+- **The small Maze has one cell of margin**, so its opened corner touches the old one. That test
+  asks where the agent ends, not which it reaches first, and there is no offset corner.
 - **Robot training** used a kinematic stand-in, and the agents of PushToMarker, SortZones and
   WalkToFlag are [in effect clones of an oracle](robots.md#the-shipped-agents). All are measured on
   the full physics.
 - **Sizes** are [the defaults](diagnosis.md#sizes): fewer states and episodes, a small part of the
   cloning data, and for the robots one dose and one untrained network."""
-_PAPER_DEPARTURES = "- **Sizes** are, for each, the largest that the paper uses in any environment."
+_PAPER_DEPARTURES = """\
+- **Sizes** are [those of `--full`](diagnosis.md#sizes). The robots have 512 states, 200 of them
+  steered, and 115,200 cloning frames; they lack the paper's dose of 4."""
 
 
 def findings(results: Path) -> Rows:
@@ -98,7 +102,9 @@ def _plot(rows: Rows, scale: str, path: Path) -> None:
             axes, place = plots[claim.panel], names.index(claim.environment)
             axes.plot(claim.span, [place - 0.15] * 2, "D-", color=INK, ms=3.5, label="The paper")
             if isinstance(ours := finding.ours, dict):
-                axes.plot(ours["value"], place + 0.15, "o", color=colour, ms=4.5, label="gmjax")
+                shown = min(max(ours["value"], -0.03), 1.03)
+                mark, label = ("o", "gmjax") if shown == ours["value"] else ("X", "off the axis")
+                axes.plot(shown, place + 0.15, mark, color=colour, ms=4.5, label=label)
                 if ours["low"] is not None:
                     axes.hlines(place + 0.15, ours["low"], ours["high"], colour, lw=1)
         for title, axes in plots.items():
@@ -106,9 +112,9 @@ def _plot(rows: Rows, scale: str, path: Path) -> None:
             axes.set_yticks(range(len(names)), names)
             for place in range(0, len(names), 2):
                 axes.axhspan(place - 0.5, place + 0.5, color="#f1f3f5", zorder=0)
-        marks = dict(zip(*plots[panels[0]].get_legend_handles_labels()[::-1], strict=True))
+        marks = {line.get_label(): line for axes in plots.values() for line in axes.lines}
         note = f"GM cohorts at {scale} scale. Lines: our 95% intervals, and the paper's ranges."
         figure.legend(
-            marks.values(), marks, loc="outside lower center", ncols=2, title=note, frameon=False
+            marks.values(), marks, loc="outside lower center", ncols=3, title=note, frameon=False
         )
         figure.savefig(path, dpi=130)

@@ -12,6 +12,7 @@ import argparse
 import dataclasses
 import json
 import sys
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +23,9 @@ from gmjax.analysis import qualification
 from gmjax.cli.options import parse_assignments
 from gmjax.envs import ENVIRONMENTS, SCALES
 from gmjax.errors import require_choice
+from gmjax.training import run_folder
 from gmjax.training.config import read_overrides
+from gmjax.training.recipe import Recipe
 
 ROOT = Path(__file__).resolve().parent.parent
 COHORTS = ("gm", "control")
@@ -51,53 +54,63 @@ def jobs(options: argparse.Namespace) -> list[Job]:
 
 
 def train(job: Job, options: argparse.Namespace) -> None:
-    env = gmjax.make(job.env, scale=options.scale)
-    changes = read_overrides(options.config) if options.config else {}
-    config = training.preset(env, job.cohort).replace(changes)
-    folder = _folder(job, options)
-    if not _ended(folder).exists():
-        try:
-            training.train(env, job.cohort, job.seed, folder, config)
-        except training.DivergenceError as error:
-            files.write_text(_ended(folder), f"{error}\n")
-            raise
-        files.write_text(_ended(folder), "Finished.\n")
+    recipe, folder = _recipe(job, options), _folder(job, options)
+    try:
+        training.train(recipe.env, job.cohort, job.seed, folder, recipe.config)
+    except training.DivergenceError as error:
+        files.write_text(_ended(folder), f"{error}\n")
+        raise
+    files.write_text(_ended(folder), "Finished.\n")
 
 
 def diagnose(job: Job, options: argparse.Namespace) -> None:
-    folder = _folder(job, options)
-    if not (folder / "report.html").exists():
-        env = gmjax.make(job.env, scale=options.scale)
-        if options.scale == "paper":
-            agents, controls = _selected(env, options)
-            sizes = _changed(gmjax.Sizes.full(), PAPER_ROBOT_SIZES if env.costly_steps else {})
-        else:
-            agents, controls = ([f"{job.env}/{c}-{i}" for i in range(3)] for c in COHORTS)
-            sizes = gmjax.Sizes.default(gmjax.load_agent(agents[0]), env)
-        sizes = _changed(sizes, parse_assignments(options.size))
-        found = gmjax.diagnose(env, agents, controls, sizes=sizes, resume=folder.parent / "answers")
-        found.save(folder, overwrite=True)
-    compact = json.dumps(gmjax.Diagnosis.load(folder).results, separators=(",", ":"))
+    env, folder = gmjax.make(job.env, scale=options.scale), _folder(job, options)
+    if options.scale == "paper":
+        sizes = _changed(gmjax.Sizes.full(), PAPER_ROBOT_SIZES if env.costly_steps else {})
+        agents, controls = _selected(env, options)
+    else:
+        agents, controls = ([f"{job.env}/{c}-{i}" for i in range(3)] for c in COHORTS)
+        sizes = gmjax.Sizes.default(gmjax.load_agent(agents[0]), env)
+    sizes = _changed(sizes, parse_assignments(options.size))
+    found = gmjax.diagnose(env, agents, controls, sizes=sizes, resume=folder.parent / "answers")
+    found.save(folder, overwrite=True)
+    compact = json.dumps(found.results, separators=(",", ":"), allow_nan=False)
     files.write_text(options.results / options.scale / f"{job.env}.json", compact + "\n")
 
 
 def _selected(env: gmjax.Env, options: argparse.Namespace) -> list[list[gmjax.Agent]]:
     """The qualified cohorts. A run that diverged counts with its snapshots, if it has any."""
-    folder = options.work / options.scale / env.name / "cohorts"
+    runs = []
+    for job in _training_jobs(env.name, options):
+        run = run_folder.check(_folder(job, options), _recipe(job, options).record())
+        if not _ended(run).exists():
+            raise gmjax.InputError(f"{run} is not trained yet; run the job `{job}` first.")
+        runs += [run] if run_folder.list_snapshots(run) else []
+    rule = _changed(RULES.get(env.name, qualification.Rule()), parse_assignments(options.rule))
+    choice = runs, options.cohort_size, options.episodes, 0, rule
+    name = f"cohorts-{zlib.crc32(repr(choice).encode()):08x}"  # another choice is made afresh
+    folder = options.work / options.scale / env.name / name
     if not folder.exists():
-        runs = [_folder(job, options) for job in _training_jobs(env.name, options)]
-        if missing := [run for run in runs if not _ended(run).exists()]:
-            raise gmjax.InputError(f"{missing[0]} is not trained yet; run its job first.")
-        runs = [run for run in runs if (run / "snapshots").exists()]
-        rule = _changed(RULES.get(env.name, qualification.Rule()), parse_assignments(options.rule))
-        found = qualification.qualify(env, runs, options.cohort_size, options.episodes, 0, rule)
+        found = qualification.qualify(env, *choice)
         record = options.results / options.scale / f"{env.name}-qualification.json"
         files.write_json(record, found.record())
         if found.shortfalls:
             raise Unqualified(f"{env.name}: {'; '.join(found.shortfalls)}. See {record}.")
         with files.atomic_folder(folder) as draft:
             found.install(draft)
-    return [[gmjax.load_agent(x) for x in sorted(folder.glob(f"{c}-*"))] for c in COHORTS]
+    return [
+        [
+            gmjax.load_agent(x).replace(name=f"{env.name}/{x.name}")
+            for x in sorted(folder.glob(f"{c}-*"))
+        ]
+        for c in COHORTS
+    ]
+
+
+def _recipe(job: Job, options: argparse.Namespace) -> Recipe:
+    env = gmjax.make(job.env, scale=options.scale)
+    changes = read_overrides(options.config) if options.config else {}
+    return Recipe(env, job.cohort, job.seed, training.preset(env, job.cohort).replace(changes))
 
 
 class Unqualified(Exception):
@@ -135,8 +148,8 @@ def main(arguments: list[str] | None = None) -> int:
     add("--page", action="store_true", help="only write the page, from the stored results")
     add("--size", action="append", metavar="NAME=VALUE", help="a size of the diagnosis")
     add("--work", type=Path, default=ROOT / "runs", help="for runs and reports; keep it to resume")
-    add("--results", type=Path, default=ROOT / "experiments" / "results")
-    add("--docs", type=Path, default=ROOT / "docs")
+    add("--results", type=Path, help="by default experiments/results")
+    add("--docs", type=Path, help="by default docs")
     add = parser.add_argument_group("at paper scale").add_argument
     add("--seeds", type=int, help="to train for each cohort")
     add("--cohort-size", type=int, default=3)
@@ -144,6 +157,11 @@ def main(arguments: list[str] | None = None) -> int:
     add("--rule", action="append", metavar="NAME=VALUE", help="such as min_goal_reach=0.5")
     add("--config", type=Path, help="a TOML file of training settings, such as rehearsal.toml")
     options = parser.parse_args(arguments)
+    trial = options.config or options.size
+    options.results = (
+        options.results or (options.work if trial else ROOT / "experiments") / "results"
+    )
+    options.docs = options.docs or (options.work if trial else ROOT) / "docs"
 
     todo, status = jobs(options), 0
     if options.list:

@@ -188,7 +188,7 @@ def _steering_works(agent: Record, controls: Sequence[Record], evidence: list[st
     found = agent["steering"]
     local = found["pushes"]["local"]
     works = {
-        dose: gains(found["gain_over_unsteered"][dose], found["gain_over_random"][dose])
+        dose: _gains(found["gain_over_unsteered"][dose], found["gain_over_random"][dose])
         for dose in local
     }
     best = max(local, key=lambda dose: (works[dose] is True, local[dose]["value"] or 0))
@@ -203,7 +203,7 @@ def _steering_works(agent: Record, controls: Sequence[Record], evidence: list[st
         )
     )
     losses = (loss for c in controls for loss in c["steering"]["loss_when_reversed"].values())
-    if _any(works.values()) is False and not any(gains(loss) for loss in losses):
+    if _any(works.values()) is False and not any(_gains(loss) for loss in losses):
         evidence.append("No control agent shows that these doses can move a policy at all.")
         return None
     return _any(works.values())
@@ -218,9 +218,9 @@ def _rewiring_works(agent: Record, evidence: list[str]) -> Truth:
         f"Rewiring takes goal reach from {interval(found['native'])} to "
         f"{interval(found['reach'])}; its floor is {interval(found['floor'])}."
     )
-    works = gains(found["gain_over_native"], found["gain_over_floor"])
+    works = _gains(found["gain_over_native"], found["gain_over_floor"])
     positive_control = found.get("positive_control", found)  # a control is its own
-    if works is False and not gains(positive_control["gain_over_floor"]):
+    if works is False and not _gains(positive_control["gain_over_floor"]):
         evidence.append(
             "The same budget does not rewire a positive control, so this is no failure."
         )
@@ -246,11 +246,11 @@ def _follows(edits: dict[str, Record]) -> Truth:
     return _any(_above(follow, MARGIN) for follow in follows if follow["n"])
 
 
-def gains(*found: Estimate) -> Truth:
+def _gains(*gains: Estimate) -> Truth:
     """True if each gain is real and large enough; false if one is shown to be too small."""
-    if any(_above(gain, REPAIR_GAIN) is False for gain in found):
+    if any(_above(gain, REPAIR_GAIN) is False for gain in gains):
         return False
-    return all(_above(gain, 0) and (gain["value"] or 0) >= REPAIR_GAIN for gain in found) or None
+    return all(_above(gain, 0) and (gain["value"] or 0) >= REPAIR_GAIN for gain in gains) or None
 
 
 def _above(estimate: Estimate, threshold: float) -> Truth:
