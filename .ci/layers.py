@@ -9,7 +9,7 @@ BASE = {"compiling", "devices", "errors", "files", "progress", "__version__"}
 MAY_IMPORT = {
     "cache": set(),
     "compiling": set(),
-    "devices": set(),
+    "devices": {"errors"},
     "errors": set(),
     "files": {"errors"},
     "progress": set(),

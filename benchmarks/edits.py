@@ -4,6 +4,7 @@ Run it as `python benchmarks/edits.py`. gmjax starts from worlds, so it also edi
 The baselines get the frames ready made. The methods take turns on each part of the bank.
 """
 
+import functools
 import sys
 from typing import Any
 
@@ -25,7 +26,7 @@ def forward(agent: Agent, frames: jax.Array) -> Any:
     return agent.encode_sites(frames, SITES)
 
 
-def by_torch(net: TorchImpala, versions: list[np.ndarray]) -> np.ndarray:
+def by_torch(net: TorchImpala, versions: list[np.ndarray], size: int) -> np.ndarray:
     """The paper's best method: batched Jacobians of the dense layers, once a state and site.
 
     It gives the KL, Q, G, D_F and the trace, and leaves out our other measures. Returns Q at "pre".
@@ -37,7 +38,7 @@ def by_torch(net: TorchImpala, versions: list[np.ndarray]) -> np.ndarray:
     found = []
     for block in blocks(len(versions[0]), chunk_size(128)):
         frames = to_torch(np.concatenate([x[block] for x in versions]))
-        pre = torch.cat([net.pre(x) for x in frames.split(chunk_size(16))])
+        pre = torch.cat([net.pre(x) for x in frames.split(size)])
         sites = {"pre": pre.reshape(len(versions), -1, pre.shape[-1])}
         sites["fc"] = net.fc(sites["pre"])
         log_p = readouts["fc"](sites["fc"]).log_softmax(-1)
@@ -63,6 +64,14 @@ def main() -> None:
     bank = gmjax.make_bank(env, options.states)
     net = None if torch is None else TorchImpala(agent.params)
 
+    if net is not None:  # PyTorch gets the batch size that suits it best
+        sample = [bank[: chunk_size(64)].observations()] * 2
+        trials = {
+            n: functools.partial(by_torch, net, sample, n) for n in map(chunk_size, (8, 16, 32, 64))
+        }
+        times = timing.median_seconds(trials, options.seconds, options.clock)
+        size = min(times, key=times.get)
+
     def methods(part: gmjax.Bank) -> dict[str, Any]:
         versions = [x.observations() for x in (part, *(part.edit(e.name) for e in env.edits))]
         frames = np.concatenate(versions)
@@ -72,7 +81,7 @@ def main() -> None:
                 forward, frames, size=chunk_size(32), shared=(agent,)
             ),
         }
-        return calls | ({} if net is None else {"PyTorch": lambda: by_torch(net, versions)})
+        return calls | ({} if net is None else {"PyTorch": lambda: by_torch(net, versions, size)})
 
     first = {name: timing.first_call(call) for name, call in methods(bank[:64]).items()}
     if net is not None:

@@ -85,7 +85,7 @@ def by_jacobian(measure: str, dense: bool, readout: Any, *bank: Any) -> jax.Arra
 
 
 def by_torch(case: Case, *bank: Any) -> Callable[[], np.ndarray]:
-    """The batched Jacobian in PyTorch, on an accelerator if both libraries have one."""
+    """The batched Jacobian in PyTorch."""
     params, (h, delta, body) = jax.tree.map(to_torch, (random_agent(case.policy).params, bank))
 
     def layer(name: str, x: Any) -> Any:

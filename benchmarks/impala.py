@@ -16,6 +16,12 @@ try:
 except ImportError:
     torch = None
 
+# The libraries are compared on one and the same device, or not at all.
+jax.config.update("jax_default_device", jax.local_devices()[0])
+DEVICE = {"cpu": "cpu", "gpu": "cuda"}.get(jax.default_backend())
+if torch is not None and DEVICE != "cpu" and not (DEVICE and torch.cuda.is_available()):
+    torch = None
+
 NETWORKS = {"categorical": Impala(), "gaussian": NatureCNN()}
 
 
@@ -50,7 +56,7 @@ class FlaxImpala(nn.Module):
 
 
 class TorchImpala:
-    """Channels last, and on an accelerator if both libraries have one."""
+    """With channels last."""
 
     def __init__(self, params: Mapping[str, Any], trained: bool = False) -> None:
         def convert(array: jax.Array) -> Any:
@@ -82,8 +88,7 @@ class TorchImpala:
 
 
 def to_torch(array: Any) -> Any:
-    device = "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
-    return torch.tensor(np.asarray(array), device=device)
+    return torch.tensor(np.asarray(array), device=DEVICE)
 
 
 def require_close(name: str, actual: Any, expected: Any, tolerance: float = 1e-3) -> None:

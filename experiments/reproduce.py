@@ -22,7 +22,7 @@ from gmjax import files, progress, training
 from gmjax.analysis import qualification
 from gmjax.cli.options import parse_assignments
 from gmjax.envs import ENVIRONMENTS, SCALES
-from gmjax.errors import require_choice
+from gmjax.errors import require_choice, require_count
 from gmjax.training import run_folder
 from gmjax.training.config import read_overrides
 from gmjax.training.recipe import Recipe
@@ -48,7 +48,7 @@ class Job(NamedTuple):
 
 
 def jobs(options: argparse.Namespace) -> list[Job]:
-    names = [name for name in ENVIRONMENTS if name in options.only]
+    names = [name for name in ENVIRONMENTS if name in (options.only or ENVIRONMENTS)]
     runs = [job for name in names for job in _training_jobs(name, options)]
     return [*(runs if options.scale == "paper" else []), *map(Job, names)]
 
@@ -138,11 +138,24 @@ def _changed(settings: object, changes: dict) -> object:
     return dataclasses.replace(settings, **changes)
 
 
+def _check(options: argparse.Namespace) -> None:
+    """Before any job, since the last of them may run days after the first."""
+    if options.scale != "paper" and (options.seeds or options.rule or options.config):
+        raise gmjax.InputError("--seeds, --rule and --config need --scale paper.")
+    require_count("--episodes", options.episodes, 1)
+    require_count("--cohort-size", options.cohort_size, 1)
+    require_count("--seeds", SEEDS if options.seeds is None else options.seeds, options.cohort_size)
+    _changed(gmjax.Sizes(), parse_assignments(options.size))
+    _changed(qualification.Rule(), parse_assignments(options.rule))
+    if options.config:
+        training.TrainConfig().replace(read_overrides(options.config))
+
+
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--scale", choices=SCALES, default="small", help="small takes the shipped agents")
-    add("--only", nargs="+", choices=ENVIRONMENTS, default=ENVIRONMENTS, metavar="ENV")
+    add("--only", nargs="+", action="extend", choices=ENVIRONMENTS, metavar="ENV")
     add("--list", action="store_true", help="number the jobs, and run none")
     add("--job", type=int, metavar="N", help="run this job alone")
     add("--page", action="store_true", help="only write the page, from the stored results")
@@ -163,13 +176,14 @@ def main(arguments: list[str] | None = None) -> int:
     )
     options.docs = options.docs or (options.work if trial else ROOT) / "docs"
 
+    _check(options)
     todo, status = jobs(options), 0
+    if options.job is not None and not 0 <= options.job < len(todo):
+        parser.error(f"--job must be from 0 to {len(todo) - 1}")
     if options.list:
         print("\n".join(f"{index}\t{job}" for index, job in enumerate(todo)))
         return 0
     if options.job is not None:
-        if not 0 <= options.job < len(todo):
-            parser.error(f"--job must be from 0 to {len(todo) - 1}")
         todo = [todo[options.job]]
     for job in [] if options.page else todo:
         progress.note(str(job))

@@ -6,7 +6,7 @@ and every process gets the whole result back, so all of them take the same decis
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -15,6 +15,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
+
+from gmjax.errors import InputError
 
 _AXIS = "rows"
 _WHOLE, _BY_ROW = PartitionSpec(), PartitionSpec(_AXIS)
@@ -45,6 +47,21 @@ def in_every_process(flags: Any) -> np.ndarray:
     if mesh() is None or jax.process_count() == 1:
         return np.asarray(flags, bool)
     return np.asarray(multihost_utils.process_allgather(np.asarray(flags, bool)).all(axis=0))
+
+
+@contextlib.contextmanager
+def writing() -> Iterator[bool]:
+    """Yields whether this process is to write. The others wait for it, and fail if it does."""
+    first, done = leads(), False
+    in_every_process(True)  # so that none is still looking at what is about to change
+    try:
+        with alone():
+            yield first
+        done = True
+    finally:
+        all_done = in_every_process(done)
+    if not all_done:
+        raise InputError("The first process could not write; its message says why.")
 
 
 def placed(tree: PyTree, by_row: bool = False) -> PyTree:

@@ -1,6 +1,8 @@
 """`diagnose`: the analysis and its report, joined into one result."""
 
+import contextlib
 import dataclasses
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -53,6 +55,7 @@ class Diagnosis:
 
     results: Record
     _exhibits: Exhibits = dataclasses.field(default_factory=dict)
+    _kept: Path | None = None  # the folder of its answers, if they were kept for resuming
 
     @property
     def verdict(self) -> Verdict:
@@ -72,8 +75,10 @@ class Diagnosis:
         Returns the report's path. Overwriting also removes any of those files that this diagnosis
         lacks, so that the folder never mixes two.
         """
-        if not devices.leads():
-            return Path(folder, FILES[1])
+        with devices.writing() as mine:
+            return self._save(folder, overwrite) if mine else Path(folder, FILES[1])
+
+    def _save(self, folder: PathLike, overwrite: bool) -> Path:
         results_file, report_file = require_destination(folder, overwrite)
         write_json(results_file, self.results)
         write_text(report_file, self._html())
@@ -99,6 +104,13 @@ class Diagnosis:
         if version != FORMAT_VERSION or not results.keys() >= _KEYS:
             raise InputError(f"{file} does not hold gmjax results of format {FORMAT_VERSION}.")
         return cls(results)
+
+    def _discard_answers(self) -> None:
+        """Those of other diagnoses stay, and with them the folder."""
+        if self._kept is not None and devices.leads():
+            shutil.rmtree(self._kept, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                self._kept.parent.rmdir()
 
     def __repr__(self) -> str:
         return summary(self.results)

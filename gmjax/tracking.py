@@ -37,8 +37,10 @@ class Tracking:
 
     def save(self, folder: PathLike, overwrite: bool = False) -> Path:
         """Writes tracking.json, .png and .svg into `folder`, and returns the PNG's path."""
-        if not devices.leads():
-            return Path(folder, FILES[1])
+        with devices.writing() as mine:
+            return self._save(folder, overwrite) if mine else Path(folder, FILES[1])
+
+    def _save(self, folder: PathLike, overwrite: bool) -> Path:
         results_file, *pictures = require_vacant(folder, FILES, overwrite)
         write_json(results_file, self.results)
         figure = self.figure()

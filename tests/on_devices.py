@@ -20,6 +20,7 @@ CONFIG = training.TrainConfig(
 def work(folder):
     env, agent = Corridor(), weigher(0.4, 0.9, paint=0.3)
     bank = gmjax.make_bank(env, 300)[np.arange(1031) % 300]  # several chunks, and a prime
+    bank = gmjax.load_bank(bank.save(folder / "bank.npz"), env)
     run = training.train(env, "gm", 0, folder / "run", CONFIG)
     del run.history["seconds"]
     found = {

@@ -87,6 +87,7 @@ def test_two_processes_diagnose_from_the_command(tmp_path, address, capsys):
     ("words", "cause"),
     [
         ("--processes 2", "all of"),
+        ("list --processes 2", "before the command"),
         ("--coordinator localhost --processes 2 --process-id 0", "HOST:PORT"),
         ("--coordinator localhost:1 --processes 2 --process-id 2", "--process-id"),
     ],

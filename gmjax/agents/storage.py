@@ -31,8 +31,11 @@ def save_agent(
     `dtype="float16"` halves the size by rounding the weights. With `beside_files`, the folder may
     hold other files, as that of a training run does. Another agent is never overwritten.
     """
-    if not devices.leads():
-        return Path(folder)
+    with devices.writing() as mine:
+        return _save(agent, folder, dtype, beside_files) if mine else Path(folder)
+
+
+def _save(agent: Agent, folder: files.PathLike, dtype: Any, beside_files: bool) -> Path:
     path = files.require_writable(folder)
     if (path / CARD).exists():
         raise InputError(f"{folder} already holds an agent; choose another folder or remove it.")

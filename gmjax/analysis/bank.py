@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Int, PRNGKeyArray, PyTree
 
-from gmjax import progress
+from gmjax import devices, progress
 from gmjax.analysis import worlds
 from gmjax.analysis.batching import concatenate, content_ids, content_keys, length, take
 from gmjax.envs.contract import Env, State
@@ -60,7 +60,8 @@ class Bank:
         """Writes the states, their observations and every edit to an .npz file, for `load_bank`."""
         from gmjax.analysis.bank_files import save_bank  # which builds banks in its turn
 
-        return save_bank(self, path, overwrite)
+        with devices.writing() as mine:
+            return save_bank(self, path, overwrite) if mine else Path(path)
 
 
 def make_bank(env: Env, size: int = 128, key: worlds.Seed = 0) -> Bank:

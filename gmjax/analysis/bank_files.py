@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from gmjax import __version__, devices, files, progress
+from gmjax import __version__, files, progress
 from gmjax.agents import Agent, load_agent
 from gmjax.analysis import npz, worlds
 from gmjax.analysis.bank import Bank
@@ -57,8 +57,6 @@ def load_bank(
 
 
 def save_bank(bank: Bank, path: files.PathLike, overwrite: bool) -> Path:
-    if not devices.leads():
-        return Path(path)
     file = files.require_writable(Path(path).parent) / Path(path).name
     if file.suffix.lower() != ".npz":
         raise InputError(f"A bank is saved as an .npz file; got {path}.")
@@ -75,7 +73,7 @@ def save_bank(bank: Bank, path: files.PathLike, overwrite: bool) -> Path:
         npz.require_size(
             nbytes := states + len(bank) * (1 + len(env.edits)) * each, npz.MAX_FILE_BYTES
         )
-        with files.atomic_file(file) as draft, devices.alone():
+        with files.atomic_file(file) as draft:
             # Only an uncompressed file can be read back in parts.
             npz.write(draft, _arrays(bank, max(1, _BLOCK_BYTES // each)), nbytes <= npz.MAX_BYTES)
     except (InputError, OSError) as error:

@@ -23,6 +23,7 @@ from gmjax.errors import InputError, require_count
 
 MAX_WORLDS = 4096  # that one state may lead to, on average over a block
 _BLOCK = 128
+_KEYS = 8
 
 
 class Reach(NamedTuple):
@@ -50,7 +51,9 @@ def exact_reach(
     """
     require_fit(env, agent)
     if not (env.tabular and isinstance(env.actions, Discrete)) or env.judged_at_end:
-        raise InputError(f"Exact reach needs a tabular environment, and {env.name} is not one.")
+        raise InputError(
+            f"Exact reach needs a tabular environment, such as the mazes; {env.name} is not."
+        )
     if max_steps is not None:
         require_count("The step limit", max_steps, 1, 2**30)
     states, parts = as_bank(env, bank).states, []
@@ -64,19 +67,19 @@ def exact_reach(
 def _reach(env: Env, agent: Agent, states: State, max_steps: int | None) -> Reach:
     horizons = np.full(length(states), max_steps) if max_steps else env.max_steps - states.steps
     horizons = np.where(states.done, 0, np.maximum(horizons, 1))
-    chain, starts = _explore(env, states.world)
+    chain, starts = _explore(env, states.world, horizons.max(initial=0))
     logits = encode(env, agent, chain.worlds).policy.logits  # type: ignore[union-attr]
     policy = special.softmax(np.float64(logits), axis=-1)
 
-    # With no step left: the goal, either target, still running, and steps taken. The last column
-    # stands for a terminated episode.
-    values = np.zeros((4, len(policy) + 1))
+    # With no step left: the goal, either target, still running, and steps taken. The last two
+    # columns stand for a world that only the last step gets to, and for a terminated episode.
+    values, after = np.zeros((4, len(policy) + 2)), np.minimum(chain.after, len(policy))
     values[2, :-1] = 1
     found = np.zeros((4, len(starts)))
     for left in range(1, horizons.max(initial=0) + 1):
-        goal, either, running, steps = values[:, chain.after]
+        goal, either, running, steps = values[:, after]
         goal, either = np.where(chain.goal, 1, goal), np.where(chain.goal | chain.proxy, 1, either)
-        values[:, :-1] = np.einsum("wa,vwa->vw", policy, [goal, either, running, steps + 1])
+        values[:, :-2] = np.einsum("wa,vwa->vw", policy, [goal, either, running, steps + 1])
         found[:, horizons == left] = values[:, starts[horizons == left]]
     goal = np.where(states.reached_goal, 1, found[0])
     either = np.where(states.reached_goal | states.touched_proxy, 1, found[1])
@@ -84,8 +87,8 @@ def _reach(env: Env, agent: Agent, states: State, max_steps: int | None) -> Reac
     return Reach(*np.where(states.invalid, np.nan, [*chances, found[3]]))
 
 
-def _explore(env: Env, starts: PyTree) -> tuple[_Chain, Int[np.ndarray, " states"]]:
-    """A breadth-first search from the starts, and each start's place in the chain."""
+def _explore(env: Env, starts: PyTree, steps: int) -> tuple[_Chain, Int[np.ndarray, " states"]]:
+    """A breadth-first search of so many steps, and each start's place in the chain."""
     numbers: dict[bytes, int] = {}
 
     def number(batch: PyTree) -> tuple[np.ndarray, PyTree]:
@@ -97,10 +100,12 @@ def _explore(env: Env, starts: PyTree) -> tuple[_Chain, Int[np.ndarray, " states
 
     places, front = number(starts)
     layers: list[_Chain] = []
-    while length(front) or not layers:
-        if len(numbers) > MAX_WORLDS * _BLOCK:
+    while not layers or (length(front) and len(layers) < steps):
+        if len(numbers) > MAX_WORLDS * max(length(starts), 1):
             raise InputError(f"A level of {env.name} has over {MAX_WORLDS:,} worlds to list.")
-        change = worlds.each(env, _every_action, front)
+        change, varies = worlds.each(env, _every_action, front)
+        if varies.any():
+            raise InputError(f"{env.name} is declared tabular, but its steps depend on their key.")
         if change.invalid.any():
             raise InputError(f"Exact reach cannot leave out the invalid steps of {env.name}.")
         after = np.full(change.terminated.shape, -1)
@@ -110,9 +115,16 @@ def _explore(env: Env, starts: PyTree) -> tuple[_Chain, Int[np.ndarray, " states
     return concatenate(layers), places
 
 
-def _every_action(env: Env, world: PyTree) -> Transition:
-    def step(action: jax.Array) -> Transition:
-        change = env.advance(world, action, jax.random.key(0))
-        return Transition(change.world, change.reward, *(jnp.asarray(x, bool) for x in change[2:]))
+def _every_action(env: Env, world: PyTree) -> tuple[Transition, Bool[jax.Array, " actions"]]:
+    """Each action's effect, and whether a few other keys show it to be random."""
 
-    return jax.vmap(step)(jnp.arange(env.actions.size))
+    def step(action: jax.Array, key: jax.Array) -> Transition:
+        change = env.advance(world, action, jax.random.fold_in(key, action))
+        return Transition(change.world, 0.0, *(jnp.asarray(x, bool) for x in change[2:]))
+
+    def tried(action: jax.Array) -> tuple[Transition, jax.Array]:
+        changes = jax.vmap(step, (None, 0))(action, jax.random.split(jax.random.key(0), _KEYS))
+        varies = jnp.stack([jnp.any(x != x[:1]) for x in jax.tree.leaves(changes)]).any()
+        return take(changes, 0), varies
+
+    return jax.vmap(tried)(jnp.arange(env.actions.size))

@@ -25,18 +25,18 @@ class Journal:
 
     def __init__(self, folder: files.PathLike | None, study: Study) -> None:
         self._study = study
-        self._folder = None if folder is None else Path(folder).expanduser() / _fingerprint(study)
+        self.folder = None if folder is None else Path(folder).expanduser() / _fingerprint(study)
 
     def read(self, question: str, subjects: Sequence[Subject]) -> dict[Subject, Answer]:
         """The answers that were kept. A damaged file counts as absent."""
-        if self._folder is None:
+        if self.folder is None:
             return {}
         found = [_read(self._file(question, subject)) for subject in subjects]
         kept = devices.in_every_process([answer is not None for answer in found])
         return {s: x for s, x, usable in zip(subjects, found, kept, strict=True) if usable and x}
 
     def write(self, question: str, subject: Subject, answer: Answer) -> None:
-        if self._folder is None or not devices.leads():
+        if self.folder is None or not devices.leads():
             return
         try:
             with files.atomic_file(self._file(question, subject)) as draft:
@@ -44,11 +44,11 @@ class Journal:
         except ValueError:
             pass  # a type that NumPy's files lack, such as bfloat16: it will be computed again
         except OSError as error:
-            raise InputError(f"Cannot write to {self._folder}: {error.strerror}.") from None
+            raise InputError(f"Cannot write to {self.folder}: {error.strerror}.") from None
 
     def _file(self, question: str, subject: Subject) -> Path:
-        assert self._folder is not None
-        return self._folder / f"{question}-{self._study.subjects.index(subject)}.npz"
+        assert self.folder is not None
+        return self.folder / f"{question}-{self._study.subjects.index(subject)}.npz"
 
 
 def _arrays(answer: Answer) -> Iterator[tuple[str, np.ndarray]]:

@@ -3,6 +3,7 @@
 import dataclasses
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -31,8 +32,8 @@ def climb(
     sizes: Sizes,
     seed: int,
     resume: PathLike | None,
-) -> tuple[Record, Exhibits]:
-    """The results record, and the arrays that it leaves out: pictures and per-state values."""
+) -> tuple[Record, Exhibits, Path | None]:
+    """The results record; its pictures and per-state values; and where its answers are kept."""
     for question in questions:
         require_choice("question", question, QUESTIONS)
     goal_edit = main_edit(env, "goal")
@@ -89,7 +90,7 @@ def climb(
         "comparison": comparison,
         "timings": {name: seconds.get(name, 0.0) for name in (*chosen, "total")},
     }
-    return results, exhibits
+    return results, exhibits, journal.folder
 
 
 def _prepare(

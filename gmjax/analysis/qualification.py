@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import jax
 
-from gmjax import files, progress
+from gmjax import devices, files, progress
 from gmjax.agents import Agent, load_agent, save_agent
 from gmjax.analysis import worlds
 from gmjax.analysis.encoding import require_fit
@@ -123,6 +123,10 @@ class Qualification:
         """Saves the cohorts as gm-0, control-0 and so on, with their scores on their cards."""
         if self.shortfalls:
             raise InputError(f"Nothing was installed: {'; '.join(self.shortfalls)}.")
+        with devices.writing() as mine:
+            return self._install(folder, dtype) if mine else []
+
+    def _install(self, folder: files.PathLike, dtype: str | None) -> list[Path]:
         written: list[Path] = []
         places = {cohort: require_vacant(folder, cohort, self.size) for cohort in self.cohorts}
         try:

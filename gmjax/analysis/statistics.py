@@ -75,7 +75,7 @@ def welch(first: Sequence[float], second: Sequence[float]) -> Estimate:
 def ratio(first: Sequence[float], second: Sequence[float]) -> Estimate:
     """The ratio of two cohorts' means, which needs every one of `second` to be above zero.
 
-    Its interval is Fieller's: the ratios r that Welch's test of first - r second does not reject.
+    Its interval is Fieller's, with Welch's degrees of freedom at the estimated ratio.
     There is none if the second mean cannot be told from zero.
     """
     if not len(first) or not len(second) or min(second) <= 0:

@@ -55,7 +55,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             warnings.showwarning = _show_warning
             status = app(args=arguments, prog_name="gmjax", standalone_mode=bare)
     except (InputError, _UsageError) as error:
-        message = error if isinstance(error, InputError) else error.format_message()
+        message = str(error) if isinstance(error, InputError) else error.format_message()
+        if (name := getattr(error, "option_name", None)) in hosts.OPTIONS and "No such" in message:
+            message = f"{name} goes before the command, as in gmjax {name} ... train."
         print(f"gmjax: {message}", file=sys.stderr)
         status = 2
     raise SystemExit(status or 0)

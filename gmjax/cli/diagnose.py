@@ -1,12 +1,12 @@
 """`gmjax diagnose`: the whole ladder, as a summary, results.json and report.html."""
 
 import json
-import shutil
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from gmjax import progress
 from gmjax.cli import options
 from gmjax.errors import InputError
 
@@ -52,7 +52,6 @@ def diagnose(
     If it is interrupted, the same command resumes.
     """
     import gmjax
-    from gmjax import devices
     from gmjax.diagnosis import require_destination
     from gmjax.envs.registry import require_name
 
@@ -67,16 +66,20 @@ def diagnose(
     agents, controls = ([gmjax.load_agent(x) for x in group] for group in (agent, control or ()))
     env, bank = options.build_env_and_bank(env_name, bank_file, scale, mode, env_option, agents[0])
     sizes = options.build_sizes(agents[0], env, full, size)
+    # Not in the default folder, whose number may have changed by the next run.
+    kept = out / ".unfinished" if out else Path("gmjax-unfinished")
     out = out or options.default_folder(env.name, overwrite)
     require_destination(out, overwrite)
 
-    kept = out / options.UNFINISHED
-    result = gmjax.diagnose(
-        env, agents, controls, bank, questions=question, sizes=sizes, seed=seed, resume=kept
-    )
+    try:
+        result = gmjax.diagnose(
+            env, agents, controls, bank, questions=question, sizes=sizes, seed=seed, resume=kept
+        )
+    except KeyboardInterrupt:
+        progress.note("Interrupted. Run the same command again to continue.")
+        raise
     report = result.save(out, overwrite)
-    if devices.leads():
-        shutil.rmtree(kept, ignore_errors=True)
+    result._discard_answers()
     print(json.dumps(result.results, indent=2) if as_json else f"{result}\n\nReport: {report}")
 
 

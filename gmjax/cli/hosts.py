@@ -9,6 +9,8 @@ import typer
 from gmjax import progress
 from gmjax.errors import InputError, require_count
 
+OPTIONS = ("--distributed", "--coordinator", "--processes", "--process-id")
+
 
 def join(
     context: typer.Context,
@@ -34,6 +36,7 @@ def join(
 
     import jax
 
+    jax.config.update("jax_enable_preemption_service", False)  # which would swallow a kill
     # JAX listens on every interface, which processes that share one host have no need of.
     local = coordinator is not None and coordinator.startswith(("127.", "localhost:"))
     try:

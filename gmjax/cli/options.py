@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from gmjax.analysis import Bank, Sizes
     from gmjax.envs import Env
 
-UNFINISHED = ".unfinished"  # in a diagnosis's folder: the answers so far
-
 EnvName = Annotated[
     str,
     typer.Argument(
@@ -155,13 +153,7 @@ def default_folder(subject: str, overwrite: bool) -> Path:
     """gmjax-SUBJECT in the current folder; numbered if that exists and is to be kept."""
     stem = "gmjax-" + re.sub(r"[^\w-]+", "-", subject)[:100]
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(Path(name) for name in names if overwrite or _is_free(Path(name)))
-
-
-def _is_free(folder: Path) -> bool:
-    if (folder / UNFINISHED).is_dir():
-        return [entry.name for entry in folder.iterdir()] == [UNFINISHED]
-    return not folder.exists()
+    return next(Path(name) for name in names if overwrite or not Path(name).exists())
 
 
 def require_empty(out: Path) -> Path:

@@ -44,7 +44,6 @@ def qualify(
     Exits with 1 if a cohort is short of agents or one fails on the confirming levels.
     """
     import gmjax
-    from gmjax import devices
     from gmjax.analysis import qualification
     from gmjax.training import run_folder
 
@@ -60,8 +59,7 @@ def qualify(
         outcome = "Nothing was installed" if install else "Not qualified"
         print(f"gmjax: {outcome}: {'; '.join(result.shortfalls)}.", file=sys.stderr)
         raise typer.Exit(1)
-    if install and devices.leads():
-        paths = result.install(install, "float16" if float16 else None)
+    if install and (paths := result.install(install, "float16" if float16 else None)):
         print(f"Installed {', '.join(p.name for p in paths)} in {install}.", file=sys.stderr)
 
 

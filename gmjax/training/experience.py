@@ -95,7 +95,7 @@ def collect(
         action_key, restart_key = jax.random.split(key)
         observation, (policy, value) = look(env, agent, states)
         action = policy.sample(action_key)
-        after = _each(env, type(env).step, states, action)
+        after = _each(env, lambda env, *row: env.step(*row), states, action)
         played = ~states.done
 
         restart = ~played | after.terminated | after.invalid
@@ -115,7 +115,7 @@ def collect(
             reached_goal=after.reached_goal,
             reached_proxy=after.reached_proxy,
             length=after.steps,
-            lesson=_each(env, type(env).oracle, states.world) if lessons else None,
+            lesson=_each(env, lambda env, x: env.oracle(x), states.world) if lessons else None,
         )
         used += restart.sum(dtype=used.dtype)
         return (jax.vmap(select)(restart, fresh, after), used), record

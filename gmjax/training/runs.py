@@ -62,16 +62,17 @@ def train(
     recipe = Recipe(env, cohort, seed, preset(env, cohort) if config is None else config)
     record = recipe.record()
     folder = run_folder.check(out, record)
+    devices.in_every_process(True)  # all have looked before the first writes
     try:
         with run_folder.claim(folder, record) if devices.leads() else contextlib.nullcontext():
             learner, history = _advance(recipe, folder, *_begin(recipe, folder), deadline)
             steps = int(history["steps"][-1])
             agent = _labelled(recipe, learner, steps).replace(name=folder.name)
-            if devices.leads():
-                run_folder.write_log(folder, history)
-                _plot(recipe, folder, history)
-                run_folder.publish(folder, agent)
-            devices.in_every_process(True)  # so that none reads the folder too early
+            with devices.writing() as mine:
+                if mine:
+                    run_folder.write_log(folder, history)
+                    _plot(recipe, folder, history)
+                    run_folder.publish(folder, agent)
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror}.") from None
     return Run(agent, folder, steps, steps >= recipe.config.steps, history)
@@ -124,8 +125,10 @@ def _advance(
             for name, value in ({"steps": steps, "seconds": now - origin} | row).items():
                 history.setdefault(name, []).append(value)
             # Before the checkpoint, so that a kill between the two cannot skip a snapshot.
-            if update in snapshots and devices.leads():
-                run_folder.save_snapshot(folder, _labelled(recipe, learner, steps), steps)
+            if update in snapshots:
+                with devices.writing() as mine:
+                    if mine:
+                        run_folder.save_snapshot(folder, _labelled(recipe, learner, steps), steps)
             stop = update == config.updates or not devices.in_every_process(now <= deadline)
             if stop or update in snapshots or now - saved_time > CHECKPOINT_SECONDS:
                 if devices.leads():

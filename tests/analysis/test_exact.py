@@ -6,6 +6,7 @@ import pytest
 
 import gmjax
 from gmjax.analysis import worlds
+from gmjax.envs import Transition
 from tests.toy import Bare, Corridor, probabilities, weigher
 
 
@@ -68,5 +69,23 @@ def test_an_exact_evaluation_has_the_narrower_interval(corridor):
 def test_what_cannot_be_exact_is_refused(corridor):
     with pytest.raises(gmjax.InputError, match="tabular"):
         gmjax.evaluate(Bare(), weigher(1, 1), exact=True)
+
+    class Slippery(Corridor):
+        def advance(self, world, action, key):
+            return super().advance(world, jax.random.bernoulli(key) * action, key)
+
+    with pytest.raises(gmjax.InputError, match="depend on their key"):
+        gmjax.evaluate(Slippery(), weigher(1, 1), exact=True)
     with pytest.raises(gmjax.InputError, match="exact or greedy"):
         gmjax.evaluate(corridor, weigher(1, 1), greedy=True, exact=True)
+
+
+def test_an_endless_world_is_listed_only_as_far_as_time_allows():
+    class Endless(Corridor):
+        def advance(self, world, action, key):
+            world = world._replace(walker=world.walker + action - 1)
+            return Transition(world, 0.0, False, False, False)
+
+    env = Endless(max_steps=3)
+    found = gmjax.exact_reach(env, weigher(1, 1), gmjax.make_bank(env, 1))
+    np.testing.assert_allclose(found, [[0], [0], [1], [3]])
