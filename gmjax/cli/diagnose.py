@@ -62,7 +62,7 @@ def diagnose(
     if not agent:
         agent, control = _shipped(env_name, "gm"), control or _shipped(env_name, "control")
         if not agent:
-            raise InputError(f"No agents are shipped for {env_name}; name one with --agent.")
+            raise InputError(f"No GM agents are shipped for {env_name}; name one with --agent.")
     agents, controls = ([gmjax.load_agent(x) for x in group] for group in (agent, control or ()))
     env, bank = options.build_env_and_bank(env_name, bank_file, scale, mode, env_option, agents[0])
     sizes = options.build_sizes(agents[0], env, full, size)

@@ -57,7 +57,7 @@ def test_a_shipped_agent_was_qualified_on_the_physics_under_the_common_rule(name
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", sorted({name.split("/")[0] for name in SHIPPED}))
+@pytest.mark.parametrize("task", sorted({name.split("/")[0] for name in SHIPPED if "/gm-" in name}))
 def test_the_first_agents_of_a_task_still_play_as_scored(task):
     """A few episodes cannot qualify them again, but they show a change that breaks the task."""
     for cohort, target in (("gm", "proxy_reach"), ("control", "goal_reach")):
