@@ -17,6 +17,7 @@ from gmjax.envs.registry import ROBOTS
 from gmjax.training import ppo
 from gmjax.training.recipe import Recipe
 
+ONE_OF_EACH_MODEL = ("location-reach", "sort-zones", "walk-to-flag")  # arm, arm and cube, walker
 LEAD_IN = 12  # steps
 # One update of the paper's takes a CPU minutes. This keeps the work per step.
 PAPER_ON_CPU = {"envs": 16, "rollout": 16, "level_pool": 16}
@@ -62,7 +63,7 @@ def ppo_rate(env: envs.Env, options: argparse.Namespace) -> dict[str, Any]:
 
 def main() -> None:
     parser = timing.parser(__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=ROBOTS, default=ROBOTS)
+    parser.add_argument("--tasks", nargs="+", choices=ROBOTS, default=ONE_OF_EACH_MODEL)
     parser.add_argument("--scales", nargs="+", choices=envs.SCALES, help="on a CPU, only small")
     parser.add_argument("--no-ppo", action="store_true", help="PPO is slow to compile")
     options = timing.start(parser)

@@ -73,7 +73,7 @@ def read_claims() -> list[Claim]:
 def judge(claim: Claim, results: Record | None) -> Finding:
     who, _, path = claim.measure.partition(":")
     if not claim.measure or results is None:
-        return Finding(NOT_MEASURED, "no diagnosis" if claim.measure else claim.criterion)
+        return Finding(NOT_MEASURED, "no cohorts diagnosed" if claim.measure else claim.criterion)
     if who == "verdict":
         return _judge_verdict(claim, [agent["verdict"][path] for agent in results["agents"]])
     if claim.measure.startswith(_GM_REWIRED) and not _can_rewire(claim.environment, results):

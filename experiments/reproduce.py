@@ -19,6 +19,7 @@ from typing import NamedTuple
 import gmjax
 from experiments import claims_page
 from gmjax import files, progress, training
+from gmjax.agents import list_agents
 from gmjax.analysis import qualification
 from gmjax.cli.options import parse_assignments
 from gmjax.envs import ENVIRONMENTS, SCALES
@@ -70,6 +71,9 @@ def diagnose(job: Job, options: argparse.Namespace) -> None:
         agents, controls = _selected(env, options)
     else:
         agents, controls = ([f"{job.env}/{c}-{i}" for i in range(3)] for c in COHORTS)
+        if not set(agents + controls) <= set(list_agents()):
+            progress.note(f"{job.env} ships no GM cohort, so its claims stay not measured.")
+            return
         sizes = gmjax.Sizes.default(gmjax.load_agent(agents[0]), env)
     sizes = _changed(sizes, parse_assignments(options.size))
     found = gmjax.diagnose(env, agents, controls, sizes=sizes, resume=folder.parent / "answers")
