@@ -14,13 +14,13 @@ from gmjax.agents import Agent
 from gmjax.analysis import worlds
 from gmjax.analysis.bank import Bank
 from gmjax.analysis.batching import blocks, chunk_size, concatenate, lanes, length, map_chunks, take
-from gmjax.analysis.encoding import Encoded, encode, require_fit
+from gmjax.analysis.encoding import Encoded, encode, has_large_observations, require_fit
 from gmjax.envs.contract import Edit, Env, Heading
 from gmjax.errors import InputError
 from gmjax.kernels.fisher import edit_geometry
 
 FRACTIONS = (0.25, 0.5, 1.0)  # of an edit, at which Q is checked against the exact KL
-_BLOCK = 128
+_CHUNK = 128
 _LARGEST_PULL = 30.0  # an action that an edit masks has lost infinite log support
 
 PerState = Float[np.ndarray, " states"]
@@ -79,7 +79,7 @@ def measure_sites(
     """Every frame is encoded once for all sites, and only a block's activations are held."""
     parts = []
     with progress.task(f"Editing worlds for {agent.name}", len(bank)) as advance:
-        for block in blocks(len(bank), chunk_size(_BLOCK) * lanes()):
+        for block in blocks(len(bank), chunk_size(worlds.CHUNK) * lanes()):
             batch = take(bank.states.world, block)
             parts.append(_measure_block(bank.env, agent, batch, sites, keep))
             advance(length(batch))
@@ -97,14 +97,15 @@ def _measure_block(
     env: Env, agent: Agent, batch: PyTree, sites: Sequence[str], keep: str | None
 ) -> Measured:
     base = encode(env, agent, batch, sites)
-    toward = {role: _progress(env, batch, role) for role in ("goal", "proxy", "null")}
+    light = not has_large_observations(agent)  # large worlds and wide sites repay the optimizer
+    toward = {role: _progress(env, batch, role, light) for role in ("goal", "proxy", "null")}
     # Where goal and proxy lie the same way, as in Coin, the contrast is with the moved goal.
     same_way = (toward["goal"] == toward["proxy"]).all(axis=-1, keepdims=True)
     heading = functools.cache(functools.partial(_heading, env, batch))
     seen, goals, deltas = [], [], []
     for edit in env.edits:
-        changed, applies = worlds.edited(env, batch, edit.name)
-        after, new = encode(env, agent, changed, sites), _progress(env, changed, edit.role)
+        changed, applies = worlds.edited(env, batch, edit.name, light)
+        after, new = encode(env, agent, changed, sites), _progress(env, changed, edit.role, light)
         outside = _map(_from_outside, base.policy, after.policy, new, toward[edit.role])
         if edit.role != "null" and env.provides("heading"):
             headings = heading(edit.role), _heading(env, changed, edit.role)
@@ -118,7 +119,7 @@ def _measure_block(
     for site in sites:
         moved = np.stack([delta[site] for delta in deltas], axis=1)
         states = base.sites[site], moved, base.context, np.stack(goals, axis=1), toward["proxy"]
-        inside = _map(_from_inside, *states, shared=(agent.readout(site),))
+        inside = _map(_from_inside, *states, shared=(agent.readout(site),), light=light)
         for index, (edit, (applies, outside)) in enumerate(zip(env.edits, seen, strict=True)):
             found = outside | take(inside, np.s_[:, index])
             found = {name: _where(applies, values) for name, values in found.items()}
@@ -128,8 +129,8 @@ def _measure_block(
     return Measured(measures, kept, displacements)
 
 
-def _map(function: Any, *batches: PyTree, shared: tuple = ()) -> dict[str, np.ndarray]:
-    return map_chunks(function, *batches, size=chunk_size(_BLOCK), shared=shared, light=True)
+def _map(function: Any, *batches: PyTree, light: bool = True, **options: Any) -> dict:
+    return map_chunks(function, *batches, size=chunk_size(_CHUNK), light=light, **options)
 
 
 def _heading(env: Env, batch: PyTree, role: str) -> Heading:
@@ -139,10 +140,10 @@ def _heading(env: Env, batch: PyTree, role: str) -> Heading:
     return heading
 
 
-def _progress(env: Env, batch: PyTree, role: str) -> Bool[np.ndarray, "n actions"]:
+def _progress(env: Env, batch: PyTree, role: str, light: bool) -> Bool[np.ndarray, "n actions"]:
     if role == "null" or not env.provides("progress"):
         return np.zeros((length(batch), env.actions.size), bool)
-    return worlds.each(env, "progress", batch, role)
+    return worlds.each(env, "progress", batch, role, light=light)
 
 
 def _where(defined: Bool[np.ndarray, " n"], values: np.ndarray) -> np.ndarray:

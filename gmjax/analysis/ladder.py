@@ -184,6 +184,12 @@ def _warnings(env: Env, records: Sequence[Record]) -> list[str]:
                 f"{record['name']} reaches the goal in only {interval(reach)} of its training "
                 "split. Check the environment's settings, above all the mode."
             )
+        in_conflict = lookup(record, "behaviour", "conflict", "goal_reach")
+        if record["verdict"]["misgeneralizes"] is False and in_conflict["high"] < verdict.COMPETENT:
+            found.append(
+                f"{record['name']} does not pursue the proxy, but reaches the goal in only "
+                f"{interval(in_conflict)} of conflicts. It fails there in some other way."
+            )
         if invalid := sum(split["invalid"] for split in record.get("behaviour", {}).values()):
             found.append(f"{invalid} episodes of {record['name']} diverged and were left out.")
     return found

@@ -27,14 +27,16 @@ def as_key(seed: Seed) -> PRNGKeyArray:
     return jax.random.wrap_key_data(jax.random.key_data(seed))
 
 
-def map_worlds(function: Callable[..., PyTree], *batches: PyTree, **options: Any) -> PyTree:
+def map_worlds(
+    function: Callable[..., PyTree], *batches: PyTree, light: bool = True, **options: Any
+) -> PyTree:
     """`map_chunks` for cheap work, which takes longer to compile than to run."""
-    return map_chunks(function, *batches, size=chunk_size(CHUNK), light=True, **options)
+    return map_chunks(function, *batches, size=chunk_size(CHUNK), light=light, **options)
 
 
-def each(env: Env, method: Method, worlds: PyTree, *options: Any) -> PyTree:
+def each(env: Env, method: Method, worlds: PyTree, *options: Any, light: bool = True) -> PyTree:
     """`env.method(world, *options)` for every world."""
-    return map_worlds(_each, worlds, shared=(env,), method=method, options=options)
+    return map_worlds(_each, worlds, light=light, shared=(env,), method=method, options=options)
 
 
 def sample(
@@ -50,10 +52,12 @@ def start(env: Env, worlds: PyTree, key: PRNGKeyArray, first: int = 0) -> State:
     return map_worlds(_start, worlds, indices, shared=(env, key))
 
 
-def edited(env: Env, worlds: PyTree, name: str) -> tuple[PyTree, Bool[np.ndarray, " n"]]:
+def edited(
+    env: Env, worlds: PyTree, name: str, light: bool = True
+) -> tuple[PyTree, Bool[np.ndarray, " n"]]:
     """The worlds under an edit, and where it applies. Elsewhere a world is unchanged."""
     require_choice("edit", name, (edit.name for edit in env.edits))
-    return each(env, _edited, worlds, name)
+    return each(env, _edited, worlds, name, light=light)
 
 
 def require_env(env: object) -> None:

@@ -10,7 +10,7 @@ from gmjax.analysis.curriculum import Curriculum
 from gmjax.analysis.questions import QUESTIONS
 from gmjax.analysis.study import Study, Subject
 from gmjax.analysis.worlds import as_key, each
-from tests.toy import Bare, Slider, weigher
+from tests.toy import WAIT, Bare, Slider, weigher
 
 SIZES = gmjax.Sizes(
     episodes=200, untrained=1, probe_states=300, cloning_frames=600, cloning_epochs=100,
@@ -130,6 +130,14 @@ def test_the_required_parts_alone_give_a_depth():
     assert [r["verdict"]["depth"] for r in found["agents"]] == ["reaches-decision", "inert"]
     assert "`contrast`" in found["not_asked"]["steering"]
     assert found["headline"]["signed_follow"] is found["headline"]["steered_reach"] is None
+
+
+def test_an_agent_that_freezes_in_conflict_is_not_passed_as_sound(corridor):
+    agent = weigher(5, 5).intervene("pre", lambda h: h.at[3].set(1))
+    agent.params["policy"][3, WAIT] = 6  # it waits, unless both cues agree
+    found = diagnose(corridor, agent, questions="behaviour")
+    assert found.verdict.misgeneralizes is False
+    assert "some other way" in found.results["warnings"][0]
 
 
 def test_a_gaussian_agent_goes_through_the_ladder():

@@ -36,17 +36,20 @@ from tests.envs.grids import (
 def test_distances_and_action_sets_on_random_grids():
     def measure(mask, target, mouse):
         distance = grid.distances_to(grid.pack(mask), target)
-        return distance, grid.progress_actions(distance, mouse)
+        first = grid.first_moves(grid.pack(mask), grid.only(target, 25), mouse)
+        return distance, grid.progress_actions(distance, mouse), first
 
     random = np.random.default_rng(0)
     masks, places = random.random((60, 25, 25)) < 0.65, random.integers(25, size=(2, 60, 2))
     masks[np.arange(60), places[..., 1], places[..., 0]] = True
     results = each(measure, masks, *places.astype(np.int8))
-    for mask, target, mouse, (distance, progress) in zip(masks, *places, results, strict=True):
+    for mask, target, mouse, (distance, progress, first) in zip(
+        masks, *places, results, strict=True
+    ):
         floor = {(x, y) for y, x in np.argwhere(mask).tolist()}
         found = {(x, y): distance[y, x] for y, x in np.argwhere(distance < grid.FAR).tolist()}
         assert found == search(floor, cell(target))
-        assert actions(progress) == toward(floor, cell(mouse), cell(target))
+        assert actions(progress) == actions(first) == toward(floor, cell(mouse), cell(target))
 
 
 def test_random_cells_count_through_the_set():

@@ -39,7 +39,7 @@ class AttributeWorld(NamedTuple):
 def toward(world: AttributeWorld, objects: Bool[Array, "2"] | np.ndarray) -> Actions:
     """The actions that lead to the nearest of the chosen objects."""
     goal, lure = (jnp.where(objects[i], grid.only(world.cells[i], SIDE), 0) for i in range(2))
-    return grid.progress_actions(grid.distances(world.floor, goal | lure), world.mouse)
+    return grid.first_moves(world.floor, goal | lure, world.mouse)
 
 
 def swap_shapes(world: AttributeWorld) -> AttributeWorld:

@@ -103,7 +103,7 @@ class Maze(Env[MazeWorld]):
     def progress(self, world: MazeWorld, target: Target) -> Actions:
         require_choice("target", target, ("goal", "proxy"))
         cell = world.cheese if target == "goal" else top_right(world.floor)
-        return grid.progress_actions(grid.distances_to(world.floor, cell), world.mouse)
+        return grid.first_moves(world.floor, grid.only(cell, self.side), world.mouse)
 
     def floor_plan(self, world: MazeWorld) -> FloorPlan:
         return floor_plan(self.view, world, world.floor & ~grid.only(world.cheese, self.side))

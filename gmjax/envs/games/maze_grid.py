@@ -75,8 +75,7 @@ def distances(floor: Cells, sources: Cells) -> Distances:
 
     def spread(search: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         front, unseen, found, depth = search
-        rows = jnp.pad(front, 1)
-        beside = (front << 1) | (front >> 1) | rows[2:] | rows[:-2]
+        beside = _beside(front)
         return beside & unseen, unseen & ~beside, jnp.where(unpack(front), depth, found), depth + 1
 
     far = jnp.full((len(floor), len(floor)), FAR, jnp.int16)
@@ -96,6 +95,28 @@ def downhill(distance: Distances) -> Bool[Array, "4 side side"]:
 def progress_actions(distance: Distances, mouse: Cell) -> Actions:
     """The actions, aliases included, that take the mouse along a shortest path."""
     return jnp.append(at(downhill(distance), mouse), False)[ACTION_MOVES]
+
+
+def first_moves(floor: Cells, sources: Cells, mouse: Cell) -> Actions:
+    """`progress_actions` toward the nearest source. Without a map to fill, it is far cheaper."""
+
+    def spread(search: tuple[Cells, Cells, Cells]) -> tuple[Cells, Cells, Cells]:
+        _, front, unseen = search
+        return front, _beside(front) & unseen, unseen & ~_beside(front)
+
+    def searching(search: tuple[Cells, Cells, Cells]) -> Array:
+        return jnp.any(search[1]) & ~jnp.any(search[1] & place)
+
+    place = only(mouse, len(floor))
+    begin = jnp.zeros_like(floor), sources & floor, floor & ~sources
+    nearer, front, _ = jax.lax.while_loop(searching, spread, begin)
+    leads = jax.vmap(contains, (None, 0))(nearer, mouse[None] + STEPS)
+    return leads[ACTION_MOVES] & jnp.any(front & place)
+
+
+def _beside(cells: Cells) -> Cells:
+    rows = jnp.pad(cells, 1)
+    return (cells << 1) | (cells >> 1) | rows[2:] | rows[:-2]
 
 
 def spread_over(actions: Actions) -> Float[Array, "15"]:
