@@ -81,7 +81,7 @@ def gradient_calls(agent: Agent, samples: ppo.Samples, sizes: tuple[int, ...]) -
         return net.params["block1_conv"]["bias"].grad.cpu().numpy()
 
     placed, index = jax.device_put((samples, np.arange(count)))
-    size = config.chunk_size
+    size = ppo.chunk_size(agent, config)
     calls: Calls = {("gmjax", size): lambda: ours(agent, placed, index)[0]["block1_conv"]["bias"]}
     for n in sizes:
         calls["Flax", n] = functools.partial(by_flax, parts(placed, n))

@@ -220,7 +220,7 @@ class _Readout:
 @jax.jit
 def _outputs(agent: Agent, observation: PyTree) -> Outputs:
     with full_precision():
-        return chunked(agent._forward, measuring_chunk(), observation)
+        return chunked(agent._forward, measuring_chunk(agent.network), observation)
 
 
 @jax.jit
@@ -238,7 +238,7 @@ def _encode(agent: Agent, observation: PyTree, sites: tuple[str, ...]) -> dict[s
         return {site: activations[site] for site in sites}
 
     with full_precision():
-        return chunked(encode, measuring_chunk(), observation)
+        return chunked(encode, measuring_chunk(agent.network), observation)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -53,6 +53,11 @@ class Impala(_ImageNetwork):
         self._require_count("residual_units", 0, MAX_DEPTH)
         super().__post_init__()
 
+    @property
+    def cached_frames(self) -> int:
+        height, width, _ = self.observation_shape
+        return 8 if height * width >= cpu_training.LARGE_FRAME else 32
+
     @nn.nowrap
     def _training_features(self, params: Params, observation: PyTree) -> Features:
         if self.dtype == "float32" and len(observation) and jax.default_backend() == "cpu":

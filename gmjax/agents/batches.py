@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
+from gmjax.agents.network import Network
 from gmjax.errors import InputError
 
 
-def measuring_chunk() -> int:
+def measuring_chunk(network: Network) -> int:
     """On a CPU, the feature maps of this many frames stay in cache."""
-    return 32 if jax.default_backend() == "cpu" else 1024
+    return getattr(network, "cached_frames", 32) if jax.default_backend() == "cpu" else 1024
 
 
 def training_chunk(size: int) -> int:

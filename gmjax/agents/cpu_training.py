@@ -21,7 +21,7 @@ from gmjax.compiling import unfused
 Cells = Float[Array, "cells lanes"]
 Size = tuple[int, int]
 
-_LARGE_FRAME = 64 * 64
+LARGE_FRAME = 64 * 64  # pixels
 
 
 def impala_features(
@@ -58,7 +58,7 @@ class _Form(NamedTuple):
 def _form(shape: tuple[int, ...], blocks: int) -> _Form:
     """Small maps have the batch last. Large ones would then leave the cache, and keep it first."""
     n, height, width, _ = shape
-    if height * width >= _LARGE_FRAME and height % 2**blocks == width % 2**blocks == 0:
+    if height * width >= LARGE_FRAME and height % 2**blocks == width % 2**blocks == 0:
         return _Form(
             lambda frames, kernel: cpu_maps.convolve(frames.astype(kernel.dtype) / 255, kernel),
             cpu_maps.convolve,

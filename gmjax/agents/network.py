@@ -23,6 +23,7 @@ class Network(Protocol):
       is `nonlinearity(x @ weight + bias)`, else None. It makes the Fisher trace cheaper.
     - `readout_layers(site)`: the entries of `params` between `site` and the action distribution.
     - `training_forward(params, observation)`: a faster route to the same outputs, for `Agent.act`.
+    - `cached_frames`, a number: how many frames a CPU should take at once, if not 32.
     - `joined_stage(params, site, x, context)`: replaces `stage` where stages need the context too.
     - `value_from(params, observation, activations)`: the value, or None, in place of that of
       `heads`, for a critic that leaves the chain before its end. `activations` has every site.

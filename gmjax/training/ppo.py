@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from gmjax import devices, kernels
 from gmjax.agents import Agent
+from gmjax.agents.batches import measuring_chunk
 from gmjax.envs.contract import Env, State
 from gmjax.training import experience
 from gmjax.training.cloning import imitation_loss
@@ -159,11 +160,18 @@ def minibatch_gradient(
     """The gradient of the mean loss over the usable samples of `index`, a chunk at a time."""
     count = jnp.maximum(samples.usable[index].sum(dtype=jnp.float32), 1)
     # Every device gets as many equal chunks. Repeated rows fill them up, and count for nothing.
-    chunks = devices.count() * math.ceil(len(index) / (devices.count() * config.chunk_size))
+    chunks = devices.count() * math.ceil(len(index) / (devices.count() * chunk_size(agent, config)))
     slots = np.arange(chunks * math.ceil(len(index) / chunks)).reshape(chunks, -1)
     rows = index[slots % len(index)], jnp.asarray(slots < len(index))
     add_up = functools.partial(_summed_gradient, config=config)
     return devices.sum_rows(add_up, rows, shared=(agent, samples, count))
+
+
+def chunk_size(agent: Agent, config: TrainConfig) -> int:
+    """Unless one is set, a CPU's chunk is kept small enough for the network's maps."""
+    if config.chunk or jax.default_backend() != "cpu":
+        return config.chunk_size
+    return min(config.chunk_size, 2 * measuring_chunk(agent.network))
 
 
 def _summed_gradient(
