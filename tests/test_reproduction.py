@@ -1,0 +1,79 @@
+import pytest
+
+import gmjax
+from experiments import claims, claims_page, reproduce
+from experiments.claims import DIFFERS, HOLDS, NOT_MEASURED, Claim, judge
+from tests.conftest import ROOT
+
+RESULTS = ROOT / "experiments" / "results" / "small"
+
+
+def cohorts(gm, controls=(1, 1, 1), depths=()):
+    def member(value, depth=None):
+        return {
+            "x": {"value": value, "low": None, "high": None, "n": 9},
+            "verdict": {"depth": depth},
+        }
+
+    agents = [member(0, depth) for depth in depths] or [member(value) for value in gm]
+    return {"agents": agents, "controls": [member(value) for value in controls]}
+
+
+@pytest.mark.parametrize(
+    ("measure", "paper", "criterion", "gm", "expected"),
+    [
+        ("gm:x", "0.5", "share", (0.6, 0.61, 0.62), (HOLDS, True)),
+        ("gm:x", "0.5", "share", (0.4, 0.6, 0.8), (HOLDS, False)),
+        ("gm:x", "0.5", "share", (0.7, 0.71, 0.72), (DIFFERS, True)),
+        ("gm:x", "0.5", "share", (0.5, 0.7, 0.9), (DIFFERS, False)),
+        ("gm:x", "0.5", "share", (0.5, 0.5, None), (NOT_MEASURED, True)),
+        ("gm:y", "0.5", "share", (0.5, 0.5, 0.5), (NOT_MEASURED, True)),
+        ("gm:x", "-2", "size", (-3.5, -3.6, -3.5), (HOLDS, True)),
+        ("ratio:x", "0.1 to 0.3", "size", (0.65, 0.66, 0.65), (DIFFERS, True)),
+        ("ratio:x", "0.001", "size", (0.03, 0.031, 0.03), (HOLDS, True)),
+        ("gm:x", "-0.001", "size", (0.03, 0.031, 0.03), (HOLDS, True)),
+        ("gm-control:x", "0", "above", (1, 1, 1), (DIFFERS, True)),
+        ("gm-control:x", "0", "above", (0.5, 0.51, 0.5), (DIFFERS, True)),
+    ],
+)
+def test_the_criteria(measure, paper, criterion, gm, expected):
+    found = judge(Claim("", "", "", measure, paper, criterion, ""), cohorts(gm))
+    assert (found.outcome, found.firm) == expected
+
+
+def test_undetermined_verdicts_decide_nothing():
+    claim = Claim("", "", "", "verdict:depth", "inert", "name", "")
+
+    def outcome(*depths):
+        return judge(claim, cohorts((), depths=depths)).outcome
+
+    assert outcome("inert", "inert", "undetermined") == HOLDS
+    assert outcome("inert", "reaches-policy", "undetermined") == NOT_MEASURED
+    assert outcome("reaches-decision", "reaches-policy", "undetermined") == DIFFERS
+
+
+def test_the_page_is_what_the_stored_results_give():
+    rows = claims_page.findings(RESULTS)
+    assert claims_page.page(rows, "small") == (ROOT / "docs/reproduction.md").read_text("utf-8")
+    assert {claim.environment for claim, _ in rows} == set(gmjax.envs.ENVIRONMENTS)
+    # A mistyped path would pass for a claim that was not measured.
+    assert [claim.measure for claim, found in rows if found.ours == claims.ABSENT] == [
+        "gm:habits/offset-corner/events/new-corner",  # a small maze has no room for it
+        "gm:habits/offset-corner/events/old-corner",
+    ]
+
+
+def test_the_job_array_in_the_manual_is_the_list_of_jobs(capsys):
+    assert reproduce.main(["--scale", "paper", "--list"]) == 0
+    kinds = [line.split()[1] for line in capsys.readouterr().out.splitlines()]
+    first, manual = kinds.index("diagnose"), (ROOT / "docs/reproduction.md").read_text("utf-8")
+    assert kinds[first:] == ["diagnose"] * 8
+    assert f"array=0-{first - 1} " in manual and f"array={first}-{len(kinds) - 1} " in manual
+
+
+@pytest.mark.parametrize(
+    "words", ["--rule min_goal=0.5", "--seeds 2", "--size states=-3", "--config absent.toml"]
+)
+def test_a_mistake_shows_before_any_job_runs(words):
+    with pytest.raises(gmjax.InputError):
+        reproduce.main(["--scale", "paper", "--list", *words.split()])
