@@ -118,7 +118,7 @@ def _scores(features: Features, tasks: dict[_Name, _Task]) -> dict[_Name, _Score
     alike: dict[bytes, list[_Name]] = {}
     for name, task in tasks.items():
         alike.setdefault(task.rows.tobytes(), []).append(name)
-    found = {}
+    found: dict[_Name, _Score] = {}
     for names in alike.values():
         own = [tasks[name] for name in names]
         by_fold = np.array(list(_fold_scores(features[own[0].rows].astype(float), own)))
