@@ -15,7 +15,8 @@ from impala import TorchImpala, random_agent, require_close, to_torch, torch
 
 import gmjax
 from gmjax.agents import Agent
-from gmjax.analysis.batching import blocks, chunk_size, map_chunks
+from gmjax.analysis.batching import blocks
+from gmjax.analysis.chunks import chunk_size, map_chunks
 from gmjax.analysis.edits import measure_sites
 
 SITES = ("pre", "fc")

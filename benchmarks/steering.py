@@ -10,7 +10,8 @@ import timing
 
 import gmjax
 from gmjax import kernels
-from gmjax.analysis.batching import chunk_size, concatenate, map_chunks, take
+from gmjax.analysis.batching import concatenate, take
+from gmjax.analysis.chunks import chunk_size, map_chunks
 from gmjax.analysis.encoding import has_large_observations
 from gmjax.analysis.rollouts import Outcomes, outcomes, play
 

@@ -150,7 +150,10 @@ def main() -> None:
         for game in games:
             work.measure(f"{game}/checks.json", "experiments/device_checks.py", "--games", game)
     if "benchmarks" in stages:
-        work.measure("fisher.json", "benchmarks/fisher.py")
+        for name in ("fisher", "networks", "steering"):
+            work.measure(f"{name}.json", f"benchmarks/{name}.py")
+        if "maze" in games:
+            work.measure("edits.json", "benchmarks/edits.py")
         for game in games:
             script, flag = ("robots", "--tasks") if game in ROBOTS else ("training", "--games")
             chosen = (flag, game, "--scales", "paper")

@@ -13,7 +13,8 @@ from gmjax import kernels, progress
 from gmjax.agents import Agent
 from gmjax.analysis import worlds
 from gmjax.analysis.bank import Bank
-from gmjax.analysis.batching import blocks, chunk_size, concatenate, lanes, length, map_chunks, take
+from gmjax.analysis.batching import blocks, concatenate, length, take
+from gmjax.analysis.chunks import chunk_size, lanes, map_chunks
 from gmjax.analysis.encoding import Encoded, encode, has_large_observations, require_fit
 from gmjax.envs.contract import Edit, Env, Heading
 from gmjax.errors import InputError

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PyTree
 
 from gmjax import kernels
 from gmjax.agents import Agent
-from gmjax.analysis.batching import chunk_size, map_chunks
+from gmjax.analysis.chunks import chunk_size, map_chunks
 from gmjax.analysis.worlds import require_env
 from gmjax.envs.contract import Discrete, Env
 from gmjax.errors import InputError, require_choice

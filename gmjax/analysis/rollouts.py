@@ -14,7 +14,8 @@ from gmjax import progress
 from gmjax.agents import Agent
 from gmjax.analysis import statistics, worlds
 from gmjax.analysis.bank import MAX_BANK_BYTES, Bank, as_bank
-from gmjax.analysis.batching import Memo, blocks, chunk_size, concatenate, length, map_chunks, take
+from gmjax.analysis.batching import Memo, blocks, concatenate, length, take
+from gmjax.analysis.chunks import chunk_size, map_chunks
 from gmjax.analysis.encoding import encode, require_fit
 from gmjax.analysis.exact import exact_reach
 from gmjax.envs.contract import SPLITS, Env, State

@@ -212,12 +212,10 @@ def _steered_policy(
             h[chosen] = tables.without_cue(take(batch, chosen))
         push = vectors[rows]
         if (chosen := (local[setting] != 0) | resized[setting]).any():
-            d, setting = tables.direction(take(batch, chosen)), setting[chosen]
-            push[chosen & resized[rows % len(settings)]] *= _lengths(d[resized[setting]])
-            d *= _column(local[setting], d)
-            push[chosen] += d
-        h += push
-        return read_out_batch(readout, h, context)
+            d, stretched = tables.direction(take(batch, chosen)), resized[setting]
+            push[stretched] *= _lengths(d[stretched[chosen]])
+            push[chosen] += _column(local[setting[chosen]], d) * d
+        return read_out_batch(readout, h + push, context)
 
     return policy
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
-from gmjax.analysis.batching import chunk_size, map_chunks
+from gmjax.analysis.chunks import chunk_size, map_chunks
 from gmjax.envs.contract import Env, State, select
 from gmjax.errors import InputError, require_choice, require_count
 

@@ -5,9 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from gmjax.analysis import batching
+from gmjax.analysis import chunks
 from gmjax.analysis.bank import distinct
-from gmjax.analysis.batching import Memo, content_ids, map_chunks
+from gmjax.analysis.batching import Memo, content_ids
+from gmjax.analysis.chunks import map_chunks
 
 
 @pytest.mark.parametrize("count", [0, 1, 4, 5, 11])
@@ -56,7 +57,7 @@ def test_collecting_stops_at_a_trickle_only_when_asked_to():
 
 @pytest.mark.parametrize("x64", [False, True])
 def test_threads_keep_the_order_and_the_callers_settings(x64, monkeypatch):
-    monkeypatch.setattr(batching, "_threads", lambda: 3)
+    monkeypatch.setattr(chunks, "_threads", lambda: 3)
     x = 1 + np.arange(50) * (1e-12 if x64 else 1.0)
     with jax.enable_x64() if x64 else contextlib.nullcontext():
         found = map_chunks(jnp.multiply, x, size=4, shared=(2.0,))

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PyTree
 
 from gmjax import kernels
 from gmjax.analysis import statistics, worlds
-from gmjax.analysis.batching import chunk_size, map_chunks
+from gmjax.analysis.chunks import chunk_size, map_chunks
 from gmjax.analysis.edits import main_edit
 from gmjax.analysis.study import Answer, NotAsked, Study, Subject
 
