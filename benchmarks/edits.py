@@ -95,18 +95,8 @@ def main() -> None:
             start = clock()
             call()
             seconds[name] += clock() - start
-    rows = [
-        {
-            "work": "all edit measures",
-            "method": name,
-            "states": len(bank),
-            "frames": len(bank) * (1 + len(env.edits)),
-            "seconds": taken,
-            "gmjax_speedup": None if name == "gmjax" else taken / seconds["gmjax"],
-            "compile_s": first[name][1],
-        }
-        for name, taken in seconds.items()
-    ]
+    frames = len(bank) * (1 + len(env.edits))
+    rows = timing.compared("all edit measures", seconds, first, states=len(bank), frames=frames)
     timing.report(rows, options)
 
 

@@ -69,17 +69,7 @@ def main() -> None:
         if differ.any():
             raise SystemExit(f"{name}: {differ.sum()} of {differ.size} episodes end otherwise.")
     seconds = timing.median_seconds(calls, options.seconds, options.clock, warm=True)
-    rows = [
-        {
-            "work": "steering sweep",
-            "method": name,
-            "episodes": differ.size,
-            "seconds": taken,
-            "gmjax_speedup": None if name == "gmjax" else taken / seconds["gmjax"],
-            "compile_s": first[name][1],
-        }
-        for name, taken in seconds.items()
-    ]
+    rows = timing.compared("steering sweep", seconds, first, episodes=differ.size)
     timing.report(rows, options)
 
 

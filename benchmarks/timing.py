@@ -76,6 +76,23 @@ def median_seconds(
     return {name: statistics.median(values) for name, values in times.items()}
 
 
+def compared(
+    work: str, seconds: Mapping[str, float], first: Mapping[str, tuple[Any, float]], **sizes: int
+) -> list[dict[str, Any]]:
+    """A row for each method, against "gmjax". `first` holds what `first_call` gave for each."""
+    return [
+        {
+            "work": work,
+            "method": name,
+            **sizes,
+            "seconds": taken,
+            "gmjax_speedup": None if name == "gmjax" else taken / seconds["gmjax"],
+            "compile_s": first[name][1],
+        }
+        for name, taken in seconds.items()
+    ]
+
+
 def peak_memory_mib() -> dict[str, float | None]:
     """The most that this process has held so far, on the host and on an accelerator."""
     host, status = None, Path("/proc/self/status")
