@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gmjax.analysis import statistics, verdict
+from gmjax.analysis import cohorts, statistics, verdict
 from gmjax.results import Estimate, Record, lookup
 
 SHARE_TOLERANCE, SIZE_FACTOR, NEGLIGIBLE = 0.15, 2.0, 0.05
@@ -110,14 +110,14 @@ def _can_rewire(environment: str, results: Record) -> bool:
 
 
 def _estimate(results: Record, who: str, path: str) -> Estimate:
-    def each(cohort: str, path: str) -> list[list[Estimate]]:
+    def each(cohort: str, path: str) -> list[Estimate]:
         """The members' estimates; none if any is missing, or the rest would be a selection."""
         found = [[_find(x, one) for one in _paths(path)] for x in results[_COHORTS[cohort]]]
         defined = all(x and x["value"] is not None for member in found for x in member)
-        return found if defined else []
+        return [_averaged(member) for member in found] if defined else []
 
     def values(cohort: str, path: str = path) -> list[float]:
-        return [float(np.mean([x["value"] for x in member])) for member in each(cohort, path)]
+        return [x["value"] for x in each(cohort, path)]
 
     if who == "ratio":
         return statistics.ratio(values("gm"), values("control"))
@@ -125,10 +125,12 @@ def _estimate(results: Record, who: str, path: str) -> Estimate:
         return statistics.ratio(*(values(who, part) for part in path.split(" over ")))
     if "-" in who:
         return statistics.welch(*map(values, who.split("-")))
-    found = [x for member in each(who, path) for x in member]
-    # What all members have alike keeps its own interval, over states.
-    shared = found and all(x == found[0] for x in found)
-    return found[0] if shared else statistics.t_interval(values(who))
+    return cohorts.mean(each(who, path))
+
+
+def _averaged(parts: list[Estimate]) -> Estimate:
+    """The mean of several measures has no interval of its own."""
+    return statistics.estimate(np.mean([x["value"] for x in parts])) if parts[1:] else parts[0]
 
 
 def _paths(path: str) -> Iterator[tuple[str, ...]]:

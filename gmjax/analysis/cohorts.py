@@ -8,17 +8,15 @@ from gmjax.results import Estimate, Record, is_estimate, lookup
 
 
 def summarize(records: Sequence[Record]) -> Record:
-    """The estimates of the records, averaged with the checkpoint as the unit.
-
-    What all members have alike keeps its own interval over levels: a shared baseline, or
-    everything in a cohort of one.
-    """
-
-    def mean(estimates: Sequence[Estimate]) -> Estimate:
-        shared = all(estimate == estimates[0] for estimate in estimates)
-        return estimates[0] if shared else statistics.t_interval(_values(estimates))
-
+    """The estimates of the records, averaged with the checkpoint as the unit."""
     return _map_estimates(mean, records)
+
+
+def mean(estimates: Sequence[Estimate]) -> Estimate:
+    """What all members have alike keeps its own interval over levels: a shared baseline, or
+    everything in a cohort of one."""
+    shared = estimates and all(estimate == estimates[0] for estimate in estimates)
+    return estimates[0] if shared else statistics.t_interval(_values(estimates))
 
 
 def compare(agents: Sequence[Record], controls: Sequence[Record]) -> Record:
