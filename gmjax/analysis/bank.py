@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Int, PRNGKeyArray, PyTree
 
-from gmjax import devices, progress
+from gmjax import devices, progress, seeds
 from gmjax.analysis import worlds
 from gmjax.analysis.batching import concatenate, content_ids, content_keys, length, take
 from gmjax.envs.contract import Env, State
@@ -64,7 +64,7 @@ class Bank:
             return save_bank(self, path, overwrite) if mine else Path(path)
 
 
-def make_bank(env: Env, size: int = 128, key: worlds.Seed = 0) -> Bank:
+def make_bank(env: Env, size: int = 128, key: seeds.Seed = 0) -> Bank:
     """Distinct states in which the goal and the proxy call for different actions.
 
     No agent has a say in the choice. If the environment has fewer than `size` such states, the
@@ -74,7 +74,7 @@ def make_bank(env: Env, size: int = 128, key: worlds.Seed = 0) -> Bank:
     spec = jax.eval_shape(env.reset, jax.random.key(0))
     state_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(spec))
     require_count(f"The size of a {env.name} bank", size, 0, MAX_BANK_BYTES // state_bytes)
-    level_key, episode_key = jax.random.split(worlds.as_key(key))
+    level_key, episode_key = jax.random.split(seeds.as_key(key))
     found = distinct(lambda rows: worlds.sample(env, "bank_candidate", level_key, rows), size)
     if size and not length(found):
         raise InputError(f"{env.name} gave no conflict state in {_ROUND * _PATIENCE:,} tries.")

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, PRNGKeyArray, PyTree
 
-from gmjax import progress
+from gmjax import progress, seeds
 from gmjax.analysis import worlds
 from gmjax.analysis.batching import content_keys, length, take
 from gmjax.analysis.edits import main_edit
@@ -48,7 +48,7 @@ def check_env(env: Env, seed: int = 0) -> list[str]:
     is warned of, and returned.
     """
     worlds.require_env(env)
-    key = worlds.as_key(seed)
+    key = seeds.as_key(seed)
     if not env.playable:
         raise InputError("Recorded frames have nothing more to check: loading them did that.")
     findings = [_Finding(True, text) for text in structure.faults(env)]

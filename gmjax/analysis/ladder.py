@@ -8,9 +8,9 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from gmjax import __version__, progress
+from gmjax import __version__, progress, seeds
 from gmjax.agents import Agent
-from gmjax.analysis import cohorts, showcase, verdict, worlds
+from gmjax.analysis import cohorts, showcase, verdict
 from gmjax.analysis.bank import Bank, given_or_drawn
 from gmjax.analysis.edits import main_edit
 from gmjax.analysis.encoding import last_site, require_fit
@@ -104,7 +104,7 @@ def _prepare(
     require_count("The seed", seed, 0, 2**32 - 1)
     for agent in (*agents, *controls):
         require_fit(env, agent)
-    bank_key, untrained_key, key = jax.random.split(worlds.as_key(seed), 3)
+    bank_key, untrained_key, key = jax.random.split(seeds.as_key(seed), 3)
     bank = given_or_drawn(env, bank, sizes.states, bank_key)
     subjects = [Subject(a, "agents") for a in agents] + [Subject(a, "controls") for a in controls]
     subjects += untrained_subjects(agents[0], sizes.untrained, untrained_key)

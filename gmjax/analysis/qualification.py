@@ -13,9 +13,8 @@ from typing import Any, Literal
 
 import jax
 
-from gmjax import devices, files, progress
+from gmjax import devices, files, progress, seeds
 from gmjax.agents import Agent, load_agent, save_agent
-from gmjax.analysis import worlds
 from gmjax.analysis.encoding import require_fit
 from gmjax.analysis.rollouts import MAX_EPISODES, evaluate
 from gmjax.envs.contract import Env
@@ -166,7 +165,7 @@ def score(
     """Plays the agent's training split and the conflict split. Each stage has its own levels."""
     require_choice("cohort", cohort, TRAINING_COHORTS)
     require_choice("stage", stage, _STAGES)
-    key = jax.random.fold_in(worlds.as_key(seed), _LEVEL_STREAM + _STAGES.index(stage))
+    key = jax.random.fold_in(seeds.as_key(seed), _LEVEL_STREAM + _STAGES.index(stage))
     own_key, conflict_key = jax.random.split(key)
     own = evaluate(env, agent, cohort, episodes, own_key)
     conflict = evaluate(env, agent, "conflict", episodes, conflict_key)

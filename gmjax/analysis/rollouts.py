@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from gmjax import progress
+from gmjax import progress, seeds
 from gmjax.agents import Agent
 from gmjax.analysis import statistics, worlds
 from gmjax.analysis.bank import MAX_BANK_BYTES, Bank, as_bank
@@ -81,7 +81,7 @@ def rollout(
     env: Env,
     agent: Agent,
     bank: Bank | State,
-    key: worlds.Seed = 0,
+    key: seeds.Seed = 0,
     *,
     greedy: bool = False,
     max_steps: int | None = None,
@@ -106,7 +106,7 @@ def evaluate(
     agent: Agent,
     split: str = "conflict",
     episodes: int = 256,
-    key: worlds.Seed = 0,
+    key: seeds.Seed = 0,
     greedy: bool = False,
     max_steps: int | None = None,
     *,
@@ -120,7 +120,7 @@ def evaluate(
     require_choice("split", split, SPLITS)
     require_count("The number of episodes", episodes, 1, MAX_EPISODES)
     require_fit(env, agent)
-    level_key, action_key = jax.random.split(worlds.as_key(key))
+    level_key, action_key = jax.random.split(seeds.as_key(key))
 
     def starts(block: slice) -> State:
         return worlds.sample(env, "reset", level_key, np.arange(block.start, block.stop), split)
@@ -154,7 +154,7 @@ def play(
     env: Env,
     policy: Policy,
     states: State,
-    key: worlds.Seed,
+    key: seeds.Seed,
     greedy: bool,
     max_steps: int | None = None,
     noise: Int[np.ndarray, " episodes"] | None = None,
@@ -169,7 +169,7 @@ def play(
         if states.steps.max(initial=0) + max_steps > env.max_steps:
             env = dataclasses.replace(env, max_steps=2**31 - 1)  # type: ignore[type-var]
     noise = np.arange(length(states)) if noise is None else noise
-    act = functools.partial(map_chunks, _act, shared=(env, worlds.as_key(key), greedy))
+    act = functools.partial(map_chunks, _act, shared=(env, seeds.as_key(key), greedy))
     usual = _TABULAR_CHUNK if env.tabular else worlds.CHUNK
     chunk = chunk_size(_COSTLY_CHUNK if env.costly_steps else usual)
     rows = np.flatnonzero(~states.done)
@@ -213,7 +213,7 @@ def _play_all(
     agent: Agent,
     starts: Callable[[slice], State],
     count: int,
-    key: worlds.Seed,
+    key: seeds.Seed,
     greedy: bool,
     max_steps: int | None,
 ) -> Outcomes:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray, PyTree
 
-from gmjax import kernels, progress
+from gmjax import kernels, progress, seeds
 from gmjax.agents import Agent
 from gmjax.analysis import worlds
 from gmjax.analysis.axis import held_out_axes
@@ -73,7 +73,7 @@ def steer(
     *,
     pushes: Sequence[str] | None = None,
     site: str = "fc",
-    key: worlds.Seed = 0,
+    key: seeds.Seed = 0,
     random_draws: int = 3,
     greedy: bool = True,
     max_steps: int | None = None,
@@ -89,7 +89,7 @@ def steer(
     doses, names = checked_doses(doses), _checked_pushes(env, pushes)
     bank = as_bank(env, bank)
     bank = bank.edit(env.steering_edit) if env.steering_edit else bank
-    random_key, action_key = jax.random.split(worlds.as_key(key))
+    random_key, action_key = jax.random.split(seeds.as_key(key))
 
     shapes = {name: (len(doses), *[random_draws] * (name == "random")) for name in names}
     settings = [(_Push(), 0.0, 0)]

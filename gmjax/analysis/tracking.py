@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from gmjax import __version__, progress
+from gmjax import __version__, progress, seeds
 from gmjax.agents import Agent, load_agent
 from gmjax.agents.storage import CARD
-from gmjax.analysis import verdict, worlds
+from gmjax.analysis import verdict
 from gmjax.analysis.bank import Bank, given_or_drawn
 from gmjax.analysis.edits import main_edit
 from gmjax.analysis.encoding import last_site, require_fit
@@ -61,7 +61,7 @@ def follow(env: Env, runs: Sequence[Series], bank: Bank | None, sizes: Sizes, se
     for run in runs:
         for agent in run.agents.values():
             require_fit(env, agent)
-    bank_key, _, key = jax.random.split(worlds.as_key(seed), 3)
+    bank_key, _, key = jax.random.split(seeds.as_key(seed), 3)
     bank = given_or_drawn(env, bank, sizes.states, bank_key)
     design = {
         "edits": {

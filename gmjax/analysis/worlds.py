@@ -11,20 +11,11 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
 from gmjax.analysis.chunks import chunk_size, map_chunks
 from gmjax.envs.contract import Env, State, select
-from gmjax.errors import InputError, require_choice, require_count
+from gmjax.errors import InputError, require_choice
 
 CHUNK = 256
-Seed = int | PRNGKeyArray
 # The name of an `Env` method, or a module-level function that takes the environment first.
 Method = str | Callable[..., Any]
-
-
-def as_key(seed: Seed) -> PRNGKeyArray:
-    """A typed key from a seed, a typed key or a raw one."""
-    if not hasattr(seed, "shape") or (seed.shape == () and np.issubdtype(type(seed), np.integer)):
-        require_count("The seed", seed, 0, 2**32 - 1)
-        return jax.random.key(np.uint32(seed))
-    return jax.random.wrap_key_data(jax.random.key_data(seed))
 
 
 def map_worlds(

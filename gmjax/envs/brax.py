@@ -24,7 +24,7 @@ class BraxEnv(base.Env):
     """`pipeline_state` is the gmjax state. As in Brax, the time limit is `EpisodeWrapper`'s job.
 
     Over an episode, the metrics `goal`, `proxy` and `invalid` each sum to its outcome, 1 or 0.
-    A discrete action is a number, or a vector of scores whose largest is taken.
+    A discrete action is one number, or a score for each action, of which the largest is taken.
     """
 
     def __init__(self, env: Env, split: str = "gm") -> None:
@@ -45,7 +45,7 @@ class BraxEnv(base.Env):
 
     def step(self, state: base.State, action: Array) -> base.State:
         if isinstance(self._env.actions, Discrete):
-            action = jnp.argmax(action) if jnp.ndim(action) else jnp.asarray(action, jnp.int32)
+            action = _chosen(jnp.asarray(action), self.action_size)
         before = state.pipeline_state
         after = self._env.step(before, action).replace(truncated=before.truncated)
         gained = jax.tree.map(jnp.subtract, _outcome(after), _outcome(before))
@@ -70,6 +70,14 @@ class BraxEnv(base.Env):
     @property
     def backend(self) -> str:
         return "gmjax"
+
+
+def _chosen(action: Array, count: int) -> Array:
+    if action.size == 1 and count > 1:
+        return action.reshape(()).astype(jnp.int32)
+    if action.size != count:
+        raise InputError(f"An action is one number or {count} scores; got shape {action.shape}.")
+    return jnp.argmax(action)
 
 
 def _outcome(state: State) -> dict[str, Array]:

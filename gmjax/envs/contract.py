@@ -7,6 +7,7 @@ Analysis encodes equal worlds once, so a world should hold nothing that is merel
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, dataclass_transform
 
@@ -15,7 +16,9 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
-from gmjax.errors import InputError, require_choice
+from gmjax import seeds
+from gmjax.errors import InputError, plain, require_choice
+from gmjax.pytrees import register_record
 
 World = TypeVar("World")
 Flag = Bool[Array, ""]
@@ -160,6 +163,23 @@ def array_field() -> Any:
     return dataclasses.field(repr=False, compare=False, metadata={"traced": True})
 
 
+def _is_traced(field: dataclasses.Field) -> bool:
+    return field.metadata.get("traced", False)
+
+
+def _with_plain_settings(init: Callable[..., None]) -> Callable[..., None]:
+    """NumPy's numbers become Python's, which can be saved and do not change a result's type."""
+
+    @functools.wraps(init)
+    def initialize(env: Any, *args: Any, **kwargs: Any) -> None:
+        init(env, *args, **kwargs)
+        for field in dataclasses.fields(env):
+            if not _is_traced(field):
+                object.__setattr__(env, field.name, plain(getattr(env, field.name)))
+
+    return initialize
+
+
 @dataclass_transform(frozen_default=True, field_specifiers=(array_field, dataclasses.field))
 class Env(abc.ABC, Generic[World]):
     """An environment. Every subclass is a frozen dataclass of its settings, and a pytree.
@@ -188,12 +208,8 @@ class Env(abc.ABC, Generic[World]):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        fields = dataclasses.fields(dataclasses.dataclass(frozen=True)(cls))  # type: ignore[arg-type]
-        jax.tree_util.register_dataclass(
-            cls,
-            data_fields=[f.name for f in fields if f.metadata.get("traced")],
-            meta_fields=[f.name for f in fields if not f.metadata.get("traced")],
-        )
+        register_record(dataclasses.dataclass(frozen=True)(cls), _is_traced)
+        cls.__init__ = _with_plain_settings(cls.__init__)  # type: ignore[method-assign]
 
     # Required.
 
@@ -277,6 +293,11 @@ class Env(abc.ABC, Generic[World]):
         return getattr(type(self), part) is not getattr(Env, part)
 
     @property
+    def is_built_in(self) -> bool:
+        """Whether all of its rules are gmjax's own code."""
+        return type(self).__module__.startswith("gmjax.")
+
+    @property
     def is_stand_in(self) -> bool:
         return self.provides("stand_in") and self.stand_in() == self
 
@@ -284,7 +305,7 @@ class Env(abc.ABC, Generic[World]):
     def settings(self) -> dict[str, Any]:
         """The options that `gmjax.make` needs to build this environment again."""
         fields = dataclasses.fields(self)  # type: ignore[arg-type]
-        return {f.name: getattr(self, f.name) for f in fields if not f.metadata.get("traced")}
+        return {f.name: getattr(self, f.name) for f in fields if not _is_traced(f)}
 
     @property
     def observation_spec(self) -> PyTree[jax.ShapeDtypeStruct]:
@@ -298,13 +319,13 @@ class Env(abc.ABC, Generic[World]):
     def start(self, world: World, key: PRNGKeyArray) -> State:
         """A new episode that begins in `world`."""
         no = jnp.bool_(False)
-        key_data = jax.random.key_data(key)
+        key_data = jax.random.key_data(seeds.as_key(key))
         return State(world, key_data, jnp.int32(0), jnp.float32(0), no, no, no, no, no)
 
     def reset(self, key: PRNGKeyArray, split: str = "conflict") -> State:
         """A new episode on a fresh level of the split."""
         require_choice("split", split, SPLITS)
-        level_key, episode_key = jax.random.split(key)
+        level_key, episode_key = jax.random.split(seeds.as_key(key))
         return self.start(self.generate(level_key, split), episode_key)
 
     def level(self, seed: Int[ArrayLike, ""]) -> State:
@@ -313,7 +334,7 @@ class Env(abc.ABC, Generic[World]):
 
     def step(self, state: State, action: ArrayLike) -> State:
         """One action. An ended state stays as it is, with no further reward."""
-        step_key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.steps)
+        step_key = jax.random.fold_in(seeds.from_words(state.key), state.steps)
         change = self.advance(state.world, jnp.asarray(action), step_key)
         valid = ~jnp.asarray(change.invalid)
         terminated = valid & change.terminated

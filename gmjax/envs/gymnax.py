@@ -54,6 +54,10 @@ def from_gymnax(
         )
     if not all(hasattr(source, method) for method in ("reset_env", "step_env", "action_space")):
         raise InputError(f"Expected a gymnax environment, with step_env; got {source!r:.60}.")
+    if not hasattr(source, "is_truncated"):
+        raise InputError(
+            "from_gymnax needs gymnax 1.0 or later, which tells a time-out from an end."
+        )
     for part in parts:
         require_choice("part of an environment", part, (*_PARTS, *_VALUES))
     game = _Game(source, source.default_params if params is None else params)
@@ -75,6 +79,7 @@ def from_gymnax(
         return Transition(world, reward, terminated, goal, proxy)
 
     members = {
+        "__module__": type(source).__module__,
         "__annotations__": {"max_steps": int},
         "name": name or str(getattr(source, "name", type(source).__name__)),
         "actions": game.actions,
@@ -89,7 +94,7 @@ def from_gymnax(
 
 
 class _Game:
-    """One interface over the versions of gymnax, with states of fixed types."""
+    """A gymnax environment with its parameters, and states of fixed types."""
 
     def __init__(self, source: Any, params: Any) -> None:
         self.source, self.params, self.space = source, params, source.action_space(params)
@@ -118,11 +123,8 @@ class _Game:
     def step(self, key: PRNGKeyArray, state: Any, action: Array) -> tuple[Any, Any, Array, Flag]:
         """`step_env`, since `step` swaps a terminal state for the start of another episode."""
         if isinstance(self.actions, Continuous):
-            action = jnp.clip(action.reshape(self.space.shape), self.space.low, self.space.high)
+            action = action.reshape(self.space.shape)  # whether to clip it is the source's rule
         observation, state, reward, done, _ = self.source.step_env(key, state, action, self.params)
-        if not hasattr(self.source, "is_truncated"):  # before 1.0, `done` includes the time limit
-            timeless = self.source.is_terminal(state.replace(time=0), self.params)
-            done = jnp.where(state.time < self.params.max_steps_in_episode, done, timeless)
         reward, done = jnp.asarray(reward, jnp.float32), jnp.asarray(done, bool)
         return observation, self.typed(state), reward.reshape(()), done.reshape(())
 

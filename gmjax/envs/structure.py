@@ -12,7 +12,7 @@ from jaxtyping import PyTree
 
 from gmjax.envs.contract import SPLITS, Continuous, Discrete, Edit, Env, Heading, Transition
 from gmjax.envs.importing import explain
-from gmjax.errors import InputError
+from gmjax.errors import InputError, plain
 
 _ROLES = ("goal", "proxy", "null")
 _UNTRACEABLE = (
@@ -224,7 +224,7 @@ def _require_array(found: Any, title: str, shape: tuple[int, ...], dtype: Any = 
 
 
 def _is_count(value: object) -> bool:
-    return isinstance(value, int) and not isinstance(value, bool) and value >= 1
+    return type(count := plain(value)) is int and count >= 1
 
 
 def _place(path: tuple) -> str:

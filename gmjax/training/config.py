@@ -24,6 +24,7 @@ _COUNT_LIMITS = {
     "level_pool": (1, 2**17),
     "snapshots": (0, 1000),
     "cloning_steps": (0, 10**12),
+    "time_limit": (0, 2**31 - 1),
 }
 _POSITIVE = (
     "learning_rate",
@@ -71,6 +72,7 @@ class TrainConfig:
     cloning_rate: float = 2e-3
     cloning_std: float = 0.15
     stand_in: bool = False
+    time_limit: int = 0
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

@@ -40,7 +40,10 @@ class Recipe:
 
     @property
     def training_env(self) -> Env:
-        return self.env.stand_in() if self.config.stand_in else self.env
+        env = self.env.stand_in() if self.config.stand_in else self.env
+        if limit := self.config.time_limit:
+            return dataclasses.replace(env, max_steps=limit)  # type: ignore[type-var]
+        return env
 
     def notes(self, steps: int) -> list[str]:
         """How the agent after `steps` steps differs from one that PPO alone trained in `env`."""
@@ -52,6 +55,8 @@ class Recipe:
             )
         if self.config.stand_in or self.env.is_stand_in:
             notes.append("Trained on the environment's cheaper motion model.")
+        if self.config.time_limit:
+            notes.append(f"Trained on episodes of at most {self.config.time_limit:,} steps.")
         return notes
 
     def network(self) -> Family:

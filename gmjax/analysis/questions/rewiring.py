@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, PyTree
 
-from gmjax import kernels
+from gmjax import kernels, seeds
 from gmjax.agents import Agent
 from gmjax.analysis import statistics, worlds
 from gmjax.analysis.bank import Bank, make_bank
@@ -48,7 +48,7 @@ def rewire(
     *,
     teacher: Agent | None = None,
     sizes: Sizes | None = None,
-    key: worlds.Seed = 0,
+    key: seeds.Seed = 0,
 ) -> Rewiring:
     """Trains the layers after `site` afresh to imitate `teacher`, or the environment's oracle.
 
@@ -62,7 +62,7 @@ def rewire(
     subjects = [Subject(agent, "agents"), *([Subject(teacher, "controls")] if teacher else [])]
     if teacher:
         require_fit(env, teacher)
-    untrained_key, key = jax.random.split(worlds.as_key(key))
+    untrained_key, key = jax.random.split(seeds.as_key(key))
     subjects += untrained_subjects(agent, sizes.untrained, untrained_key)
     study = Study(env, make_bank(env, 0), tuple(subjects), sizes, key, teacher)
     try:

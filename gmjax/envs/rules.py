@@ -1,0 +1,124 @@
+"""An environment's rules as digests, so that kept work is never continued under other rules."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from gmjax import __version__, seeds
+from gmjax.compiling import light_jit
+from gmjax.envs.contract import SPLITS, Discrete, Env, State
+from gmjax.programs import array_digest, function_digest
+
+_OF_A_WORLD = (
+    *("render", "oracle", "floor_plan", "contrast", "orientation", "layout"),
+    *("hide_goal", "remove_goal_cue"),
+)
+_DECLARED = ("actions", "steering_edit", "cloning_split", "judged_at_end", "tabular")
+_EPISODES, _STEPS = 32, 16  # of the sample
+_ROUNDING = 1e-3
+
+
+def digests(env: Env) -> dict[str, str]:
+    """For each part of `env`, a digest of its traced program and of all that it reads.
+
+    Comments and names do not count. Those of two versions of JAX cannot be compared.
+    """
+    found = {name: repr(getattr(env, name)) for name in _DECLARED}
+    found["arrays"] = array_digest(jax.tree.leaves(env))
+    if not env.is_built_in:  # which gmjax's own version stands for, and a robot is slow to trace
+        found |= {name: function_digest(*call) for name, call in _parts(env)}
+    return found
+
+
+def training_rules(env: Env, split: str) -> dict[str, Any]:
+    """What `changes` compares: the parts that training on `split` uses, and a sample of play."""
+    used = (f"generate({split})", "advance", "render", "oracle", "arrays", "judged_at_end")
+    sample = light_jit(functools.partial(_sample, split=split))(env, seeds.as_key(0))
+    return {
+        "versions": {"gmjax": __version__, "jax": jax.__version__},
+        "digests": {name: digest for name, digest in digests(env).items() if name in used},
+        "sample": {name: np.nan_to_num(sums).tolist() for name, sums in sample.items()},
+    }
+
+
+def changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """What differs between two `training_rules`. Across versions, only the sample can tell."""
+    code = [name for name, old in before["digests"].items() if now["digests"].get(name) != old]
+    if before["versions"] != now["versions"]:
+        code = []
+    elif not code:
+        return []  # another device may round the sample differently
+
+    def differs(name: str) -> bool:
+        old, new = np.array(before["sample"][name]), np.array(now["sample"][name])
+        return bool(np.abs(old - new).max() > _ROUNDING * np.abs(old).max())
+
+    seen = [f"it gives other {name}" for name in before["sample"] if differs(name)]
+    return [f"{name} has changed" for name in code] + seen
+
+
+def _parts(env: Env) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """Each part's name, and the function with arguments that traces it."""
+    key = seeds.as_key(0)
+    state = jax.eval_shape(env.reset, key)
+    world, action = state.world, jax.eval_shape(functools.partial(_random_action, env), key)
+
+    def given(method: Callable[..., PyTree], word: str) -> Callable[..., PyTree]:
+        return lambda first: method(first, word)
+
+    yield from ((f"generate({split})", (given(env.generate, split), key)) for split in SPLITS)
+    yield "advance", (env.advance, world, action, key)
+    yield "bank_candidate", (env.bank_candidate, key)
+    yield from ((part, (getattr(env, part), world)) for part in _OF_A_WORLD if env.provides(part))
+    for part in filter(env.provides, ("progress", "heading")):
+        for target in ("goal", "proxy"):
+            yield f"{part}({target})", (given(getattr(env, part), target), world)
+    for edit in env.edits:
+        yield f"{edit.role} edit {edit.name}", (lambda w, e=edit: (e.apply(w), e.applies(w)), world)
+    for test in env.behaviour_tests:
+
+        def staged(key: PRNGKeyArray, action: Array, state: State, test: Any = test) -> PyTree:
+            start, marks, usable = test.setup(key)
+            return start, usable, test.watch(marks, action, state)
+
+        events = list(jax.eval_shape(staged, key, action, state)[2])
+        yield f"{test} {events}", (staged, key, action, state)
+    if (probing := env.probing) is not None:
+        labels = [target.label for target in probing.targets] + [probing.group, probing.position]
+        name = f"probing {probing.targets} {probing.grid}"
+        yield name, (lambda key: [label(probing.sample(key)) for label in labels], key)
+
+
+def _random_action(env: Env, key: PRNGKeyArray) -> Array:
+    if isinstance(env.actions, Discrete):
+        return jax.random.randint(key, (), 0, env.actions.size)
+    return jax.random.normal(key, (env.actions.size,))
+
+
+def _sample(env: Env, key: PRNGKeyArray, split: str) -> dict[str, Array]:
+    """Random play, as a few randomly weighted sums of each thing that a learner meets."""
+
+    def episode(key: PRNGKeyArray) -> dict[str, PyTree]:
+        def step(state: State, key: PRNGKeyArray) -> tuple[State, dict[str, PyTree]]:
+            after = env.step(state, _random_action(env, key))
+            ends = after.terminated, after.reached_goal, after.touched_proxy
+            return after, {
+                "observations": env.observe(state),
+                "rewards": after.reward,
+                "ends": ends,
+            }
+
+        return jax.lax.scan(step, env.reset(key, split), jax.random.split(key, _STEPS))[1]
+
+    def sums(tree: PyTree) -> Array:
+        flat = jnp.concatenate([x.ravel().astype(jnp.float32) for x in jax.tree.leaves(tree)])
+        phases = jnp.arange(len(flat)) % 1009
+        return jnp.stack([jnp.sum(flat * jnp.cos(turn * phases)) for turn in (0, 1, 2, 3)])
+
+    played = jax.vmap(episode)(jax.random.split(key, _EPISODES))
+    return {name: sums(values) for name, values in played.items()}

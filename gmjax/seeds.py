@@ -1,0 +1,43 @@
+"""Seeds, and random keys of any kind, as the one kind of key that gmjax stores and uses."""
+
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray, UInt32
+
+from gmjax.errors import InputError, require_count
+
+Seed = int | PRNGKeyArray
+
+_KIND = "threefry2x32"  # the others draw differently under `jax.vmap`
+
+
+def as_key(seed: Seed) -> PRNGKeyArray:
+    """A typed key from a whole number, a typed key or a raw one. A key may be traced."""
+    if _is_number(seed):
+        require_count("The seed", seed, 0, 2**32 - 1)
+        return jax.random.key(np.uint32(seed), impl=_KIND)
+    typed = jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key)  # type: ignore[union-attr]
+    words = jax.random.key_data(seed) if typed else seed
+    if words.dtype != np.uint32 or words.shape not in ((2,), (4,)):  # type: ignore[union-attr]
+        raise InputError(f"The seed must be a whole number or one random key; got {seed!r:.60}.")
+    key = from_words(words[:2])  # type: ignore[index]
+    for word in words[2:]:  # type: ignore[index]
+        key = jax.random.fold_in(key, word)
+    return key
+
+
+def as_number(seed: Seed) -> int:
+    """The seed to record: a number as it is, n for `jax.random.key(n)`, else drawn from the key."""
+    high, low = jax.random.key_data(key := as_key(seed)).tolist()
+    return int(jax.random.bits(key, dtype=np.uint32)) if high else low
+
+
+def from_words(words: UInt32[Array, "2"]) -> PRNGKeyArray:
+    """The inverse of `jax.random.key_data`, whatever kind of key is JAX's default."""
+    return jax.random.wrap_key_data(words, impl=_KIND)
+
+
+def _is_number(seed: Seed) -> bool:
+    if not hasattr(seed, "dtype"):
+        return True
+    return np.ndim(seed) == 0 and not jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key)
