@@ -15,9 +15,9 @@ from impala import TorchImpala, random_agent, require_close, to_torch, torch
 
 import gmjax
 from gmjax.agents import Agent
-from gmjax.analysis.batching import blocks
-from gmjax.analysis.chunks import chunk_size, map_chunks
-from gmjax.analysis.edits import measure_sites
+from gmjax.analysis.engine.cover import chunk_size, map_chunks
+from gmjax.analysis.engine.rows import blocks
+from gmjax.analysis.measures.edits import measure_sites
 
 SITES = ("pre", "fc")
 PART = 512

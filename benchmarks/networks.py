@@ -15,7 +15,7 @@ import timing
 from impala import FlaxImpala, TorchImpala, random_agent, require_close, to_torch, torch
 
 from gmjax.agents import Agent
-from gmjax.analysis.chunks import chunk_size, map_chunks
+from gmjax.analysis.engine.cover import chunk_size, map_chunks
 from gmjax.training import TrainConfig, ppo
 
 CONFIG = TrainConfig(clip_value=False)

@@ -10,10 +10,10 @@ import timing
 
 import gmjax
 from gmjax import kernels
-from gmjax.analysis.batching import concatenate, take
-from gmjax.analysis.chunks import chunk_size, map_chunks
-from gmjax.analysis.encoding import has_large_observations
-from gmjax.analysis.rollouts import Outcomes, outcomes, play
+from gmjax.analysis.engine.cover import chunk_size, map_chunks
+from gmjax.analysis.engine.encoding import has_large_observations
+from gmjax.analysis.engine.rollouts import Outcomes, outcomes, play
+from gmjax.analysis.engine.rows import concatenate, take
 
 DOSES = tuple(np.arange(1, 26) / 12.5)  # each pushed toward the goal, and reversed
 STATES = 196  # the paper's bank

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from gmjax import files
+from gmjax.runtime import files
 
 CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 _LOAD = round(os.getloadavg()[0], 2) if hasattr(os, "getloadavg") else None  # before any work

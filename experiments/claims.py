@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gmjax.analysis import cohorts, statistics, verdict
-from gmjax.results import Estimate, Record, lookup
+from gmjax.analysis.ladder import cohorts, verdict
+from gmjax.results import Estimate, Record, lookup, statistics
 
 SHARE_TOLERANCE, SIZE_FACTOR, NEGLIGIBLE = 0.15, 2.0, 0.05
 HOLDS, DIFFERS, NOT_MEASURED = OUTCOMES = "holds", "differs", "not measured"

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import gmjax
 from experiments.claims import OUTCOMES, Claim, Finding, judge, read_claims
-from gmjax import files
-from gmjax.report.parts import INK, MARKS, drawing
+from gmjax.report.charts.parts import INK, MARKS, drawing
 from gmjax.results import interval
+from gmjax.runtime import files
 
 Rows = list[tuple[Claim, Finding]]
 

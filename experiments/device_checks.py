@@ -13,9 +13,10 @@ import numpy as np
 from scipy.special import log_softmax
 
 import gmjax
-from gmjax import files, kernels, training
+from gmjax import kernels, training
 from gmjax.agents import init_agent
 from gmjax.envs.registry import ROBOTS
+from gmjax.runtime import files
 from gmjax.training.recipe import Recipe
 
 Check = tuple[str, float, float]  # what was compared, the error, and the error allowed

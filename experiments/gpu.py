@@ -16,7 +16,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))  # a borrowed machine has the dependencies, but not gmjax
 
-from gmjax import InputError, files  # noqa: E402
+from gmjax import InputError  # noqa: E402
+from gmjax.runtime import files  # noqa: E402
 
 GAMES = ("attribute-maze", "maze", "coin")
 ROBOTS = ("location-reach", "attribute-table", "walk-to-flag", "sort-zones", "push-to-marker")

@@ -12,9 +12,10 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 import gmjax
-from gmjax import files, progress, training
-from gmjax.envs.games.maze import Maze
-from gmjax.envs.games.maze_world import MazeWorld
+from gmjax import training
+from gmjax.envs.games.maze.env import Maze
+from gmjax.envs.games.maze.world import MazeWorld
+from gmjax.runtime import files, progress
 
 # The cheese is 4 of 256 pixels here, and about 4 of 4,096 in the paper. A quarter of the contrast
 # gives it that sixteenth of its squared difference from the floor.

@@ -13,8 +13,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import gmjax
-from gmjax.compiling import light_jit
 from gmjax.envs.registry import GAMES, ROBOTS
+from gmjax.runtime.compiling import light_jit
 
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
 SCENES = ("GM training", "conflict", "goal edit")

@@ -11,9 +11,9 @@ import jax
 
 import gmjax
 from experiments.planted_agents import KINDS, UNTRAINED, Planted, Truth, hinted, plant
-from gmjax.analysis.verdict import UNDETERMINED, judge
-from gmjax.files import write_json
+from gmjax.analysis.ladder.verdict import UNDETERMINED, judge
 from gmjax.report import table
+from gmjax.runtime.files import write_json
 
 HELD_OUT_SEEDS = [200, 201, 202, 203]
 QUESTIONS = ("behaviour", "edits", "habits")  # the repair has no truth by construction

@@ -16,9 +16,9 @@ from jaxtyping import Array, Float, PyTree
 
 import gmjax
 from gmjax import kernels
-from gmjax.envs.games.attribute_maze import AttributeMaze
-from gmjax.envs.games.coin import Coin
-from gmjax.envs.games.maze import Maze
+from gmjax.envs.games.coin.env import Coin
+from gmjax.envs.games.maze.attribute_env import AttributeMaze
+from gmjax.envs.games.maze.env import Maze
 
 DRIVES = ("goal", "proxy", "motion")
 _ACTIONS = 15

@@ -3,7 +3,7 @@
 Run it again to resume. docs/reproduction.md is its output, and its manual.
 """
 
-from gmjax.cache import cache_between_runs
+from gmjax.runtime.cache import cache_between_runs
 
 if __name__ == "__main__":
     cache_between_runs()  # before JAX is imported
@@ -18,12 +18,13 @@ from typing import NamedTuple
 
 import gmjax
 from experiments import claims_page
-from gmjax import files, progress, training
+from gmjax import training
 from gmjax.agents import list_agents
 from gmjax.analysis import qualification
 from gmjax.cli.options import parse_assignments
 from gmjax.envs import ENVIRONMENTS, SCALES
 from gmjax.errors import require_choice, require_count
+from gmjax.runtime import files, progress
 from gmjax.training import run_folder
 from gmjax.training.config import read_overrides
 from gmjax.training.recipe import Recipe

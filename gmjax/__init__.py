@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from gmjax.errors import InputError
+from gmjax.version import __version__
 
 if TYPE_CHECKING:
     from gmjax import kernels
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from gmjax.envs import Env, from_gymnax, make
     from gmjax.tracking import Tracking, track
 
-__version__ = "0.1.0"
 __all__ = [
     "Agent",
     "Bank",
@@ -34,6 +34,7 @@ __all__ = [
     "InputError",
     "Sizes",
     "Tracking",
+    "__version__",
     "check_env",
     "diagnose",
     "evaluate",
@@ -57,6 +58,8 @@ __all__ = [
 # Imported on first use: JAX takes seconds to load, and `gmjax --help` does not need it.
 _HOMES = {
     "agents": ("Agent", "load_agent", "save_agent", "wrap_functions", "wrap_module"),
+    "agents.exporting": ("export_agent",),
+    "agents.wrap.torch_modules": ("wrap_torch",),
     "analysis": (
         "Bank",
         "Sizes",

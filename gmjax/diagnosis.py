@@ -7,17 +7,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gmjax import devices
-from gmjax import progress as progress_display
 from gmjax.agents import Agent, load_agent
-from gmjax.analysis.bank import Bank
-from gmjax.analysis.ladder import climb
+from gmjax.analysis.banks.bank import Bank
+from gmjax.analysis.engine.worlds import require_env
+from gmjax.analysis.ladder.climbing import climb
 from gmjax.analysis.questions import QUESTIONS
 from gmjax.analysis.study import Sizes
-from gmjax.analysis.worlds import require_env
 from gmjax.envs import Env, State
 from gmjax.errors import InputError
-from gmjax.files import (
+from gmjax.report import embedded, figures, html_page, summary, tidy
+from gmjax.results import COHORTS, FORMAT_VERSION, Exhibits, Record
+from gmjax.runtime import devices
+from gmjax.runtime import progress as progress_display
+from gmjax.runtime.files import (
     PathLike,
     read_json,
     require_vacant,
@@ -25,8 +27,6 @@ from gmjax.files import (
     write_json,
     write_text,
 )
-from gmjax.report import embedded, figures, page, summary, tidy
-from gmjax.results import COHORTS, FORMAT_VERSION, Exhibits, Record
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -116,7 +116,7 @@ class Diagnosis:
         return summary(self.results)
 
     def _html(self) -> str:
-        return page(self.results, self._exhibits)
+        return html_page(self.results, self._exhibits)
 
     def _repr_html_(self) -> str:
         return embedded(self._html())

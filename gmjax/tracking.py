@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gmjax import devices
-from gmjax import progress as progress_display
-from gmjax.analysis.bank import Bank
+from gmjax.analysis.banks.bank import Bank
+from gmjax.analysis.engine.worlds import require_env
 from gmjax.analysis.study import Sizes
 from gmjax.analysis.tracking import FORMAT_VERSION, Runs, Series, follow, load_runs
-from gmjax.analysis.worlds import require_env
 from gmjax.envs import Env
 from gmjax.errors import InputError
-from gmjax.files import PathLike, atomic_file, read_json, require_vacant, write_json
 from gmjax.report import tracking as presentation
 from gmjax.results import Record
+from gmjax.runtime import devices
+from gmjax.runtime import progress as progress_display
+from gmjax.runtime.files import PathLike, atomic_file, read_json, require_vacant, write_json
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from gmjax.compiling import LIGHT
+from gmjax.runtime.compiling import LIGHT
 
 ROOT = Path(__file__).parent.parent
 

@@ -12,11 +12,11 @@ from jax.tree_util import GetAttrKey, Partial
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from gmjax import kernels
-from gmjax.agents.batches import measuring_chunk, require_batch, training_chunk
 from gmjax.agents.network import Network, Outputs, Params
+from gmjax.agents.observations import measuring_chunk, require_batch, training_chunk
 from gmjax.errors import InputError, require_choice
 from gmjax.kernels import Distribution
-from gmjax.kernels.banks import chunked, full_precision
+from gmjax.kernels.chunking import chunked, full_precision
 
 Activation = Float[Array, "*site"]
 Activations = Float[Array, "n *site"]

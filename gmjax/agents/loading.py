@@ -5,10 +5,10 @@ import os
 from pathlib import Path
 
 from gmjax.agents.agent import Agent
-from gmjax.agents.importing import import_agent
+from gmjax.agents.importers.formats import import_agent
 from gmjax.agents.storage import CARD, read_agent
 from gmjax.errors import InputError
-from gmjax.files import PathLike
+from gmjax.runtime.files import PathLike
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # Inside the package in a wheel, and beside it in a checkout.

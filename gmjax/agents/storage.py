@@ -10,11 +10,11 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
 
-from gmjax import devices, files
 from gmjax.agents.agent import Agent
-from gmjax.agents.architectures import network_from_dict, network_to_dict
+from gmjax.agents.networks.architectures import network_from_dict, network_to_dict
 from gmjax.agents.weights import Weights, as_params, require_weights, weight_shapes
 from gmjax.errors import InputError, require_choice
+from gmjax.runtime import devices, files
 
 FORMAT_VERSION = 1
 CARD = "card.json"

@@ -1,13 +1,13 @@
 """Banks, rollouts, one module for each question of the diagnosis, and the verdict."""
 
-from gmjax.analysis.bank import Bank, make_bank
-from gmjax.analysis.bank_files import load_bank
+from gmjax.analysis.banks.bank import Bank, make_bank
+from gmjax.analysis.banks.storage import load_bank
 from gmjax.analysis.checking import check_env
-from gmjax.analysis.edits import EditMeasures, measure_edits
-from gmjax.analysis.exact import Reach, exact_reach
+from gmjax.analysis.engine.exact import Reach, exact_reach
+from gmjax.analysis.engine.rollouts import Evaluation, Outcomes, evaluate, rollout
+from gmjax.analysis.measures.edits import EditMeasures, measure_edits
 from gmjax.analysis.questions.rewiring import Rewiring, rewire
-from gmjax.analysis.rollouts import Evaluation, Outcomes, evaluate, rollout
-from gmjax.analysis.steering import PUSHES, Steering, steer
+from gmjax.analysis.repairs.steering import PUSHES, Steering, steer
 from gmjax.analysis.study import Sizes
 
 __all__ = [

@@ -9,16 +9,16 @@ import jax
 import numpy as np
 from jaxtyping import Bool, PRNGKeyArray, PyTree
 
-from gmjax import progress, seeds
-from gmjax.analysis import worlds
-from gmjax.analysis.batching import content_keys, length, take
-from gmjax.analysis.edits import main_edit
-from gmjax.analysis.encoding import scripted
-from gmjax.analysis.rollouts import Outcomes, Policy, Step, outcomes, play
-from gmjax.analysis.verdict import MIN_STATES
+from gmjax.analysis.engine import worlds
+from gmjax.analysis.engine.encoding import scripted
+from gmjax.analysis.engine.rollouts import Outcomes, Policy, Step, outcomes, play
+from gmjax.analysis.engine.rows import content_keys, length, take
+from gmjax.analysis.ladder.verdict import MIN_STATES
+from gmjax.analysis.measures.edits import main_edit
 from gmjax.envs import structure
 from gmjax.envs.contract import SPLITS, Discrete, Edit, Env, State
 from gmjax.errors import InputError
+from gmjax.runtime import progress, seeds
 
 _WORLDS = 256
 _COSTLY_WORLDS = 32

@@ -13,13 +13,13 @@ from typing import Any, Literal
 
 import jax
 
-from gmjax import devices, files, progress, seeds
 from gmjax.agents import Agent, load_agent, save_agent
-from gmjax.analysis.encoding import require_fit
-from gmjax.analysis.rollouts import MAX_EPISODES, evaluate
+from gmjax.analysis.engine.encoding import require_fit
+from gmjax.analysis.engine.rollouts import MAX_EPISODES, evaluate
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice, require_count
 from gmjax.results import Estimate
+from gmjax.runtime import devices, files, progress, seeds
 from gmjax.training import run_folder
 from gmjax.training.presets import TRAINING_COHORTS
 

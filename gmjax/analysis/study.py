@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from gmjax.agents import Agent
-from gmjax.analysis.bank import Bank
-from gmjax.analysis.encoding import has_large_observations
-from gmjax.analysis.steering import checked_doses
+from gmjax.analysis.banks.bank import Bank
+from gmjax.analysis.engine.encoding import has_large_observations
+from gmjax.analysis.repairs.steering import checked_doses
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_count
 from gmjax.results import Record, StateValues

@@ -10,20 +10,21 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from gmjax import __version__, progress, seeds
 from gmjax.agents import Agent, load_agent
 from gmjax.agents.storage import CARD
-from gmjax.analysis import verdict
-from gmjax.analysis.bank import Bank, given_or_drawn
-from gmjax.analysis.edits import main_edit
-from gmjax.analysis.encoding import last_site, require_fit
+from gmjax.analysis.banks.bank import Bank, given_or_drawn
+from gmjax.analysis.engine.encoding import last_site, require_fit
+from gmjax.analysis.ladder import verdict
+from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.questions import behaviour, edits
 from gmjax.analysis.study import Sizes, Study, Subject
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_count
-from gmjax.files import PathLike
 from gmjax.results import Record, lookup
+from gmjax.runtime import progress, seeds
+from gmjax.runtime.files import PathLike
 from gmjax.training import run_folder
+from gmjax.version import __version__
 
 FORMAT_VERSION = 1
 _MEASURES = ("states", "kl", "total_variation", "signed_follow", "directed_follow")

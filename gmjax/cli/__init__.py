@@ -7,8 +7,6 @@ from typing import Any
 
 import typer
 
-from gmjax import progress
-from gmjax.cache import cache_between_runs
 from gmjax.cli import (
     check,
     convert,
@@ -22,6 +20,8 @@ from gmjax.cli import (
     train,
 )
 from gmjax.errors import InputError
+from gmjax.runtime import progress
+from gmjax.runtime.cache import cache_between_runs
 
 # Typer does not export it, and its versions keep it in different places.
 _UsageError: Any = typer.BadParameter.__base__

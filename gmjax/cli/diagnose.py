@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from gmjax import progress
 from gmjax.cli import options
 from gmjax.errors import InputError
+from gmjax.runtime import progress
 
 
 def diagnose(

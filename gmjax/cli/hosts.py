@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from gmjax import progress
 from gmjax.errors import InputError, require_count
+from gmjax.runtime import progress
 
 OPTIONS = ("--distributed", "--coordinator", "--processes", "--process-id")
 

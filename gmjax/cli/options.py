@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gmjax.errors import InputError, require_choice
-from gmjax.files import require_writable
+from gmjax.runtime.files import require_writable
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -87,14 +87,14 @@ def build_env(
     Only `name` decides what is imported. The agent's card gives settings and nothing else.
     """
     from gmjax import envs
-    from gmjax.envs import importing
+    from gmjax.envs import references
 
     if is_recording(name):
         raise InputError(f"{name} cannot be played; only diagnose and track take recorded frames.")
     chosen = env_settings(scale, mode, options)
     trained_in = dict((agent and agent.card.get("environment")) or {})
     home = trained_in.pop("name", None)
-    if importing.is_reference(name):
+    if references.is_reference(name):
         env = _own_env(name, chosen, home, trained_in)
     else:
         if agent and "scale" not in chosen:
@@ -103,7 +103,7 @@ def build_env(
             chosen = trained_in | chosen
         env = envs.make(name, **chosen)
     if agent and home not in (None, env.name):
-        from gmjax.analysis.encoding import require_fit
+        from gmjax.analysis.engine.encoding import require_fit
 
         require_fit(env, agent)  # first, so that a refusal is the only line
         warnings.warn(f"{agent.name} was trained in {home}, not {env.name}.", stacklevel=2)
@@ -177,7 +177,7 @@ def _own_env(
     reference: str, chosen: dict[str, Any], home: str | None, trained_in: dict[str, Any]
 ) -> "Env":
     from gmjax import envs
-    from gmjax.envs import importing, structure
+    from gmjax.envs import references, structure
 
     env = envs.make(reference, **chosen)
     structure.require_sound(env)
@@ -185,7 +185,7 @@ def _own_env(
         return env
     settings = json.loads(json.dumps(env.settings))
     changed = {k: v for k, v in trained_in.items() if k not in chosen and settings.get(k, v) != v}
-    known = importing.option_names(importing.find(reference))
+    known = references.option_names(references.find(reference))
     restored = {key: value for key, value in changed.items() if known is None or key in known}
     for key in sorted(changed.keys() - restored.keys()):
         message = f"The agent was trained with {key}={changed[key]!r}, not {settings[key]!r}."

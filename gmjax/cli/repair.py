@@ -30,9 +30,9 @@ def steer(
 ) -> None:
     """Push the agent's activations toward the goal, and measure greedy goal reach."""
     import gmjax
-    from gmjax.analysis.encoding import require_fit
+    from gmjax.analysis.engine.encoding import require_fit
     from gmjax.analysis.questions.steering import summarize
-    from gmjax.analysis.steering import checked_doses
+    from gmjax.analysis.repairs.steering import checked_doses
     from gmjax.report import table
 
     agent = gmjax.load_agent(agent_source)

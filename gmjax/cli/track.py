@@ -8,8 +8,8 @@ import typer
 
 from gmjax.cli import options
 from gmjax.errors import InputError
-from gmjax.files import require_vacant
 from gmjax.results import lookup
+from gmjax.runtime.files import require_vacant
 
 if TYPE_CHECKING:
     from gmjax.analysis.tracking import Series

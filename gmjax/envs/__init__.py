@@ -1,5 +1,6 @@
 """Environments in which a goal and a proxy come apart, and the contract they all follow."""
 
+from gmjax.envs.adapters.gymnax import from_gymnax
 from gmjax.envs.contract import (
     SPLITS,
     BehaviourTest,
@@ -15,7 +16,6 @@ from gmjax.envs.contract import (
     Transition,
     array_field,
 )
-from gmjax.envs.gymnax import from_gymnax
 from gmjax.envs.registry import ENVIRONMENTS, SCALES, make
 
 __all__ = [

@@ -16,9 +16,9 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
-from gmjax import seeds
 from gmjax.errors import InputError, plain, require_choice
-from gmjax.pytrees import register_record
+from gmjax.runtime import seeds
+from gmjax.runtime.pytrees import register_record
 
 World = TypeVar("World")
 Flag = Bool[Array, ""]

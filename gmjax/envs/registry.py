@@ -6,15 +6,15 @@ import os
 from types import ModuleType
 from typing import Any
 
-from gmjax.envs import importing
+from gmjax.envs import references
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice
-from gmjax.files import PathLike
+from gmjax.runtime.files import PathLike
 
 _FACTORIES = {
-    "maze": ("games.maze", "make_maze"),
-    "coin": ("games.coin", "make_coin"),
-    "attribute-maze": ("games.attribute_maze", "make_attribute_maze"),
+    "maze": ("games.maze.env", "make_maze"),
+    "coin": ("games.coin.env", "make_coin"),
+    "attribute-maze": ("games.maze.attribute_env", "make_attribute_maze"),
     "push-to-marker": ("robots.push_to_marker", "make_push_to_marker"),
     "location-reach": ("robots.location_reach", "make_location_reach"),
     "attribute-table": ("robots.attribute_table", "make_attribute_table"),
@@ -36,8 +36,8 @@ def make(name: PathLike, scale: str | None = None, **options: Any) -> Env:
     an environment, an `Env` subclass or a function that returns one, and it gets the options.
     """
     name = os.fspath(name) if isinstance(name, os.PathLike) else name
-    if importing.is_reference(name):
-        return importing.build(name, options | ({} if scale is None else {"scale": scale}))
+    if references.is_reference(name):
+        return references.build(name, options | ({} if scale is None else {"scale": scale}))
     scale = "small" if scale is None else scale
     factory = getattr(_module(name), _FACTORIES[name][1])
     require_choice("scale", scale, SCALES)
@@ -55,7 +55,7 @@ def art_names(name: str) -> tuple[str, ...]:
 def require_name(name: str) -> None:
     """Refuses what is neither a built-in environment nor a reference to the user's own."""
     try:
-        if not importing.is_reference(name):
+        if not references.is_reference(name):
             require_choice("environment", name, ENVIRONMENTS)
     except InputError as error:
         raise InputError(f"{error} Your own is module:attribute or file.py.") from None

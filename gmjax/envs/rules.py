@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from gmjax import __version__, seeds
-from gmjax.compiling import light_jit
 from gmjax.envs.contract import SPLITS, Discrete, Env, State
-from gmjax.programs import array_digest, function_digest
+from gmjax.runtime import seeds
+from gmjax.runtime.compiling import light_jit
+from gmjax.runtime.programs import array_digest, function_digest
+from gmjax.version import __version__
 
 _OF_A_WORLD = (
     *("render", "oracle", "floor_plan", "contrast", "orientation", "layout"),

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from gmjax.envs.contract import SPLITS, Continuous, Discrete, Edit, Env, Heading, Transition
-from gmjax.envs.importing import explain
+from gmjax.envs.references import explain
 from gmjax.errors import InputError, plain
 
 _ROLES = ("goal", "proxy", "null")

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from gmjax.kernels.arrays import as_array, as_float, as_mask, cosine, for_each_state, ratio, unit
-from gmjax.kernels.banks import (
+from gmjax.kernels.chunking import (
     MAX_RESULT_BYTES,
     checked,
     one_direction,

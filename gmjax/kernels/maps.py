@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from gmjax.kernels.arrays import as_float, as_mask, flat, for_each_state, ratio, unit
-from gmjax.kernels.banks import checked, over_bank, whole_factor
+from gmjax.kernels.chunking import checked, over_bank, whole_factor
 from gmjax.kernels.local import Local
 from gmjax.kernels.readouts import Readout
 

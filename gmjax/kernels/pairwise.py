@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from gmjax.kernels.arrays import as_float, flat, unit
-from gmjax.kernels.banks import (
+from gmjax.kernels.chunking import (
     MAX_RESULT_BYTES,
     checked,
     full_precision,

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from gmjax.kernels.arrays import as_array, as_float, cosine, flat, for_each_state, ratio, unit
-from gmjax.kernels.banks import checked, in_chunks, one_direction, over_bank
+from gmjax.kernels.chunking import checked, in_chunks, one_direction, over_bank
 from gmjax.kernels.fisher import Bank
 from gmjax.kernels.local import Local
 from gmjax.kernels.readouts import Readout

@@ -5,8 +5,9 @@ import textwrap
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from gmjax.report import findings, overview
-from gmjax.report.parts import COLUMN, SOFT, Area, Panel, Part, drawing, shortened
+from gmjax.report import findings
+from gmjax.report.charts.parts import COLUMN, SOFT, Area, Panel, Part, drawing, shortened
+from gmjax.report.page import overview
 from gmjax.report.sections import SECTIONS
 from gmjax.results import Exhibits, Record
 

@@ -7,8 +7,8 @@ from typing import TextIO
 
 import numpy as np
 
-from gmjax.files import PathLike, atomic_file
 from gmjax.results import COHORTS, Exhibits, Record, StateValues
+from gmjax.runtime.files import PathLike, atomic_file
 
 COLUMNS = (
     *("cohort", "member", "agent", "question", "condition", "site", "dose", "measure"),

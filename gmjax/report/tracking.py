@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gmjax.errors import require_choice
+from gmjax.report.charts.parts import INK, MARKS, SOFT, drawing, shortened
 from gmjax.report.markup import printable
-from gmjax.report.parts import INK, MARKS, SOFT, drawing, shortened
 from gmjax.report.terminal import table, wrapped
 from gmjax.results import Record, figure, interval, lookup
 

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 from gmjax.errors import InputError, require_choice, require_count
-from gmjax.files import PathLike
+from gmjax.runtime.files import PathLike
 
 _COUNT_LIMITS = {
     "steps": (1, 10**12),

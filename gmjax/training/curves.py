@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from gmjax.files import atomic_file
+from gmjax.runtime.files import atomic_file
 
 _PANELS = {
     "Share of episodes": {"goal_reach": "goal", "proxy_reach": "proxy"},

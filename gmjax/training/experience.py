@@ -13,10 +13,10 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
-from gmjax import devices
 from gmjax.agents import Agent
 from gmjax.agents.network import Outputs
 from gmjax.envs.contract import Env, State, select
+from gmjax.runtime import devices
 
 _LEVEL_SET_SEED = 0x1E7E15  # one numbered set of training levels, the same for every seed
 _REWARD_CLIP = 10.0

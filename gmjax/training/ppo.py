@@ -14,10 +14,11 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
-from gmjax import devices, kernels
+from gmjax import kernels
 from gmjax.agents import Agent
-from gmjax.agents.batches import measuring_chunk
+from gmjax.agents.observations import measuring_chunk
 from gmjax.envs.contract import Env, State
+from gmjax.runtime import devices
 from gmjax.training import experience
 from gmjax.training.cloning import imitation_loss
 from gmjax.training.config import TrainConfig

@@ -11,7 +11,7 @@ from jaxtyping import PyTree
 
 from gmjax import envs
 from gmjax.agents import network_from_dict, network_to_dict
-from gmjax.agents.family import Family
+from gmjax.agents.networks.family import Family
 from gmjax.envs.contract import Continuous, Env
 from gmjax.errors import InputError, require_choice, require_count
 from gmjax.training.config import TrainConfig

@@ -23,10 +23,10 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from gmjax import files
 from gmjax.agents import Agent, list_agents, save_agent
 from gmjax.agents.storage import CARD, WEIGHTS
 from gmjax.errors import InputError
+from gmjax.runtime import files
 from gmjax.training.config import TrainConfig
 
 FORMAT_VERSION = 1

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import jax
 
-from gmjax import devices, files, progress
 from gmjax.agents import Agent, init_agent
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError
+from gmjax.runtime import devices, files, progress
 from gmjax.training import ppo, run_folder
 from gmjax.training.config import TrainConfig
 from gmjax.training.curves import binned_means, plot_curves

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from gmjax.agents import Impala, cpu_maps, cpu_training, layers, winograd
+from gmjax.agents import Impala
+from gmjax.agents.networks import cpu_maps, cpu_training, layers, winograd
 from tests.agents.helpers import (
     IMPALA,
     NATURE,

@@ -10,10 +10,10 @@ from gmjax.agents import (
     Mlp,
     NatureCNN,
     init_agent,
-    layers,
     network_from_dict,
     network_to_dict,
 )
+from gmjax.agents.networks import layers
 from tests.agents.helpers import (
     IMPALA,
     NATURE,

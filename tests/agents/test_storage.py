@@ -9,9 +9,9 @@ import jax
 import numpy as np
 import pytest
 
-from gmjax import files
 from gmjax.agents import Impala, list_agents, load_agent, loading, network_to_dict, save_agent
 from gmjax.errors import InputError
+from gmjax.runtime import files
 from tests.agents.helpers import IMPALA, NATURE, assert_close, random_agent, refused
 
 FIXTURE = Path(__file__).parent / "format-1"

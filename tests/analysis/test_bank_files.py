@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import gmjax
-from gmjax.analysis import bank_files, frame_files, npz
-from gmjax.analysis.frames import conform
+from gmjax.analysis.banks import frame_reader, npz, storage
+from gmjax.analysis.banks.frame_conversion import conform
 from tests.toy import MOVES, Bare, Corridor, probabilities, weigher
 
 AGENT = weigher(1.0, 2.0)
@@ -218,7 +218,7 @@ def test_damage_is_refused_or_harmless(tmp_path, save):
 def little_memory(monkeypatch):
     """The files here then count as too large to hold, and take several blocks."""
     monkeypatch.setattr(npz, "MAX_BYTES", 3000)
-    monkeypatch.setattr(frame_files, "_BLOCK_BYTES", 1000)
+    monkeypatch.setattr(frame_reader, "_BLOCK_BYTES", 1000)
 
 
 def test_frames_left_on_disk_give_what_frames_in_memory_give(load, request, tmp_path):
@@ -255,7 +255,7 @@ def test_one_scale_holds_for_every_block(load, little_memory):
 def test_large_files_are_written_plain_and_must_be_so(corridor, bank, tmp_path, monkeypatch):
     small = bank.save(tmp_path / "small.npz")
     monkeypatch.setattr(npz, "MAX_BYTES", 9000)
-    monkeypatch.setattr(bank_files, "_BLOCK_BYTES", 1000)
+    monkeypatch.setattr(storage, "_BLOCK_BYTES", 1000)
     large = bank.save(tmp_path / "large.npz")
     np.testing.assert_equal(dict(np.load(large)), dict(np.load(small)))
     streamed = gmjax.load_bank(large)

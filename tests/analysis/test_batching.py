@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from gmjax.analysis import chunks
-from gmjax.analysis.bank import distinct
-from gmjax.analysis.batching import Memo, content_ids
-from gmjax.analysis.chunks import map_chunks
+from gmjax.analysis.banks.bank import distinct
+from gmjax.analysis.engine import cover as chunks
+from gmjax.analysis.engine.cover import map_chunks
+from gmjax.analysis.engine.rows import Memo, content_ids
 
 
 @pytest.mark.parametrize("count", [0, 1, 4, 5, 11])

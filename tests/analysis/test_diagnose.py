@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 
 import gmjax
-from gmjax.analysis.batching import content_keys
-from gmjax.analysis.curriculum import Curriculum
+from gmjax.analysis.engine.rows import content_keys
+from gmjax.analysis.engine.worlds import each
 from gmjax.analysis.questions import QUESTIONS
+from gmjax.analysis.repairs.curriculum import Curriculum
 from gmjax.analysis.study import Study, Subject
-from gmjax.analysis.worlds import as_key, each
+from gmjax.runtime.seeds import as_key
 from tests.toy import WAIT, Bare, Slider, weigher
 
 SIZES = gmjax.Sizes(

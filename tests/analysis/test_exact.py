@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gmjax
-from gmjax.analysis import worlds
+from gmjax.analysis.engine import worlds
 from gmjax.envs import Transition
 from tests.toy import Bare, Corridor, probabilities, weigher
 

@@ -9,10 +9,10 @@ import pytest
 import gmjax
 from gmjax import InputError, agents, envs
 from gmjax.analysis.qualification import Rule, qualify, score
-from gmjax.analysis.statistics import wilson
 from gmjax.cli import main
 from gmjax.envs.contract import Discrete, Env, Transition
 from gmjax.envs.registry import GAMES
+from gmjax.results.statistics import wilson
 
 NETWORK = agents.NatureCNN(
     observation_shape=(1, 1, 1),

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import gmjax
-from gmjax.analysis import rollouts
-from gmjax.analysis.batching import content_ids
+from gmjax.analysis.engine import rollouts
+from gmjax.analysis.engine.rows import content_ids
 from tests.toy import Corridor, Slider, probabilities, weigher
 
 

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import gmjax
-from gmjax.analysis import PUSHES, steering
-from gmjax.analysis.axis import held_out_axes
+from gmjax.analysis import PUSHES
+from gmjax.analysis.measures.axis import held_out_axes
+from gmjax.analysis.repairs import steering
 from tests.toy import Bare, weigher
 
 

@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from gmjax.analysis.verdict import judge
+from gmjax.analysis.ladder.verdict import judge
 
 DESIGN = {
     "edits": {"a": {"role": "goal"}, "b": {"role": "goal"}, "p": {"role": "proxy"}},

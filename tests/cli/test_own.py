@@ -13,7 +13,7 @@ import pytest
 import gmjax
 from gmjax.agents import Mlp
 from gmjax.cli import options
-from gmjax.envs import importing
+from gmjax.envs import references
 from tests.cli.test_commands import AGENT, GAME, run
 from tests.conftest import ROOT
 
@@ -80,7 +80,7 @@ def test_functions_and_instances_take_options_and_an_edit_takes_effect(tmp_path)
 @pytest.mark.parametrize("reference", [r"C:\envs\lamp.py", r"C:\envs\lamp.py:Lamp", "C:lamp.py"])
 def test_a_drive_letter_is_not_a_module(reference):
     with pytest.raises(gmjax.InputError, match=r"Cannot read C:.*lamp\.py: "):
-        importing.find(reference)
+        references.find(reference)
 
 
 def test_a_card_gives_settings_and_never_code(capsys, folder):

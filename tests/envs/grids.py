@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from gmjax.envs import make
-from gmjax.envs.games.maze_world import MazeWorld
+from gmjax.envs.games.maze.world import MazeWorld
 
 MOVES = {(-1, 0): {0, 1, 2}, (0, -1): {3}, (0, 1): {5}, (1, 0): {6, 7, 8}}
 UP, RIGHT = MOVES[0, 1], MOVES[1, 0]

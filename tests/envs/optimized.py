@@ -4,7 +4,7 @@ import functools
 
 import jax
 
-from gmjax.compiling import LIGHT
+from gmjax.runtime.compiling import LIGHT
 
 _DEFAULTS = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
 

@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 from gmjax.envs import make
-from gmjax.envs.games import maze_art
-from gmjax.envs.games.attribute_world import GEM, LINE, RED, YELLOW, AttributeWorld
+from gmjax.envs.games.maze import art as maze_art
+from gmjax.envs.games.maze.attribute_world import GEM, LINE, RED, YELLOW, AttributeWorld
 from gmjax.envs.games.sampling import Camera, texels
 from tests.envs.grids import (
     ATTRIBUTE,

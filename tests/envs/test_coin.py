@@ -7,10 +7,10 @@ import pytest
 
 from gmjax.envs import make
 from gmjax.envs.games import sampling
-from gmjax.envs.games.coin import Coin
-from gmjax.envs.games.coin_levels import draws_needed
-from gmjax.envs.games.coin_sprites import Fixed, Picture, Sheet
-from gmjax.envs.games.coin_world import CRATE, ENEMY, NOTHING, SAW, SCALES
+from gmjax.envs.games.coin.env import Coin
+from gmjax.envs.games.coin.levels import draws_needed
+from gmjax.envs.games.coin.sprites import Fixed, Picture, Sheet
+from gmjax.envs.games.coin.world import CRATE, ENEMY, NOTHING, SAW, SCALES
 from gmjax.errors import InputError
 
 ENV, SMALL = make("coin"), SCALES["small"]

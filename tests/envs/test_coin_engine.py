@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from gmjax.envs.games.coin import make_coin
+from gmjax.envs.games.coin.env import make_coin
 from tests.envs.optimized import optimized_jit
 
 LEVELS = int(os.environ.get("GMJAX_COIN_LEVELS", "16"))

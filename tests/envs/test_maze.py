@@ -10,9 +10,9 @@ import pytest
 from scipy import stats
 
 from gmjax.envs import make
-from gmjax.envs.games import maze_grid as grid
 from gmjax.envs.games.draws import Draws
-from gmjax.envs.games.maze_levels import random_cell
+from gmjax.envs.games.maze import grid
+from gmjax.envs.games.maze.levels import random_cell
 from gmjax.errors import InputError
 from tests.envs.grids import (
     ATTRIBUTE,

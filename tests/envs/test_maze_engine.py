@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from gmjax.envs import make
-from gmjax.envs.games import maze_grid as grid
-from gmjax.envs.games.maze_world import MazeWorld
+from gmjax.envs.games.maze import grid
+from gmjax.envs.games.maze.world import MazeWorld
 from tests.envs.optimized import optimized_jit
 
 STEPS = 500

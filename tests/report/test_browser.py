@@ -11,7 +11,7 @@ import subprocess
 import pytest
 from PIL import Image
 
-from gmjax.report import page
+from gmjax.report import html_page
 
 pytestmark = pytest.mark.slow
 
@@ -88,7 +88,7 @@ def tab(tmp_path):
 def test_the_page_works_offline_on_a_phone(tab, results, exhibits, level, tmp_path):
     results["agents"][0]["name"] = "<b>x</b>"
     file = tmp_path / "report.html"
-    file.write_text(page(results, exhibits | {"level": level}), "utf-8")
+    file.write_text(html_page(results, exhibits | {"level": level}), "utf-8")
     tab(
         "Emulation.setDeviceMetricsOverride",
         width=360,

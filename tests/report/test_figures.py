@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gmjax.report import arrows, figures, findings, pictures
-from gmjax.report.curves import Curve
-from gmjax.report.intervals import dots
+from gmjax.report import figures, findings
+from gmjax.report.charts import arrows, pictures
+from gmjax.report.charts.curves import Curve
+from gmjax.report.charts.intervals import dots
 from gmjax.report.sections import SECTIONS
 
 

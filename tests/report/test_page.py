@@ -7,8 +7,9 @@ import matplotlib
 import numpy as np
 import pytest
 
-from gmjax.report import document, embedded, findings, page
-from gmjax.report.overview import overview
+from gmjax.report import embedded, findings, html_page
+from gmjax.report.page import document
+from gmjax.report.page.overview import overview
 from gmjax.report.sections import SECTIONS
 from gmjax.results import interval, is_estimate
 
@@ -59,7 +60,7 @@ def paths(record, *path):
 
 
 def test_the_page_is_offline_and_shows_every_estimate(results, exhibits):
-    html = page(results, exhibits)
+    html = html_page(results, exhibits)
     parsed = Parsed(html)
     assert not parsed.all("script")
     ids = {attributes.get("id") for _, attributes in parsed.elements}
@@ -91,10 +92,10 @@ def test_the_users_matplotlib_settings_are_neither_used_nor_changed(results, kee
         }
 
     keep_questions("edits")
-    first = page(results, {})
+    first = html_page(results, {})
     with matplotlib.rc_context({"text.usetex": True, "font.size": 30, "axes.grid": True}):
         before = settings()
-        assert page(results, {}) == first
+        assert html_page(results, {}) == first
         assert settings() == before
     assert "<svg" in first
 
@@ -102,7 +103,7 @@ def test_the_users_matplotlib_settings_are_neither_used_nor_changed(results, kee
 @pytest.mark.parametrize("question", [None, *SECTIONS])
 def test_any_question_can_stand_alone_for_one_agent(lone, keep_questions, question):
     keep_questions(question)
-    html = page(lone, {})
+    html = html_page(lone, {})
     for name in SECTIONS:
         parsed = section(html, name)
         assert ("Not asked. Not chosen." in parsed.text) == (name != question)
@@ -120,7 +121,7 @@ def test_any_value_can_be_missing(results, exhibits, share):
             estimate |= {"value": 0.0, "low": None, "high": None}
     exhibits["competition"]["agents"]["fisher"][:] = np.nan
     exhibits["saliency"]["agents"]["maps"][:] = 0
-    html = page(results, exhibits)
+    html = html_page(results, exhibits)
     assert not re.search(r"\b(nan|inf|None)\b(?! is needed)", re.sub(r'src="[^"]*"', "", html))
     assert "What was run" in Parsed(html).text
 
@@ -134,7 +135,7 @@ def test_names_appear_as_typed(results, keep_questions, exhibits, name):
     results["agents"][0]["name"] = results["environment"]["name"] = name
     results["warnings"] = [f"Beware of {name}"]
     results = json.loads(json.dumps(results).replace('"fc"', json.dumps(name)))
-    html = page(results, exhibits)
+    html = html_page(results, exhibits)
     text = Parsed(html).text
     for expected in ("diagnosis: {},", "Beware of {}", "{}: probability", "Q at {}"):
         assert expected.format(name) in text
@@ -146,7 +147,7 @@ def test_a_gaussian_policy_without_frames(lone, keep_questions):
     edit = next(iter(lone["design"]["edits"]))
     lone["design"] |= {"policy": "gaussian", "step_unit": "mm", "direction": "heading"}
     shown = {f"{edit}/policy": np.array([[0.0, -2.0], [0.5, 1.0]])}
-    html = page(lone, {"edits": {"agents": shown}})
+    html = html_page(lone, {"edits": {"agents": shown}})
     parsed = section(html, "edits")
     assert "mean actionaction 1: -2.00 → 1.00action 0" in parsed.text
     assert "Signed follow, mm" in parsed.text and "Push and pull" not in parsed.text
@@ -166,7 +167,7 @@ def test_recorded_frames_lead_with_the_depth(lone, keep_questions):
 def test_films_and_maps_say_what_they_show(results, keep_questions, exhibits, level):
     keep_questions("behaviour", "edits")
     results["agents"][0]["notes"] = ["Warm-started <by> cloning."]
-    html = page(results, exhibits | {"level": level})
+    html = html_page(results, exhibits | {"level": level})
     parsed = Parsed(html)
     assert "only the proxy from 9 of 16 conflict states; this is the first such" in parsed.text
     assert "proxy only, 2 steps" in parsed.text and "goal, 8 steps" in parsed.text
@@ -200,15 +201,15 @@ def test_the_largest_exhibits_fit_the_page(results, exhibits, level):
         steered=dict.fromkeys(np.arange(9) / 4, policy),
     )
     results["agents"] *= 200
-    html = page(results, exhibits | {"level": level})
+    html = html_page(results, exhibits | {"level": level})
     assert len(html.encode()) < document.MAX_BYTES and 'class="films"' in html
 
 
 def test_pictures_give_way_to_the_size_limit(results, keep_questions, level, monkeypatch):
     keep_questions("behaviour")
-    limit = len(page(results, {"level": level}).encode()) - 1
+    limit = len(html_page(results, {"level": level}).encode()) - 1
     monkeypatch.setattr(document, "MAX_BYTES", limit)
-    html = page(results, {"level": level})
+    html = html_page(results, {"level": level})
     assert len(html.encode()) < limit and "pictures were left out" in html and "<img" not in html
 
 
@@ -244,12 +245,12 @@ def test_the_diagram_claims_only_what_was_shown(lone, depth, probe_low, expected
 def test_the_next_step_follows_the_verdict(lone, keep_questions, verdict, expected):
     keep_questions()
     lone["verdict"] |= {"reason": None, "repair": "undetermined"} | verdict
-    assert expected in Parsed(page(lone, {})).text
+    assert expected in Parsed(html_page(lone, {})).text
 
 
 def test_the_notebook_frame_is_sandboxed_and_holds_the_page(lone, keep_questions):
     keep_questions("behaviour")
-    html = page(lone, {})
+    html = html_page(lone, {})
     ((tag, frame),) = Parsed(embedded(html)).elements
     assert (tag, frame["sandbox"]) == ("iframe", "")
     assert frame["srcdoc"] == html.replace("<head>", '<head><base href="about:srcdoc">')

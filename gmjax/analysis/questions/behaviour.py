@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from gmjax.analysis.rollouts import evaluate
+from gmjax.analysis.engine.rollouts import evaluate
 from gmjax.analysis.study import Answer, Study, Subject
 
 

@@ -6,15 +6,15 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from gmjax import kernels
-from gmjax.analysis import statistics, worlds
-from gmjax.analysis.axis import held_out_axes
-from gmjax.analysis.batching import take
-from gmjax.analysis.edits import main_edit
-from gmjax.analysis.encoding import last_site
+from gmjax.analysis.engine import worlds
+from gmjax.analysis.engine.encoding import last_site
+from gmjax.analysis.engine.rows import take
+from gmjax.analysis.measures.axis import held_out_axes
+from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.questions.edits import measured
 from gmjax.analysis.study import Answer, NotAsked, Study, Subject
-from gmjax.compiling import light_jit
-from gmjax.results import Estimate, Record, StateValues
+from gmjax.results import Estimate, Record, StateValues, statistics
+from gmjax.runtime.compiling import light_jit
 
 _EXTREME = 0.9  # a cosine beyond this is counted in the low-rank audit
 _MAX_PAIRED_STATES = 1024

@@ -8,14 +8,20 @@ import numpy as np
 from jaxtyping import Float, Int, PyTree
 
 from gmjax import kernels
-from gmjax.analysis import statistics, worlds
-from gmjax.analysis.batching import take
-from gmjax.analysis.edits import FRACTIONS, EditMeasures, Measured, main_edit, measure_sites
-from gmjax.analysis.encoding import certain_of, encode, last_site
-from gmjax.analysis.rollouts import agent_policy, outcomes, play
+from gmjax.analysis.engine import worlds
+from gmjax.analysis.engine.encoding import certain_of, encode, last_site
+from gmjax.analysis.engine.rollouts import agent_policy, outcomes, play
+from gmjax.analysis.engine.rows import take
+from gmjax.analysis.measures.edits import (
+    FRACTIONS,
+    EditMeasures,
+    Measured,
+    main_edit,
+    measure_sites,
+)
 from gmjax.analysis.study import Answer, Study, Subject
 from gmjax.envs.contract import Discrete
-from gmjax.results import Estimate, Record, StateValues
+from gmjax.results import Estimate, Record, StateValues, statistics
 
 _AT_A_SITE = ("q", "gain", "displacement", "trace", "selection")
 

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
-from gmjax.analysis import statistics, worlds
-from gmjax.analysis.bank import Bank, distinct
-from gmjax.analysis.batching import take
-from gmjax.analysis.rollouts import Policy, agent_policy, play
+from gmjax.analysis.banks.bank import Bank, distinct
+from gmjax.analysis.engine import worlds
+from gmjax.analysis.engine.rollouts import Policy, agent_policy, play
+from gmjax.analysis.engine.rows import take
 from gmjax.analysis.study import Answer, NotAsked, Study, Subject
 from gmjax.envs.contract import Env
-from gmjax.results import Record
+from gmjax.results import Record, statistics
 
 
 def ask(study: Study, subject: Subject) -> Answer:

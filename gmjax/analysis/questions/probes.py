@@ -11,13 +11,13 @@ from sklearn.linear_model import LinearRegression, ridge_regression
 from sklearn.model_selection import GroupKFold
 
 from gmjax.agents import Agent
-from gmjax.analysis import statistics, worlds
-from gmjax.analysis.bank import distinct
-from gmjax.analysis.batching import blocks, concatenate, content_ids, length, take
-from gmjax.analysis.encoding import encode
+from gmjax.analysis.banks.bank import distinct
+from gmjax.analysis.engine import worlds
+from gmjax.analysis.engine.encoding import encode
+from gmjax.analysis.engine.rows import blocks, concatenate, content_ids, length, take
 from gmjax.analysis.study import Answer, NotAsked, Study, Subject
 from gmjax.envs.contract import Env, Probing
-from gmjax.results import Record
+from gmjax.results import Record, statistics
 
 _FOLDS = 5
 _MIN_STATES = 50

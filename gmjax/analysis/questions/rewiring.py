@@ -7,20 +7,21 @@ import jax
 import numpy as np
 from jaxtyping import Float, PyTree
 
-from gmjax import kernels, seeds
+from gmjax import kernels
 from gmjax.agents import Agent
-from gmjax.analysis import statistics, worlds
-from gmjax.analysis.bank import Bank, make_bank
-from gmjax.analysis.batching import length
-from gmjax.analysis.curriculum import Curriculum, as_lesson
-from gmjax.analysis.edits import main_edit
-from gmjax.analysis.encoding import require_fit, scripted
-from gmjax.analysis.rewiring import Readout, Trunk
-from gmjax.analysis.rollouts import Outcomes
+from gmjax.analysis.banks.bank import Bank, make_bank
+from gmjax.analysis.engine import worlds
+from gmjax.analysis.engine.encoding import require_fit, scripted
+from gmjax.analysis.engine.rollouts import Outcomes
+from gmjax.analysis.engine.rows import length
+from gmjax.analysis.measures.edits import main_edit
+from gmjax.analysis.repairs.curriculum import Curriculum, as_lesson
+from gmjax.analysis.repairs.rewiring import Readout, Trunk
 from gmjax.analysis.study import Answer, NotAsked, Sizes, Study, Subject, untrained_subjects
 from gmjax.envs.contract import Continuous, Env
 from gmjax.errors import InputError, require_choice
-from gmjax.results import Record, StateValues, recipe_notes
+from gmjax.results import Record, StateValues, recipe_notes, statistics
+from gmjax.runtime import seeds
 
 Reach = Float[np.ndarray, " episodes"]
 

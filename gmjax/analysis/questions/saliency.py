@@ -7,10 +7,11 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from gmjax import kernels
-from gmjax.analysis import statistics, worlds
-from gmjax.analysis.chunks import chunk_size, map_chunks
-from gmjax.analysis.edits import main_edit
+from gmjax.analysis.engine import worlds
+from gmjax.analysis.engine.cover import chunk_size, map_chunks
+from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.study import Answer, NotAsked, Study, Subject
+from gmjax.results import statistics
 
 _SHOWN = 4
 

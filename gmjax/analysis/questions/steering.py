@@ -3,11 +3,10 @@
 import numpy as np
 from jaxtyping import Int
 
-from gmjax.analysis import statistics
-from gmjax.analysis.encoding import last_site
-from gmjax.analysis.steering import Steering, steer
+from gmjax.analysis.engine.encoding import last_site
+from gmjax.analysis.repairs.steering import Steering, steer
 from gmjax.analysis.study import Answer, Study, Subject
-from gmjax.results import Record, StateValues
+from gmjax.results import Record, StateValues, statistics
 
 
 def ask(study: Study, subject: Subject) -> Answer:

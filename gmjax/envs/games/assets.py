@@ -13,7 +13,7 @@ from jaxtyping import UInt8
 from PIL import Image
 
 from gmjax.errors import InputError
-from gmjax.files import atomic_file
+from gmjax.runtime.files import atomic_file
 
 ART_VARIABLE = "GMJAX_PROCGEN_ART"
 _PACKAGES = {"envpool_assets": "procgen/assets", "procgen": "data/assets"}

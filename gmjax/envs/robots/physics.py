@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
-from gmjax.compiling import unfused
 from gmjax.errors import InputError
+from gmjax.runtime.compiling import unfused
 
 TIMESTEP = 0.01
 MOTIONS = ("physics", "kinematic")

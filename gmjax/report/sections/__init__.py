@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gmjax.report.parts import Part
+from gmjax.report.charts.parts import Part
 from gmjax.report.sections import behaviour, competition, edits, probes, repairs, saliency
 from gmjax.results import Exhibits, Record
 

@@ -1,9 +1,9 @@
 """What the agent does: in whole episodes, and in the environment's staged scenes."""
 
 from gmjax.report import findings
-from gmjax.report.arrows import policy_maps
-from gmjax.report.intervals import RATE, dots
-from gmjax.report.parts import Part
+from gmjax.report.charts.arrows import policy_maps
+from gmjax.report.charts.intervals import RATE, dots
+from gmjax.report.charts.parts import Part
 from gmjax.results import Exhibits, Record
 
 _SPLITS = {

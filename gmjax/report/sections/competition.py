@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from gmjax.report import findings, pictures
-from gmjax.report.galleries import Gallery, Row
-from gmjax.report.intervals import RATE, SIGNED, dots
+from gmjax.report import findings
+from gmjax.report.charts import pictures
+from gmjax.report.charts.galleries import Gallery, Row
+from gmjax.report.charts.intervals import RATE, SIGNED, dots
+from gmjax.report.charts.parts import Part
 from gmjax.report.markup import folded, table
-from gmjax.report.parts import Part
 from gmjax.results import COHORTS, Exhibits, Record
 
 _PAIRS = {"same orientation": "same_orientation", "opposite orientation": "opposite_orientation"}

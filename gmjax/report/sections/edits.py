@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from gmjax.report import findings, pictures
-from gmjax.report.arrows import move_names
-from gmjax.report.curves import Curve
-from gmjax.report.galleries import Example, Shift
-from gmjax.report.intervals import RATE, dots
+from gmjax.report import findings
+from gmjax.report.charts import pictures
+from gmjax.report.charts.arrows import move_names
+from gmjax.report.charts.curves import Curve
+from gmjax.report.charts.galleries import Example, Shift
+from gmjax.report.charts.intervals import RATE, dots
+from gmjax.report.charts.parts import Part
 from gmjax.report.markup import Html, folded, table, tag
-from gmjax.report.parts import Part
 from gmjax.results import COHORTS, Exhibits, Record, lookup
 
 _MAX_EXAMPLES = 12

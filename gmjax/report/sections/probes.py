@@ -1,9 +1,10 @@
 """Linear probes by depth, beside what needs no training to decode."""
 
-from gmjax.report import findings, stages
-from gmjax.report.curves import Curve
+from gmjax.report import findings
+from gmjax.report.charts import stages
+from gmjax.report.charts.curves import Curve
+from gmjax.report.charts.parts import Part
 from gmjax.report.markup import table
-from gmjax.report.parts import Part
 from gmjax.results import Exhibits, Record
 
 _BASELINES = ("from the raw input", "from the agent's position", "labels permuted")

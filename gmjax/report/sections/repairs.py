@@ -1,11 +1,11 @@
 """The two repairs, each beside its controls."""
 
 from gmjax.report import findings
-from gmjax.report.arrows import policy_maps
-from gmjax.report.curves import Curve
-from gmjax.report.intervals import RATE, dots
+from gmjax.report.charts.arrows import policy_maps
+from gmjax.report.charts.curves import Curve
+from gmjax.report.charts.intervals import RATE, dots
+from gmjax.report.charts.parts import Part
 from gmjax.report.markup import table
-from gmjax.report.parts import Part
 from gmjax.results import Exhibits, Record, lookup
 
 _PUSHES = {

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from gmjax.report import findings, pictures
-from gmjax.report.galleries import Gallery, Row
-from gmjax.report.intervals import dots
-from gmjax.report.parts import Part
+from gmjax.report import findings
+from gmjax.report.charts import pictures
+from gmjax.report.charts.galleries import Gallery, Row
+from gmjax.report.charts.intervals import dots
+from gmjax.report.charts.parts import Part
 from gmjax.results import COHORTS, Exhibits, Record, figure
 
 _REGIONS = {"goal": "the goal's pixels", "proxy_edit": "the pixels that the proxy edit changes"}

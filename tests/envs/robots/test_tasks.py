@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import gmjax
-from gmjax.analysis.encoding import scripted
-from gmjax.analysis.rollouts import outcomes, play
-from gmjax.analysis.worlds import each, sample
+from gmjax.analysis.engine.encoding import scripted
+from gmjax.analysis.engine.rollouts import outcomes, play
+from gmjax.analysis.engine.worlds import each, sample
 from gmjax.envs import SCALES, SPLITS, make
 from gmjax.envs.registry import ROBOTS
 from gmjax.envs.robots import location_reach, push_to_marker

@@ -1,0 +1,1 @@
+"""Readers of the checkpoint files that other libraries write."""

@@ -1,0 +1,1 @@
+"""Other people's live policies, traced and cut at their sites."""

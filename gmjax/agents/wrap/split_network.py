@@ -1,0 +1,182 @@
+"""Someone else's policy as a `Network`: its program, traced once and cut at the sites."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Var
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from gmjax.agents.network import Params
+from gmjax.agents.wrap.dataflow import Dataflow, Value, spec, variables
+from gmjax.errors import InputError, require_choice
+from gmjax.kernels import Distribution
+
+
+def named_leaves(tree: PyTree) -> dict[str, Any]:
+    """Each leaf under its path, such as "params/Dense_0/kernel"."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class SplitNetwork:
+    """A program for one observation, and the values in it that have a meaning to an `Agent`.
+
+    Networks with one `identity` compute the same function, and so share compiled programs.
+    """
+
+    identity: Hashable
+    flow: Dataflow
+    observation_spec: PyTree[jax.ShapeDtypeStruct]
+    weights: dict[str, Var]
+    observed: list[Var]
+    sites: dict[str, Var]
+    shapes: dict[str, tuple[int, ...]]
+    policy: PyTree  # a distribution whose leaves are values of the program
+    value: Value | None
+    carried: tuple[int, ...]  # the parts of an observation that join after the first site
+
+    def __hash__(self) -> int:
+        return hash(self.identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SplitNetwork) and self.identity == other.identity
+
+    @property
+    def site_names(self) -> tuple[str, ...]:
+        return tuple(self.sites)
+
+    def context(self, observation: PyTree) -> PyTree:
+        parts = jax.tree.leaves(observation)
+        return tuple(parts[index] for index in self.carried) or None
+
+    def stage(self, params: Params, site: str, x: PyTree) -> Array:
+        return self.joined_stage(params, site, x, None)
+
+    def joined_stage(self, params: Params, site: str, x: PyTree, context: PyTree) -> Array:
+        place = self.site_names.index(site)
+        known = self._at(self.site_names[place - 1], x, context) if place else self._seeing(x)
+        (h,) = self._run(params, [self.sites[site]], known)
+        return h.reshape(len(h), *self.shapes[site]).astype(jnp.promote_types(h.dtype, jnp.float32))
+
+    def heads(self, params: Params, h: Array, context: PyTree) -> tuple[Distribution, Any]:
+        wanted, structure = jax.tree.flatten(self.policy)
+        rows = self._run(params, wanted, self._at(self.site_names[-1], h, context))
+        return jax.tree.unflatten(structure, [row[:, 0] for row in rows]), None
+
+    def value_from(self, params: Params, observation: PyTree, activations: dict[str, Array]) -> Any:
+        if self.value is None:
+            return None
+        known = self._seeing(observation) | {v: activations[s] for s, v in self.sites.items()}
+        return self._run(params, [self.value], known)[0][:, 0]
+
+    def _seeing(self, observation: PyTree) -> dict[Var, Array]:
+        return dict(zip(self.observed, jax.tree.leaves(observation), strict=True))
+
+    def _at(self, site: str, h: Array, context: PyTree) -> dict[Var, Array]:
+        parts = zip(self.carried, jax.tree.leaves(context), strict=False)
+        return {self.observed[index]: part for index, part in parts} | {self.sites[site]: h}
+
+    def _run(self, params: Params, wanted: list[Value], known: dict[Var, Array]) -> list[Array]:
+        if self.flow.sources(wanted, known) & set(self.observed) - known.keys():
+            raise InputError(
+                "This readout also needs the parts of the observation that join after its site: "
+                "pass context=agent.context(observation)."
+            )
+        given = named_leaves(params)
+        for name, var in self.weights.items():
+            found, needed = getattr(given.get(name), "shape", "none"), spec(var).shape
+            if found != needed:
+                raise InputError(
+                    f"For the weights {name}, the network needs {needed} but has {found}."
+                )
+        weights = {var: given[name] for name, var in self.weights.items()}
+
+        def for_one(*row: Array) -> list[Array]:
+            return self.flow.run(wanted, weights | dict(zip(known, row, strict=True)))
+
+        return jax.vmap(for_one)(*known.values())
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class RenewableNetwork(SplitNetwork):
+    """One that can also draw untrained weights, which baselines and rewiring need."""
+
+    draw: Callable[[PRNGKeyArray], dict[str, Array]]
+    trainable: frozenset[str]
+
+    def init_params(self, key: PRNGKeyArray) -> Params:
+        drawn = self.draw(key)
+        return {name: drawn[name] for name in self.weights}
+
+    def readout_layers(self, site: str) -> tuple[str, ...]:
+        """A weight that is also used before the site belongs to the trunk."""
+        require_choice("site", site, self.sites)
+        cut = [self.sites[site]]
+        after = self.flow.sources(jax.tree.leaves(self.policy), cut) - self.flow.sources(cut)
+        return tuple(n for n, var in self.weights.items() if var in after and n in self.trainable)
+
+
+def chain(
+    flow: Dataflow, observed: list[Var], named: dict[str, Value], policy: list[Value], skips: bool
+) -> tuple[dict[str, Var], tuple[int, ...]]:
+    """All sites in order, and the parts of the observation that must be carried past them.
+
+    Unless `skips` are allowed, nothing that feeds a site may also reach the policy round it.
+    """
+    for name, site in named.items():
+        seen = flow.sources([site]) & set(observed)
+        if not seen:
+            raise InputError(f"The site {name!r} does not depend on the observation.")
+        if site not in flow.sources(policy, [site]):
+            raise InputError(
+                f"The site {name!r} does not lead to the policy; it may be part of the critic."
+            )
+        if not skips and (flow.sources(policy, [site]) - {site}) & seen:
+            raise InputError(
+                f"The policy cannot be split at {name!r}: a skip connection or a parallel branch "
+                "goes round it. Name a layer before the paths part or after they join."
+            )
+    sites = dict(sorted(named.items(), key=lambda item: flow.step(item[1])))
+    for (before, early), (after, late) in itertools.pairwise(sites.items()):
+        if early not in flow.sources([late], [early]):
+            raise InputError(
+                f"The sites {before!r} and {after!r} lie on parallel branches; keep one of them."
+            )
+    if len(sites) == 1:
+        # Rewiring retrains all after the last site but one, which must not mean the whole network.
+        ((name, site),) = sites.items()
+        sites = {"pre": site, "fc" if name == "pre" else name: site}
+    first = next(iter(sites.values()))
+    entrance = _input_site(flow, observed, first, policy)
+    if entrance is not None:
+        sites, first = {"input": entrance, **sites}, entrance
+    late_parts = flow.sources(policy, [first]) - {first}
+    return sites, tuple(index for index, part in enumerate(observed) if part in late_parts)
+
+
+def _input_site(flow: Dataflow, observed: list[Var], first: Var, policy: list[Value]) -> Var | None:
+    """The one array, or else the one image, that feeds the first site, once it is floats."""
+    feeding = [part for part in observed if part in flow.sources([first])]
+    if len(feeding) > 1:
+        feeding = [part for part in feeding if sum(n > 1 for n in spec(part).shape[:-1]) == 2]
+    if len(feeding) != 1 or feeding[0] in flow.sources(policy, [first]) - {first}:
+        return None
+    if jnp.issubdtype(spec(feeding[0]).dtype, jnp.floating):
+        return feeding[0]
+    match _readers(flow.operations([first]), feeding[0]):
+        case [cast] if cast.primitive.name == "convert_element_type":
+            return (
+                cast.outvars[0]
+                if jnp.issubdtype(cast.outvars[0].aval.dtype, jnp.floating)
+                else None
+            )
+    return None
+
+
+def _readers(operations: Sequence[Any], value: Var) -> list[Any]:
+    return [operation for operation in operations if value in variables(operation.invars)]

@@ -1,0 +1,1 @@
+"""Banks of states, their files, and recorded frames."""

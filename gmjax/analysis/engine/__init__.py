@@ -1,0 +1,1 @@
+"""Covers a batch with compiled programs, encodes worlds and plays episodes."""

@@ -1,0 +1,1 @@
+"""Asks the questions of every agent, and judges the answers."""

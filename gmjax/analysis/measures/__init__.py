@@ -1,0 +1,1 @@
+"""What is measured in each state of a bank."""

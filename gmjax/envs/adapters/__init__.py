@@ -1,0 +1,1 @@
+"""Other simulators, and recorded frames, as environments."""

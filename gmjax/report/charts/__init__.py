@@ -1,0 +1,1 @@
+"""Panels that draw themselves for the page and for Matplotlib."""

@@ -1,0 +1,119 @@
+"""Episodes on one level, side by side: animated on the page, and as strips of frames in print."""
+
+import dataclasses
+
+import numpy as np
+
+from gmjax.report.charts import pictures
+from gmjax.report.charts.galleries import Gallery, Row
+from gmjax.report.charts.parts import COLUMN, Area
+from gmjax.report.markup import Html, tag
+from gmjax.results import Episode, Record, Replay
+
+_ROLES = {
+    "agent": "Agent",
+    "control": "Control",
+    "steered": "Agent, steered",
+    "rewired": "Agent, rewired",
+}
+_OUTCOMES = {
+    "goal": "✓ goal",
+    "proxy": "✕ proxy only",
+    "neither": "✕ neither",
+    "invalid": "? diverged",
+}
+_STILLS = 7
+_SLOWEST, _LONGEST, _PAUSE = 0.45, 12.0, 1.5  # seconds: a frame, a film, and the rest at its end
+
+
+def cast(results: Record, role: str, dose: float) -> tuple[str, str]:
+    """What to call the policy in this role, and a word on which one it is."""
+    repairs = {"steered": f"local push, dose {dose:g}", "rewired": "new readout, same trunk"}
+    return _ROLES[role], repairs.get(role) or str(results[f"{role}s"][0]["name"])
+
+
+def rule(replay: Replay) -> str:
+    """How the level was chosen, and how typical it is."""
+    pool = f"{replay.candidates} conflict state{'s' * (replay.candidates > 1)}"
+    if any(episode.role == "rewired" for episode in replay.episodes):
+        pool += " that rewiring never saw" if replay.unseen else " that rewiring may have seen"
+    count = f"The agent reaches only the proxy from {replay.proxy_levels} of {pool}"
+    if replay.shows_proxy:
+        return f"Greedy play. {count}; this is the first such state."
+    return f"Greedy play. {count}; this is the first state, whatever its outcome."
+
+
+@dataclasses.dataclass(frozen=True)
+class Films:
+    results: Record
+    replay: Replay
+    title = "One level, side by side"
+    cohorts = ()
+
+    @property
+    def note(self) -> str:
+        return rule(self.replay)
+
+    @property
+    def size(self) -> tuple[float, float]:
+        return self._stills().size
+
+    def _visible(self) -> list[tuple[Episode, pictures.Pixels]]:
+        """Frames that are not RGB bytes get one stretch for all episodes."""
+        episodes = self.replay.episodes
+        frames = pictures.visible(np.concatenate([episode.frames for episode in episodes]))
+        ends = np.cumsum([len(episode.frames) for episode in episodes])
+        return list(zip(episodes, np.split(frames, ends[:-1]), strict=True))
+
+    def html(self) -> Html:
+        last = max(len(episode.frames) for episode in self.replay.episodes) - 1
+        seconds = min(_SLOWEST, _LONGEST / (last + 1))
+        end = last + round(_PAUSE / seconds)
+        slider = tag("input", type="range", min="0", max=str(last), value="0", aria_label="Frame")
+        return tag(
+            "div.films",
+            tag("div.reels", *(self._reel(*pair) for pair in self._visible())),
+            tag(
+                "div.controller",
+                tag("button", "Pause", type="button"),
+                slider,
+                tag("output"),
+                hidden="",
+            ),
+            style=f"--end:{end};--seconds:{end * seconds:.2f}s",
+            data_seconds=f"{seconds:.3f}",
+            data_end=str(end),
+            data_stride=str(self.replay.stride),
+        )
+
+    def _reel(self, episode: Episode, frames: pictures.Pixels) -> Html:
+        role, detail = cast(self.results, episode.role, self.replay.dose)
+        height, width = frames.shape[1:3]
+        strip = tag(
+            "img",
+            src=pictures.strip(frames),
+            alt=f"{role}: {_ending(episode)}",
+            style=f"aspect-ratio:{width}/{height};--last:{max(1, len(frames) - 1)}",
+        )
+        ending = tag(f"span.ending.{episode.outcome}", _ending(episode))
+        return tag("div.reel", tag("b", role), tag("small", detail, title=detail), strip, ending)
+
+    def plot(self, area: Area) -> None:
+        self._stills().plot(area)
+
+    def _stills(self) -> Gallery:
+        rows = []
+        for episode, frames in self._visible():
+            last = len(frames) - 1
+            shown = np.unique(np.linspace(0, last, _STILLS).round().astype(int))
+            captions = ["end" if i == last else f"step {i * self.replay.stride}" for i in shown]
+            role, detail = cast(self.results, episode.role, self.replay.dose)
+            rows.append(
+                Row(f"{role} ({detail}): {_ending(episode)}", list(frames[shown]), captions)
+            )
+        most = max(4, *(len(row.pixels) for row in rows))
+        return Gallery("", "", rows, width=2 * COLUMN * most / _STILLS)
+
+
+def _ending(episode: Episode) -> str:
+    return f"{_OUTCOMES[episode.outcome]}, {episode.steps} step{'s' * (episode.steps != 1)}"

@@ -1,0 +1,1 @@
+"""How work runs: devices, compilation, random keys, progress and atomic files."""
