@@ -12,11 +12,29 @@ from jax.tree_util import GetAttrKey, Partial
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from gmjax import kernels
-from gmjax.agents.network import Network, Outputs, Params
-from gmjax.agents.observations import measuring_chunk, require_batch, training_chunk
+from gmjax.agents.network import (
+    HasAffineStages,
+    HasContext,
+    HasJoinedStages,
+    HasSeparateCritic,
+    HasTrainingRoute,
+    Network,
+    Outputs,
+    Params,
+    Renewable,
+    Rewirable,
+)
+from gmjax.agents.observations import (
+    batch_spec,
+    measuring_chunk,
+    require_batch,
+    takes_batch,
+    training_chunk,
+)
 from gmjax.errors import InputError, require_choice
 from gmjax.kernels import Distribution
 from gmjax.kernels.chunking import chunked, full_precision
+from gmjax.runtime.pytrees import classes_in
 
 Activation = Float[Array, "*site"]
 Activations = Float[Array, "n *site"]
@@ -56,14 +74,33 @@ class Agent:
         """The shape of one activation at each site, from the input onward."""
         return {site: spec.shape for site, spec in self._site_specs().items()}
 
+    @property
+    def can_renew(self) -> bool:
+        """Whether `reinitialized` works, which untrained baselines need."""
+        return isinstance(self.network, Renewable)
+
+    @property
+    def can_rewire(self) -> bool:
+        """Whether the layers after a site can be drawn anew and trained."""
+        return self.can_renew and isinstance(self.network, Rewirable)
+
+    @property
+    def has_value(self) -> bool:
+        """Whether the agent has a critic, so that `value` works."""
+        return _outputs.eval_shape(self, batch_spec(self.observation_spec))[1] is not None
+
+    def takes(self, observation_spec: PyTree[jax.ShapeDtypeStruct]) -> bool:
+        """Whether the agent accepts observations of these shapes and types (no batch axis)."""
+        return takes_batch(self.network, batch_spec(observation_spec))
+
     def policy(self, observation: PyTree) -> Distribution:
         """The action distribution for each observation of a batch."""
-        require_batch(observation, self.observation_spec)
+        require_batch(observation, self.network)
         return _outputs(self, observation)[0]
 
     def value(self, observation: PyTree) -> Float[Array, " n"]:
         """The value estimate for each observation of a batch."""
-        require_batch(observation, self.observation_spec)
+        require_batch(observation, self.network)
         value = _outputs(self, observation)[1]
         if value is None:
             raise InputError(f"Agent {self.name!r} has no value estimate.")
@@ -75,7 +112,7 @@ class Agent:
         Unlike every other method, it runs at the device's default precision and in the network's
         `dtype`, and promises reverse-mode derivatives only.
         """
-        require_batch(observation, self.observation_spec)
+        require_batch(observation, self.network)
         return _training_outputs(self, observation)
 
     def encode(self, observation: PyTree, site: str = "pre") -> Activations:
@@ -87,13 +124,13 @@ class Agent:
         sites = (sites,) if isinstance(sites, str) else tuple(sites)
         for site in sites:
             self._require_site(site)
-        require_batch(observation, self.observation_spec)
+        require_batch(observation, self.network)
         activations = _encode(self, observation, sites)
         return {site: activations[site] for site in sites}
 
     def context(self, observation: PyTree) -> PyTree:
         """What a readout needs besides the activation, such as a robot's body state, or None."""
-        require_batch(observation, self.observation_spec)
+        require_batch(observation, self.network)
         return _context(self.network, observation)
 
     def readout(self, site: str = "pre") -> Callable[..., Distribution]:
@@ -104,7 +141,7 @@ class Agent:
         """
         self._require_site(site)
         following = self._sites_after(site)
-        if following and hasattr(self.network, "affine_stage"):
+        if following and isinstance(self.network, HasAffineStages):
             affine = self.network.affine_stage(self.params, following[0])
             if affine is not None:
                 weight, bias, nonlinearity = affine
@@ -115,7 +152,9 @@ class Agent:
     def readout_layers(self, site: str) -> tuple[str, ...]:
         """The entries of `params` between `site` and the action distribution."""
         self._require_site(site)
-        return tuple(_optional(self.network, "readout_layers")(site))
+        if not isinstance(self.network, Rewirable):
+            raise _lacking(self.network, "readout_layers")
+        return tuple(self.network.readout_layers(site))
 
     def intervene(self, site: str, fn: Intervention) -> "Agent":
         """A new agent in which `fn` replaces each activation at `site`, after earlier ones.
@@ -142,10 +181,7 @@ class Agent:
 
     def _site_specs(self) -> dict[str, jax.ShapeDtypeStruct]:
         names = tuple(self.network.site_names)
-        one = jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct((1, *leaf.shape), leaf.dtype), self.observation_spec
-        )
-        batch = _encode.eval_shape(self, one, names)
+        batch = _encode.eval_shape(self, batch_spec(self.observation_spec), names)
         return {s: jax.ShapeDtypeStruct(batch[s].shape[1:], batch[s].dtype) for s in names}
 
     def _intervened(self, site: str, h: Activations) -> Activations:
@@ -154,7 +190,7 @@ class Agent:
         return h
 
     def _advance(self, x: PyTree, site: str, context: PyTree) -> Activations:
-        if hasattr(self.network, "joined_stage"):
+        if isinstance(self.network, HasJoinedStages):
             return self._intervened(site, self.network.joined_stage(self.params, site, x, context))
         return self._intervened(site, self.network.stage(self.params, site, x))
 
@@ -168,7 +204,7 @@ class Agent:
         network, activations = self.network, self._activations(observation)
         last = activations[network.site_names[-1]]
         policy, value = network.heads(self.params, last, _context(network, observation))
-        if hasattr(network, "value_from"):
+        if isinstance(network, HasSeparateCritic):
             value = network.value_from(self.params, observation, activations)
         return policy, value
 
@@ -179,9 +215,9 @@ jax.tree_util.register_pytree_with_keys(
     Agent,
     lambda agent: (
         ((GetAttrKey("params"), agent.params), (GetAttrKey("interventions"), agent.interventions)),
-        agent.network,
+        (agent.network, classes_in(agent.interventions)),
     ),
-    lambda network, parts: Agent(network, parts[0], interventions=parts[1]),  # type: ignore
+    lambda static, parts: Agent(static[0], parts[0], interventions=parts[1]),  # type: ignore
 )
 
 
@@ -226,7 +262,7 @@ def _outputs(agent: Agent, observation: PyTree) -> Outputs:
 @jax.jit
 def _training_outputs(agent: Agent, observation: PyTree) -> Outputs:
     forward: Callable[[PyTree], Outputs] = agent._forward
-    if hasattr(agent.network, "training_forward") and not agent.interventions:
+    if isinstance(agent.network, HasTrainingRoute) and not agent.interventions:
         forward = functools.partial(agent.network.training_forward, agent.params)
     return chunked(forward, training_chunk(len(jax.tree.leaves(observation)[0])), observation)
 
@@ -243,17 +279,17 @@ def _encode(agent: Agent, observation: PyTree, sites: tuple[str, ...]) -> dict[s
 
 @functools.partial(jax.jit, static_argnums=0)
 def _init_params(network: Network, key: PRNGKeyArray) -> Params:
-    return _optional(network, "init_params")(key)
+    if not isinstance(network, Renewable):
+        raise _lacking(network, "init_params")
+    return network.init_params(key)
 
 
 def _context(network: Network, observation: PyTree) -> PyTree:
-    return network.context(observation) if hasattr(network, "context") else None
+    return network.context(observation) if isinstance(network, HasContext) else None
 
 
-def _optional(network: Network, method: str) -> Callable[..., Any]:
-    if not hasattr(network, method):
-        raise InputError(f"This needs a network with {method}; {type(network).__name__} has none.")
-    return getattr(network, method)
+def _lacking(network: Network, method: str) -> InputError:
+    return InputError(f"This needs a network with {method}; {type(network).__name__} has none.")
 
 
 def _checked_intervention(fn: Intervention, site: str, spec: jax.ShapeDtypeStruct) -> Intervention:

@@ -1,9 +1,13 @@
-"""What an `Agent` needs from a network."""
+"""What an `Agent` needs from a network, and each further ability that a network may have.
 
-from typing import Any, Protocol
+A network gains an ability by having its members; it need not inherit from anything.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol, runtime_checkable
 
 import jax
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from gmjax.kernels import Distribution
 
@@ -15,18 +19,19 @@ class Network(Protocol):
     """A feed-forward network, written as a chain of stages that each end at a named site.
 
     A network holds no weights and is hashable; equal networks share their compiled programs.
-    Every method takes and returns batches. Each of these optional methods adds one ability:
+    Every method takes and returns batches. The other protocols of `gmjax.agents.network` are
+    optional, and each adds one ability.
 
-    - `context(observation)`: what `heads` needs besides the last activation.
-    - `init_params(key)`: untrained weights, for `init_agent` and `Agent.reinitialized`.
-    - `affine_stage(params, site)`: `(weight, bias, nonlinearity)` if the stage that ends at `site`
-      is `nonlinearity(x @ weight + bias)`, else None. It makes the Fisher trace cheaper.
-    - `readout_layers(site)`: the entries of `params` between `site` and the action distribution.
-    - `training_forward(params, observation)`: a faster route to the same outputs, for `Agent.act`.
-    - `cached_frames`, a number: how many frames a CPU should take at once, if not 32.
-    - `joined_stage(params, site, x, context)`: replaces `stage` where stages need the context too.
-    - `value_from(params, observation, activations)`: the value, or None, in place of that of
-      `heads`, for a critic that leaves the chain before its end. `activations` has every site.
+    Example:
+        >>> class Linear:
+        ...     observation_spec = jax.ShapeDtypeStruct((2,), jnp.float32)
+        ...     site_names = ("pre",)
+        ...     def stage(self, params, site, x):
+        ...         return x
+        ...     def heads(self, params, h, context):
+        ...         return kernels.Categorical(h @ params), None
+        >>> gmjax.Agent(Linear(), jnp.ones((2, 3))).sites
+        {'pre': (2,)}
     """
 
     def __hash__(self) -> int: ...
@@ -43,4 +48,84 @@ class Network(Protocol):
         """The activation at `site` from the one before; the first stage gets the observation."""
 
     def heads(self, params: Params, h: Float[Array, "n ..."], context: PyTree) -> Outputs:
-        """The action distribution and the value, from the last site's activation."""
+        """The action distribution and the value (or None), from the last site's activation."""
+
+
+@runtime_checkable
+class Renewable(Protocol):
+    """Can draw untrained weights, which baselines and rewiring need."""
+
+    def init_params(self, key: PRNGKeyArray) -> Params:
+        """Untrained weights."""
+
+
+@runtime_checkable
+class Rewirable(Protocol):
+    """Knows which of its weights lie after a site."""
+
+    def readout_layers(self, site: str) -> tuple[str, ...]:
+        """The entries of `params` between `site` and the action distribution."""
+
+
+@runtime_checkable
+class HasContext(Protocol):
+    """Reads parts of the observation, such as a robot's body state, after its first site."""
+
+    def context(self, observation: PyTree) -> PyTree:
+        """What `heads` needs besides the last activation."""
+
+
+@runtime_checkable
+class HasJoinedStages(Protocol):
+    """Needs the context in its stages too."""
+
+    def joined_stage(
+        self, params: Params, site: str, x: PyTree, context: PyTree
+    ) -> Float[Array, "n ..."]:
+        """Replaces `stage`."""
+
+
+@runtime_checkable
+class HasAffineStages(Protocol):
+    """Shows its dense stages, which makes the Fisher trace cheaper."""
+
+    def affine_stage(
+        self, params: Params, site: str
+    ) -> tuple[Array, Array, Callable[[Array], Array]] | None:
+        """`(weight, bias, f)` if the stage that ends at `site` is `f(x @ weight + bias)`."""
+
+
+@runtime_checkable
+class HasSeparateCritic(Protocol):
+    """Has a critic that leaves the chain of stages before its end."""
+
+    def value_from(
+        self, params: Params, observation: PyTree, activations: dict[str, Array]
+    ) -> Float[Array, " n"] | None:
+        """The value, in place of that of `heads`. `activations` has every site."""
+
+
+@runtime_checkable
+class HasTrainingRoute(Protocol):
+    """Has a faster route to the same outputs, which `Agent.act` takes."""
+
+    def training_forward(self, params: Params, observation: PyTree) -> Outputs:
+        """The action distribution and the value."""
+
+
+@runtime_checkable
+class HasCacheHint(Protocol):
+    """Knows how many observations' activations fit in a CPU's cache."""
+
+    @property
+    def cached_frames(self) -> int:
+        """How many observations a CPU should take at once."""
+
+
+@runtime_checkable
+class HasOtherLayouts(Protocol):
+    """Accepts observations in further layouts, such as images with their channels first."""
+
+    @property
+    def other_observation_specs(self) -> tuple[PyTree[jax.ShapeDtypeStruct], ...]:
+        """Each further layout. Observations reach the network in whichever they were given."""

@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
-from gmjax.agents.network import Network
+from gmjax.agents.network import HasCacheHint, HasOtherLayouts, Network
 from gmjax.errors import InputError
 
 
 def measuring_chunk(network: Network) -> int:
     """On a CPU, the feature maps of this many frames stay in cache."""
-    return getattr(network, "cached_frames", 32) if jax.default_backend() == "cpu" else 1024
+    cached = network.cached_frames if isinstance(network, HasCacheHint) else 32
+    return cached if jax.default_backend() == "cpu" else 1024
 
 
 def training_chunk(size: int) -> int:
@@ -21,22 +22,41 @@ def training_chunk(size: int) -> int:
     return math.ceil(size / math.ceil(size / limit)) if size else limit
 
 
-def require_batch(observation: PyTree, spec: PyTree[jax.ShapeDtypeStruct]) -> None:
-    """Refuses anything but a batch of observations that fit `spec`."""
+def batch_spec(spec: PyTree[jax.ShapeDtypeStruct], size: int = 1) -> PyTree[jax.ShapeDtypeStruct]:
+    """The shapes and types of `size` observations, from those of one."""
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((size, *leaf.shape), leaf.dtype), spec)
+
+
+def takes_batch(network: Network, observation: PyTree) -> bool:
+    """Whether each part of `observation` is a batch of that part, in one of the layouts."""
     leaves, structure = jax.tree.flatten(observation)
-    wanted, wanted_structure = jax.tree.flatten(spec)
-    if structure == wanted_structure and all(map(_fits, leaves, wanted)):  # type: ignore[operator]
+    return any(
+        structure == wanted_structure and all(map(_fits, leaves, wanted))
+        for wanted, wanted_structure in map(jax.tree.flatten, _layouts(network))
+    )
+
+
+def require_batch(observation: PyTree, network: Network) -> None:
+    """Refuses anything but a batch of observations that `network` takes."""
+    leaves, layouts = jax.tree.leaves(observation), _layouts(network)
+    shapes = [getattr(leaf, "shape", None) for leaf in leaves]
+    if takes_batch(network, observation):
         if len({leaf.shape[0] for leaf in leaves}) == 1:
             return
         hint = " The parts differ in batch size."
-    elif [getattr(leaf, "shape", None) for leaf in leaves] == [leaf.shape for leaf in wanted]:
+    elif any(shapes == [leaf.shape for leaf in jax.tree.leaves(spec)] for spec in layouts):
         hint = " Add a batch axis."
     else:
         hint = ""
+    taken = " or ".join(_describe(spec, "n") for spec in layouts)
     raise InputError(
-        f"The agent takes observations as {_describe(spec, 'n')}; "
-        f"got {_describe(observation)}.{hint}"
+        f"The agent takes observations as {taken}; got {_describe(observation)}.{hint}"
     )
+
+
+def _layouts(network: Network) -> tuple[PyTree[jax.ShapeDtypeStruct], ...]:
+    others = network.other_observation_specs if isinstance(network, HasOtherLayouts) else ()
+    return (network.observation_spec, *others)
 
 
 def _fits(leaf: object, wanted: jax.ShapeDtypeStruct) -> bool:

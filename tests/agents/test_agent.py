@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import struct
 from jax.tree_util import Partial
 
 from gmjax import kernels
@@ -196,3 +197,46 @@ def test_a_mistake_is_named(call, reason):
 def test_a_users_network_is_not_stored(tmp_path):
     with refused("Only the networks of gmjax"):
         save_agent(Agent(Identity(), {}), tmp_path / "agent")
+
+
+class WithoutCritic(Identity):
+    other_observation_specs = (jax.ShapeDtypeStruct((1, 2), jnp.float32),)
+
+    def stage(self, params, site, x):
+        return x.reshape(-1, 2)
+
+    def heads(self, params, h, context):
+        return kernels.Categorical(h), None
+
+
+def test_an_agent_says_what_it_can_do():
+    bare = Agent(WithoutCritic(), {})
+    assert (AGENT.can_renew, AGENT.can_rewire, AGENT.has_value) == (True, True, True)
+    assert (bare.can_renew, bare.can_rewire, bare.has_value) == (False, False, False)
+
+
+def test_a_network_may_take_further_layouts():
+    agent = Agent(WithoutCritic(), {})
+    shapes = [(2,), (1, 2), (2, 1)]
+    assert [agent.takes(jax.ShapeDtypeStruct(s, np.float32)) for s in shapes] == [True, True, False]
+    assert not agent.takes(jax.ShapeDtypeStruct((2,), np.uint8))
+    assert_close(agent.policy(np.float32([[[1, 2]]])).logits, np.float32([[1, 2]]), 0)
+    with refused(r"float32\[n, 2\] or float32\[n, 1, 2\]; got float64\[3, 2, 1\]"):
+        agent.policy(np.ones((3, 2, 1)))
+
+
+def test_interventions_of_different_classes_never_share_a_program():
+    def scaling(factor):
+        @struct.dataclass
+        class Scale:
+            offset: jax.Array
+
+            def __call__(self, h):
+                return factor * h + self.offset
+
+        return Scale(jnp.zeros(2))
+
+    agents = [Agent(Identity(), {}).intervene("h", scaling(k)) for k in range(6)]
+    first, *others = map(jax.tree.structure, agents)
+    assert first not in others
+    assert [agent.encode(np.ones((1, 2)), "h")[0, 0] for agent in agents] == list(range(6))
