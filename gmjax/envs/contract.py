@@ -191,6 +191,8 @@ class Env(abc.ABC, Generic[World]):
 
     name: ClassVar[str]
     actions: ClassVar[Discrete | Continuous]
+    # Raise it when the rules change, so that stored agents, banks and results can tell.
+    version: ClassVar[int] = 1
     # An edit to make before steering, where the bank holds the goal on the proxy's side.
     steering_edit: ClassVar[str | None] = None
     # The split that rewiring clones on. "control" where a conflict's look gives the goal away.

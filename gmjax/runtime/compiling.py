@@ -8,13 +8,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from gmjax.runtime import backend
+
 LIGHT: dict[str, Any] = {"xla_backend_optimization_level": 0}
 if jax.__version_info__ < (0, 11):  # later versions lack the quicker code generator
     LIGHT["xla_cpu_use_fusion_emitters"] = False
 
 
 def light_options() -> dict[str, Any] | None:
-    return LIGHT if jax.default_backend() == "cpu" else None
+    return LIGHT if backend.device().platform == "cpu" else None
 
 
 def light_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
