@@ -1,6 +1,7 @@
 """Jitted maths on arrays: action distributions, Fisher geometry, response measures and pushes."""
 
-from gmjax.kernels.distributions import Categorical, Distribution, Gaussian, kl
+from gmjax.kernels.categorical import Categorical, MultiCategorical
+from gmjax.kernels.distributions import Distribution, kl
 from gmjax.kernels.fisher import (
     Calibration,
     Decomposition,
@@ -14,6 +15,7 @@ from gmjax.kernels.fisher import (
     fisher_trace,
     selection_derivative,
 )
+from gmjax.kernels.gaussian import Gaussian, SquashedGaussian
 from gmjax.kernels.maps import channel_sensitivity, enrichment, saliency
 from gmjax.kernels.pairwise import pairwise_fisher_cosine
 from gmjax.kernels.readouts import AffineReadout, Readout
@@ -47,9 +49,11 @@ __all__ = [
     "DirectedShareTerms",
     "Distribution",
     "Gaussian",
+    "MultiCategorical",
     "Projection",
     "PushPull",
     "Readout",
+    "SquashedGaussian",
     "calibration",
     "channel_sensitivity",
     "continuous_signed_follow",

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from gmjax.errors import InputError
+
 HIGHEST = jax.lax.Precision.HIGHEST
 
 
@@ -15,7 +17,7 @@ def as_float(x: Any) -> Array:
     """`x` as a JAX array of float32, or of float64 if it already is one."""
     array = jnp.asarray(x)
     if jnp.iscomplexobj(array):
-        raise ValueError(f"expected real numbers, got {array.dtype}")
+        raise InputError(f"expected real numbers, got {array.dtype}")
     return array if array.dtype == jnp.float64 else array.astype(jnp.float32)
 
 
@@ -64,12 +66,12 @@ def as_mask(name: str, mask: Any) -> Array:
     """A boolean array. Integers are refused: they could as well be indices."""
     array = jnp.asarray(mask)
     if array.dtype != bool:
-        raise ValueError(f"{name} must be a boolean mask, got {array.dtype}")
+        raise InputError(f"{name} must be a boolean mask, got {array.dtype}")
     return array
 
 
 def for_each_state(name: str, x: Any, shape: tuple[int, ...]) -> Any:
     """`x` at the bank's `shape`, given for each state or once for all."""
     if x.shape not in (shape, shape[1:]):
-        raise ValueError(f"{name} must have shape {shape} or {shape[1:]}, got {x.shape}")
+        raise InputError(f"{name} must have shape {shape} or {shape[1:]}, got {x.shape}")
     return jnp.broadcast_to(x, shape)

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gmjax.errors import InputError
 from gmjax.kernels.arrays import as_array, as_float
 from gmjax.kernels.local import Local, Site
 from gmjax.kernels.readouts import Readout, Traceable
@@ -142,20 +143,20 @@ def _even_split(n: int, limit: int) -> tuple[int, int]:
 def checked(readout: Readout, h: Any, context: Any, **directions: Any) -> tuple[Any, ...]:
     """`h`, `context` and each direction as arrays, once their shapes are known to agree."""
     if not callable(readout):
-        raise ValueError(f"the readout must be callable, got {type(readout).__name__}")
+        raise InputError(f"the readout must be callable, got {type(readout).__name__}")
     h = as_array(h)
     if h.ndim < 2 or 0 in h.shape[1:]:
-        raise ValueError(f"h must have shape (states, *site), got {h.shape}; for one, pass h[None]")
+        raise InputError(f"h must have shape (states, *site), got {h.shape}; for one, pass h[None]")
     context = jax.tree.map(as_array, context)
     for leaf in jax.tree.leaves(context):
         if leaf.shape[:1] != h.shape[:1]:
-            raise ValueError(
+            raise InputError(
                 f"context must have a row for each of {len(h)} states, got {leaf.shape}"
             )
     arrays = [as_array(direction) for direction in directions.values()]
     for name, array in zip(directions, arrays, strict=True):
         if array.shape != h.shape:
-            raise ValueError(f"{name} must have the shape of h, {h.shape}, got {array.shape}")
+            raise InputError(f"{name} must have the shape of h, {h.shape}, got {array.shape}")
         if (
             array.dtype == np.float64
             and h.dtype != np.float64
@@ -169,7 +170,7 @@ def require_fit(what: str, shape: tuple[int, ...], h: Any, max_bytes: int, advic
     itemsize = jax.eval_shape(as_float, jax.ShapeDtypeStruct((), jnp.result_type(h))).dtype.itemsize
     needed = math.prod(shape) * itemsize
     if needed > max_bytes:
-        raise ValueError(
+        raise InputError(
             f"{what} of shape {shape} would take {needed / 2**30:.3g} GiB, over max_bytes "
             f"({max_bytes / 2**30:.3g} GiB); {advice}"
         )

@@ -12,7 +12,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from gmjax.errors import InputError
 from gmjax.kernels.arrays import as_array, as_float, as_mask, cosine, for_each_state, ratio, unit
+from gmjax.kernels.categorical import Categorical
 from gmjax.kernels.chunking import (
     MAX_RESULT_BYTES,
     checked,
@@ -22,7 +24,6 @@ from gmjax.kernels.chunking import (
     trace_only,
     whole_factor,
 )
-from gmjax.kernels.distributions import Categorical, kl
 from gmjax.kernels.local import Local, Site
 from gmjax.kernels.readouts import Readout
 
@@ -166,7 +167,7 @@ def calibration(
     h, context, delta = checked(readout, h, context, delta=delta)
     fractions = as_array(fractions)
     if fractions.ndim != 1:
-        raise ValueError(f"fractions must be a list of numbers, got shape {fractions.shape}")
+        raise InputError(f"fractions must be a list of numbers, got shape {fractions.shape}")
     return over_bank(_calibration, one_direction, readout, h, context, (delta,), (fractions,))
 
 
@@ -174,7 +175,7 @@ def _calibration(state: Local, delta: Array, fractions: Array) -> Calibration:
     # One compiled body reads the base and every edit, so an edit of zero has a KL of exactly 0.
     steps = jnp.concatenate([jnp.zeros(1, state.h.dtype), fractions.astype(state.h.dtype)])
     path = jax.lax.map(lambda t: state.read(state.h + t * as_float(delta)), steps)
-    exact = kl(jax.tree.map(lambda x: x[:1], path), jax.tree.map(lambda x: x[1:], path))
+    exact = path[:1].kl(path[1:])
     return Calibration(exact, steps[1:] ** 2 * _q(state, delta) / 2)
 
 
@@ -201,13 +202,13 @@ def selection_derivative(
 
 
 def _selection(state: Local, delta: Array, goal: Array, proxy: Array) -> Array:
-    if not isinstance(state.policy, Categorical):
-        raise ValueError(
+    if state.policy.kind != Categorical.kind:
+        raise InputError(
             "selection_derivative needs a Categorical policy; for a Gaussian, "
             "use continuous_signed_follow"
         )
     if len(goal) != state.site.actions:
-        raise ValueError(f"the masks have {len(goal)} actions, the policy {state.site.actions}")
+        raise InputError(f"the masks have {len(goal)} actions, the policy {state.site.actions}")
     # The derivative of an expectation is the covariance with the change of the logits.
     contrast = Categorical(goal.astype(state.scale.dtype) - proxy.astype(state.scale.dtype))
     return jnp.sum(state.whiten(contrast) * state.times(delta)) * state.scale * state.scale
@@ -226,7 +227,7 @@ def edit_geometry(
     proxy_mask: Bool[ArrayLike, "n actions"],
     context: Any = None,
 ) -> tuple[Decomposition, Calibration, Float[Array, "n edits"]]:
-    """`fisher_decomposition`, `calibration` and `selection_derivative` (NaN for a Gaussian).
+    """`fisher_decomposition`, `calibration` and `selection_derivative` (NaN unless Categorical).
 
     A state's edits share its trace, and each passes a readout's affine layer only once.
     """
@@ -242,7 +243,7 @@ def _edits(state: Local, deltas: Array, goals: Array, proxy: Array, fractions: A
     def one(delta: Array, goal: Array) -> tuple[Decomposition, Calibration, Array]:
         seen = delta if affine is None else as_float(delta) @ affine.weight
         selection = jnp.full_like(trace, jnp.nan)
-        if isinstance(narrow.policy, Categorical):
+        if narrow.policy.kind == Categorical.kind:
             selection = _selection(narrow, seen, goal, proxy)
         parts = _decomposed(narrow, delta, narrow.times(seen), trace)
         return parts, _calibration(narrow, seen, fractions), selection

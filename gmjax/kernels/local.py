@@ -1,7 +1,7 @@
 """The Fisher factor L at one state, where F = L'L. Every Fisher measure is built on this."""
 
+import functools
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -9,16 +9,11 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
+from gmjax.errors import InputError
 from gmjax.kernels.arrays import as_float
-from gmjax.kernels.distributions import (
-    Categorical,
-    Distribution,
-    Gaussian,
-    likeliest,
-    moments,
-    relative_to,
-)
+from gmjax.kernels.distributions import Distribution
 from gmjax.kernels.readouts import AffineReadout, Readout, apply
+from gmjax.runtime.programs import equations
 
 # A prime batch size, by which a trace's per-state arrays are told from its weights.
 _PROBE = 7919
@@ -43,16 +38,16 @@ class Site:
         except TypeError as error:
             cause = str(error).strip().partition("\n")[0]
             given = "without a context" if context is None else "with its context"
-            raise ValueError(
+            raise InputError(
                 f"the readout cannot take one activation of shape {h.shape[1:]} {given}: {cause}"
             ) from error
-        steps = list(_equations(program))
+        steps = list(equations(program))
         sizes = [math.prod(getattr(v.aval, "shape", ())) for step in steps for v in step.outvars]
         self.width = max([self.size, *(size // _PROBE for size in sizes if size % _PROBE == 0)])
         self.reverse_only = any("custom_vjp" in step.primitive.name for step in steps)
-        self.actions = jax.tree.leaves(policy)[0].shape[-1]
-        self.std_varies = isinstance(policy, Gaussian) and self._std_varies(*states)
-        self.rows = self.actions * (2 if self.std_varies else 1)
+        self.actions = policy.size
+        self.blocks = self._varying_blocks(*states) if len(jax.tree.leaves(policy)) > 1 else [0]
+        self.rows = self.actions * len(self.blocks)
 
         # A narrowing first layer: L = L_rest W', so sums over the site need only W'W.
         self.affine: AffineReadout | None = None
@@ -65,41 +60,43 @@ class Site:
             )
 
     def policy(self, h: Array, context: Any) -> Distribution:
-        """The readout's distribution, checked, in floats, and with the std at the mean's shape."""
+        """The readout's distribution, checked and canonical."""
         policy = apply(self.readout, h, context)
-        if isinstance(policy, Categorical):
-            policy = Categorical(as_float(policy.logits))
-        elif isinstance(policy, Gaussian):
-            policy = Gaussian(*moments(policy))
-        else:
-            raise ValueError(
-                "the readout must return a kernels.Categorical or a kernels.Gaussian; "
+        if not isinstance(policy, Distribution):
+            raise InputError(
+                "the readout must return a distribution of gmjax.kernels, such as a Gaussian; "
                 "wrap logits as kernels.Categorical(logits)"
             )
-        shape = jax.tree.leaves(policy)[0].shape
-        if len(shape) != 1 or shape == (0,):
-            raise ValueError(
+        if len(policy.shape) != 1 or policy.shape == (0,):
+            raise InputError(
                 f"the readout must map one activation of shape {h.shape} to one distribution "
-                f"of shape (actions,), got {shape}"
+                f"of shape (actions,), got {policy.shape}"
             )
-        return policy
+        return policy.canonical()
 
-    def _std_varies(self, h: Any, context: Any) -> bool:
-        """Whether any differentiable path leads from the activation to the std."""
-        found = []
-        watch = jax.custom_jvp(lambda std: std)
+    def _varying_blocks(self, h: Any, context: Any) -> list[int]:
+        """The whitening's first block, and the others whose parameter depends on the activation."""
+        found = {0}
 
-        def record(primals: Any, tangents: Any) -> Any:
-            found.append(not isinstance(tangents[0], SymbolicZero))
-            return primals[0], tangents[0]
+        @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+        def watch(blocks: int, leaves: list[Array]) -> list[Array]:
+            return leaves
+
+        def record(blocks: int, primals: Any, tangents: Any) -> Any:
+            found.update(i for i in range(blocks) if not isinstance(tangents[0][i], SymbolicZero))
+            return primals[0], primals[0]
 
         watch.defjvp(record, symbolic_zeros=True)
 
+        def watched(h: Array, context: Any) -> list[Array]:
+            policy = self.policy(h, context)
+            return watch(len(policy.whitening().apply(policy)), jax.tree.leaves(policy))
+
         def differentiate(h: Array, context: Any) -> None:
-            jax.jvp(lambda x: watch(jax.tree.leaves(self.policy(x, context))[1]), (h,), (h,))
+            jax.jvp(lambda x: watched(x, context), (h,), (h,))
 
         jax.eval_shape(jax.vmap(differentiate), h, context)
-        return any(found)
+        return sorted(found)
 
 
 class Local:
@@ -113,12 +110,7 @@ class Local:
         self.site, self.h, self.context = site, as_float(h), context
         # The compiler merges this forward pass with the one inside each derivative.
         self.policy = self.read(self.h)
-        self.log_scale = jnp.zeros((), jax.tree.leaves(self.policy)[0].dtype)
-        if isinstance(self.policy, Categorical):
-            self.top = likeliest(self.policy.logits)
-            self.log_roots = self.policy.log_probs / 2
-            second = jax.lax.stop_gradient(jnp.max(jnp.where(self.top, -jnp.inf, self.log_roots)))
-            self.log_scale = jnp.where(jnp.isneginf(second), 0, second)
+        self.log_scale, self._whitened = self.policy.whitening()
         self.scale = jnp.exp(self.log_scale)
 
     def read(self, h: Array) -> Distribution:
@@ -126,17 +118,8 @@ class Local:
 
     def whiten(self, change: Any) -> Float[Array, " rows"]:
         """A first-order change of the distribution, in coordinates where the Fisher is I."""
-        if isinstance(self.policy, Gaussian):
-            std = jnp.where(jnp.isfinite(self.policy.mean), self.policy.std, jnp.nan)
-            if self.site.std_varies:
-                return jnp.concatenate([change.mean / std, math.sqrt(2) * change.std / std])
-            return change.mean / std
-        # sqrt(p) (v - E v). Measured from the likeliest action, E v has no term near 1 to cancel.
-        v = jnp.where(jnp.isneginf(self.log_roots), 0, change.logits)
-        v = relative_to(self.top, v)
-        roots = jnp.exp(self.log_roots)
-        weighted = jnp.exp(jnp.where(self.top, 0, self.log_roots - self.log_scale)) * v
-        return weighted - roots * jnp.sum(roots * weighted)
+        blocks = self._whitened(change)
+        return jnp.concatenate([blocks[index] for index in self.site.blocks])
 
     def times(self, direction: Array) -> Float[Array, " rows"]:
         """L times a direction, by one Jacobian-vector product."""
@@ -166,12 +149,3 @@ class Local:
             return jnp.sum(self.factor() ** 2)
         narrow = self.after_affine().factor()
         return jnp.maximum(jnp.sum((narrow @ self.site.gram) * narrow), 0)
-
-
-def _equations(program: Any) -> Iterator[Any]:
-    for equation in program.eqns:
-        yield equation
-        for value in equation.params.values():
-            for inner in value if isinstance(value, tuple | list) else [value]:
-                if hasattr(inner, "eqns"):
-                    yield from _equations(inner)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from gmjax.errors import InputError
 from gmjax.kernels.arrays import as_float, as_mask, flat, for_each_state, ratio, unit
 from gmjax.kernels.chunking import checked, over_bank, whole_factor
 from gmjax.kernels.local import Local
@@ -56,7 +57,7 @@ def saliency(
     """
     h, context = checked(readout, h, context)
     if h.ndim != 4:
-        raise ValueError(
+        raise InputError(
             f"saliency needs h of shape (states, height, width, channels), got {h.shape}"
         )
     return over_bank(_shares if normalize else _saliency, whole_factor, readout, h, context)
@@ -81,7 +82,7 @@ def enrichment(
 @jax.jit
 def _enrichment(saliency: Array, region: Array) -> Array:
     if saliency.ndim != 3:
-        raise ValueError(f"saliency must have shape (states, height, width), got {saliency.shape}")
+        raise InputError(f"saliency must have shape (states, height, width), got {saliency.shape}")
     region = flat(for_each_state("region_mask", region, saliency.shape))
     values = unit(flat(saliency))[0]
     inside = jnp.sum(jnp.where(region, values, 0), axis=-1)

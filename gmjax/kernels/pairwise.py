@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from gmjax.errors import InputError
 from gmjax.kernels.arrays import as_float, flat, unit
 from gmjax.kernels.chunking import (
     MAX_RESULT_BYTES,
@@ -36,7 +37,7 @@ def pairwise_fisher_cosine(
     F_j, and averages them. The result is NaN where a metric does not read one of the directions.
     """
     if metric not in ("pooled", "averaged"):
-        raise ValueError(f"metric must be 'pooled' or 'averaged', got {metric!r}")
+        raise InputError(f"metric must be 'pooled' or 'averaged', got {metric!r}")
     h, context, directions = checked(readout, h, context, directions=directions)
     require_fit("all-pairs cosines", (len(h), len(h)), h, max_bytes, "pass fewer states")
     return _pairwise(metric, Traceable(readout), h, context, directions)

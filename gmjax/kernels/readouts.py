@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from gmjax.errors import InputError
 from gmjax.kernels.arrays import HIGHEST
 from gmjax.kernels.distributions import Distribution
 
@@ -33,7 +34,7 @@ class AffineReadout:
 
     def affine(self, h: Float[Array, " d"]) -> Float[Array, " k"]:
         if jnp.shape(h)[-1:] != jnp.shape(self.weight)[:1]:
-            raise ValueError(
+            raise InputError(
                 f"a weight of shape {jnp.shape(self.weight)} cannot read an activation "
                 f"of shape {jnp.shape(h)}"
             )

@@ -9,16 +9,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from gmjax.errors import InputError
 from gmjax.kernels.arrays import as_float, as_mask, ratio, unit
-from gmjax.kernels.distributions import (
-    Categorical,
-    Gaussian,
-    likeliest,
-    moments,
-    relative_to,
-    require_broadcastable,
-    require_same_actions,
-)
+from gmjax.kernels.categorical import Categorical, growth_of, likeliest, probability_change
+from gmjax.kernels.distributions import require_broadcastable, require_same_actions
+from gmjax.kernels.gaussian import Gaussian
 
 Mask = Bool[ArrayLike, "*#batch actions"]
 
@@ -47,7 +42,7 @@ def signed_follow(
 
 @jax.jit
 def _signed_follow(base: Array, edited: Array, mask: Array) -> Array:
-    change = _probability_change(base, edited)
+    change = probability_change(base, edited)
     inside, outside = jnp.where(mask, change, 0), jnp.where(mask, 0, change)
     # What the set gains the rest loses, so sum the side that has less to cancel.
     use_inside = jnp.sum(jnp.abs(inside), axis=-1) <= jnp.sum(jnp.abs(outside), axis=-1)
@@ -62,7 +57,7 @@ def directed_share_terms(p: Categorical, p_edited: Categorical, mask: Mask) -> D
 
 @jax.jit
 def _directed_share_terms(base: Array, edited: Array, mask: Array) -> DirectedShareTerms:
-    change = jnp.abs(_probability_change(base, edited))
+    change = jnp.abs(probability_change(base, edited))
     return DirectedShareTerms(
         jnp.sum(jnp.where(mask, change, 0), axis=-1),
         jnp.sum(change, axis=-1),
@@ -101,7 +96,7 @@ def _push_pull(base: Array, edited: Array, favoured: Array, competitor: Array) -
     base, edited = jnp.where(empty[..., None], 0, base), jnp.where(empty[..., None], 0, edited)
 
     # The change of each set's log-sum-exp.
-    growth, large = _growth(base, edited)
+    growth, large = growth_of(base, edited)
     anchor = jnp.sum(jnp.where(likeliest(base) & ~large, edited - base, 0), axis=-1)
     plain = jax.nn.logsumexp(edited, axis=-1) - jax.nn.logsumexp(base, axis=-1)
     coarse, fine = jnp.where(large[..., 0], plain, anchor), jnp.log1p(jnp.sum(growth, axis=-1))
@@ -124,18 +119,18 @@ def continuous_signed_follow(
     leaves `motion` unchanged. The result is NaN where a target is zero or does not turn.
     """
     if not (isinstance(p, Gaussian) and isinstance(p_edited, Gaussian)):
-        raise ValueError("continuous_signed_follow needs two Gaussians; see signed_follow")
-    mean, mean_edited = moments(p)[0], moments(p_edited)[0]
+        raise InputError("continuous_signed_follow needs two Gaussians; see signed_follow")
+    mean, mean_edited = p.expected, p_edited.expected
     before, after = as_float(target), as_float(target_edited)
     require_same_actions(p=mean.shape, p_edited=mean_edited.shape)
     if before.shape[-1:] != after.shape[-1:] or before.ndim == 0:
-        raise ValueError(f"the targets must lie in one plane, got {before.shape} and {after.shape}")
+        raise InputError(f"the targets must lie in one plane, got {before.shape} and {after.shape}")
     plane, actions = before.shape[-1], mean.shape[-1]
     matrix = jnp.eye(plane, dtype=mean.dtype) if motion is None else as_float(motion)
     matrix_edited = matrix if motion_edited is None else as_float(motion_edited)
     for shape in (matrix.shape, matrix_edited.shape):
         if shape[-2:] != (plane, *matrix.shape[-1:]) or len(shape) < 2 or shape[-1] > actions:
-            raise ValueError(f"motion must have shape (..., {plane}, k <= {actions}), got {shape}")
+            raise InputError(f"motion must have shape (..., {plane}, k <= {actions}), got {shape}")
     require_broadcastable(
         p=jnp.broadcast_shapes(mean.shape, mean_edited.shape)[:-1],
         target=before.shape[:-1],
@@ -165,35 +160,10 @@ def _turn(
     return jnp.where(undefined, jnp.nan, jnp.sum(step * turn, axis=-1))
 
 
-def _growth(base: Array, edited: Array) -> tuple[Array, Array]:
-    """p (exp(d) - 1) for the change d of the logits, measured from the likeliest action.
-
-    Also returns where the edit is too large for this form; there the first result is zero.
-    """
-    top, log_p = likeliest(base), Categorical(base).log_probs
-    lost = jnp.any(top & jnp.isneginf(edited), axis=-1, keepdims=True)
-    log_top = jnp.sum(jnp.where(top, log_p, 0), axis=-1, keepdims=True)
-    log_grown = relative_to(top, jnp.where(lost, base, edited)) + log_top
-    large = lost | (jnp.max(log_grown, axis=-1, keepdims=True) > 20)
-    change = relative_to(top, edited - base)
-    near = jnp.abs(change) < 1
-    p = jnp.exp(log_p)
-    far = jnp.exp(jnp.where(large, 0, log_grown)) - p
-    growth = jnp.where(near, p * jnp.expm1(jnp.where(near, change, 0)), far)
-    return jnp.where(large, 0, growth), large
-
-
-def _probability_change(base: Array, edited: Array) -> Array:
-    """The edited probabilities less the base ones, without subtracting nearly equal numbers."""
-    growth, large = _growth(base, edited)
-    p, total = Categorical(base).probs, jnp.sum(growth, axis=-1, keepdims=True)
-    return jnp.where(large, Categorical(edited).probs - p, (growth - p * total) / (1 + total))
-
-
 def _checked(measure: str, p: Any, p_edited: Any, **masks: Any) -> list[Array]:
     """Both sets of logits and the masks, at one shape."""
     if not (isinstance(p, Categorical) and isinstance(p_edited, Categorical)):
-        raise ValueError(
+        raise InputError(
             f"{measure} needs two Categoricals, got {type(p).__name__} and "
             f"{type(p_edited).__name__}; for Gaussians, use continuous_signed_follow"
         )

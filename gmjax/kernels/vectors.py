@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from gmjax.errors import InputError
 from gmjax.kernels.arrays import as_array, as_float, cosine, flat, for_each_state, ratio, unit
 from gmjax.kernels.chunking import checked, in_chunks, one_direction, over_bank
 from gmjax.kernels.fisher import Bank
@@ -29,7 +30,7 @@ def euclidean_cosine(a: Bank, b: Bank) -> Float[Array, " n"]:
     """The ordinary cosine in each state; NaN where either direction is zero."""
     a, b = _bank("a", a), _bank("b", b)
     if a.shape != b.shape:
-        raise ValueError(f"a and b must have one shape, got {a.shape} and {b.shape}")
+        raise InputError(f"a and b must have one shape, got {a.shape} and {b.shape}")
     return _euclidean_cosine(a, b)
 
 
@@ -64,7 +65,7 @@ def fisher_projection(
     if axis.shape == h.shape:
         return over_bank(_fisher_projection, one_direction, readout, h, context, (delta, axis))
     if axis.shape != h.shape[1:]:
-        raise ValueError(f"axis must have shape {h.shape} or {h.shape[1:]}, got {axis.shape}")
+        raise InputError(f"axis must have shape {h.shape} or {h.shape[1:]}, got {axis.shape}")
     return over_bank(_fisher_projection, one_direction, readout, h, context, (delta,), (axis,))
 
 
@@ -85,7 +86,7 @@ def shared_axis(
     the mean of sign x unit direction. The axis is NaN if that is zero or has no states to average.
     """
     if estimator not in ("contrast", "unit-mean"):
-        raise ValueError(f"estimator must be 'contrast' or 'unit-mean', got {estimator!r}")
+        raise InputError(f"estimator must be 'contrast' or 'unit-mean', got {estimator!r}")
     directions = _bank("directions", directions)
     signs = for_each_state("signs", as_float(signs), directions.shape[:1])
     return _shared_axis(estimator, directions, signs)
@@ -157,7 +158,7 @@ def _direction(v: Array) -> Array:
 def _bank(name: str, x: Any) -> Array:
     bank = as_float(x)
     if bank.ndim < 2:
-        raise ValueError(f"{name} must have shape (states, *site), got {bank.shape}")
+        raise InputError(f"{name} must have shape (states, *site), got {bank.shape}")
     return bank
 
 

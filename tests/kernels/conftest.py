@@ -23,10 +23,20 @@ def varying_std_head(weight, z):
     return kernels.Gaussian(out[:ACTIONS], jnp.exp(out[ACTIONS:]))
 
 
+def two_choices_head(weight, z):
+    return kernels.MultiCategorical(jnp.tanh(z) @ weight[:, :5], (2, 3))
+
+
+def squashed_head(weight, z):
+    return kernels.SquashedGaussian(*jax.tree.leaves(varying_std_head(weight, z)), -1.0, 3.0)
+
+
 HEADS = {
     "categorical": categorical_head,
     "fixed-std": fixed_std_head,
     "varying-std": varying_std_head,
+    "two-choices": two_choices_head,
+    "squashed": squashed_head,
 }
 
 
@@ -44,14 +54,16 @@ def make_problem(kind, seed=0, states=STATES):
     out = hidden @ second
     jacobian = np.einsum("dk,nk,ka->nad", first, 1 - hidden**2, second)
     head, log_std = jacobian[:, :ACTIONS], jacobian[:, ACTIONS:]
-    if kind == "categorical":
-        p = np.exp(out[:, :ACTIONS]) / np.exp(out[:, :ACTIONS]).sum(-1, keepdims=True)
-        score = head - np.einsum("na,nad->nd", p, head)[:, None]
-        fisher = np.einsum("na,nad,nae->nde", p, score, score)
+    if kind in ("categorical", "two-choices"):
+        fisher = 0
+        for part in [slice(4)] if kind == "categorical" else [slice(2), slice(2, 5)]:
+            p = np.exp(out[:, part]) / np.exp(out[:, part]).sum(-1, keepdims=True)
+            score = jacobian[:, part] - np.einsum("na,nad->nd", p, jacobian[:, part])[:, None]
+            fisher += np.einsum("na,nad,nae->nde", p, score, score)
     else:
-        std = np.exp(out[:, ACTIONS:] if kind == "varying-std" else second[:1, ACTIONS:])
+        std = np.exp(second[:1, ACTIONS:] if kind == "fixed-std" else out[:, ACTIONS:])
         fisher = np.einsum("nad,nae->nde", head / std[..., None] ** 2, head)
-        if kind == "varying-std":
+        if kind != "fixed-std":
             fisher += 2 * np.einsum("nad,nae->nde", log_std, log_std)
     readout = kernels.AffineReadout(first, bias, jax.tree_util.Partial(HEADS[kind], second))
     return SimpleNamespace(

@@ -1,6 +1,8 @@
 """How the kernels meet JAX and large banks: transforms, compilation, memory and precision."""
 
 import doctest
+import importlib
+import pkgutil
 from dataclasses import dataclass
 
 import jax
@@ -10,8 +12,8 @@ import pytest
 from jax.tree_util import Partial
 from numpy.testing import assert_allclose
 
-from gmjax import kernels
-from gmjax.kernels import Categorical, distributions, fisher
+from gmjax import InputError, kernels
+from gmjax.kernels import Categorical
 from gmjax.kernels import chunking as banks
 
 
@@ -197,13 +199,15 @@ WIDE = np.broadcast_to(np.float32(0), (50_000, 2048))
     ],
 )
 def test_mistakes_are_named(call, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(InputError, match=message):
         call()
 
 
-@pytest.mark.parametrize("module", [distributions, fisher])
-def test_docstring_examples(module):
-    failed, attempted = doctest.testmod(module)
+def test_docstring_examples():
+    names = {"kernels": kernels, "jax": jax, "jnp": jnp, "np": np}
+    found = pkgutil.iter_modules(kernels.__path__, "gmjax.kernels.")
+    results = [doctest.testmod(importlib.import_module(m.name), extraglobs=names) for m in found]
+    failed, attempted = np.sum(results, axis=0)
     assert attempted
     assert not failed
 

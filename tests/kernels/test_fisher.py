@@ -25,7 +25,8 @@ def test_decomposition(problem):
 
 def test_factor(problem):
     factor = np.asarray(kernels.fisher_factor(problem.readout, problem.h))
-    assert factor.shape == (6, 8 if problem.kind == "varying-std" else 4, 12)
+    rows = {"varying-std": 8, "squashed": 8, "two-choices": 5}.get(problem.kind, 4)
+    assert factor.shape == (6, rows, 12)
     close(factor.swapaxes(1, 2) @ factor, problem.fisher)
 
 
@@ -38,7 +39,8 @@ def test_matrix_is_the_second_moment_of_sampled_scores(problem):
 
     matrix = np.asarray(kernels.fisher_matrix(problem.readout, problem.h))
     close(matrix, problem.fisher)
-    error = np.asarray(sampled(problem.readout, problem.h[0])) - matrix[0]
+    with jax.enable_x64():  # in float32, squashed samples pile up on the faces of the box
+        error = np.asarray(sampled(problem.readout, problem.h[0])) - matrix[0]
     assert np.linalg.norm(error) < 0.05 * np.linalg.norm(matrix[0])
 
 
