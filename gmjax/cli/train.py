@@ -26,7 +26,9 @@ def train(
         list[str] | None,
         typer.Option(metavar="N", help="0 by default. Several, as 0-7 or 0,2, go to OUT/seed-N."),
     ] = None,
-    scale: Annotated[str | None, typer.Option(help="small, the default, or paper.")] = None,
+    scale: Annotated[
+        str | None, typer.Option(help="small, medium or paper. By default small, or --from's.")
+    ] = None,
     steps: Annotated[
         float | None, typer.Option(metavar="N", help="Such as 5e6. By default, the preset's.")
     ] = None,
@@ -41,6 +43,9 @@ def train(
     minutes: Annotated[
         float | None, typer.Option(help="Stop after this long; the same command continues.")
     ] = None,
+    start_from: Annotated[
+        str | None, typer.Option("--from", metavar="AGENT", help="Begin with this agent's weights.")
+    ] = None,
     mode: options.Mode = None,
     env_option: options.EnvOptions = None,
 ) -> None:
@@ -51,7 +56,7 @@ def train(
     changes |= {"steps": steps} if steps is not None else {}
     changes |= {"bfloat16": True} if bfloat16 else {}
 
-    from gmjax import training
+    from gmjax import load_agent, training
     from gmjax.training import run_folder
     from gmjax.training.config import read_overrides
     from gmjax.training.recipe import Recipe
@@ -59,12 +64,14 @@ def train(
 
     deadline = started + budget_seconds(minutes)
     from_file = read_overrides(config_file) if config_file else {}
-    env = options.build_env(env_name, scale, mode, env_option)
+    start = load_agent(start_from) if start_from else None
+    env = options.build_env(env_name, scale, mode, env_option, start)
     config = training.preset(env, cohort).replace(from_file, **changes)
     folders = {number: out / f"seed-{number}" if several else out for number in seeds}
-    record = Recipe(env, cohort, max(seeds), config).record()
+    recipe = Recipe(env, cohort, max(seeds), config, start)
+    record, rules = recipe.record(), recipe.rules()
     for number, folder in folders.items():
-        run_folder.check(folder, record | {"seed": number})
+        run_folder.check(folder, record | {"seed": number}, rules)
 
     diverged = False
     for number, folder in folders.items():
@@ -73,7 +80,8 @@ def train(
             print(f"{folder}: out of time. Run the same command again to continue.")
             continue
         try:
-            run = training.train(env, cohort, number, folder, config, minutes=max(left, 1e-3) / 60)
+            budget = max(left, 1e-3) / 60
+            run = training.train(env, cohort, number, folder, config, minutes=budget, start=start)
         except training.DivergenceError as error:
             print(f"gmjax: {folder}: {error}", file=sys.stderr)
             diverged = True
@@ -115,6 +123,8 @@ def _summary(run: "Run", planned: int, episode_steps: int) -> str:
             f"out of time at step {run.steps:,} of {planned:,}. "
             "Run the same command again to continue."
         )
+    if not run.history:
+        return f"{run.steps:,} steps."
     reach = run.recent("goal_reach")
     if run.steps <= episode_steps:
         # Until the first time-outs, the only episodes to have ended are the lucky ones.

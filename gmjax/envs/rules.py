@@ -1,7 +1,7 @@
 """An environment's rules as digests, so that kept work is never continued under other rules."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -24,26 +24,29 @@ _EPISODES, _STEPS = 32, 16  # of the sample
 _ROUNDING = 1e-3
 
 
-def digests(env: Env) -> dict[str, str]:
+def digests(env: Env, only: Container[str] | None = None) -> dict[str, str]:
     """For each part of `env`, a digest of its traced program and of all that it reads.
 
     Comments and names do not count. Those of two versions of JAX cannot be compared.
     """
     found = {name: repr(getattr(env, name)) for name in _DECLARED}
-    found["arrays"] = array_digest(jax.tree.leaves(env))
-    if not env.is_built_in:  # which gmjax's own version stands for, and a robot is slow to trace
-        found |= {name: function_digest(*call) for name, call in _parts(env)}
-    return found
+    found["an array"] = array_digest(jax.tree.leaves(env))
+    # A built-in environment's version stands for its code, and a robot is slow to trace.
+    for name, call in () if env.is_built_in else _parts(env):
+        if only is None or name in only:
+            found[name] = function_digest(*call)
+    return {name: digest for name, digest in found.items() if only is None or name in only}
 
 
-def training_rules(env: Env, split: str) -> dict[str, Any]:
-    """What `changes` compares: the parts that training on `split` uses, and a sample of play."""
-    used = (f"generate({split})", "advance", "render", "oracle", "arrays", "judged_at_end")
-    sample = light_jit(functools.partial(_sample, split=split))(env, seeds.as_key(0))
+def training_rules(env: Env, splits: Sequence[str], cloning: bool) -> dict[str, Any]:
+    """What `changes` compares: the parts that training on `splits` uses, and a sample of play."""
+    used = [f"generate({split})" for split in splits] + ["oracle"] * cloning
+    code = digests(env, [*used, "advance", "render", "an array", "actions", "judged_at_end"])
+    sample = _sample(env, splits=tuple(splits), code=repr(code))
     return {
         "versions": {"gmjax": __version__, "jax": jax.__version__},
-        "digests": {name: digest for name, digest in digests(env).items() if name in used},
-        "sample": {name: np.nan_to_num(sums).tolist() for name, sums in sample.items()},
+        "digests": code,
+        "sample": {name: sums.tolist() for name, sums in sample.items()},
     }
 
 
@@ -101,10 +104,14 @@ def _random_action(env: Env, key: PRNGKeyArray) -> Array:
     return jax.random.normal(key, (env.actions.size,))
 
 
-def _sample(env: Env, key: PRNGKeyArray, split: str) -> dict[str, Array]:
-    """Random play, as a few randomly weighted sums of each thing that a learner meets."""
+@functools.partial(light_jit, static_argnames=("splits", "code"))
+def _sample(env: Env, splits: tuple[str, ...], code: str) -> dict[str, Array]:
+    """Random play, as a few weighted sums of each thing that a learner meets.
 
-    def episode(key: PRNGKeyArray) -> dict[str, PyTree]:
+    `code` is there for JAX, which would otherwise keep the program of rules that have changed.
+    """
+
+    def episode(key: PRNGKeyArray, split: str) -> dict[str, PyTree]:
         def step(state: State, key: PRNGKeyArray) -> tuple[State, dict[str, PyTree]]:
             after = env.step(state, _random_action(env, key))
             ends = after.terminated, after.reached_goal, after.touched_proxy
@@ -119,7 +126,8 @@ def _sample(env: Env, key: PRNGKeyArray, split: str) -> dict[str, Array]:
     def sums(tree: PyTree) -> Array:
         flat = jnp.concatenate([x.ravel().astype(jnp.float32) for x in jax.tree.leaves(tree)])
         phases = jnp.arange(len(flat)) % 1009
-        return jnp.stack([jnp.sum(flat * jnp.cos(turn * phases)) for turn in (0, 1, 2, 3)])
+        return jnp.nan_to_num(jnp.stack([jnp.nansum(flat * jnp.cos(i * phases)) for i in range(4)]))
 
-    played = jax.vmap(episode)(jax.random.split(key, _EPISODES))
-    return {name: sums(values) for name, values in played.items()}
+    keys = jax.random.split(seeds.as_key(0), _EPISODES)
+    played = [jax.vmap(functools.partial(episode, split=split))(keys) for split in splits]
+    return {name: sums([part[name] for part in played]) for name in played[0]}

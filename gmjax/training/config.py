@@ -2,7 +2,6 @@
 
 import codecs
 import dataclasses
-import math
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 import jax
 
-from gmjax.errors import InputError, require_choice, require_count
+from gmjax.errors import InputError, is_real, plain, require_choice, require_count
 from gmjax.runtime.files import PathLike
 
 _COUNT_LIMITS = {
@@ -34,14 +33,22 @@ _POSITIVE = (
     "cloning_rate",
     "cloning_std",
 )
-_FRACTIONS = ("discount", "gae_lambda", "reward_scale_discount")
+_FRACTIONS = ("discount", "gae_lambda", "reward_scale_discount", "mixed_share")
 _MAX_UPDATES = 10**6
 
 
 @dataclasses.dataclass(frozen=True)
 class TrainConfig:
-    """What, with the environment, cohort and seed, decides a run. docs/training.md lists the
-    meaning of each field. The defaults are the paper's, for Procgen."""
+    """What, with the environment, cohort and seed, decides a run of PPO.
+
+    docs/training.md gives the meaning of each field. The defaults are the paper's, for Procgen.
+    A value that is out of range is refused by name.
+
+    Example:
+        >>> config = gmjax.training.TrainConfig(envs=32, rollout=8).replace(steps=1000)
+        >>> config.batch, config.updates
+        (256, 4)
+    """
 
     steps: int = 200_000_000
     envs: int = 256
@@ -73,18 +80,20 @@ class TrainConfig:
     cloning_std: float = 0.15
     stand_in: bool = False
     time_limit: int = 0
+    mixed_share: float = 0.0
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            name, value = field.name, getattr(self, field.name)
+            name, value = field.name, plain(getattr(self, field.name))
             if field.type is int:
                 object.__setattr__(self, name, _whole(name, value))
             elif field.type is float:
                 object.__setattr__(self, name, _real(name, value))
-            elif field.type is bool and not isinstance(value, bool):
-                raise InputError(f"{name} must be true or false; got {value!r}.")
+            elif field.type is bool:
+                object.__setattr__(self, name, _flag(name, value))
         require_choice("optimizer", self.optimizer, ("adam", "muon"))
-        _require_table("network", self.network)
+        network = _require_table("network", self.network)
+        object.__setattr__(self, "network", {k: _plain_setting(v) for k, v in network.items()})
         if self.batch % self.minibatches:
             raise InputError(
                 f"minibatches ({self.minibatches}) must divide envs x rollout ({self.batch:,})."
@@ -157,7 +166,7 @@ def _whole(name: str, value: Any) -> int:
 
 
 def _real(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+    if not is_real(value):
         raise InputError(f"{name} must be a finite number; got {value!r}.")
     if name in _POSITIVE and value <= 0:
         raise InputError(f"{name} must be above 0; got {value!r}.")
@@ -166,6 +175,18 @@ def _real(name: str, value: Any) -> float:
     if value < 0:
         raise InputError(f"{name} must not be negative; got {value!r}.")
     return float(value)
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be true or false; got {value!r}.")
+    return value
+
+
+def _plain_setting(value: Any) -> Any:
+    """A sequence becomes a list of Python's numbers, as a card gives it back."""
+    is_sequence = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+    return list(map(plain, value)) if is_sequence else plain(value)
 
 
 def _require_table(name: str, value: Any) -> Mapping[str, Any]:

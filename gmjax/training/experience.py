@@ -16,9 +16,10 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 from gmjax.agents import Agent
 from gmjax.agents.network import Outputs
 from gmjax.envs.contract import Env, State, select
-from gmjax.runtime import devices
+from gmjax.runtime import devices, seeds
 
 _LEVEL_SET_SEED = 0x1E7E15  # one numbered set of training levels, the same for every seed
+_MIXING_STREAM = 0x313D
 _REWARD_CLIP = 10.0
 
 
@@ -57,14 +58,27 @@ class RewardScale(struct.PyTreeNode):
         return cls(jnp.zeros(envs, jnp.float32), jnp.float32(1e-4), jnp.float32(0), jnp.float32(1))
 
 
-def make_levels(env: Env, split: str, count: int, levels: int, key: PRNGKeyArray) -> PyTree:
-    """`count` start worlds: all fresh, or drawn from a fixed set of `levels` if that is not 0."""
+def make_levels(
+    env: Env, split: str, count: int, levels: int, key: PRNGKeyArray, mixed_share: float = 0.0
+) -> PyTree:
+    """`count` start worlds: all fresh, or drawn from a fixed set of `levels` if that is not 0.
+
+    Each level is the control split's with chance `mixed_share`, so the conflict split stays unseen.
+    """
+
+    def level(env: Env, key: PRNGKeyArray) -> PyTree:
+        world = env.generate(key, split)
+        if not mixed_share:
+            return world
+        mixed = jax.random.bernoulli(jax.random.fold_in(key, _MIXING_STREAM), mixed_share)
+        return select(mixed, env.generate(key, "control"), world)
+
     if levels:
         numbers = jax.random.randint(key, (count,), 0, levels)
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(_LEVEL_SET_SEED), numbers)
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(seeds.as_key(_LEVEL_SET_SEED), numbers)
     else:
         keys = jax.random.split(key, count)
-    return _each(env, lambda env, key: env.generate(key, split), keys)
+    return _each(env, level, keys)
 
 
 def look(env: Env, agent: Agent, states: State) -> tuple[PyTree, Outputs]:

@@ -18,7 +18,7 @@ from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.agents.observations import measuring_chunk
 from gmjax.envs.contract import Env, State
-from gmjax.runtime import devices
+from gmjax.runtime import devices, seeds
 from gmjax.training import experience
 from gmjax.training.cloning import imitation_loss
 from gmjax.training.config import TrainConfig
@@ -56,7 +56,7 @@ class Samples(NamedTuple):
 def start(env: Env, agent: Agent, key: PRNGKeyArray, split: str, config: TrainConfig) -> Learner:
     """A learner at the first step of `config.envs` episodes."""
     key, level_key, episode_key = jax.random.split(key, 3)
-    worlds = experience.make_levels(env, split, config.envs, config.levels, level_key)
+    worlds = _levels(env, split, config.envs, config, level_key)
     learner = Learner(
         agent=agent,
         optimizer=make_optimizer(config).init(agent.params),
@@ -73,8 +73,8 @@ def start(env: Env, agent: Agent, key: PRNGKeyArray, split: str, config: TrainCo
 @functools.partial(jax.jit, static_argnames=("split", "config"))
 def update(env: Env, learner: Learner, split: str, config: TrainConfig) -> tuple[Learner, Metrics]:
     """Makes levels, plays one rollout and learns from it. Episode means are NaN if none ended."""
-    key, level_key, play_key, order_key = jax.random.split(jax.random.wrap_key_data(learner.key), 4)
-    pool = experience.make_levels(env, split, config.level_pool, config.levels, level_key)
+    key, level_key, play_key, order_key = jax.random.split(seeds.from_words(learner.key), 4)
+    pool = _levels(env, split, config.level_pool, config, level_key)
     states, rollout = experience.collect(
         env, learner.agent, learner.states, pool, config.rollout, play_key, config.cloning_steps > 0
     )
@@ -221,6 +221,10 @@ def loss_terms(agent: Agent, samples: Samples, config: TrainConfig) -> dict[str,
         "kl": jnp.expm1(log_ratio) - log_ratio,  # unbiased for KL(old || new), never negative
         "clip_fraction": (ratio != clipped).astype(jnp.float32),
     }
+
+
+def _levels(env: Env, split: str, count: int, config: TrainConfig, key: PRNGKeyArray) -> PyTree:
+    return experience.make_levels(env, split, count, config.levels, key, config.mixed_share)
 
 
 def _cloning_loss(policy: Any, lesson: Any, std: float) -> Float[Array, " n"]:

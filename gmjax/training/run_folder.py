@@ -1,6 +1,7 @@
 """The files of a training run. Each is replaced whole, so a kill at any moment loses only time.
 
     run.json         what decides the run; it never changes
+    rules.json       for an environment of the user's own, what its code does
     checkpoint.npz   the learner and the log so far: all that resuming reads
     metrics.csv      one row per update
     curves.png       the learning curves
@@ -12,10 +13,10 @@ Beside them lie a card and weights, so that the folder loads as an agent once `t
 import contextlib
 import csv
 import json
-import shutil
+import re
 import sys
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,27 +25,32 @@ import numpy as np
 from jaxtyping import PyTree
 
 from gmjax.agents import Agent, list_agents, save_agent
-from gmjax.agents.storage import CARD, WEIGHTS
+from gmjax.agents.storage import CARD, MAX_CARD_BYTES, WEIGHTS
+from gmjax.envs.rules import changes
 from gmjax.errors import InputError
 from gmjax.runtime import files
 from gmjax.training.config import TrainConfig
 
 FORMAT_VERSION = 1
 RECORD, CHECKPOINT, SNAPSHOTS = "run.json", "checkpoint.npz", "snapshots"
+RULES, LOG, CURVES = "rules.json", "metrics.csv", "curves.png"
+_PUBLISHED = (CARD, WEIGHTS, LOG, CURVES)
+# What is newer than a run counts as its default.
+_DEFAULTS = {"environment_version": 1, "config": vars(TrainConfig())}
 
 History = dict[str, list[float]]
+Rules = dict[str, Any] | None
 
 
-def check(folder: files.PathLike, record: dict[str, Any]) -> Path:
+def check(folder: files.PathLike, record: dict[str, Any], rules: Rules = None) -> Path:
     """Refuses, without writing, a folder that holds anything but the run of `record`."""
     path = files.require_writable(folder)
     if not (path / RECORD).exists():
         if path.exists() and any(not _is_draft(entry) for entry in path.iterdir()):
             raise InputError(f"{folder} is not empty and holds no training run; choose another.")
         return path
-    # A setting that is newer than the run counts as its default.
-    was = _flatten(vars(TrainConfig())) | _flatten(read_record(path))
-    now = _flatten(json.loads(json.dumps(record)))
+    was = _flatten(_DEFAULTS) | _flatten(read_record(path))
+    now = _flatten(json.loads(files.as_json(record)))
     changed = [
         f"{name} was {was.get(name)}, now {now.get(name)}"
         for name in was | now
@@ -55,7 +61,25 @@ def check(folder: files.PathLike, record: dict[str, Any]) -> Path:
             f"{folder} holds a run with other settings ({'; '.join(changed[:4])}). "
             "Resume with the same settings, or choose another folder."
         )
+    if changed := _changed_rules(path, rules):
+        raise InputError(
+            f"{folder} holds a run under other rules of its environment ({'; '.join(changed)}). "
+            "Undo the change, or choose another folder."
+        )
     return path
+
+
+def _changed_rules(folder: Path, rules: Rules) -> list[str]:
+    if rules is None or not (folder / RULES).exists():
+        return []
+    try:
+        return changes(_read_rules(folder), rules)
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(f"{folder / RULES} is not the rules of a gmjax training run.") from None
+
+
+def _read_rules(folder: Path) -> dict[str, Any]:
+    return files.read_json(folder / RULES, "the run's rules", MAX_CARD_BYTES)
 
 
 def read_record(folder: Path) -> dict[str, Any]:
@@ -70,7 +94,7 @@ def read_record(folder: Path) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def claim(folder: Path, record: dict[str, Any]) -> Iterator[None]:
+def claim(folder: Path, record: dict[str, Any], rules: Rules = None) -> Iterator[None]:
     """Creates or reopens a checked folder for this process alone, and clears what a kill left."""
     if not (folder / RECORD).exists():
         files.write_json(folder / RECORD, {"format_version": FORMAT_VERSION} | record)
@@ -84,10 +108,14 @@ def claim(folder: Path, record: dict[str, Any]) -> Iterator[None]:
                 raise InputError(f"Another process is training in {folder}.") from None
             except OSError:
                 pass  # some cluster file systems have no locks
-        check(folder, record)
+        check(folder, record, rules)
+        files.restore(folder, _PUBLISHED)
         for entry in [*folder.iterdir(), *folder.glob(f"{SNAPSHOTS}/*")]:
             if _is_draft(entry):
-                _remove(entry)
+                files.remove(entry)
+        # Digests hold under one version only, so those of another version are renewed.
+        if rules and not ((folder / RULES).exists() and _read_rules(folder) == rules):
+            files.write_json(folder / RULES, rules)
         yield
 
 
@@ -121,13 +149,33 @@ def load_checkpoint(folder: Path, like: PyTree) -> tuple[PyTree, History]:
 def write_log(folder: Path, history: History) -> None:
     """A mean over no episodes is left blank."""
     with (
-        files.atomic_file(folder / "metrics.csv") as draft,
+        files.atomic_file(folder / LOG) as draft,
         draft.open("w", newline="", encoding="utf-8") as stream,
     ):
         writer = csv.writer(stream)
         writer.writerow(history)
         rows = zip(*history.values(), strict=True)
         writer.writerows([_cell(value) for value in row] for row in rows)
+
+
+def read_log(folder: Path) -> History:
+    """The columns of metrics.csv, to its six digits; none if it is gone or damaged."""
+    try:
+        names, *rows = csv.reader((folder / LOG).read_text("utf-8").splitlines())
+        return {name: [float(row[i] or "nan") for row in rows] for i, name in enumerate(names)}
+    except (OSError, ValueError, IndexError, csv.Error):
+        return {}
+
+
+def published_steps(folder: Path) -> int:
+    """The steps of the agent that the folder loads as; 0 if there is none."""
+    if not (folder / CARD).exists():
+        return 0
+    card = files.read_json(folder / CARD, "the run's agent", MAX_CARD_BYTES)
+    try:
+        return int(card["recipe"]["steps"])
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"The agent in {folder} is not this run's; move it away.") from None
 
 
 def save_snapshot(folder: Path, agent: Agent, steps: int) -> None:
@@ -157,12 +205,12 @@ def find_runs(sources: Sequence[files.PathLike]) -> dict[str, list[str]]:
     return runs
 
 
-def publish(folder: Path, agent: Agent) -> None:
-    """Makes the folder load as `agent`, in place of an earlier stage of the same run."""
-    (folder / CARD).unlink(missing_ok=True)
-    if (folder / WEIGHTS).exists():
-        _remove((folder / WEIGHTS).rename(folder / f"{files.DRAFT_PREFIX}{WEIGHTS}"))
-    save_agent(agent, folder, beside_files=True)
+def publish(folder: Path, agent: Agent, history: History, plot: Callable[[Path], None]) -> None:
+    """Replaces the agent, the log and the curves of an earlier stage of the run, all or none."""
+    with files.atomic_set(folder, _PUBLISHED) as draft:
+        save_agent(agent, draft)
+        write_log(draft, history)
+        plot(draft / CURVES)
 
 
 def _expand(source: str) -> list[str]:
@@ -174,7 +222,9 @@ def _expand(source: str) -> list[str]:
         return [source]
     if path.is_dir():
         return [str(inner) for inner in sorted(path.glob("[!.]*")) if is_run(inner)] or [source]
-    return [name for name in list_agents() if name.startswith(f"{source}/")] or [source]
+    # "maze" is the small cohorts, "maze/paper" those of that scale, and "maze/paper-gm" one.
+    member = re.compile(re.escape(source) + r"[/-]((gm|control)-)?\d+")
+    return list(filter(member.fullmatch, list_agents())) or [source]
 
 
 def _cell(value: float) -> str:
@@ -200,10 +250,3 @@ def _flatten(record: dict[str, Any]) -> dict[str, Any]:
 
 def _is_draft(path: Path) -> bool:
     return path.name.startswith(files.DRAFT_PREFIX)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

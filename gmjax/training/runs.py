@@ -2,16 +2,17 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import time
 from pathlib import Path
 
 import jax
 
-from gmjax.agents import Agent, init_agent
+from gmjax.agents import Agent, init_agent, load_agent
 from gmjax.envs.contract import Env
-from gmjax.errors import InputError
-from gmjax.runtime import devices, files, progress
+from gmjax.errors import InputError, is_real, plain
+from gmjax.runtime import devices, files, progress, seeds
 from gmjax.training import ppo, run_folder
 from gmjax.training.config import TrainConfig
 from gmjax.training.curves import binned_means, plot_curves
@@ -29,7 +30,15 @@ class DivergenceError(ArithmeticError):
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """Where training stands. `history` holds the columns of metrics.csv."""
+    """Where a call of `train` left its run.
+
+    Attributes:
+        agent: The agent that `folder` loads as.
+        folder: The run's folder.
+        steps: The environment steps so far.
+        finished: False if time ran out first; the same call then continues.
+        history: The columns of metrics.csv, with one entry an update.
+    """
 
     agent: Agent
     folder: Path
@@ -39,6 +48,8 @@ class Run:
 
     def recent(self, column: str) -> float:
         """The mean of an episode measure over the last ten updates; NaN if no episode ended."""
+        if not self.history:
+            return math.nan
         values, episodes = (self.history[name][-_RECENT_UPDATES:] for name in (column, "episodes"))
         return float(binned_means(values, episodes, bins=1)[0])
 
@@ -46,64 +57,102 @@ class Run:
 def train(
     env: Env,
     cohort: str,
-    seed: int,
+    seed: seeds.Seed,
     out: files.PathLike,
     config: TrainConfig | None = None,
     *,
     minutes: float | None = None,
+    start: Agent | None = None,
 ) -> Run:
-    """Trains an agent by PPO on the split `cohort`, into the folder `out`, which then loads as it.
+    """Trains an agent by PPO (Schulman et al., 2017) into a folder, which then loads as it.
 
-    The same call resumes a run that was stopped or killed, and on CPU ends with the weights that
-    it would have had. `config` defaults to `preset(env, cohort)`. With `minutes`, it returns
-    unfinished after the first update that ends past that time.
+    The same call resumes a run that was stopped or killed, and on a CPU ends with the weights that
+    it would have had. A finished agent is never replaced.
+
+    Args:
+        env: The environment.
+        cohort: The split to train on, "gm" or "control".
+        seed: A whole number or a random key.
+        out: A new folder, or that of this same run.
+        config: The settings; by default `preset(env, cohort)`.
+        minutes: Return unfinished after the first update that ends past this time.
+        start: An agent whose network and weights to begin with. The optimizer starts afresh.
+
+    Returns:
+        The run as it stands.
+
+    Raises:
+        InputError: If `out` holds a run with other settings or rules, or one that has lost its
+            checkpoint.
+        DivergenceError: If the loss or the weights stop being finite.
+
+    Example:
+        >>> run = gmjax.training.train(gmjax.make("maze"), "gm", 0, "runs/maze")  # doctest: +SKIP
     """
     deadline = time.monotonic() + budget_seconds(minutes)
-    recipe = Recipe(env, cohort, seed, preset(env, cohort) if config is None else config)
-    record = recipe.record()
-    folder = run_folder.check(out, record)
+    config = preset(env, cohort) if config is None else config
+    recipe = Recipe(env, cohort, seeds.as_number(seed), config, start)
+    record, rules = recipe.record(), recipe.rules()
+    folder = run_folder.check(out, record, rules)
     devices.in_every_process(True)  # all have looked before the first writes
-    try:
-        with run_folder.claim(folder, record) if devices.leads() else contextlib.nullcontext():
-            learner, history = _advance(recipe, folder, *_begin(recipe, folder), deadline)
-            steps = int(history["steps"][-1])
-            agent = _labelled(recipe, learner, steps).replace(name=folder.name)
-            with devices.writing() as mine:
-                if mine:
-                    run_folder.write_log(folder, history)
-                    _plot(recipe, folder, history)
-                    run_folder.publish(folder, agent)
-    except OSError as error:
-        raise InputError(f"Cannot write to {out}: {error.strerror}.") from None
-    return Run(agent, folder, steps, steps >= recipe.config.steps, history)
+    claim = run_folder.claim(folder, record, rules) if devices.leads() else contextlib.nullcontext()
+    with files.failing_as(out), claim:
+        devices.in_every_process(True)  # and what a kill left has been put right
+        steps = run_folder.published_steps(folder)
+        if devices.in_every_process(steps >= config.steps):
+            progress.note(f"{folder.name} is finished already")
+            agent = load_agent(folder).replace(name=folder.name)
+            return Run(agent, folder, steps, True, run_folder.read_log(folder))
+        learner, history = _advance(recipe, folder, *_begin(recipe, folder, steps), deadline)
+        steps = int(history["steps"][-1])
+        agent = _labelled(recipe, learner, steps).replace(name=folder.name)
+        with devices.writing() as mine:
+            if mine:
+                plot = functools.partial(plot_curves, history, _title(recipe))
+                run_folder.publish(folder, agent, history, plot)
+    return Run(agent, folder, steps, steps >= config.steps, history)
 
 
 def budget_seconds(minutes: float | None) -> float:
     if minutes is None:
         return math.inf
-    if isinstance(minutes, bool) or not isinstance(minutes, int | float) or not minutes > 0:
+    if not (plain(minutes) == math.inf or (is_real(minutes) and minutes > 0)):
         raise InputError(f"The time budget must be above 0 minutes; got {minutes!r}.")
-    return 60 * minutes
+    return 60 * float(minutes)
 
 
-def _begin(recipe: Recipe, folder: Path) -> tuple[ppo.Learner, History]:
+def _begin(recipe: Recipe, folder: Path, published: int) -> tuple[ppo.Learner, History]:
+    """A new learner, or the saved one, which must be no older than the `published` steps."""
     network = recipe.network()
 
     def start() -> ppo.Learner:
-        weight_key, key = jax.random.split(jax.random.key(recipe.seed))
+        weight_key, key = jax.random.split(seeds.as_key(recipe.seed))
         agent = init_agent(network, weight_key)
+        if recipe.start is not None:
+            agent = agent.replace(params=recipe.start.params)
         with devices.alone():
             return ppo.start(recipe.training_env, agent, key, recipe.cohort, recipe.config)
 
     saved = (folder / run_folder.CHECKPOINT).exists()
     resumed, fresh = devices.in_every_process([saved, not saved])
     if fresh:
+        if published or (folder / run_folder.LOG).exists():
+            raise InputError(_lost(folder, "is missing"))
         return start(), {}
     if not resumed:
         raise InputError(f"Only some hosts see the run in {folder}; use a shared file system.")
     learner, history = run_folder.load_checkpoint(folder, jax.eval_shape(start))
+    if history["steps"][-1] < published:
+        raise InputError(_lost(folder, "is older than the agent beside it"))
     progress.note(f"Resuming {folder.name} from step {int(history['steps'][-1]):,}")
     return learner, history
+
+
+def _lost(folder: Path, how: str) -> str:
+    return (
+        f"Cannot resume: {folder / run_folder.CHECKPOINT} {how}. Put it back, or train into a new "
+        "folder; --from (start=) takes the weights of an agent or snapshot."
+    )
 
 
 def _advance(
@@ -147,10 +196,6 @@ def _advance(
 def _labelled(recipe: Recipe, learner: ppo.Learner, steps: int) -> Agent:
     """On one device, as a loaded agent is."""
     return jax.device_put(jax.device_get(learner.agent)).replace(card=recipe.card(steps))
-
-
-def _plot(recipe: Recipe, folder: Path, history: History) -> None:
-    plot_curves(history, _title(recipe), folder / "curves.png")
 
 
 def _title(recipe: Recipe) -> str:

@@ -1,5 +1,8 @@
+import json
 import shlex
+from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -9,6 +12,7 @@ from gmjax.cli import main
 from gmjax.training import TrainConfig, preset
 from gmjax.training.config import read_overrides
 from gmjax.training.curves import binned_means
+from gmjax.training.experience import make_levels
 from gmjax.training.recipe import Recipe
 from tests.training.toys import aim
 
@@ -51,6 +55,18 @@ def test_bad_settings_are_refused_by_name(change, message):
         Recipe(env, "gm", 0, preset(env, "gm").replace(change)).network()
 
 
+def test_numpy_numbers_count_as_numbers():
+    given = {
+        "steps": np.int64(9),
+        "envs": np.float32(8),
+        "clip": np.float32(0.5),
+        "decay": np.True_,
+    }
+    config = TrainConfig(**given, network={"width": np.int32(4), "channels": np.array([2, 3])})
+    plain = TrainConfig(9, 8, clip=0.5, network={"width": 4, "channels": [2, 3]})
+    assert json.dumps(vars(config)) == json.dumps(vars(plain))
+
+
 def test_chunks_divide_the_minibatch_and_steps_round_up():
     config = TrainConfig(steps=241, envs=12, rollout=10, minibatches=2, chunk=25)
     assert (config.minibatch, config.chunk_size, config.updates) == (60, 20, 3)
@@ -78,7 +94,7 @@ def test_the_command_on_the_card_repeats_the_run(tmp_path, monkeypatch):
     changes = {"steps": 5000, "bfloat16": True, "clip": 0.1, "network": {"channels": (4, 4)}}
     recipe = Recipe(env, "control", 7, preset(env, "control").replace(changes))
 
-    def compare(env, cohort, seed, out, config, minutes):
+    def compare(env, cohort, seed, out, config, minutes, start):
         raise SystemExit(Recipe(env, cohort, seed, config).record())
 
     monkeypatch.chdir(tmp_path)
@@ -92,3 +108,22 @@ def test_the_command_on_the_card_repeats_the_run(tmp_path, monkeypatch):
 def test_curves_weight_updates_by_their_episodes():
     means = binned_means([1, 0, np.nan, 0.5, np.nan, np.nan], [3, 1, 0, 2, 0, 0], bins=3)
     np.testing.assert_array_equal(means, [0.75, 0.5, np.nan])
+
+
+@pytest.mark.parametrize("levels", [0, 100_000])
+def test_the_mixed_share_of_levels_is_the_control_splits(levels):
+    """Half of the lamp's control levels have the food elsewhere, and none of its gm levels."""
+    env = gmjax.make(Path(__file__).parents[2] / "examples" / "lamp.py")
+    worlds = make_levels(env, "gm", 4000, levels, jax.random.key(0), mixed_share=0.2)
+    assert np.mean(worlds.food != worlds.lamp) == pytest.approx(0.1, abs=0.015)
+    with pytest.raises(InputError, match="use the gm cohort"):
+        Recipe(env, "control", 0, TrainConfig(mixed_share=0.2))
+
+
+def test_a_time_limit_shortens_only_the_training_episodes():
+    env = envs.make("maze")
+    recipe = Recipe(env, "gm", 0, preset(env, "gm").replace(time_limit=7))
+    assert recipe.training_env == envs.make("maze", max_steps=7)
+    card = recipe.card(1)
+    assert card["environment"]["max_steps"] == env.max_steps != 7
+    assert card["recipe"]["notes"] == ["Trained on episodes of at most 7 steps."]

@@ -4,6 +4,7 @@ import pytest
 from scipy.special import log_softmax
 
 from gmjax.training import TrainConfig, ppo
+from gmjax.training.optimizers import make_optimizer
 from tests.training.toys import linear_agent
 
 CONFIG = TrainConfig(24, envs=24, rollout=1, minibatches=1, epochs=6, chunk=7, entropy_weight=0.3)
@@ -66,3 +67,14 @@ def test_the_kl_stop_ends_the_epochs_without_taking_the_step_that_found_it(probl
     assert (gentle["minibatches"], bold["minibatches"]) == (6, 2)
     # Adam's first step moves every weight by the learning rate.
     np.testing.assert_allclose(abs(moved.params["bias"] - agent.params["bias"]), 0.5, rtol=1e-2)
+
+
+@pytest.mark.parametrize("shape", [(16, 256), (256, 16), (3, 3, 2, 64)])
+def test_muon_steps_about_a_quarter_in_every_weight_whatever_the_shape(shape):
+    """Newton-Schulz leaves singular values from about 0.7 to 1.2, in place of 1."""
+    gradient = {"fc": {"kernel": np.random.default_rng(0).normal(size=shape).astype("f4")}}
+    optimizer = make_optimizer(TrainConfig(optimizer="muon"))
+    step = jax.jit(optimizer.update)(gradient, optimizer.init(gradient))[0]["fc"]["kernel"]
+    matrix = np.asarray(step, "f8").reshape(-1, shape[-1])
+    sizes = np.linalg.svd(matrix, compute_uv=False) / np.sqrt(max(matrix.shape))
+    assert sizes.min() > 0.65 * 0.25 and sizes.max() < 1.25 * 0.25

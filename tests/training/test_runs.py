@@ -9,10 +9,12 @@ import pytest
 
 import gmjax
 from gmjax import InputError
-from gmjax.training import DivergenceError, ppo, run_folder, runs, train
+from gmjax.training import DivergenceError, TrainConfig, ppo, run_folder, runs, train
+from tests.failing_writes import failing_write
 from tests.training.toys import AIM_CONFIG, aim
 
 FIRST_FORMAT = Path(__file__).parent / "run-format-1"
+LAMP = Path(__file__).parents[2] / "examples" / "lamp.py"
 AT_ONCE = 1e-9  # minutes: stops after one update
 
 
@@ -24,7 +26,9 @@ def finished(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def no_plots(finished, monkeypatch):
     """Drawing is slow, and `finished` has done it once."""
-    monkeypatch.setattr(runs, "plot_curves", lambda *arguments: None)
+    monkeypatch.setattr(
+        runs, "plot_curves", lambda history, title, path: path.write_text(f"{len(history['kl'])}")
+    )
 
 
 def same_weights(a, b):
@@ -96,11 +100,14 @@ def test_a_kill_before_any_write_lands_changes_nothing(finished, tmp_path, monke
         assert len(run_folder.list_snapshots(folder)) == 2 and not list(folder.rglob(".draft*"))
 
 
-def test_a_non_finite_loss_stops_the_run_and_spares_the_checkpoint(finished, tmp_path):
+def test_a_non_finite_loss_stops_the_run_and_spares_the_checkpoint(finished, tmp_path, monkeypatch):
     train(aim(), "gm", 3, tmp_path, AIM_CONFIG, minutes=AT_ONCE)
     before = (tmp_path / "checkpoint.npz").read_bytes()
-    with pytest.raises(DivergenceError, match=r"by step 256\. The checkpoint of step 128"):
-        train(aim(reward_scale=np.nan), "gm", 3, tmp_path, AIM_CONFIG)
+    with monkeypatch.context() as patch:
+        update = ppo.update
+        patch.setattr(ppo, "update", lambda env, *rest: update(aim(reward_scale=np.nan), *rest))
+        with pytest.raises(DivergenceError, match=r"by step 256\. The checkpoint of step 128"):
+            train(aim(), "gm", 3, tmp_path, AIM_CONFIG)
     assert (tmp_path / "checkpoint.npz").read_bytes() == before
     assert same_weights(train(aim(), "gm", 3, tmp_path, AIM_CONFIG).agent, finished.agent)
 
@@ -142,6 +149,7 @@ def test_a_folder_in_other_use_is_left_alone(finished, tmp_path):
 def test_damaged_and_newer_runs_are_refused(finished, tmp_path):
     folder = shutil.copytree(finished.folder, tmp_path / "run")
     (folder / "checkpoint.npz").write_bytes((folder / "checkpoint.npz").read_bytes()[:-100])
+    (folder / "card.json").unlink()  # a finished agent needs no checkpoint
     with pytest.raises(InputError, match="is damaged"):
         train(aim(), "gm", 3, folder, AIM_CONFIG)
     (folder / "run.json").write_text(json.dumps({"format_version": 2}))
@@ -153,3 +161,118 @@ def test_a_run_in_the_first_format_resumes(tmp_path):
     folder = shutil.copytree(FIRST_FORMAT, tmp_path / "run")
     run = train(aim(), "gm", 3, folder, AIM_CONFIG, minutes=AT_ONCE)
     assert run.history["steps"] == [128, 256]
+    with pytest.raises(InputError, match=r"an array has changed; .* other rewards"):
+        train(aim(reward_scale=2.0), "gm", 3, folder, AIM_CONFIG)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("minutes", [AT_ONCE, None], ids=["unfinished", "finished"])
+def test_changed_rules_are_refused_by_name(tmp_path, minutes):
+    def run(name, old, new):
+        (file := tmp_path / f"{name}.py").write_text(LAMP.read_text().replace(old, new))
+        config = TrainConfig(16, envs=4, rollout=2, minibatches=1, level_pool=4, snapshots=0)
+        return train(gmjax.make(file), "gm", 0, tmp_path / "run", config, minutes=minutes)
+
+    assert run("first", "", "").finished == (minutes is None)
+    before = contents(tmp_path / "run")
+    with pytest.raises(InputError, match=r"\(advance has changed; it gives other rewards\)"):
+        run("negated", "reward=1.0 * fed", "reward=-1.0 * fed")
+    assert contents(tmp_path / "run") == before
+    if minutes is None:
+        assert run("reworded", "food-to-lamp", "moved").finished
+
+
+def test_under_other_versions_the_sample_of_play_decides(finished, tmp_path):
+    folder = shutil.copytree(finished.folder, tmp_path / "run")
+    rules = json.loads((folder / "rules.json").read_text())
+    older = rules | {"versions": {}, "digests": dict.fromkeys(rules["digests"], "another text")}
+    (folder / "rules.json").write_text(json.dumps(older))
+    with pytest.raises(InputError, match=r"\(it gives other rewards\)"):
+        train(aim(reward_scale=-1.0), "gm", 3, folder, AIM_CONFIG)
+    assert train(aim(), "gm", 3, folder, AIM_CONFIG).finished
+    assert json.loads((folder / "rules.json").read_text()) == rules
+
+
+def test_another_version_of_the_environment_is_refused(finished, monkeypatch):
+    assert finished.agent.card["environment_version"] == 1
+    monkeypatch.setattr(type(aim()), "version", 2)
+    with pytest.raises(InputError, match="environment_version was 1, now 2"):
+        train(aim(), "gm", 3, finished.folder, AIM_CONFIG)
+
+
+@pytest.mark.parametrize("loss", ["deleted", "older"])
+def test_a_lost_checkpoint_never_costs_an_agent(finished, tmp_path, loss):
+    early = train(aim(), "gm", 3, tmp_path / "early", AIM_CONFIG, minutes=AT_ONCE).folder
+    first = (early / "checkpoint.npz").read_bytes()
+    train(aim(), "gm", 3, early, AIM_CONFIG, minutes=AT_ONCE)
+    done = shutil.copytree(finished.folder, tmp_path / "done")
+    for checkpoint in tmp_path.glob("*/checkpoint.npz"):
+        checkpoint.unlink() if loss == "deleted" else checkpoint.write_bytes(first)
+    before = contents(tmp_path)
+    run = train(aim(), "gm", 3, done, AIM_CONFIG, minutes=AT_ONCE)
+    assert run.finished and same_weights(run.agent, finished.agent)
+    assert run.recent("goal_reach") == pytest.approx(finished.recent("goal_reach"), rel=1e-5)
+    with pytest.raises(InputError, match=r"checkpoint\.npz is (missing|older)"):
+        train(aim(), "gm", 3, early, AIM_CONFIG)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("stage", ["new", "paused"])
+@pytest.mark.parametrize("count", [3, pytest.param(None, marks=pytest.mark.slow)])
+def test_after_any_failed_write_the_folder_is_whole_and_resumes(finished, tmp_path, stage, count):
+    """A new run fails on its way to its first update, and a paused one on its way to the end."""
+    (template := tmp_path / "template").mkdir()
+    minutes = AT_ONCE if stage == "new" else None
+    if stage == "paused":
+        train(aim(), "gm", 3, template, AIM_CONFIG, minutes=AT_ONCE)
+    with failing_write(folder := shutil.copytree(template, tmp_path / "sound")) as sound:
+        expected = train(aim(), "gm", 3, folder, AIM_CONFIG, minutes=minutes)
+    assert len(sound.writes) >= 20
+    for number in np.random.default_rng(0).permutation(len(sound.writes))[:count]:
+        folder = shutil.copytree(template, tmp_path / str(number))
+        with failing_write(folder, number) as seen, pytest.raises(InputError, match="No space"):
+            train(aim(), "gm", 3, folder, AIM_CONFIG, minutes=minutes)
+        assert seen.failed and not list(folder.rglob(".draft*"))
+        published = [(folder / name).exists() for name in ("card.json", "weights", "curves.png")]
+        assert published == [stage == "paused"] * 3
+        if stage == "paused":
+            assert gmjax.load_agent(folder).card["recipe"]["steps"] == 128
+            assert (folder / "curves.png").read_text() == "1"
+        run = train(aim(), "gm", 3, folder, AIM_CONFIG, minutes=minutes)
+        assert run.history["loss"][: len(expected.history["loss"])] == expected.history["loss"]
+        assert same_weights(gmjax.load_agent(folder), run.agent)
+
+
+def test_a_key_of_any_kind_is_a_seed_and_numpy_minutes_are_minutes(finished, tmp_path):
+    seeds = [np.int64(3), jax.random.key(3), jax.random.PRNGKey(3), jax.random.key(3, impl="rbg")]
+    first_losses = [
+        train(aim(), "gm", seed, tmp_path / str(i), AIM_CONFIG, minutes=np.float32(AT_ONCE))
+        for i, seed in enumerate(seeds)
+    ]
+    same = [run.history["loss"] == finished.history["loss"][:1] for run in first_losses]
+    assert same == [True, True, True, False]
+
+
+def test_training_from_an_agent_keeps_its_skill_and_says_so(finished, tmp_path):
+    run = train(aim(), "gm", 4, tmp_path, AIM_CONFIG, minutes=AT_ONCE, start=finished.agent)
+    assert run.history["goal_reach"][0] > 0.85
+    recipe = gmjax.load_agent(tmp_path).card["recipe"]
+    assert (recipe["start"]["name"], recipe["start"]["recipe"]["seed"]) == ("höhe 3", 3)
+    assert recipe["notes"] == ["Trained on from the weights of höhe 3."]
+    for other in (None, run.agent):
+        with pytest.raises(InputError, match=f"start was {recipe['start']['weights']}"):
+            train(aim(), "gm", 4, tmp_path, AIM_CONFIG, start=other)
+
+
+def test_an_agent_that_cannot_be_continued_is_refused(finished, tmp_path):
+    wider = AIM_CONFIG.replace(network={"width": 5})
+    with pytest.raises(InputError, match=r"network\.width cannot be set; it comes from höhe 3"):
+        train(aim(), "gm", 4, tmp_path, wider, start=finished.agent)
+    with pytest.raises(InputError, match="has actions 1, but lamp needs 2"):
+        train(gmjax.make(LAMP), "gm", 4, tmp_path, start=finished.agent)
+    with pytest.raises(InputError, match="without interventions"):
+        train(aim(), "gm", 4, tmp_path, start=finished.agent.intervene("fc", abs))
+    assert not list(tmp_path.iterdir())

@@ -16,7 +16,7 @@ def run(capsys, *words):
 @pytest.fixture
 def toy(monkeypatch):
     """The command on the toy task, whose programs the other tests compile too."""
-    monkeypatch.setattr(gmjax.envs, "make", lambda name, **options: aim(**options))
+    monkeypatch.setattr(gmjax.envs, "make", lambda name, reward_scale=1.0, **_: aim(reward_scale))
     monkeypatch.setattr(gmjax.training, "preset", lambda env, cohort: AIM_CONFIG)
     monkeypatch.setattr(runs, "plot_curves", lambda *arguments: None)
     return "aim", "--cohort", "gm"
@@ -30,6 +30,13 @@ def test_several_seeds_share_one_budget_and_resume(toy, tmp_path, capsys):
     status, out, err = run(capsys, *words)
     assert status == 0 and out.count("7,680 steps") == 2 and "Resuming seed-1 from step 128" in err
     assert gmjax.load_agent(tmp_path / "seed-2").card["recipe"]["seed"] == 2
+
+
+def test_from_begins_with_an_agents_weights(toy, tmp_path, capsys):
+    run(capsys, *toy, "--out", tmp_path / "first", "--minutes", 1e-9)
+    words = (*toy, "--from", tmp_path / "first", "--out", tmp_path / "second", "--minutes", 1e-9)
+    assert run(capsys, *words)[0] == 0
+    assert "first" in gmjax.load_agent(tmp_path / "second").card["recipe"]["start"]["name"]
 
 
 def test_divergence_is_one_line_and_status_1(toy, tmp_path, capsys):
