@@ -7,10 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array, Float
 
 from gmjax.errors import InputError
 from gmjax.kernels.arrays import as_float
+from gmjax.kernels.derivatives import bends_derivatives, plain_derivatives
 from gmjax.kernels.distributions import Distribution
 from gmjax.kernels.readouts import AffineReadout, Readout, apply
 from gmjax.runtime.programs import equations
@@ -41,6 +43,9 @@ class Site:
             raise InputError(
                 f"the readout cannot take one activation of shape {h.shape[1:]} {given}: {cause}"
             ) from error
+        if bends_derivatives(program):
+            self._straighten(*states)
+            program = jax.make_jaxpr(jax.vmap(self.policy))(*states)
         steps = list(equations(program))
         sizes = [math.prod(getattr(v.aval, "shape", ())) for step in steps for v in step.outvars]
         self.width = max([self.size, *(size // _PROBE for size in sizes if size % _PROBE == 0)])
@@ -73,6 +78,18 @@ class Site:
                 f"of shape (actions,), got {policy.shape}"
             )
         return policy.canonical()
+
+    def _straighten(self, *states: Any) -> None:
+        """Replaces the readout by one with `plain_derivatives` on all that depends on h."""
+        h, context = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), states)
+        program, policy = jax.make_jaxpr(self.policy, return_shape=True)(h, context)
+        run = jaxpr_as_fun(plain_derivatives(program, [True] + [False] * len(program.in_avals[1:])))
+        structure, dtype = jax.tree.structure(policy), h.dtype
+
+        def readout(h: Array, context: Any = None) -> Distribution:
+            return structure.unflatten(run(h.astype(dtype), *jax.tree.leaves(context)))
+
+        self.readout = readout
 
     def _varying_blocks(self, h: Any, context: Any) -> list[int]:
         """The whitening's first block, and the others whose parameter depends on the activation."""
