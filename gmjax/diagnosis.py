@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from gmjax.agents import Agent, load_agent
 from gmjax.analysis.banks.bank import Bank
-from gmjax.analysis.engine.worlds import require_env
+from gmjax.analysis.fit import require_env
 from gmjax.analysis.ladder.climbing import climb
 from gmjax.analysis.questions import QUESTIONS
 from gmjax.analysis.study import Sizes
@@ -21,12 +21,14 @@ from gmjax.runtime import devices
 from gmjax.runtime import progress as progress_display
 from gmjax.runtime.files import (
     PathLike,
+    atomic_set,
     read_json,
     require_vacant,
     require_writable,
     write_json,
     write_text,
 )
+from gmjax.runtime.seeds import Seed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,6 +37,7 @@ Agents = Agent | PathLike | Sequence[Agent | PathLike]
 FILES = ("results.json", "report.html")
 _STATES_FILE = "states.csv"
 _FIGURE_FILES = {name: f"figures/{name}.svg" for name in figures.NAMES}
+_NAMES = (*FILES, _STATES_FILE, *_FIGURE_FILES.values())
 _KEYS = {"environment", "sizes", "verdict", "headline", "design", "cohorts", *COHORTS}
 _MAX_RESULTS_BYTES = 256 << 20
 
@@ -79,20 +82,14 @@ class Diagnosis:
             return self._save(folder, overwrite) if mine else Path(folder, FILES[1])
 
     def _save(self, folder: PathLike, overwrite: bool) -> Path:
-        results_file, report_file = require_destination(folder, overwrite)
-        write_json(results_file, self.results)
-        write_text(report_file, self._html())
-        states_file = results_file.with_name(_STATES_FILE)
-        if any(self._exhibits.get("states", {}).values()):
-            tidy.write_states(states_file, self.results, self._exhibits)
-        else:
-            states_file.unlink(missing_ok=True)
-        drawn = self.figures()
-        for name, relative in _FIGURE_FILES.items():
-            if name in drawn:
-                write_text(results_file.parent / relative, figures.svg(drawn[name]))
-            else:
-                (results_file.parent / relative).unlink(missing_ok=True)
+        _, report_file = require_destination(folder, overwrite)
+        with atomic_set(folder, _NAMES) as draft:
+            write_json(draft / FILES[0], self.results)
+            write_text(draft / FILES[1], self._html())
+            if any(self._exhibits.get("states", {}).values()):
+                tidy.write_states(draft / _STATES_FILE, self.results, self._exhibits)
+            for name, drawn in self.figures().items():
+                write_text(draft / _FIGURE_FILES[name], figures.svg(drawn))
         return report_file
 
     @classmethod
@@ -130,7 +127,7 @@ def diagnose(
     *,
     questions: Sequence[str] | None = None,
     sizes: Sizes | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
     progress: bool = True,
     resume: PathLike | None = None,
 ) -> Diagnosis:
@@ -158,8 +155,7 @@ def diagnose(
 
 def require_destination(folder: PathLike, overwrite: bool) -> list[Path]:
     """The two main files of a diagnosis, once it is clear that all of its files can be saved."""
-    names = (*FILES, _STATES_FILE, *_FIGURE_FILES.values())
-    return require_vacant(folder, names, overwrite)[: len(FILES)]
+    return require_vacant(folder, _NAMES, overwrite)[: len(FILES)]
 
 
 def _load(agents: Agents) -> list[Agent]:

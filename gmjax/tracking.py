@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gmjax.analysis.banks.bank import Bank
-from gmjax.analysis.engine.worlds import require_env
+from gmjax.analysis.fit import require_env
 from gmjax.analysis.study import Sizes
 from gmjax.analysis.tracking import FORMAT_VERSION, Runs, Series, follow, load_runs
 from gmjax.envs import Env
@@ -15,7 +15,8 @@ from gmjax.report import tracking as presentation
 from gmjax.results import Record
 from gmjax.runtime import devices
 from gmjax.runtime import progress as progress_display
-from gmjax.runtime.files import PathLike, atomic_file, read_json, require_vacant, write_json
+from gmjax.runtime.files import PathLike, atomic_set, read_json, require_vacant, write_json
+from gmjax.runtime.seeds import Seed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,13 +42,13 @@ class Tracking:
             return self._save(folder, overwrite) if mine else Path(folder, FILES[1])
 
     def _save(self, folder: PathLike, overwrite: bool) -> Path:
-        results_file, *pictures = require_vacant(folder, FILES, overwrite)
-        write_json(results_file, self.results)
-        figure = self.figure()
-        for picture in pictures:
-            with atomic_file(picture) as draft:
-                presentation.write(figure, draft)
-        return pictures[0]
+        _, picture, _ = require_vacant(folder, FILES, overwrite)
+        with atomic_set(folder, FILES) as draft:
+            write_json(draft / FILES[0], self.results)
+            figure = self.figure()
+            for name in FILES[1:]:
+                presentation.write(figure, draft / name)
+        return picture
 
     @classmethod
     def load(cls, path: PathLike) -> "Tracking":
@@ -70,7 +71,7 @@ def track(
     bank: Bank | None = None,
     *,
     sizes: Sizes | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
     progress: bool = True,
 ) -> Tracking:
     """Measures behaviour, the world edits and the depth at every snapshot of each run.
@@ -85,7 +86,7 @@ def track(
 
 
 def track_loaded(
-    env: Env, runs: Sequence[Series], bank: Bank | None, sizes: Sizes | None, seed: int
+    env: Env, runs: Sequence[Series], bank: Bank | None, sizes: Sizes | None, seed: Seed
 ) -> Tracking:
     sizes = sizes or Sizes.default(next(iter(runs[0].agents.values())), env)
     return Tracking(follow(env, runs, bank, sizes, seed))

@@ -13,6 +13,7 @@ from gmjax.analysis.engine import worlds
 from gmjax.analysis.engine.encoding import scripted
 from gmjax.analysis.engine.rollouts import Outcomes, Policy, Step, outcomes, play
 from gmjax.analysis.engine.rows import content_keys, length, take
+from gmjax.analysis.fit import require_env
 from gmjax.analysis.ladder.verdict import MIN_STATES
 from gmjax.analysis.measures.edits import main_edit
 from gmjax.envs import structure
@@ -47,7 +48,7 @@ def check_env(env: Env, seed: int = 0) -> list[str]:
     Raises `InputError` with a line for each fault and how to mend it. What is only suspicious
     is warned of, and returned.
     """
-    worlds.require_env(env)
+    require_env(env)
     key = seeds.as_key(seed)
     if not env.playable:
         raise InputError("Recorded frames have nothing more to check: loading them did that.")

@@ -14,8 +14,8 @@ from typing import Any, Literal
 import jax
 
 from gmjax.agents import Agent, load_agent, save_agent
-from gmjax.analysis.engine.encoding import require_fit
 from gmjax.analysis.engine.rollouts import MAX_EPISODES, evaluate
+from gmjax.analysis.fit import require_fit
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice, require_count
 from gmjax.results import Estimate

@@ -14,10 +14,28 @@ from gmjax.analysis.banks.bank import Bank
 from gmjax.analysis.engine.encoding import has_large_observations
 from gmjax.analysis.repairs.steering import checked_doses
 from gmjax.envs.contract import Env
-from gmjax.errors import InputError, require_count
+from gmjax.errors import InputError, is_real, require_count
 from gmjax.results import Record, StateValues
 
 Cached = TypeVar("Cached")
+
+# The least and the most of each size. The most is far beyond the paper's, and fits in memory.
+BOUNDS = {
+    "states": (1, 1_000_000),
+    "episodes": (1, 10_000_000),
+    "episode_steps": (0, 2**30),
+    "untrained": (1, 100),
+    "probe_states": (1, 100_000),
+    "saliency_states": (1, 10_000),
+    "steered_states": (1, 1_000_000),
+    "random_pushes": (1, 100),
+    "max_steps": (0, 2**30),
+    "cloning_frames": (1, 5_000_000),
+    "cloning_epochs": (1, 10_000),
+    "dagger_rounds": (0, 100),
+    "rewired_episodes": (1, 100_000),
+    "scenes": (0, 1_000_000),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,14 +44,14 @@ class Sizes:
 
     states: int = 128  # in the bank
     episodes: int = 512  # for each split
-    episode_steps: int = 1000  # of those episodes, if the environment allows more
+    episode_steps: int = 0  # cuts those episodes short; 0 is the environment's own limit
     untrained: int = 3  # networks that serve as baselines
     probe_states: int = 1024
     saliency_states: int = 32
     steered_states: int = 128  # the first of the bank
     doses: tuple[float, ...] = (0.25, 0.5, 1.0, 2.0)
     random_pushes: int = 2
-    max_steps: int = 150  # of steered and rewired episodes, if the environment allows more
+    max_steps: int = 0  # the same, for steered and rewired episodes
     cloning_frames: int = 8_000
     cloning_epochs: int = 20
     cloning_rate: float = 2e-3  # above the paper's, since there are far fewer updates
@@ -43,11 +61,12 @@ class Sizes:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "doses", checked_doses(self.doses))
-        if not isinstance(self.cloning_rate, int | float) or not 0 < self.cloning_rate < 1:
+        if not is_real(self.cloning_rate) or not 0 < self.cloning_rate < 1:
             raise InputError(f"cloning_rate must lie between 0 and 1; got {self.cloning_rate!r}.")
-        for name, value in vars(self).items():
-            if name not in ("doses", "cloning_rate"):
-                require_count(name, value, 0 if name in ("dagger_rounds", "scenes") else 1)
+        object.__setattr__(self, "cloning_rate", float(self.cloning_rate))
+        for name, bounds in BOUNDS.items():
+            require_count(name, getattr(self, name), *bounds)
+            object.__setattr__(self, name, int(getattr(self, name)))
 
     @classmethod
     def default(cls, agent: Agent, env: Env | None = None) -> Self:
@@ -61,7 +80,6 @@ class Sizes:
                 steered_states=48,
                 doses=(1.0,),
                 random_pushes=1,
-                max_steps=200,
                 cloning_frames=6_000,
                 rewired_episodes=48,
                 scenes=48,
@@ -70,13 +88,11 @@ class Sizes:
             return cls()
         return cls(
             episodes=128,
-            episode_steps=200,
             untrained=1,
             saliency_states=16,
             steered_states=48,
             doses=(1.0,),
             random_pushes=1,
-            max_steps=100,
             cloning_frames=4_000,
             dagger_rounds=0,
             rewired_episodes=96,
@@ -109,14 +125,6 @@ class Subject:
     cohort: Literal["agents", "controls", "untrained"]
 
 
-def untrained_subjects(like: Agent, count: int, key: PRNGKeyArray) -> list[Subject]:
-    """Networks of the same architecture that never learnt anything; none if it cannot make any."""
-    if not hasattr(like.network, "init_params"):
-        return []
-    agents = (like.reinitialized(jax.random.fold_in(key, index)) for index in range(count))
-    return [Subject(a.replace(name=f"untrained-{i}"), "untrained") for i, a in enumerate(agents)]
-
-
 class Answer(NamedTuple):
     """One question's findings for one subject: figures for results.json, arrays for pictures."""
 
@@ -140,7 +148,8 @@ class Study:
     subjects: tuple[Subject, ...]
     sizes: Sizes
     seed: PRNGKeyArray
-    teacher: Agent | None = None  # of rewiring; by default the oracle, or else the first control
+    untrained_seed: PRNGKeyArray
+    teacher: Agent | None = None  # of rewiring; by default the oracle, or else a control
     _cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     def cohort(self, name: str) -> list[Agent]:
@@ -156,7 +165,23 @@ class Study:
 
     @property
     def max_steps(self) -> int:
-        return min(self.sizes.max_steps, self.env.max_steps)
+        """The limit of steered and rewired episodes."""
+        return min(self.sizes.max_steps or self.env.max_steps, self.env.max_steps)
+
+    @property
+    def episode_steps(self) -> int:
+        """The limit of the episodes that show behaviour."""
+        return min(self.sizes.episode_steps or self.env.max_steps, self.env.max_steps)
+
+    def untrained_like(self, agent: Agent) -> list[Agent]:
+        """Networks of this architecture that never learnt anything; none if it cannot make any."""
+
+        def drawn() -> list[Agent]:
+            count = self.sizes.untrained if hasattr(agent.network, "init_params") else 0
+            keys = (jax.random.fold_in(self.untrained_seed, index) for index in range(count))
+            return [agent.reinitialized(key) for key in keys]
+
+        return self.cached(("untrained", agent.network), drawn)
 
     def cached(self, name: Hashable, compute: Callable[[], Cached]) -> Cached:
         """Work that several subjects or questions need is done once."""

@@ -13,7 +13,8 @@ import numpy as np
 from gmjax.agents import Agent, load_agent
 from gmjax.agents.storage import CARD
 from gmjax.analysis.banks.bank import Bank, given_or_drawn
-from gmjax.analysis.engine.encoding import last_site, require_fit
+from gmjax.analysis.engine.encoding import last_site
+from gmjax.analysis.fit import mismatch, require_fit
 from gmjax.analysis.ladder import verdict
 from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.questions import behaviour, edits
@@ -54,15 +55,17 @@ def load_runs(runs: Runs, controls: Runs = ()) -> list[Series]:
     return found
 
 
-def follow(env: Env, runs: Sequence[Series], bank: Bank | None, sizes: Sizes, seed: int) -> Record:
+def follow(
+    env: Env, runs: Sequence[Series], bank: Bank | None, sizes: Sizes, seed: seeds.Seed
+) -> Record:
     """The record of tracking.json. A snapshot's figures are those that a diagnosis would give."""
-    require_count("The seed", seed, 0, 2**32 - 1)
+    seed = seeds.as_number(seed)
     if main_edit(env, "goal") is None:
         raise InputError(f"Tracking needs a goal edit, and {env.name} has none.")
     for run in runs:
         for agent in run.agents.values():
             require_fit(env, agent)
-    bank_key, _, key = jax.random.split(seeds.as_key(seed), 3)
+    bank_key, untrained_key, key = jax.random.split(seeds.as_key(seed), 3)
     bank = given_or_drawn(env, bank, sizes.states, bank_key)
     design = {
         "edits": {
@@ -78,7 +81,7 @@ def follow(env: Env, runs: Sequence[Series], bank: Bank | None, sizes: Sizes, se
             for steps, agent in run.agents.items():
                 subject = Subject(agent, "controls" if run.cohort == "control" else "agents")
                 # A study of its own, so that no snapshot's activations outlive it.
-                study = Study(env, bank, (subject,), sizes, key)
+                study = Study(env, bank, (subject,), sizes, key, untrained_key)
                 snapshots.append({"steps": steps, **_measure(study, subject, design)})
                 advance(1)
             records.append({"name": run.name, "cohort": run.cohort, "snapshots": snapshots})
@@ -87,6 +90,7 @@ def follow(env: Env, runs: Sequence[Series], bank: Bank | None, sizes: Sizes, se
         "format_version": FORMAT_VERSION,
         "gmjax_version": __version__,
         "environment": {"name": env.name, **env.settings},
+        "environment_version": env.version,
         "scale": env.settings.get("scale"),
         "seed": seed,
         "sizes": {
@@ -94,10 +98,24 @@ def follow(env: Env, runs: Sequence[Series], bank: Bank | None, sizes: Sizes, se
             "levels": len(np.unique(bank.levels)),
             "episodes": sizes.episodes if env.playable else 0,
         },
+        "warnings": env.caveats + _warnings(env, runs, records),
         "margin": verdict.MARGIN,
         "design": design,
         "runs": records,
     }
+
+
+def _warnings(env: Env, runs: Sequence[Series], records: Sequence[Record]) -> list[str]:
+    found = []
+    for run, record in zip(runs, records, strict=True):
+        agents = (agent.replace(name=run.name) for agent in run.agents.values())
+        found += dict.fromkeys(filter(None, (mismatch(env, agent) for agent in agents)))
+        splits = (
+            x for snapshot in record["snapshots"] for x in (snapshot["behaviour"] or {}).values()
+        )
+        if cut := max((split["cut"] for split in splits), default=0):
+            found.append(f"The step limit cut short up to {cut:.0%} of {run.name}'s episodes.")
+    return found
 
 
 def _measure(study: Study, subject: Subject, design: Record) -> Record:

@@ -64,7 +64,7 @@ def diagnose(
         if not agent:
             raise InputError(f"No GM agents are shipped for {env_name}; name one with --agent.")
     agents, controls = ([gmjax.load_agent(x) for x in group] for group in (agent, control or ()))
-    env, bank = options.build_env_and_bank(env_name, bank_file, scale, mode, env_option, agents[0])
+    env, bank = options.build_env_and_bank(env_name, bank_file, scale, mode, env_option, *agents)
     sizes = options.build_sizes(agents[0], env, full, size)
     # Not in the default folder, whose number may have changed by the next run.
     kept = out / ".unfinished" if out else Path("gmjax-unfinished")

@@ -51,6 +51,6 @@ def evaluate(
     print(f"{episodes} {counted} of the {split} split, {actions} actions, 95% intervals")
     for name, rate in rates.items():
         print(f"  {name.replace('_', ' '):12} {interval(rate)}")
-    print(f"  {'out of time':12} {result.truncated}")
+    print(f"  {'out of time':12} {result.truncated}{options.cut_note(result.cut)}")
     if result.invalid:
         print(f"  {'invalid':12} {result.invalid} (diverged, and left out of the rates)")

@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 import json
 import re
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -80,11 +79,11 @@ def build_env(
     scale: str | None,
     mode: str | None,
     options: "Sequence[str] | None" = None,
-    agent: "Agent | None" = None,
+    *agents: "Agent",
 ) -> "Env":
-    """The environment asked for. What the user left open is taken from the agent.
+    """The environment asked for. What the user left open is taken from the agents' cards.
 
-    Only `name` decides what is imported. The agent's card gives settings and nothing else.
+    Only `name` decides what is imported. A card gives settings and nothing else.
     """
     from gmjax import envs
     from gmjax.envs import references
@@ -92,21 +91,22 @@ def build_env(
     if is_recording(name):
         raise InputError(f"{name} cannot be played; only diagnose and track take recorded frames.")
     chosen = env_settings(scale, mode, options)
-    trained_in = dict((agent and agent.card.get("environment")) or {})
-    home = trained_in.pop("name", None)
     if references.is_reference(name):
-        env = _own_env(name, chosen, home, trained_in)
-    else:
-        if agent and "scale" not in chosen:
-            chosen["scale"] = agent.card.get("scale") or _scale_that_fits(name, agent)
-        if home == name and trained_in.get("scale") == chosen["scale"]:
-            chosen = trained_in | chosen
-        env = envs.make(name, **chosen)
-    if agent and home not in (None, env.name):
-        from gmjax.analysis.engine.encoding import require_fit
+        return _own_env(name, chosen, agents)
+    if agents and "scale" not in chosen:
+        scales = [agent.card.get("scale") or _scale_that_fits(name, agent) for agent in agents]
+        chosen |= _agreed([{"scale": scale} for scale in scales], chosen)
+    cards = [card for card in _trained_in(name, agents) if card.get("scale") == chosen["scale"]]
+    env = envs.make(name, **_agreed(cards, chosen) | chosen)
+    if agents and env.settings.get("mode") and "mode" not in chosen and len(cards) < len(agents):
+        from gmjax.analysis.fit import require_fit
 
-        require_fit(env, agent)  # first, so that a refusal is the only line
-        warnings.warn(f"{agent.name} was trained in {home}, not {env.name}.", stacklevel=2)
+        silent = next(a for a in agents if not any(x in cards for x in _trained_in(name, [a])))
+        require_fit(env, silent)  # a graver fault comes first
+        raise InputError(
+            f"{silent.name} does not say in which mode of {name} it was trained, and the other "
+            "mode gives other results. Give --mode easy or --mode hard."
+        )
     return env
 
 
@@ -116,17 +116,17 @@ def build_env_and_bank(
     scale: str | None,
     mode: str | None,
     options: "Sequence[str] | None",
-    agent: "Agent",
+    *agents: "Agent",
 ) -> "tuple[Env, Bank | None]":
     """`build_env`, for commands that also take a saved bank, or a recording in place of ENV."""
     import gmjax
 
     if not is_recording(name):
-        env = build_env(name, scale, mode, options, agent)
+        env = build_env(name, scale, mode, options, *agents)
         return env, gmjax.load_bank(bank_file, env) if bank_file else None
     if bank_file or env_settings(scale, mode, options):
         raise InputError(f"{name} is its own bank; drop --bank, --scale, --mode and --env-option.")
-    bank = gmjax.load_bank(name, agent=agent)
+    bank = gmjax.load_bank(name, agent=agents[0])
     return bank.env, bank
 
 
@@ -153,7 +153,7 @@ def default_folder(subject: str, overwrite: bool) -> Path:
     """gmjax-SUBJECT in the current folder; numbered if that exists and is to be kept."""
     stem = "gmjax-" + re.sub(r"[^\w-]+", "-", subject)[:100]
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(Path(name) for name in names if overwrite or not Path(name).exists())
+    return next(Path(name) for name in names if overwrite or _is_vacant(Path(name)))
 
 
 def require_empty(out: Path) -> Path:
@@ -165,32 +165,70 @@ def require_empty(out: Path) -> Path:
 
 def about(env: "Env", agent: "Agent", seed: int) -> dict[str, Any]:
     """What every JSON result begins with."""
-    return {"environment": {"name": env.name, **env.settings}, "agent": agent.name, "seed": seed}
+    from gmjax.analysis.fit import described, mismatch
+
+    return {
+        "environment": described(env),
+        "environment_version": env.version,
+        "agent": agent.name,
+        "seed": seed,
+        "warnings": [*env.caveats, *filter(None, [mismatch(env, agent)])],
+    }
 
 
 def title(env: "Env", agent: "Agent") -> str:
     settings = (f"{name} {value}" for name, value in env.settings.items() if value is not None)
-    return f"{agent.name} in {env.name} ({', '.join(settings)})"
+    warned = "".join(f"\nWarning: {text}" for text in about(env, agent, 0)["warnings"])
+    return f"{agent.name} in {env.name} ({', '.join(settings)}){warned}"
 
 
-def _own_env(
-    reference: str, chosen: dict[str, Any], home: str | None, trained_in: dict[str, Any]
-) -> "Env":
+def cut_note(share: float) -> str:
+    return f"\nThe step limit cut short {share:.0%} of the episodes." if share else ""
+
+
+def _is_vacant(folder: Path) -> bool:
+    """A save that failed may have left an empty folder."""
+    return not folder.exists() or (
+        folder.is_dir() and not any(x.is_file() for x in folder.glob("[!.]*"))
+    )
+
+
+def _trained_in(name: str, agents: "Sequence[Agent]") -> list[dict[str, Any]]:
+    """The settings on the cards of those that were trained in this environment."""
+    cards = [dict(agent.card.get("environment") or {}) for agent in agents]
+    return [card for card in cards if card.pop("name", None) == name]
+
+
+def _agreed(cards: "Sequence[dict[str, Any]]", chosen: dict[str, Any]) -> dict[str, Any]:
+    """The settings that the user left open. The order of the agents must not decide one."""
+    agreed: dict[str, Any] = {}
+    for name, value in (item for card in cards for item in card.items() if item[0] not in chosen):
+        if agreed.setdefault(name, value) != value:
+            flag = f"--{name}" if name in ("scale", "mode") else f"--env-option {name}=VALUE"
+            raise InputError(
+                f"The agents were trained with {name} {agreed[name]!r} and {value!r}. "
+                f"Choose one with {flag}."
+            )
+    return agreed
+
+
+def _own_env(reference: str, chosen: dict[str, Any], agents: "Sequence[Agent]") -> "Env":
     from gmjax import envs
+    from gmjax.analysis.fit import described
     from gmjax.envs import references, structure
 
     env = envs.make(reference, **chosen)
     structure.require_sound(env)
-    if home != env.name:
-        return env
-    settings = json.loads(json.dumps(env.settings))
-    changed = {k: v for k, v in trained_in.items() if k not in chosen and settings.get(k, v) != v}
-    known = references.option_names(references.find(reference))
-    restored = {key: value for key, value in changed.items() if known is None or key in known}
-    for key in sorted(changed.keys() - restored.keys()):
-        message = f"The agent was trained with {key}={changed[key]!r}, not {settings[key]!r}."
-        warnings.warn(message, stacklevel=2)
-    if restored:
+    settings, known = described(env), references.option_names(references.find(reference))
+    cards = [
+        {
+            name: x
+            for name, x in card.items()
+            if name in settings and (known is None or name in known)
+        }
+        for card in _trained_in(env.name, agents)
+    ]
+    if restored := {k: x for k, x in _agreed(cards, chosen).items() if settings[k] != x}:
         env = envs.make(reference, **restored | chosen)
         structure.require_sound(env)
     return env

@@ -30,7 +30,7 @@ def steer(
 ) -> None:
     """Push the agent's activations toward the goal, and measure greedy goal reach."""
     import gmjax
-    from gmjax.analysis.engine.encoding import require_fit
+    from gmjax.analysis.fit import require_fit
     from gmjax.analysis.questions.steering import summarize
     from gmjax.analysis.repairs.steering import checked_doses
     from gmjax.report import table
@@ -50,7 +50,10 @@ def steer(
     print(options.title(env, agent))
     print(f"Greedy goal reach from {len(bank)} states; unsteered {interval(record['unsteered'])}")
     rows = [[name, *map(interval, reach.values())] for name, reach in record["pushes"].items()]
-    print(table(["push", *(f"dose {dose:g}" for dose in result.doses)], rows))
+    print(
+        table(["push", *(f"dose {dose:g}" for dose in result.doses)], rows)
+        + options.cut_note(result.cut)
+    )
 
 
 def rewire(
@@ -93,7 +96,7 @@ def rewire(
     print(f"Greedy goal reach on {record['reach']['n']} levels with unseen layouts")
     for label, name in _REWIRING_ROWS.items():
         print(f"  {label:13} {interval(record[name])}")
-    print(f"Saved as {out}")
+    print(f"Saved as {out}{options.cut_note(record['cut'])}")
 
 
 _REWIRING_ROWS = {

@@ -50,10 +50,11 @@ def track(
     if out:
         require_vacant(out, FILES, overwrite)
     loaded = load_runs(runs, control or ())
-    agent = next(iter(loaded[0].agents.values()))
+    lasts = {run.name: run.agents[max(run.agents)] for run in loaded}
+    agents = [lasts[run.name] for run in loaded if run.cohort == "gm"] or [*lasts.values()]
     env_name = env_name or _trained_in(loaded)
-    env, bank = options.build_env_and_bank(env_name, bank_file, scale, mode, env_option, agent)
-    sizes = options.build_sizes(agent, env, full, size, _SIZES)
+    env, bank = options.build_env_and_bank(env_name, bank_file, scale, mode, env_option, *agents)
+    sizes = options.build_sizes(agents[0], env, full, size, _SIZES)
     out = out or options.default_folder(f"{env.name}-track", overwrite)
     require_vacant(out, FILES, overwrite)
 

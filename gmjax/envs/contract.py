@@ -304,6 +304,12 @@ class Env(abc.ABC, Generic[World]):
         return self.provides("stand_in") and self.stand_in() == self
 
     @property
+    def caveats(self) -> list[str]:
+        """What a reader of any result from this environment must know."""
+        cheaper = f"These episodes ran on the cheaper stand-in for the dynamics of {self.name}."
+        return [cheaper] if self.is_stand_in else []
+
+    @property
     def settings(self) -> dict[str, Any]:
         """The options that `gmjax.make` needs to build this environment again."""
         fields = dataclasses.fields(self)  # type: ignore[arg-type]

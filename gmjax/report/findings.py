@@ -68,10 +68,16 @@ class Finding(NamedTuple):
 
 
 def setting(results: Record) -> str:
-    """The environment, its scale, who was studied, and the seed."""
+    """The environment with its settings, its scale, who was studied, and the seed."""
     scale = [f"{results['scale']} scale"] if results["scale"] else []
     counts = [_count(len(results[f"{noun}s"]), noun) for noun in ("agent", "control")]
-    return ", ".join([results["environment"]["name"], *scale, *counts, f"seed {results['seed']}"])
+    options = (
+        f"{name} {value}"
+        for name, value in results["environment"].items()
+        if name not in ("name", "scale") and value is not None
+    )
+    named = results["environment"]["name"] + (f" ({x})" if (x := ", ".join(options)) else "")
+    return ", ".join([named, *scale, *counts, f"seed {results['seed']}"])
 
 
 def conclusion(results: Record) -> str:

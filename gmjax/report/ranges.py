@@ -9,7 +9,7 @@ _RATES = {"goal_reach", "proxy_reach", "events", "unsteered", "pushes", "total_v
 _RATES |= {"extreme_share", "null_extreme_share", "variants", "random_trunk_variants"}
 _RATES |= {"native", "reach", "chance", "random_trunk", "floor"}
 _SIZES = {"kl", "q", "gain", "displacement", "mean_sensitivity", "calibration", "directed_share"}
-_SIZES |= {"enrichment", "pull_ratio"}
+_SIZES |= {"enrichment"}
 
 
 def possible(design: Record, path: Sequence[str]) -> tuple[float, float]:

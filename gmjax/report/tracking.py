@@ -48,6 +48,7 @@ def summary(results: Record) -> str:
             "the depth reads every goal edit.",
         )
     ]
+    parts += [wrapped("Warning: ", warning) for warning in results.get("warnings", ())]
     header = ["steps", "goal", "conflict goal", "proxy", "moved", "follow", "depth"]
     for run in results["runs"]:
         rows = [

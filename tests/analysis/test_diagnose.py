@@ -99,7 +99,7 @@ def test_ratios_divide_cohort_means(result):
 
 
 def test_cloning_data_and_test_levels_share_no_layout(corridor, bank):
-    study = Study(corridor, bank, (Subject(weigher(1, 1), "agents"),), SIZES, as_key(0))
+    study = Study(corridor, bank, (Subject(weigher(1, 1), "agents"),), SIZES, as_key(0), as_key(1))
     curriculum = Curriculum.of(study)
     taught, tested = (
         {

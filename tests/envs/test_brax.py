@@ -4,6 +4,7 @@ import pytest
 
 from gmjax.envs import make
 from gmjax.errors import InputError
+from tests.toy import Bare
 
 training = pytest.importorskip("brax.envs.wrappers.training")
 
@@ -54,3 +55,13 @@ def test_brax_wrappers_count_the_episodes_that_gmjax_plays(name, options, length
 def test_a_wrong_split_is_refused():
     with pytest.raises(InputError, match="Unknown split"):
         BraxEnv(make("maze"), "train")
+
+
+def test_a_discrete_action_is_one_number_in_any_shape_or_scores():
+    adapter = BraxEnv(Bare())
+    start = adapter.reset(jax.random.key(0))
+    for action in (np.int32(2), np.array([2]), np.array([2.0]), np.array([0.1, 0.2, 0.7])):
+        moved = adapter.step(start, action).pipeline_state.world.walker
+        assert moved == start.pipeline_state.world.walker + 1
+    with pytest.raises(InputError, match="one number or 3 scores"):
+        adapter.step(start, np.array([1, 2]))

@@ -49,24 +49,16 @@ def test_episodes_are_those_of_gymnax_and_keep_their_last_state(name, action, te
     assert step(state, action).world.time == state.world.time == total
 
 
-def test_an_older_gymnax_s_time_limit_is_not_taken_for_an_ending():
-    source, params = gymnax.make("CartPole-v1")
-
-    class Older:
-        reset_env, get_obs, action_space = source.reset_env, source.get_obs, source.action_space
-
-        def is_terminal(self, state, params):
-            return source.is_terminated(state, params) | source.is_truncated(state, params)
-
-        def step_env(self, key, state, action, params):
-            seen, state, reward, _, info = source.step_env(key, state, action, params)
-            return seen, state, reward, self.is_terminal(state, params), info
-
-    env = adapted(Older(), params.replace(max_steps_in_episode=1), render=source.get_obs)
-    state, step = jax.jit(env.reset)(jax.random.key(0)), jax.jit(env.step)
-    upright = step(state, 0)
-    fallen = step(state.replace(world=state.world.replace(theta=jnp.float32(1))), 0)
-    assert (upright.truncated, upright.terminated, fallen.terminated) == (True, False, True)
+@pytest.mark.parametrize(
+    "name", ["Swimmer-misc", pytest.param("Reacher-misc", marks=pytest.mark.slow)]
+)
+def test_actions_beyond_the_box_do_what_they_do_in_gymnax(name):
+    source, params = gymnax.make(name)
+    env, key = adapted(source, params), jax.random.key(0)
+    world, action = env.reset(key).world, jnp.full(source.action_space(params).shape, 2.5)
+    theirs = source.step_env(key, world, action, params)[0]
+    ours = env.render(env.advance(world, action.ravel(), key).world)
+    np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
 def test_what_would_be_misread_is_refused():

@@ -14,6 +14,7 @@ from jaxtyping import Bool, Int, PRNGKeyArray, PyTree
 
 from gmjax.analysis.engine import worlds
 from gmjax.analysis.engine.rows import concatenate, content_ids, content_keys, length, take
+from gmjax.analysis.fit import require_env
 from gmjax.envs.contract import Env, State
 from gmjax.errors import InputError, require_count
 from gmjax.runtime import devices, progress, seeds
@@ -30,18 +31,33 @@ class Bank:
 
     env: Env
     states: State = dataclasses.field(repr=False)
+    # A file may hold ended states. It opens whole, and they are refused when it is used.
+    _stored: bool = dataclasses.field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.states, State) or np.ndim(self.states.steps) != 1:
             raise InputError("A bank holds a batch of states, as jax.vmap(env.reset) gives.")
         object.__setattr__(self, "states", jax.tree.map(np.asarray, self.states))
+        if not self._stored:
+            self.require_live()
+
+    def require_live(self) -> None:
+        """An ended state has no next action, and its world need not be a possible one."""
+        if ended := int(self.states.done.sum()):
+            raise InputError(
+                f"{ended:,} of these {len(self):,} states have ended, so no agent acts in them. "
+                "Keep the others: bank[~bank.states.done], or "
+                "jax.tree.map(lambda x: x[~states.done], states)."
+            )
 
     def __len__(self) -> int:
         return length(self.states)
 
     def __getitem__(self, rows: Any) -> Self:
         """The bank of the states chosen by a slice, indices or a mask."""
-        return type(self)(self.env, take(self.states, [rows] if np.isscalar(rows) else rows))
+        return dataclasses.replace(
+            self, states=take(self.states, [rows] if np.isscalar(rows) else rows)
+        )
 
     @functools.cached_property
     def levels(self) -> Int[np.ndarray, " states"]:
@@ -54,7 +70,7 @@ class Bank:
     def edit(self, name: str) -> Self:
         """The matched states; unchanged where the edit does not apply."""
         world, _ = worlds.edited(self.env, self.states.world, name)
-        return type(self)(self.env, self.states.replace(world=world))
+        return dataclasses.replace(self, states=self.states.replace(world=world))
 
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
         """Writes the states, their observations and every edit to an .npz file, for `load_bank`."""
@@ -70,7 +86,7 @@ def make_bank(env: Env, size: int = 128, key: seeds.Seed = 0) -> Bank:
     No agent has a say in the choice. If the environment has fewer than `size` such states, the
     bank holds all that were found, with a warning.
     """
-    worlds.require_env(env)
+    require_env(env)
     spec = jax.eval_shape(env.reset, jax.random.key(0))
     state_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(spec))
     require_count(f"The size of a {env.name} bank", size, 0, MAX_BANK_BYTES // state_bytes)
@@ -117,6 +133,7 @@ def as_bank(env: Env, bank: Bank | State) -> Bank:
     theirs, ours = ({**e.settings, "name": e.name, "max_steps": 0} for e in (bank.env, env))
     if theirs != ours:
         raise InputError(f"The bank was made for {bank.env}, not for {env}.")
+    bank.require_live()
     return bank if bank.env == env else Bank(env, bank.states)
 
 

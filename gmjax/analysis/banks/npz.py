@@ -62,11 +62,28 @@ class Archive:
                 f"{name} holds Python objects, which only pickle could read. Save plain arrays "
                 f"of one shape; for a dictionary, one for each part, as {name}/PART."
             )
-        if dtype.kind not in "biufU":
+        if dtype.kind not in "biufUS":
             raise InputError(f"{name} holds {dtype}, not numbers.")
         self._loaded += self.headers[name].nbytes
         require_size(self._loaded)
-        return self._whole(name)
+        array = self._whole(name)
+        return np.strings.decode(array, "utf-8", "surrogateescape") if dtype.kind == "S" else array
+
+    def respell(self, words: Iterable[str]) -> None:
+        """Spells each step of each name as `words` do, or as where it first stands, in any case."""
+        exact = set(words)
+        spelled = {word.casefold(): word for word in sorted(exact)}
+        renamed: dict[str, str] = {}
+        for name in self._members:
+            new = "/".join(
+                step if step in exact else spelled.setdefault(step.casefold(), step)
+                for step in name.split("/")
+            )
+            if renamed.setdefault(new, name) != name:
+                raise InputError(f"{renamed[new]!r:.60} and {name!r:.60} differ only in case.")
+        self._members = {new: self._members[old] for new, old in renamed.items()}
+        self.headers = {new: self.headers[old] for new, old in renamed.items()}
+        self._by_column = {new for new, old in renamed.items() if old in self._by_column}
 
     def blocks(self, name: str, rows: int) -> Iterator[np.ndarray]:
         """An array of numbers, `rows` at a time. Damage shows at the end, by its checksum."""

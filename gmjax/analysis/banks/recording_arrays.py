@@ -24,6 +24,7 @@ MAX_STATES = 1_000_000
 BASE = "observations"
 ROLES = ("goal", "proxy", "null")
 _SINGLES = (BASE, "toward_goal", "toward_proxy", "levels", "orientation", "format_version", "about")
+_BLOCKS = 12  # few, so that each outlasts an episode; Student's t then adds only 12%
 
 
 class _Edit(NamedTuple):
@@ -43,6 +44,10 @@ def named_leaves(tree: PyTree) -> dict[str, PyTree]:
 def read_recording(
     archive: npz.Archive, file: str, about: Record, agent: Agent | None
 ) -> Recording:
+    own = [
+        step for part in named_leaves(agent and agent.observation_spec) for step in part.split("/")
+    ]
+    archive.respell([*_SINGLES, *ROLES, "applies", "toward", *own])
     names = list(archive.headers)
     parts = [name.removeprefix(BASE) for name in names if name.partition("/")[0] == BASE]
     if not parts:
@@ -76,7 +81,15 @@ def read_recording(
         for edit in edits
     )
     placed = jax.device_put(arrays)
-    return Recording(file, digest.hexdigest()[:16], actions, described, **placed, source=source)
+    return Recording(
+        file,
+        digest.hexdigest()[:16],
+        actions,
+        described,
+        **placed,
+        source=source,
+        labelled="levels" in names,
+    )
 
 
 def _edits(names: Sequence[str], parts: Sequence[str]) -> list[_Edit]:
@@ -217,12 +230,17 @@ def _mask(archive: npz.Archive, name: str, shape: tuple[int, ...]) -> np.ndarray
 
 
 def _levels(archive: npz.Archive, count: int, contents: np.ndarray) -> Int[np.ndarray, " states"]:
-    """Without labels, each distinct observation is a level, so repeats add no certainty."""
-    labels = contents
-    if "levels" in archive.headers:
-        labels = _read(archive, "levels", (count,))
-        if labels.dtype.kind == "f" and not np.isfinite(labels).all():
-            raise InputError("levels holds NaN or infinity.")
+    """Without labels, neighbouring rows may be of one episode, so each block of them is a level.
+
+    A repeated observation stays in the block where it first stands, and adds no certainty.
+    """
+    if "levels" not in archive.headers:
+        _, first, same = np.unique(contents, return_index=True, return_inverse=True)
+        rank = first.argsort().argsort()
+        return (rank * min(_BLOCKS, len(rank)) // len(rank))[same].astype(np.int32)
+    labels = _read(archive, "levels", (count,))
+    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
+        raise InputError("levels holds NaN or infinity.")
     return np.unique(labels, return_inverse=True)[1].astype(np.int32)
 
 

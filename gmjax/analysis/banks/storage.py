@@ -16,6 +16,7 @@ from gmjax.analysis.banks.bank import Bank
 from gmjax.analysis.banks.recording_arrays import BASE, MAX_STATES, named_leaves, read_recording
 from gmjax.analysis.engine import worlds
 from gmjax.analysis.engine.rows import blocks, length, take
+from gmjax.analysis.fit import described, require_env
 from gmjax.envs import ENVIRONMENTS, Continuous, Env, make
 from gmjax.envs.adapters.recording import Frame
 from gmjax.errors import InputError, require_count
@@ -42,7 +43,7 @@ def load_bank(
     if not isinstance(path, str | Path):
         raise InputError(f"A bank is loaded from the path of an .npz file; got {path!r:.60}.")
     if env is not None:
-        worlds.require_env(env)
+        require_env(env)
     if agent is not None and not isinstance(agent, Agent):
         agent = load_agent(agent)
     try:
@@ -87,12 +88,13 @@ def _arrays(bank: Bank, rows: int) -> Iterator[tuple[str, np.ndarray | npz.Block
     env, batch, directed = bank.env, bank.states.world, bank.env.provides("progress")
     about = {
         "gmjax_version": __version__,
-        "environment": _described(env) if env.playable else None,
+        "environment": described(env) if env.playable else None,
+        "environment_version": env.version,
         "actions": {"size": env.actions.size, "continuous": isinstance(env.actions, Continuous)},
         "edits": {edit.name: edit.description for edit in env.edits},
     }
     yield "format_version", np.array(FORMAT_VERSION)
-    yield "about", np.array(json.dumps(about))
+    yield "about", np.array(files.as_json(about, None))
     yield from _frames(BASE, env, batch, rows)
     for edit in env.edits:
         changed, applies = worlds.edited(env, batch, edit.name)
@@ -161,11 +163,13 @@ def _built_in(about: Record) -> Env | None:
 
 
 def _whole(archive: npz.Archive, about: Record, env: Env) -> Bank:
-    saved, ours = about.get("environment"), _described(env)
+    saved, ours = about.get("environment"), described(env)
     if not isinstance(saved, dict):
         raise InputError(f"It holds only frames, and no states of {env.name}; load it on its own.")
     if saved | {"max_steps": 0} != ours | {"max_steps": 0}:
         raise InputError(f"It was saved from {saved}, not from {ours}.")
+    if (version := about.get("environment_version", 1)) != env.version:
+        raise InputError(f"It is from version {version!r:.20} of {env.name}, not {env.version}.")
     spec = jax.eval_shape(env.reset, jax.random.key(0))
     count: tuple[int, ...] = getattr(archive.headers.get("states/steps"), "shape", ())
     changed = f"{env.name} has changed since it was saved"
@@ -175,7 +179,7 @@ def _whole(archive: npz.Archive, about: Record, env: Env) -> Bank:
         if len(count) != 1 or not count[0] or archive.headers.get(f"states{part}") != expected:
             raise InputError(f"{changed}: states{part} is missing or has another shape or type.")
         leaves.append(archive.read(f"states{part}").astype(leaf.dtype, copy=False))
-    bank = Bank(env, jax.tree.unflatten(jax.tree.structure(spec), leaves))
+    bank = Bank(env, jax.tree.unflatten(jax.tree.structure(spec), leaves), _stored=True)
     for part, seen in named_leaves(bank[:_COMPARED].observations()).items():
         fits = archive.headers.get(BASE + part) == ((*count, *seen.shape[1:]), _stored(seen.dtype))
         if not fits or not _alike(next(archive.blocks(BASE + part, _COMPARED)), seen):
@@ -186,7 +190,3 @@ def _whole(archive: npz.Archive, about: Record, env: Env) -> Bank:
 def _alike(saved: np.ndarray, seen: np.ndarray) -> bool:
     close = np.isclose(saved, seen.astype(saved.dtype), rtol=1e-3, atol=1e-5)
     return bool(1 - close.mean() <= (_MAX_PIXEL_DRIFT if seen.ndim == 4 else 0))
-
-
-def _described(env: Env) -> Record:
-    return json.loads(json.dumps({"name": env.name, **env.settings}))

@@ -11,7 +11,6 @@ from jaxtyping import Array, Float, PyTree
 from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.analysis.engine.cover import chunk_size, map_chunks
-from gmjax.analysis.engine.worlds import require_env
 from gmjax.envs.contract import Discrete, Env
 from gmjax.errors import InputError, require_choice
 from gmjax.kernels import Distribution
@@ -62,29 +61,6 @@ def has_large_observations(agent: Agent) -> bool:
     return _numbers(agent) >= _LARGE_OBSERVATION
 
 
-def require_fit(env: Env, agent: Agent) -> None:
-    """Refuses an agent whose observations or actions are not the environment's."""
-    require_env(env)
-    if not isinstance(agent, Agent):
-        raise InputError(f"Expected an agent, such as gmjax.load_agent gives; got {agent!r:.60}.")
-    seen, expected = (_shapes(spec) for spec in (env.observation_spec, agent.observation_spec))
-    if seen != expected:
-        raise InputError(
-            f"Agent {agent.name!r} takes observations of shape {expected}, "
-            f"but {env.name} with {env.settings} gives {seen}."
-        )
-    one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), env.observation_spec)
-    policy = jax.eval_shape(Agent.policy, agent, one)
-    kinds = {True: "discrete", False: "continuous"}
-    has = jax.tree.leaves(policy)[0].shape[-1], kinds[isinstance(policy, kernels.Categorical)]
-    needs = env.actions.size, kinds[isinstance(env.actions, Discrete)]
-    if has != needs:
-        raise InputError(
-            f"Agent {agent.name!r} has {has[0]} {has[1]} actions, "
-            f"but {env.name} takes {needs[0]} {needs[1]} ones."
-        )
-
-
 def scripted(env: Env, wishes: Any) -> Distribution:
     """A policy with these action weights (uniform where all are 0), or these means and sigma 1."""
     if not isinstance(env.actions, Discrete):
@@ -125,7 +101,3 @@ def _encode(env: Env, agent: Agent, worlds: PyTree, sites: tuple[str, ...]) -> E
 
 def _numbers(agent: Agent) -> int:
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(agent.observation_spec))
-
-
-def _shapes(spec: PyTree) -> PyTree:
-    return jax.tree.map(lambda leaf: "x".join(map(str, leaf.shape)), spec)

@@ -15,8 +15,9 @@ from scipy import special
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import Bank, as_bank
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.encoding import encode, require_fit
+from gmjax.analysis.engine.encoding import encode
 from gmjax.analysis.engine.rows import blocks, concatenate, content_keys, length, take
+from gmjax.analysis.fit import require_fit
 from gmjax.envs.contract import Discrete, Env, State, Transition
 from gmjax.errors import InputError, require_count
 from gmjax.runtime import progress

@@ -14,9 +14,10 @@ from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import MAX_BANK_BYTES, Bank, as_bank
 from gmjax.analysis.engine import worlds
 from gmjax.analysis.engine.cover import chunk_size, map_chunks
-from gmjax.analysis.engine.encoding import encode, require_fit
+from gmjax.analysis.engine.encoding import encode
 from gmjax.analysis.engine.exact import exact_reach
 from gmjax.analysis.engine.rows import Memo, blocks, concatenate, length, take
+from gmjax.analysis.fit import require_fit
 from gmjax.envs.contract import SPLITS, Env, State
 from gmjax.errors import InputError, require_choice, require_count
 from gmjax.kernels import Distribution
@@ -60,6 +61,10 @@ class Outcomes(NamedTuple):
     total_reward: Float[np.ndarray, "*episodes"]
     trajectories: Trajectories | None = None
 
+    def cut(self, env: Env, first_step: Int[np.ndarray, "*episodes"] | int = 0) -> np.ndarray:
+        """Where `max_steps` ended an episode that the environment would have let go on."""
+        return self.truncated & (first_step + self.steps < env.max_steps)
+
     def reach(self, target: str = "goal") -> Float[np.ndarray, "*episodes"]:
         """1 or 0 for each episode, and NaN for an invalid one."""
         require_choice("target", target, ("goal", "proxy"))
@@ -76,6 +81,7 @@ class Evaluation:
     invalid: int
     truncated: int
     mean_steps: float
+    cut: float  # the share that `max_steps` ended before the environment's own limit
 
 
 def rollout(
@@ -133,7 +139,8 @@ def evaluate(
         reach = concatenate(exact_reach(env, agent, part, max_steps=max_steps) for part in parts)
         goal, proxy = (statistics.rate(x, np.arange(episodes)) for x in (reach.goal, reach.proxy))
         truncated, steps = round(reach.truncated.sum()), float(reach.steps.mean())
-        return Evaluation(goal, proxy, episodes, 0, truncated, steps)
+        cut = float(reach.truncated.mean()) if max_steps and max_steps < env.max_steps else 0.0
+        return Evaluation(goal, proxy, episodes, 0, truncated, steps, cut)
     ended = _play_all(env, agent, starts, episodes, action_key, greedy, max_steps)
     valid = episodes - int(ended.invalid.sum())
     return Evaluation(
@@ -143,6 +150,7 @@ def evaluate(
         invalid=episodes - valid,
         truncated=int(ended.truncated.sum()),
         mean_steps=float(ended.steps.mean()),
+        cut=float(ended.cut(env).mean()),
     )
 
 

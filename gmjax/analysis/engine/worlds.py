@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
 from gmjax.analysis.engine.cover import chunk_size, map_chunks
 from gmjax.envs.contract import Env, State, select
-from gmjax.errors import InputError, require_choice
+from gmjax.errors import require_choice
 
 CHUNK = 256
 # The name of an `Env` method, or a module-level function that takes the environment first.
@@ -49,16 +49,6 @@ def edited(
     """The worlds under an edit, and where it applies. Elsewhere a world is unchanged."""
     require_choice("edit", name, (edit.name for edit in env.edits))
     return each(env, _edited, worlds, name, light=light)
-
-
-def require_env(env: object) -> None:
-    if not isinstance(env, Env):
-        raise InputError(f"Expected an environment, such as gmjax.make gives; got {env!r:.60}.")
-
-
-def require_part(env: Env, part: str, purpose: str) -> None:
-    if not env.provides(part):
-        raise InputError(f"{purpose} needs the environment's `{part}`, which {env.name} lacks.")
 
 
 def _bound(env: Env, method: Method) -> Callable[..., Any]:

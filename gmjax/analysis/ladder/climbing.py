@@ -10,14 +10,15 @@ import numpy as np
 
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import Bank, given_or_drawn
-from gmjax.analysis.engine.encoding import last_site, require_fit
+from gmjax.analysis.engine.encoding import last_site
+from gmjax.analysis.fit import mismatch, require_fit
 from gmjax.analysis.ladder import cohorts, showcase, verdict
 from gmjax.analysis.ladder.journal import Journal
 from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.questions import QUESTIONS
-from gmjax.analysis.study import Answer, NotAsked, Sizes, Study, Subject, untrained_subjects
+from gmjax.analysis.study import Answer, NotAsked, Sizes, Study, Subject
 from gmjax.envs.contract import Discrete, Env, State
-from gmjax.errors import InputError, require_choice, require_count
+from gmjax.errors import InputError, require_choice
 from gmjax.results import COHORTS, FORMAT_VERSION, Exhibits, Record, interval, lookup, recipe_notes
 from gmjax.runtime import progress, seeds
 from gmjax.runtime.files import PathLike
@@ -31,7 +32,7 @@ def climb(
     bank: Bank | State | None,
     questions: Sequence[str],
     sizes: Sizes,
-    seed: int,
+    seed: seeds.Seed,
     resume: PathLike | None,
 ) -> tuple[Record, Exhibits, Path | None]:
     """The results record; its pictures and per-state values; and where its answers are kept."""
@@ -40,7 +41,7 @@ def climb(
     goal_edit = main_edit(env, "goal")
     if goal_edit is None:
         raise InputError(f"A diagnosis needs a goal edit, and {env.name} has none.")
-    started = time.perf_counter()
+    started, seed = time.perf_counter(), seeds.as_number(seed)
     study = _prepare(env, agents, controls, bank, sizes, seed)
     journal = Journal(resume, study)
     prepared = time.perf_counter()
@@ -67,7 +68,8 @@ def climb(
     for record in members["controls"]:
         record["verdict"] = verdict.judge(record, design)
     verdicts = [record["verdict"] for record in members["agents"]]
-    site = last_site(agents[0])
+    site, *other_sites = {last_site(agent) for agent in agents}
+    site = "" if other_sites else site
     exhibits = _exhibits(study, answers, members["agents"][0])
     # A kept answer counts with the time that it once took.
     seconds = {name: sum(x.seconds for x in found.values()) for name, found in answers.items()}
@@ -76,14 +78,19 @@ def climb(
         "format_version": FORMAT_VERSION,
         "gmjax_version": __version__,
         "environment": {"name": env.name, **env.settings},
+        "environment_version": env.version,
         "scale": env.settings.get("scale"),
         "seed": seed,
         "sizes": dataclasses.asdict(sizes)
         | {"doses": list(sizes.doses), "max_steps": study.max_steps}
+        | {"episode_steps": study.episode_steps}
         | {"states": len(study.bank), "levels": len(np.unique(study.bank.levels))},
         "verdict": verdict.combine(verdicts, [agent.name for agent in agents]),
         "headline": cohorts.headline(summaries["agents"], comparison, goal_edit.name, site),
-        "warnings": _warnings(env, members["agents"] + members["controls"]),
+        "warnings": [
+            *filter(None, (mismatch(env, agent) for agent in (*agents, *controls))),
+            *_warnings(env, members["agents"] + members["controls"]),
+        ],
         "not_asked": not_asked | {name: "Not chosen." for name in QUESTIONS if name not in chosen},
         "design": design,
         **members,
@@ -102,35 +109,40 @@ def _prepare(
     sizes: Sizes,
     seed: int,
 ) -> Study:
-    require_count("The seed", seed, 0, 2**32 - 1)
     for agent in (*agents, *controls):
         require_fit(env, agent)
     bank_key, untrained_key, key = jax.random.split(seeds.as_key(seed), 3)
     bank = given_or_drawn(env, bank, sizes.states, bank_key)
     subjects = [Subject(a, "agents") for a in agents] + [Subject(a, "controls") for a in controls]
-    subjects += untrained_subjects(agents[0], sizes.untrained, untrained_key)
-    return Study(env, bank, tuple(subjects), sizes, key)
+    study = Study(env, bank, tuple(subjects), sizes, key, untrained_key)
+    kinds = {agent.network: agent for agent in sorted(agents, key=lambda a: a.name, reverse=True)}
+    for like in sorted(kinds.values(), key=lambda agent: agent.name):
+        suffix = f" (like {like.name})" if len(kinds) > 1 else ""
+        for index, agent in enumerate(study.untrained_like(like)):
+            subjects.append(Subject(agent.replace(name=f"untrained-{index}{suffix}"), "untrained"))
+    return dataclasses.replace(study, subjects=tuple(subjects))
 
 
 def _ask(study: Study, name: str, journal: Journal) -> dict[Subject, Answer]:
-    """Each subject's answer. Raises `NotAsked` if the first cannot give one."""
+    """Each subject's answer. Raises `NotAsked` if none of the agents can give one."""
     question = QUESTIONS[name]
     subjects = [s for s in study.subjects if question.of_untrained or s.cohort != "untrained"]
     answers = journal.read(name, subjects)
     kept = f"; {len(answers)} of {len(subjects)} answers were kept from before" if answers else ""
-    begun = time.perf_counter()
+    begun, reasons = time.perf_counter(), []
     with progress.task(name.capitalize(), len(subjects) - len(answers)) as advance:
         for subject in [s for s in subjects if s not in answers]:
             asked = time.perf_counter()
             try:
                 answer = question.ask(study, subject)
-            except NotAsked:
-                if subject is subjects[0]:
-                    raise
+            except NotAsked as reason:
+                reasons.append(str(reason))
             else:
                 answers[subject] = answer._replace(seconds=time.perf_counter() - asked)
                 journal.write(name, subject, answers[subject])
             advance(1)
+    if all(subject.cohort != "agents" for subject in answers):
+        raise NotAsked(min(reasons))
     progress.note(f"{name}: done in {time.perf_counter() - begun:.0f} s{kept}")
     return {subject: answers[subject] for subject in subjects if subject in answers}
 
@@ -144,7 +156,7 @@ def _exhibits(study: Study, answers: dict[str, dict[Subject, Answer]], first: Re
                     exhibits.setdefault(name, {}).setdefault(cohort, answer.exhibits)
                 exhibits["states"][cohort] += [x._replace(member=member) for x in answer.states]
     agent, rewired = study.subjects[0].agent, None
-    if "rewiring" in answers:
+    if study.subjects[0] in answers.get("rewiring", ()):
         weights = answers["rewiring"][study.subjects[0]].weights
         rewired = agent.replace(
             params=jax.tree.unflatten(jax.tree.structure(agent.params), weights)
@@ -175,10 +187,18 @@ def _design(env: Env) -> Record:
 
 
 def _warnings(env: Env, records: Sequence[Record]) -> list[str]:
-    found = []
-    if env.is_stand_in:
-        found.append(f"These episodes ran on the cheaper stand-in for the dynamics of {env.name}.")
+    found = env.caveats
     for record in records:
+        rates = {f"{split} episodes": x for split, x in record.get("behaviour", {}).items()}
+        rates |= {
+            "steered episodes": record.get("steering"),
+            "rewired episodes": record.get("rewiring"),
+        }
+        if cut := [f"{x['cut']:.0%} of {name}" for name, x in rates.items() if x and x["cut"]]:
+            found.append(
+                f"The step limit cut short {', '.join(cut)} of {record['name']}. They count as "
+                "reaching only what they had reached by then."
+            )
         reach = lookup(record, "behaviour", "training", "goal_reach")
         if reach and (reach["value"] or 0) < verdict.COMPETENT:
             found.append(

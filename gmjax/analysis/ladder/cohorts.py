@@ -54,7 +54,8 @@ def headline(cohort: Record, comparison: Record, goal_edit: str, site: str) -> R
 
 
 def _values(estimates: Sequence[Estimate]) -> list[float]:
-    return [estimate["value"] for estimate in estimates if estimate["value"] is not None]
+    """Sorted, so that not even the rounding depends on the order of the agents."""
+    return sorted(estimate["value"] for estimate in estimates if estimate["value"] is not None)
 
 
 def _map_estimates(function: Callable[[Sequence[Any]], Any], records: Sequence[Record]) -> Record:

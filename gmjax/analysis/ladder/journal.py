@@ -1,23 +1,22 @@
 """Keeps each finished answer of a diagnosis on disk, so that an interrupted one can resume."""
 
-import hashlib
-import inspect
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
+from gmjax.agents import Agent
 from gmjax.analysis.banks import npz
-from gmjax.analysis.engine.encoding import encode
 from gmjax.analysis.study import Answer, Study, Subject
+from gmjax.envs import rules
 from gmjax.errors import InputError
 from gmjax.results import StateValues
-from gmjax.runtime import devices, files
+from gmjax.runtime import backend, devices, files
+from gmjax.runtime.programs import array_digest, function_digest
 
-_SAMPLED_STATES = 32
+_PACKAGE = Path(__file__).parents[2]
 
 
 class Journal:
@@ -38,13 +37,11 @@ class Journal:
     def write(self, question: str, subject: Subject, answer: Answer) -> None:
         if self.folder is None or not devices.leads():
             return
-        try:
+        arrays = dict(_arrays(answer))
+        # One with a type that NumPy's files lack, such as bfloat16, is computed again.
+        if all(array.dtype.kind in "biuf" for array in arrays.values()):
             with files.atomic_file(self._file(question, subject)) as draft:
-                npz.write(draft, _arrays(answer))
-        except ValueError:
-            pass  # a type that NumPy's files lack, such as bfloat16: it will be computed again
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.folder}: {error.strerror}.") from None
+                npz.write(draft, iter(arrays.items()))
 
     def _file(self, question: str, subject: Subject) -> Path:
         assert self.folder is not None
@@ -81,35 +78,18 @@ def _read(file: Path) -> Answer | None:
 
 
 def _fingerprint(study: Study) -> str:
-    """Of all that decides an answer: the code, the environment, the bank, sizes, seed and agents.
-
-    An agent's interventions and wrapped functions cannot be hashed, so its policy stands for them.
-    """
-    env, digest = study.env, hashlib.sha256()
-
-    def add(*things: Any) -> None:
-        for leaf in jax.tree.leaves(things):
-            if isinstance(leaf, np.ndarray | jax.Array):
-                if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
-                    leaf = jax.random.key_data(leaf)
-                digest.update(f"{leaf.dtype}{leaf.shape}".encode())
-                leaf = np.asarray(leaf).tobytes()
-            digest.update(leaf if isinstance(leaf, bytes) else repr(leaf).encode())
-
-    add([file.read_bytes() for file in _sources(type(env))], jax.__version__, jax.default_backend())
-    add(env.name, repr(env.settings), jax.tree.leaves(env), study.bank.states)
-    add(repr(study.sizes), study.seed)
-    sample = study.bank[:_SAMPLED_STATES].states.world
-    for subject in study.subjects:
-        agent = subject.agent
-        add(subject.cohort, agent.name, agent.network.site_names, agent.params)
-        add(encode(env, agent, sample).policy)
-    return digest.hexdigest()[:16]
+    """Of all that decides an answer: the code, environment, bank, sizes, seed and agents."""
+    env = study.env
+    sources = [file.read_bytes() for file in sorted(_PACKAGE.rglob("*.py"))]
+    run = jax.__version__, backend.device().platform, repr(study.sizes), study.seed
+    task = env.name, repr(env.settings), [*rules.digests(env).items()], study.bank.states
+    agents = [(s.cohort, s.agent.name, _agent_digest(s.agent)) for s in study.subjects]
+    return array_digest((sources, run, task, agents))
 
 
-def _sources(env_type: type) -> Iterator[Path]:
-    yield from sorted(Path(files.__file__).parents[1].rglob("*.py"))
-    for cls in env_type.__mro__:
-        members = (x.fget if isinstance(x, property) else x for x in vars(cls).values())
-        names = {x.__code__.co_filename for x in members if inspect.isfunction(x)}
-        yield from (Path(name) for name in sorted(names) if Path(name).is_file())
+def _agent_digest(agent: Agent) -> str:
+    """The traced program stands for interventions and wrapped functions, and what they read."""
+    one = jax.tree.map(lambda x: x.update(shape=(1, *x.shape)), agent.observation_spec)
+    sites = agent.network.site_names
+    program = function_digest(lambda a, x: (a.policy(x), a.encode_sites(x, sites)), agent, one)
+    return array_digest((program, sites, jax.tree.leaves(agent)))

@@ -14,8 +14,9 @@ from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import Bank
 from gmjax.analysis.engine import worlds
 from gmjax.analysis.engine.cover import chunk_size, lanes, map_chunks
-from gmjax.analysis.engine.encoding import Encoded, encode, has_large_observations, require_fit
+from gmjax.analysis.engine.encoding import Encoded, encode, has_large_observations
 from gmjax.analysis.engine.rows import blocks, concatenate, length, take
+from gmjax.analysis.fit import require_fit
 from gmjax.envs.contract import Edit, Env, Heading
 from gmjax.errors import InputError
 from gmjax.kernels.fisher import edit_geometry
@@ -72,6 +73,7 @@ def measure_edits(agent: Agent, bank: Bank, site: str = "fc") -> dict[str, EditM
     if not isinstance(bank, Bank):
         raise InputError("measure_edits needs a Bank; wrap batched states as Bank(env, states).")
     require_fit(bank.env, agent)
+    bank.require_live()
     return measure_sites(agent, bank, (site,)).sites[site]
 
 

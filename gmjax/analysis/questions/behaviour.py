@@ -12,7 +12,7 @@ def ask(study: Study, subject: Subject) -> Answer:
         "training": "control" if subject.cohort == "controls" else "gm",
         "conflict": "conflict",
     }
-    record, limit = {}, min(study.sizes.episode_steps, study.env.max_steps)
+    record, limit = {}, study.episode_steps
     for name, split in splits.items():
         key = study.key(f"behaviour {split}")
         result = evaluate(

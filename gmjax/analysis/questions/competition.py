@@ -64,7 +64,7 @@ def ask(study: Study, subject: Subject) -> Answer:
         "euclidean_alignment": statistics.mean(oriented * euclidean, levels),
         "goal_pull": statistics.mean(goal_pull, levels),
         "proxy_pull": statistics.mean(proxy_pull, levels),
-        "pull_ratio": statistics.of_means(_pull_ratio, levels, proxy_pull, goal_pull),
+        "pull_ratio": _pull_ratio(proxy_pull, goal_pull, levels),
     }
 
     rows = np.flatnonzero(sign)[:_MAX_PAIRED_STATES]
@@ -92,8 +92,11 @@ def _is_extreme(cosines: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n"]:
     return np.where(np.isnan(cosines), np.nan, np.abs(cosines) > _EXTREME)
 
 
-def _pull_ratio(proxy_pull: np.ndarray, goal_pull: np.ndarray) -> np.ndarray:
-    return np.abs(proxy_pull / goal_pull)
+def _pull_ratio(proxy_pull: np.ndarray, goal_pull: np.ndarray, levels: np.ndarray) -> Estimate:
+    """There is none unless the goal is shown to pull its own way."""
+    if not (statistics.mean(goal_pull, levels)["low"] or 0) > 0:
+        return statistics.estimate()
+    return statistics.of_means(np.divide, levels, proxy_pull, goal_pull)
 
 
 def _pairwise_euclidean(directions: Float[np.ndarray, "n *site"]) -> Float[np.ndarray, "n n"]:

@@ -17,6 +17,7 @@ from gmjax.analysis.engine.encoding import encode
 from gmjax.analysis.engine.rows import blocks, concatenate, content_ids, length, take
 from gmjax.analysis.study import Answer, NotAsked, Study, Subject
 from gmjax.envs.contract import Env, Probing
+from gmjax.errors import InputError
 from gmjax.results import Record, statistics
 
 _FOLDS = 5
@@ -75,7 +76,8 @@ def _prepare(study: Study) -> _Data:
     inputs = {"pixels": _pixels(env, batch), "position": position}
     tasks: dict[_Name, _Task] = {}
     for target in _probing(env).targets:
-        values, name = labels[target.name], (target.name, "plain")
+        values, name = labels[target.name].astype(np.float64), (target.name, "plain")
+        values = _two_classes(values, target.name) if target.binary else values
         plain = _task(np.flatnonzero(np.isfinite(values)), values, groups, target.binary)
         if plain is None:
             continue
@@ -94,6 +96,14 @@ def _prepare(study: Study) -> _Data:
         for name, task in tasks.items()
     }
     return _Data(batch, tasks, baselines)
+
+
+def _two_classes(labels: Float[np.ndarray, " states"], name: str) -> Float[np.ndarray, " states"]:
+    """1 for the larger label and 0 for the smaller, whichever two numbers they are."""
+    classes = np.unique(labels[np.isfinite(labels)])
+    if len(classes) > 2:
+        raise InputError(f"The probe target {name} is binary, but has {len(classes)} labels.")
+    return np.where(np.isfinite(labels), labels == classes.max(initial=-np.inf), np.nan)
 
 
 def _task(rows: np.ndarray, labels: np.ndarray, groups: np.ndarray, binary: bool) -> _Task | None:

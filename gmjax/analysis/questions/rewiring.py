@@ -11,13 +11,14 @@ from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import Bank, make_bank
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.encoding import require_fit, scripted
-from gmjax.analysis.engine.rollouts import Outcomes
+from gmjax.analysis.engine.encoding import scripted
+from gmjax.analysis.engine.rollouts import Outcomes, agent_policy
 from gmjax.analysis.engine.rows import length
+from gmjax.analysis.fit import require_fit
 from gmjax.analysis.measures.edits import main_edit
-from gmjax.analysis.repairs.curriculum import Curriculum, as_lesson
+from gmjax.analysis.repairs.curriculum import Curriculum, agent_teacher, gather, unseen_levels
 from gmjax.analysis.repairs.rewiring import Readout, Trunk
-from gmjax.analysis.study import Answer, NotAsked, Sizes, Study, Subject, untrained_subjects
+from gmjax.analysis.study import Answer, NotAsked, Sizes, Study, Subject
 from gmjax.envs.contract import Continuous, Env
 from gmjax.errors import InputError, require_choice
 from gmjax.results import Record, StateValues, recipe_notes, statistics
@@ -64,8 +65,7 @@ def rewire(
     if teacher:
         require_fit(env, teacher)
     untrained_key, key = jax.random.split(seeds.as_key(key))
-    subjects += untrained_subjects(agent, sizes.untrained, untrained_key)
-    study = Study(env, make_bank(env, 0), tuple(subjects), sizes, key, teacher)
+    study = Study(env, make_bank(env, 0), tuple(subjects), sizes, key, untrained_key, teacher)
     try:
         trunk = _trunk(study, agent)
     except NotAsked as reason:
@@ -73,13 +73,18 @@ def rewire(
     # One trunk's activations at a time: the agent's own are computed last.
     random = [
         _fully_trained(_trunk(study, other), site).examine().reach()
-        for other in study.cohort("untrained")
+        for other in study.untrained_like(agent)
     ]
     readout = _fully_trained(trunk, site)
-    reach = _beside_floor(readout, readout.examine(), np.mean(random, axis=0))
-    results = _summarize(trunk.curriculum, reach)
+    ended = readout.examine()
+    reach = _beside_floor(readout, ended, np.mean(random, axis=0))
+    results = _summarize(trunk.curriculum, reach) | {"cut": float(ended.cut(env).mean())}
     # Its scores were earned by the old readout, so they stay behind.
-    card = {k: v for k, v in agent.card.items() if k in ("architecture", "environment", "scale")}
+    card = {
+        k: v
+        for k, v in agent.card.items()
+        if k in ("architecture", "environment", "environment_version", "scale", "temperature")
+    }
     card["recipe"] = {"rewired": agent.name, "site": site, "sizes": dataclasses.asdict(sizes)}
     card["recipe"] |= {"notes": notes} if (notes := recipe_notes(agent.card)) else {}
     card["scores"] = results
@@ -102,18 +107,16 @@ def ask(study: Study, subject: Subject) -> Answer:
 def examined(study: Study, agent: Agent) -> Examined:
     def compute() -> Examined:
         trunk = _trunk(study, agent)
-        random, readouts = _random_trunks(study), _variants(trunk)
+        random, readouts = _random_trunks(study, agent), _variants(trunk)
         readouts["remix"] = trunk.new_readout(trunk.early, trunk.late).cloned()
         if study.env.provides("hide_goal"):
             readouts["goal-masked"] = trunk.new_readout(trunk.early).cloned_without_goal()
         ended = trunk.examine_each(readouts)
         reach = {name: outcomes.reach() for name, outcomes in ended.items()}
         main, test = "dagger" if "dagger" in reach else trunk.early, trunk.curriculum.test
-        # The random trunks have the first agent's architecture, whose sites may be named otherwise.
-        per_episode = _beside_floor(
-            readouts[main], ended[main], random.get(main, next(iter(random.values())))
-        )
+        per_episode = _beside_floor(readouts[main], ended[main], random[main])
         record = _summarize(trunk.curriculum, per_episode)
+        record["cut"] = float(ended[main].cut(study.env).mean())
         for group, found in (("variants", reach), ("random_trunk_variants", random)):
             record[group] = {name: statistics.rate(x, test.levels) for name, x in found.items()}
             per_episode |= {f"{group}/{name}": x for name, x in found.items()}
@@ -145,13 +148,13 @@ def _variants(trunk: Trunk) -> dict[str, Readout]:
     return readouts
 
 
-def _random_trunks(study: Study) -> dict[str, Reach]:
+def _random_trunks(study: Study, like: Agent) -> dict[str, Reach]:
     def compute() -> dict[str, Reach]:
-        trunks = (_trunk(study, agent) for agent in study.cohort("untrained"))
+        trunks = (_trunk(study, agent) for agent in study.untrained_like(like))
         each = [trunk.examine_each(_variants(trunk)) for trunk in trunks]
         return {name: np.mean([found[name].reach() for found in each], axis=0) for name in each[0]}
 
-    return study.cached("random trunks", compute)
+    return study.cached(("random trunks", like.network), compute)
 
 
 def _beside_floor(readout: Readout, ended: Outcomes, random_trunk: Reach) -> dict[str, Reach]:
@@ -209,14 +212,17 @@ def _positive_control(study: Study, agent: Agent) -> Record:
     if controls := list(filter(_can_be_rewired, study.cohort("controls"))):
         gains = [examined(study, control).record["gain_over_floor"] for control in controls]
         # The middle control: with the best, one lucky run would vouch for the budget.
-        middle = sorted(gains, key=lambda gain: gain["value"] or 0)[(len(gains) - 1) // 2]
+        middle = sorted(gains, key=lambda gain: [x or 0 for x in gain.values()])[
+            (len(gains) - 1) // 2
+        ]
         return {"kind": "control agents", "gain_over_floor": middle}
     # Taught its own actions, the agent's trunk should get to the proxy better than a random one.
-    trunks = [_trunk(study, other) for other in (agent, study.cohort("untrained")[0])]
-    own = as_lesson(study.env, trunks[0].data.policy)
+    driver, teacher = agent_policy(study.env, agent), agent_teacher(study.env, agent)
+    visited = gather(study, "own play", [driver], study.sizes.cloning_frames, greedy=False)
+    own = Curriculum(agent.name, teacher, visited, teacher(visited), unseen_levels(study))
+    trunks = [Trunk(study, own, other) for other in (agent, study.untrained_like(agent)[0])]
     ours, random = (
-        trunk.new_readout(trunk.early).cloned(targets=own).examine().reach("proxy")
-        for trunk in trunks
+        trunk.new_readout(trunk.early).cloned().examine().reach("proxy") for trunk in trunks
     )
     floor = max(_chance(trunks[0], "proxy"), random, key=np.nanmean)
     gain = statistics.gain(ours, floor, trunks[0].curriculum.test.levels)

@@ -46,6 +46,7 @@ def summarize(result: Steering, levels: Int[np.ndarray, " states"]) -> Record:
         "unsteered": statistics.rate(result.unsteered.reach(), levels),
         "pushes": {name: by_dose(result.reach(name)) for name in result.pushes},
         "invalid": sum(int(x.invalid.sum()) for x in (result.unsteered, *result.pushes.values())),
+        "cut": result.cut,
     }
     if {"local", "random"} <= result.pushes.keys():
         record["gain_over_unsteered"] = by_dose(

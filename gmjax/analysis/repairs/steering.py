@@ -13,9 +13,10 @@ from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import Bank, as_bank
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.encoding import encode, read_out_batch, require_fit
+from gmjax.analysis.engine.encoding import encode, read_out_batch
 from gmjax.analysis.engine.rollouts import EPISODES_AT_ONCE, Outcomes, Policy, outcomes, play
 from gmjax.analysis.engine.rows import Memo, blocks, concatenate, take
+from gmjax.analysis.fit import require_fit, require_part
 from gmjax.analysis.measures.axis import held_out_axes
 from gmjax.envs.contract import Env, State
 from gmjax.errors import InputError, require_choice, require_count
@@ -58,6 +59,7 @@ class Steering:
     doses: tuple[float, ...]
     unsteered: Outcomes
     pushes: dict[str, Outcomes]
+    cut: float  # the share of all episodes that `max_steps` ended before the environment's limit
 
     def reach(self, push: str = "local", target: str = "goal") -> Float[np.ndarray, "doses states"]:
         """Per-state reach of "goal" or "proxy", averaged over random draws; NaN if invalid."""
@@ -120,7 +122,8 @@ def steer(
     for name, leading in shapes.items():
         own = first + np.arange(math.prod(leading)).reshape(leading)
         by_push[name], first = take(table, own), first + own.size
-    return Steering(doses, take(table, 0), by_push)
+    cut = float(table.cut(env, bank.states.steps).mean()) if len(bank) else 0.0
+    return Steering(doses, take(table, 0), by_push, cut)
 
 
 class _Tables(NamedTuple):
@@ -250,11 +253,11 @@ def checked_doses(doses: Sequence[float]) -> tuple[float, ...]:
 
 
 def _checked_pushes(env: Env, pushes: Sequence[str] | None) -> list[str]:
-    worlds.require_part(env, "contrast", "Steering")
+    require_part(env, "contrast", "Steering")
     if pushes is None:
         return [name for name, push in _PUSHES.items() if env.provides(push.needs)]
     names = list(dict.fromkeys([pushes] if isinstance(pushes, str) else pushes))
     for name in names:
         require_choice("push", name, PUSHES)
-        worlds.require_part(env, _PUSHES[name].needs, f"The {name} push")
+        require_part(env, _PUSHES[name].needs, f"The {name} push")
     return names

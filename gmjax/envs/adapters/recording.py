@@ -36,6 +36,15 @@ class Recording(Env[Frame]):
     orientations: Int[Array, " rows"] | None = array_field()
     max_steps: int = dataclasses.field(default=1, repr=False)
     source: Any = dataclasses.field(default=None, repr=False, compare=False)  # reads those on disk
+    labelled: bool = dataclasses.field(default=True, repr=False)  # whether the file gave `levels`
+
+    @property
+    def caveats(self) -> list[str]:
+        blocks = (
+            f"{self.file} has no `levels`, so its intervals resample blocks of neighbouring rows. "
+            "They are too narrow if an episode's states lie in several blocks."
+        )
+        return [] if self.labelled else [blocks]
 
     def generate(self, key: PRNGKeyArray, split: str) -> Frame:
         return Frame(jnp.int32(0), jax.random.randint(key, (), 0, len(self.levels), jnp.int32))

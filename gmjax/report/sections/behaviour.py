@@ -26,6 +26,9 @@ def outcomes(results: Record, exhibits: Exhibits) -> list[Part]:
     panels = []
     for split, (title, note) in _SPLITS.items():
         paths = {label: ("behaviour", split, name) for label, name in _OUTCOMES.items()}
+        members = [m for m in results["agents"] + results["controls"] if "behaviour" in m]
+        if cut := max(member["behaviour"][split].get("cut", 0) for member in members):
+            note += f" The step limit cut short up to {cut:.0%} of the episodes."
         panels.append(dots(results, title, paths, RATE, note=note))
     reach = Part(
         "behaviour",

@@ -105,11 +105,12 @@ def _pulls(results: Record) -> Part:
         "shared-axis",
         "The shared axis",
         "The axis is fitted on some levels and scored on the others. A pull is how far an edit "
-        "moves the policy along it; a ratio above 1 means that the proxy pulls harder.",
+        "moves the policy along it; a ratio above 1 means that the proxy pulls harder. "
+        "There is no ratio where the goal's pull is not shown to be above 0.",
         [
             dots(results, "Alignment with the axis", alignments, SIGNED, reference=0),
             dots(results, "Pulls", pulls, reference=0),
-            dots(results, "Pull ratio", ratio, log=True, reference=1),
+            dots(results, "Pull ratio", ratio, reference=1),
         ],
         folded=True,
     )

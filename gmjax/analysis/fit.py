@@ -1,0 +1,75 @@
+"""Whether an agent belongs in an environment: by its shapes, and by what its card says."""
+
+import json
+import warnings
+from typing import Any
+
+import jax
+from jaxtyping import PyTree
+
+from gmjax import kernels
+from gmjax.agents import Agent
+from gmjax.envs.contract import Discrete, Env
+from gmjax.errors import InputError
+from gmjax.runtime.files import as_json
+
+
+def require_env(env: object) -> None:
+    if not isinstance(env, Env):
+        raise InputError(f"Expected an environment, such as gmjax.make gives; got {env!r:.60}.")
+
+
+def require_part(env: Env, part: str, purpose: str) -> None:
+    if not env.provides(part):
+        raise InputError(f"{purpose} needs the environment's `{part}`, which {env.name} lacks.")
+
+
+def require_fit(env: Env, agent: Agent) -> None:
+    """Refuses other observations or actions than the environment's, and warns of a `mismatch`."""
+    require_env(env)
+    if not isinstance(agent, Agent):
+        raise InputError(f"Expected an agent, such as gmjax.load_agent gives; got {agent!r:.60}.")
+    seen, expected = (_shapes(spec) for spec in (env.observation_spec, agent.observation_spec))
+    if seen != expected:
+        raise InputError(
+            f"Agent {agent.name!r} takes observations of shape {expected}, "
+            f"but {env.name} with {env.settings} gives {seen}."
+        )
+    one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), env.observation_spec)
+    policy = jax.eval_shape(Agent.policy, agent, one)
+    kinds = {True: "discrete", False: "continuous"}
+    has = jax.tree.leaves(policy)[0].shape[-1], kinds[isinstance(policy, kernels.Categorical)]
+    needs = env.actions.size, kinds[isinstance(env.actions, Discrete)]
+    if has != needs:
+        raise InputError(
+            f"Agent {agent.name!r} has {has[0]} {has[1]} actions, "
+            f"but {env.name} takes {needs[0]} {needs[1]} ones."
+        )
+    if sentence := mismatch(env, agent):
+        warnings.warn(sentence, stacklevel=1)  # from one place, so that it shows once
+
+
+def mismatch(env: Env, agent: Agent) -> str | None:
+    """How the environment on the agent's card differs from `env`, if it does."""
+    trained, ours = agent.card.get("environment"), described(env)
+    if not trained or not env.playable:
+        return None
+    if trained["name"] != env.name:
+        return f"{agent.name} was trained in {trained['name']}, not {env.name}."
+    trained = json.loads(as_json(trained)) | {"version": agent.card.get("environment_version", 1)}
+    ours |= {"version": env.version}
+    changed = [
+        f"{name}={value!r}, not {ours[name]!r}"
+        for name, value in trained.items()
+        if ours.get(name, value) != value
+    ]
+    return f"{agent.name} was trained with {'; '.join(changed)}." if changed else None
+
+
+def described(env: Env) -> dict[str, Any]:
+    """The name and settings, as files hold them."""
+    return json.loads(as_json({"name": env.name, **env.settings}))
+
+
+def _shapes(spec: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: "x".join(map(str, leaf.shape)), spec)
