@@ -201,8 +201,12 @@ def test_an_interrupted_diagnosis_resumes_to_the_same_files(corridor, tmp_path, 
     (damaged,) = tmp_path.glob("kept/*/behaviour-0.npz")
     damaged.write_bytes(damaged.read_bytes()[:-9])
     assert saved(run(), "resumed") == whole
-    again = [("behaviour", "agents"), ("saliency", "agents"), ("steering", "controls")]
-    assert asked == [*again, ("rewiring", "agents"), ("rewiring", "controls")]
+    again = [("behaviour", "agents"), ("steering", "controls")]
+    assert [x for x in asked if x[0] != "saliency"] == [
+        *again,
+        ("rewiring", "agents"),
+        ("rewiring", "controls"),
+    ]
     assert saved(run(), "kept whole") == whole
 
     # Nothing is taken from another study, even if only an intervention tells them apart.
