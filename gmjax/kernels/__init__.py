@@ -17,7 +17,7 @@ from gmjax.kernels.fisher import (
 )
 from gmjax.kernels.gaussian import Gaussian, SquashedGaussian
 from gmjax.kernels.maps import channel_sensitivity, enrichment, saliency
-from gmjax.kernels.pairwise import pairwise_fisher_cosine
+from gmjax.kernels.pairwise import pairwise_euclidean_cosine, pairwise_fisher_cosine
 from gmjax.kernels.readouts import AffineReadout, Readout
 from gmjax.kernels.responses import (
     DirectedShareTerms,
@@ -32,6 +32,8 @@ from gmjax.kernels.vectors import (
     Projection,
     euclidean_cosine,
     euclidean_projection,
+    euclidean_push,
+    euclidean_q,
     fisher_projection,
     fisher_push,
     local_push,
@@ -62,6 +64,8 @@ __all__ = [
     "enrichment",
     "euclidean_cosine",
     "euclidean_projection",
+    "euclidean_push",
+    "euclidean_q",
     "fisher_cosine",
     "fisher_decomposition",
     "fisher_factor",
@@ -73,6 +77,7 @@ __all__ = [
     "fisher_trace",
     "kl",
     "local_push",
+    "pairwise_euclidean_cosine",
     "pairwise_fisher_cosine",
     "push_pull",
     "random_push",

@@ -70,8 +70,36 @@ def as_mask(name: str, mask: Any) -> Array:
     return array
 
 
-def for_each_state(name: str, x: Any, shape: tuple[int, ...]) -> Any:
-    """`x` at the bank's `shape`, given for each state or once for all."""
-    if x.shape not in (shape, shape[1:]):
-        raise InputError(f"{name} must have shape {shape} or {shape[1:]}, got {x.shape}")
-    return jnp.broadcast_to(x, shape)
+def as_banks(**arrays: Any) -> list[Any]:
+    """Arrays over one site, each with a row for every state or one row for all.
+
+    The array with the most axes is (states, *site). The others may leave the first axis out.
+    """
+    arrays = {name: as_array(x) for name, x in arrays.items()}
+    first, bank = max(arrays.items(), key=lambda item: item[1].ndim)
+    if bank.ndim < 2 or 0 in bank.shape[1:]:
+        raise InputError(
+            f"{first} must have shape (states, *site), got {bank.shape}; "
+            f"for one, pass {first}[None]"
+        )
+    for name, x in arrays.items():
+        if bank.shape[1:] not in (x.shape, x.shape[1:]):
+            raise InputError(
+                f"{name} must have the shape of {first}, {bank.shape}, or that of one of its "
+                f"rows; got {x.shape}"
+            )
+    arrays = {name: x if x.ndim == bank.ndim else x[None] for name, x in arrays.items()}
+    count_states(**arrays)
+    return list(arrays.values())
+
+
+def count_states(**trees: Any) -> int:
+    """The number of rows, once every array is known to have that many or just one."""
+    leaves = [(name, x.shape) for name, tree in trees.items() for x in jax.tree.leaves(tree)]
+    n = next((shape[0] for _, shape in leaves if shape[:1] not in ((), (1,))), 1)
+    for name, shape in leaves:
+        if shape[:1] not in ((n,), (1,)):
+            raise InputError(
+                f"{name} must have a row for each of {n} states, or one for all; got {shape}"
+            )
+    return n

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from gmjax.errors import InputError
-from gmjax.kernels.arrays import as_array, as_float
+from gmjax.kernels.arrays import as_array, as_banks, count_states
+from gmjax.kernels.compiled import run_compiled
 from gmjax.kernels.local import Local, Site
-from gmjax.kernels.readouts import Readout, Traceable
+from gmjax.kernels.readouts import Readout
+from gmjax.runtime.backend import rows_at_once
 
-CHUNK_ENTRIES = 2**20  # of the largest array in a chunk
-CHUNK_STATES = 1024
-TRANSFER_BYTES = 2**25  # of a NumPy bank on the device at a time
+TRANSFER_BYTES = 2**25  # of a NumPy bank on the device at a time, unless one chunk is larger
 MAX_RESULT_BYTES = 2**31
 
 Footprint = Callable[[Site], int]
@@ -27,12 +27,16 @@ def one_direction(site: Site) -> int:
     return site.width
 
 
+def some_rows(site: Site) -> int:
+    return site.block * site.width + (site.rows * site.size if site.by_columns else 0)
+
+
 def whole_factor(site: Site) -> int:
-    return site.rows * site.width
+    return max(some_rows(site), site.rows * site.size)
 
 
 def trace_only(site: Site) -> int:
-    return whole_factor(site) if site.affine is None else max(site.width, trace_only(site.after))
+    return some_rows(site) if site.affine is None else max(site.width, trace_only(site.after))
 
 
 def over_bank(
@@ -48,17 +52,19 @@ def over_bank(
 
     `footprint` estimates the entries that the measure holds for one state.
     """
-    run = functools.partial(_over_bank, measure, footprint, Traceable(readout), shared)
+    run = functools.partial(run_compiled, _over_bank, (measure, footprint), readout, shared)
     states = (h, context, per_state)
-    on_host = sum(x.nbytes for x in jax.tree.leaves(states) if isinstance(x, np.ndarray))
-    if on_host <= TRANSFER_BYTES:
+    n = count_states(states=states)
+    on_host = [x for x in jax.tree.leaves(states) if isinstance(x, np.ndarray) and len(x) > 1]
+    row_bytes = sum(x[0].nbytes for x in on_host)
+    if n * row_bytes <= TRANSFER_BYTES:
         return run(*states)
-    count, size = _even_split(len(h), max(1, len(h) * TRANSFER_BYTES // on_host))
+    count, size = _even_split(n, max(TRANSFER_BYTES // row_bytes, rows_at_once(row_bytes)))
     parts: list[Any] = []
     for done in range(0, count * size, size):
-        start = min(done, len(h) - size)
-        rows = functools.partial(_read, rows=slice(start, start + size))
-        part = run(*jax.tree.map(rows, states))
+        start = min(done, n - size)
+        rows = slice(start, start + size)
+        part = run(*jax.tree.map(lambda x, rows=rows: _read(x, rows) if len(x) > 1 else x, states))
         # One part is computed while the next is read. Without a wait, all would queue up.
         jax.block_until_ready(parts[-1:])
         parts.append(jax.tree.map(lambda x, overlap=done - start: x[overlap:], part))
@@ -78,18 +84,17 @@ def _read(array: Any, rows: slice) -> Any:
     return copy
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
 def _over_bank(
     measure: Callable[..., Any],
     footprint: Footprint,
-    traceable: Traceable,
+    readout: Readout,
     shared: tuple[Any, ...],
     h: Any,
     context: Any,
     per_state: tuple[Any, ...],
 ) -> Any:
     with full_precision():
-        site = Site(traceable.readout, h, context)
+        site = Site(readout, h, context)
 
         def one(h: Any, context: Any, per_state: tuple[Any, ...]) -> Any:
             return measure(Local(site, h, context), *per_state, *shared)
@@ -103,10 +108,19 @@ def full_precision() -> Any:
 
 
 def in_chunks(one: Callable[..., Any], footprint: int, *states: Any) -> Any:
-    """`vmap(one)(*states)`, in chunks sized for `one` to hold `footprint` entries a state."""
-    n = len(jax.tree.leaves(states)[0])
-    limit = min(max(CHUNK_ENTRIES // max(footprint, 1), 1), CHUNK_STATES)
-    return chunked(jax.vmap(one), _even_split(max(n, 1), limit)[1], *states)
+    """`vmap(one)(*states)`, in chunks sized for `one` to hold `footprint` entries a state.
+
+    An array of one row serves all states, and what depends on such arrays alone is not repeated.
+    """
+    n = count_states(states=states)
+    leaves, structure = jax.tree.flatten(states)
+
+    def with_common(own: list[Any]) -> Any:
+        pairs = zip(own, leaves, strict=True)
+        return one(*structure.unflatten(leaf[0] if row is None else row for row, leaf in pairs))
+
+    size = _even_split(max(n, 1), rows_at_once(4 * footprint))[1]
+    return chunked(jax.vmap(with_common), size, [x if len(x) == n else None for x in leaves])
 
 
 def chunked(batched: Callable[..., Any], size: int, *states: Any) -> Any:
@@ -141,34 +155,25 @@ def _even_split(n: int, limit: int) -> tuple[int, int]:
 
 
 def checked(readout: Readout, h: Any, context: Any, **directions: Any) -> tuple[Any, ...]:
-    """`h`, `context` and each direction as arrays, once their shapes are known to agree."""
+    """`h`, `context` and each direction as arrays, with a row for each state or one for all."""
     if not callable(readout):
         raise InputError(f"the readout must be callable, got {type(readout).__name__}")
-    h = as_array(h)
-    if h.ndim < 2 or 0 in h.shape[1:]:
-        raise InputError(f"h must have shape (states, *site), got {h.shape}; for one, pass h[None]")
-    context = jax.tree.map(as_array, context)
-    for leaf in jax.tree.leaves(context):
-        if leaf.shape[:1] != h.shape[:1]:
-            raise InputError(
-                f"context must have a row for each of {len(h)} states, got {leaf.shape}"
-            )
-    arrays = [as_array(direction) for direction in directions.values()]
-    for name, array in zip(directions, arrays, strict=True):
-        if array.shape != h.shape:
-            raise InputError(f"{name} must have the shape of h, {h.shape}, got {array.shape}")
-        if (
-            array.dtype == np.float64
-            and h.dtype != np.float64
-            and jax.config.read("jax_enable_x64")
-        ):
-            h = h.astype(np.float64)
-    return h, context, *arrays
+    h, context = as_array(h), jax.tree.map(as_array, context)
+    bank, *arrays = as_banks(h=h, **directions)
+    if bank.ndim > h.ndim:
+        context = jax.tree.map(lambda x: x[None], context)
+    count_states(h=bank, **dict(zip(directions, arrays, strict=True)), context=context)
+    if bank.dtype != np.float64 and _is_double(*arrays):
+        bank = bank.astype(np.float64)
+    return bank, context, *arrays
+
+
+def _is_double(*arrays: Any) -> bool:
+    return any(jax.dtypes.canonicalize_dtype(x.dtype) == np.float64 for x in arrays)
 
 
 def require_fit(what: str, shape: tuple[int, ...], h: Any, max_bytes: int, advice: str) -> None:
-    itemsize = jax.eval_shape(as_float, jax.ShapeDtypeStruct((), jnp.result_type(h))).dtype.itemsize
-    needed = math.prod(shape) * itemsize
+    needed = math.prod(shape) * (8 if _is_double(h) else 4)
     if needed > max_bytes:
         raise InputError(
             f"{what} of shape {shape} would take {needed / 2**30:.3g} GiB, over max_bytes "

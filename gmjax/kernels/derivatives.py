@@ -35,8 +35,9 @@ def plain_derivatives(program: ClosedJaxpr, moving: Sequence[bool] | None = None
     Returns:
         A program with the same variables, in which each operation keeps its place.
 
+    >>> from gmjax.kernels.derivatives import plain_derivatives
     >>> program = jax.make_jaxpr(lambda x: jax.lax.stop_gradient(3 * x))(1.0)
-    >>> plain = jaxpr_as_fun(plain_derivatives(program))
+    >>> plain = jax.extend.core.jaxpr_as_fun(plain_derivatives(program))
     >>> print(jax.grad(lambda x: plain(x)[0])(1.0))
     3.0
     """

@@ -2,7 +2,8 @@
 
 Every function takes a readout, which maps one activation to its action distribution, and a bank
 `h` of activations along axis 0. `context`, a pytree with a row for each state, is passed on as
-`readout(h, context)` and held fixed. F is the Fisher matrix with respect to the activation.
+`readout(h, context)` and held fixed. F is the Fisher matrix with respect to the activation. Any
+argument may have one row, which then serves all states.
 """
 
 import math
@@ -13,7 +14,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from gmjax.errors import InputError
-from gmjax.kernels.arrays import as_array, as_float, as_mask, cosine, for_each_state, ratio, unit
+from gmjax.kernels.arrays import (
+    as_array,
+    as_float,
+    as_mask,
+    cosine,
+    count_states,
+    flat,
+    ratio,
+    unit,
+)
 from gmjax.kernels.categorical import Categorical
 from gmjax.kernels.chunking import (
     MAX_RESULT_BYTES,
@@ -21,13 +31,14 @@ from gmjax.kernels.chunking import (
     one_direction,
     over_bank,
     require_fit,
+    some_rows,
     trace_only,
     whole_factor,
 )
 from gmjax.kernels.local import Local, Site
 from gmjax.kernels.readouts import Readout
 
-Bank = Float[ArrayLike, "n *site"]
+Bank = Float[ArrayLike, "..."]  # (n, *site); or for all states, (1, *site) or (*site,)
 
 
 class Decomposition(NamedTuple):
@@ -49,8 +60,20 @@ class Calibration(NamedTuple):
 def fisher_q(readout: Readout, h: Bank, delta: Bank, context: Any = None) -> Float[Array, " n"]:
     """Q = delta' F delta, twice the KL that a small `delta` causes (Definition 5).
 
-    >>> print(fisher_q(Categorical, jnp.zeros((1, 2)), jnp.array([[1.0, -1.0]])).round(3))
-    [1.]
+    Q is local. Over a whole edit the KL can be far from Q / 2; `calibration` shows how far.
+
+    Args:
+        readout: Maps one activation to its action distribution.
+        h: The activations, a row for each state.
+        delta: The change of each activation.
+        context: The readout's second argument, a row for each state, if it takes one.
+
+    Returns:
+        Q for each state.
+
+    >>> one_state, directions = jnp.zeros(2), jnp.array([[1.0, -1.0], [1.0, 1.0]])
+    >>> print(kernels.fisher_q(kernels.Categorical, one_state, directions).round(3))
+    [1. 0.]
     """
     h, context, delta = checked(readout, h, context, delta=delta)
     return over_bank(_q, one_direction, readout, h, context, (delta,))
@@ -63,7 +86,24 @@ def _q(state: Local, delta: Array) -> Array:
 def fisher_cosine(
     readout: Readout, h: Bank, a: Bank, b: Bank, context: Any = None
 ) -> Float[Array, " n"]:
-    """a'Fb / sqrt(a'Fa b'Fb) (Definition 7); NaN where the policy does not read `a` or `b`."""
+    """cos_F = a'Fb / sqrt(a'Fa b'Fb): whether two directions move the policy alike.
+
+    This is Definition 7.
+
+    Args:
+        readout: Maps one activation to its action distribution.
+        h: The activations, a row for each state.
+        a: A direction in each state.
+        b: Another direction in each state.
+        context: The readout's second argument, a row for each state, if it takes one.
+
+    Returns:
+        The cosine for each state; NaN where the policy does not read `a` or `b`.
+
+    >>> readout, h = lambda h: kernels.Gaussian(h[:1], 0.5), jnp.zeros((1, 2))
+    >>> print(kernels.fisher_cosine(readout, h, [1.0, 5.0], [1.0, -5.0]))
+    [1.]
+    """
     h, context, a, b = checked(readout, h, context, a=a, b=b)
     return over_bank(_cosine, one_direction, readout, h, context, (a, b))
 
@@ -73,7 +113,20 @@ def _cosine(state: Local, a: Array, b: Array) -> Array:
 
 
 def fisher_trace(readout: Readout, h: Bank, context: Any = None) -> Float[Array, " n"]:
-    """tr F. Over the site's size d, it is the sensitivity to an average unit direction."""
+    """tr F. Over the site's size d, it is the Q of an average unit direction (Definition 6).
+
+    Args:
+        readout: Maps one activation to its action distribution.
+        h: The activations, a row for each state.
+        context: The readout's second argument, a row for each state, if it takes one.
+
+    Returns:
+        The trace for each state.
+
+    >>> readout, h = lambda h: kernels.Gaussian(h[:1], 0.5), jnp.zeros((1, 2))
+    >>> print(kernels.fisher_trace(readout, h))
+    [4.]
+    """
     h, context = checked(readout, h, context)
     return over_bank(_trace, trace_only, readout, h, context)
 
@@ -85,9 +138,24 @@ def _trace(state: Local) -> Array:
 def fisher_decomposition(
     readout: Readout, h: Bank, delta: Bank, context: Any = None
 ) -> Decomposition:
-    """Q, the relative gain G, the displacement in Fisher units D_F, and tr F (Definition 6).
+    """Q = G D_F: how well a change is aimed, and how large it is (Definition 6).
 
-    The gain is NaN where `delta` or F is zero.
+    The displacement in Fisher units is D_F = |delta|^2 tr F / d. The relative gain G is 1 for an
+    average direction.
+
+    Args:
+        readout: Maps one activation to its action distribution.
+        h: The activations, a row for each state.
+        delta: The change of each activation.
+        context: The readout's second argument, a row for each state, if it takes one.
+
+    Returns:
+        `q`, `gain`, `displacement` and `trace` for each state. The gain is NaN where `delta` or F
+        is zero.
+
+    >>> readout, h = lambda h: kernels.Gaussian(h[:1], 0.5), jnp.zeros((1, 2))
+    >>> print(*kernels.fisher_decomposition(readout, h, [1.0, 0.0]))
+    [4.] [2.] [2.] [4.]
     """
     h, context, delta = checked(readout, h, context, delta=delta)
     return over_bank(_decomposition, trace_only, readout, h, context, (delta,))
@@ -111,18 +179,33 @@ def _decomposed(state: Local, delta: Array, response: Array, trace: Array) -> De
 def fisher_factor(
     readout: Readout, h: Bank, context: Any = None, *, max_bytes: int = MAX_RESULT_BYTES
 ) -> Float[Array, "n rows d"]:
-    """L with F = L'L, over the flattened site.
+    """L with F = L'L: the readout's Jacobian, whitened by the action distribution.
 
-    It has a row for each action, and a second for each if a Gaussian's std depends on `h`.
+    Args:
+        readout: Maps one activation to its action distribution.
+        h: The activations, a row for each state.
+        context: The readout's second argument, a row for each state, if it takes one.
+        max_bytes: A larger result is refused.
+
+    Returns:
+        L for each state, over the flattened site. It has a row for each action, and a second for
+        each if a Gaussian's std depends on `h`.
+
+    >>> readout, h = lambda h: kernels.Gaussian(h[:1], 0.5), jnp.zeros((1, 2))
+    >>> print(kernels.fisher_factor(readout, h))
+    [[[2. 0.]]]
     """
     h, context = checked(readout, h, context)
-    one = jax.eval_shape(lambda: over_bank(_factor, whole_factor, readout, h[:0], _none(context)))
-    require_fit("Fisher factors", (len(h), *one.shape[1:]), h, max_bytes, "pass fewer states")
+    none = jax.tree.map(lambda x: x[:0], (h, context))
+    one = jax.eval_shape(lambda: over_bank(_factor, whole_factor, readout, *none)).shape[1:]
+    require_fit(
+        "Fisher factors",
+        (count_states(h=h, context=context), *one),
+        h,
+        max_bytes,
+        "pass fewer states",
+    )
     return over_bank(_factor, whole_factor, readout, h, context)
-
-
-def _none(context: Any) -> Any:
-    return jax.tree.map(lambda x: x[:0], context)
 
 
 def _factor(state: Local) -> Array:
@@ -132,25 +215,57 @@ def _factor(state: Local) -> Array:
 def fisher_matrix(
     readout: Readout, h: Bank, context: Any = None, *, max_bytes: int = MAX_RESULT_BYTES
 ) -> Float[Array, "n d d"]:
-    """F over the flattened site (Definition 4). No other kernel needs it."""
+    """F = E[g g'], where g is the gradient in h of an action's log-probability (Definition 4).
+
+    No other kernel needs the matrix.
+
+    Args:
+        readout: Maps one activation to its action distribution.
+        h: The activations, a row for each state.
+        context: The readout's second argument, a row for each state, if it takes one.
+        max_bytes: A larger result is refused.
+
+    Returns:
+        F for each state, over the flattened site.
+
+    >>> readout, h = lambda h: kernels.Gaussian(h[:1], 0.5), jnp.zeros((1, 2))
+    >>> print(kernels.fisher_matrix(readout, h).tolist())
+    [[[4.0, 0.0], [0.0, 0.0]]]
+    """
     h, context = checked(readout, h, context)
     d = math.prod(h.shape[1:])
     advice = "fisher_factor gives L with F = L'L, at actions x d numbers a state"
-    require_fit("Fisher matrices", (len(h), d, d), h, max_bytes, advice)
+    require_fit("Fisher matrices", (count_states(h=h, context=context), d, d), h, max_bytes, advice)
     return over_bank(_matrix, _whole_matrix, readout, h, context)
 
 
 def _whole_matrix(site: Site) -> int:
-    return max(site.size**2, whole_factor(site))
+    return max(site.size**2, some_rows(site))
 
 
 def _matrix(state: Local) -> Array:
-    factor = _factor(state)
-    return factor.T @ factor
+    def outer(rows: Array) -> Array:
+        scaled = state.scale * flat(rows)
+        return scaled.T @ scaled
+
+    return state.summed(outer)
 
 
 def fisher_spectrum(readout: Readout, h: Bank, context: Any = None) -> Float[Array, "n rank"]:
-    """The largest min(rows of L, d) eigenvalues of F, in falling order. The rest are zero."""
+    """The eigenvalues of F, as the squared singular values of its factor L.
+
+    Args:
+        readout: Maps one activation to its action distribution.
+        h: The activations, a row for each state.
+        context: The readout's second argument, a row for each state, if it takes one.
+
+    Returns:
+        The largest min(rows of L, d) for each state, in falling order. The rest are zero.
+
+    >>> readout, h = lambda h: kernels.Gaussian(h[:1], 0.5), jnp.zeros((1, 2))
+    >>> print(kernels.fisher_spectrum(readout, h))
+    [[4.]]
+    """
     h, context = checked(readout, h, context)
     return over_bank(_spectrum, whole_factor, readout, h, context)
 
@@ -163,7 +278,22 @@ def _spectrum(state: Local) -> Array:
 def calibration(
     readout: Readout, h: Bank, delta: Bank, fractions: Float[ArrayLike, " t"], context: Any = None
 ) -> Calibration:
-    """KL(policy at h || policy at h + t delta) beside t^2 Q / 2, for each t in `fractions`."""
+    """KL(policy at h || policy at h + t delta) beside t^2 Q / 2 (Proposition 1).
+
+    Args:
+        readout: Maps one activation to its action distribution.
+        h: The activations, a row for each state.
+        delta: The change of each activation.
+        fractions: The fractions t of the change.
+        context: The readout's second argument, a row for each state, if it takes one.
+
+    Returns:
+        `kl` and `quadratic`, for each state and fraction.
+
+    >>> found = kernels.calibration(kernels.Categorical, jnp.zeros((1, 2)), [4.0, -4.0], [0.1, 1])
+    >>> print(found.kl.round(2), found.quadratic.round(2))
+    [[0.08 3.31]] [[0.08 8.  ]]
+    """
     h, context, delta = checked(readout, h, context, delta=delta)
     fractions = as_array(fractions)
     if fractions.ndim != 1:
@@ -183,22 +313,36 @@ def selection_derivative(
     readout: Readout,
     h: Bank,
     delta: Bank,
-    goal_mask: Bool[ArrayLike, "#n actions"],
-    proxy_mask: Bool[ArrayLike, "#n actions"],
+    goal_mask: Bool[ArrayLike, "... actions"],
+    proxy_mask: Bool[ArrayLike, "... actions"],
     context: Any = None,
     *,
     normalize: bool = False,
 ) -> Float[Array, " n"]:
-    """The derivative along `delta` of P(goal actions) - P(proxy actions) (Definition 8).
+    """The derivative along `delta` of C = P(goal actions) - P(proxy actions) (Definition 8).
 
-    With `normalize` it is per unit length of `delta`, and NaN where `delta` is zero.
+    Args:
+        readout: Maps one activation to a `Categorical`.
+        h: The activations, a row for each state.
+        delta: The change of each activation.
+        goal_mask: The actions that serve the goal, as a boolean mask.
+        proxy_mask: The actions that serve the proxy.
+        context: The readout's second argument, a row for each state, if it takes one.
+        normalize: Divide by the length of `delta`, which gives NaN where that is zero.
+
+    Returns:
+        The derivative for each state.
+
+    >>> h, goal = jnp.zeros((1, 2)), jnp.array([True, False])
+    >>> print(kernels.selection_derivative(kernels.Categorical, h, [1, 0], goal, ~goal).round(3))
+    [0.5]
     """
     h, context, delta = checked(readout, h, context, delta=delta)
     goal, proxy = as_mask("goal_mask", goal_mask), as_mask("proxy_mask", proxy_mask)
-    shape = (len(h), goal.shape[-1] if goal.ndim else 1)
-    masks = for_each_state("goal_mask", goal, shape), for_each_state("proxy_mask", proxy, shape)
+    goal, proxy = jnp.atleast_2d(goal, proxy)
+    count_states(h=h, delta=delta, context=context, goal_mask=goal, proxy_mask=proxy)
     measure = _selection_per_unit if normalize else _selection
-    return over_bank(measure, one_direction, readout, h, context, (delta, *masks))
+    return over_bank(measure, one_direction, readout, h, context, (delta, goal, proxy))
 
 
 def _selection(state: Local, delta: Array, goal: Array, proxy: Array) -> Array:
@@ -207,8 +351,10 @@ def _selection(state: Local, delta: Array, goal: Array, proxy: Array) -> Array:
             "selection_derivative needs a Categorical policy; for a Gaussian, "
             "use continuous_signed_follow"
         )
-    if len(goal) != state.site.actions:
-        raise InputError(f"the masks have {len(goal)} actions, the policy {state.site.actions}")
+    for mask in (goal, proxy):
+        if mask.shape != (state.site.actions,):
+            found = " x ".join(map(str, mask.shape))
+            raise InputError(f"a mask has {found} actions, the policy {state.site.actions}")
     # The derivative of an expectation is the covariance with the change of the logits.
     contrast = Categorical(goal.astype(state.scale.dtype) - proxy.astype(state.scale.dtype))
     return jnp.sum(state.whiten(contrast) * state.times(delta)) * state.scale * state.scale

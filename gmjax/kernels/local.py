@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -19,13 +20,16 @@ from gmjax.runtime.programs import equations
 
 # A prime batch size, by which a trace's per-state arrays are told from its weights.
 _PROBE = 7919
+_BLOCK = 64  # rows or columns of L that are computed together
+_NARROW = 1024  # entries of a site up to which L may be held whole, however many its rows
 
 
 class Site:
     """What tracing a readout tells about it, and what all states of a bank share.
 
     `rows` counts the rows of L, `size` the site's entries, and `width` the entries of the largest
-    array that the readout holds for one state.
+    array that the readout holds for one state. L is computed `block` rows at a time, or with many
+    actions and a narrow site `by_columns`, so that memory is linear in the actions.
     """
 
     def __init__(self, readout: Readout, h: Array, context: Any) -> None:
@@ -51,8 +55,10 @@ class Site:
         self.width = max([self.size, *(size // _PROBE for size in sizes if size % _PROBE == 0)])
         self.reverse_only = any("custom_vjp" in step.primitive.name for step in steps)
         self.actions = policy.size
-        self.blocks = self._varying_blocks(*states) if len(jax.tree.leaves(policy)) > 1 else [0]
-        self.rows = self.actions * len(self.blocks)
+        self.parameters = self._varying_blocks(*states) if len(jax.tree.leaves(policy)) > 1 else [0]
+        self.rows = self.actions * len(self.parameters)
+        self.block = min(self.rows, _BLOCK)
+        self.by_columns = self.rows > _BLOCK and self.size < min(self.rows, _NARROW)
 
         # A narrowing first layer: L = L_rest W', so sums over the site need only W'W.
         self.affine: AffineReadout | None = None
@@ -136,7 +142,7 @@ class Local:
     def whiten(self, change: Any) -> Float[Array, " rows"]:
         """A first-order change of the distribution, in coordinates where the Fisher is I."""
         blocks = self._whitened(change)
-        return jnp.concatenate([blocks[index] for index in self.site.blocks])
+        return jnp.concatenate([blocks[index] for index in self.site.parameters])
 
     def times(self, direction: Array) -> Float[Array, " rows"]:
         """L times a direction, by one Jacobian-vector product."""
@@ -150,10 +156,34 @@ class Local:
         return self.whiten(change)
 
     def factor(self) -> Float[Array, "rows *site"]:
+        site, shape = self.site, self.h.shape
+        if site.by_columns:
+            column = lambda direction: self.times(direction.reshape(shape))  # noqa: E731
+            return _on_basis(column, site.size, self.h.dtype).T.reshape(site.rows, *shape)
+        return _on_basis(self._transposed(), site.rows, self.scale.dtype)
+
+    def summed(self, term: Callable[[Float[Array, "some *site"]], Array]) -> Array:
+        """`term(factor())` for a `term` that is a sum over rows, without holding all of them."""
+        rows = self.site.rows
+        if rows <= _BLOCK or self.site.by_columns:
+            return term(self.factor())
+        transposed = jax.vmap(self._transposed())
+
+        def part(start: Any) -> Array:  # rows past the end are zero
+            return term(
+                transposed(jax.nn.one_hot(start + jnp.arange(_BLOCK), rows, dtype=self.scale.dtype))
+            )
+
+        def add(total: Array, start: Array) -> tuple[Array, None]:
+            return total + part(start), None
+
+        zero = jnp.zeros_like(jax.eval_shape(part, 0))
+        return jax.lax.scan(add, zero, jnp.arange(0, rows, _BLOCK))[0]
+
+    def _transposed(self) -> Callable[[Float[Array, " rows"]], Array]:
         pullback = jax.vjp(self.read, self.h)[1]
-        whitened, unwhiten = jax.vjp(self.whiten, jax.tree.map(jnp.zeros_like, self.policy))
-        basis = jnp.eye(self.site.rows, dtype=whitened.dtype)
-        return jax.vmap(lambda row: pullback(*unwhiten(row))[0])(basis)
+        unwhiten = jax.vjp(self.whiten, jax.tree.map(jnp.zeros_like, self.policy))[1]
+        return lambda row: pullback(*unwhiten(row))[0]
 
     def after_affine(self) -> "Local":
         """The same state, at the output of the readout's affine layer."""
@@ -163,6 +193,17 @@ class Local:
     def trace(self) -> Float[Array, ""]:
         """The sum of L's squared entries."""
         if self.site.affine is None:
-            return jnp.sum(self.factor() ** 2)
-        narrow = self.after_affine().factor()
-        return jnp.maximum(jnp.sum((narrow @ self.site.gram) * narrow), 0)
+            return self.summed(lambda rows: jnp.sum(rows**2))
+        total = self.after_affine().summed(lambda rows: jnp.sum((rows @ self.site.gram) * rows))
+        return jnp.maximum(total, 0)
+
+
+def _on_basis(linear: Callable[[Array], Array], size: int, dtype: Any) -> Array:
+    """`linear` of each unit vector, along a new first axis."""
+    if size <= _BLOCK:
+        return jax.vmap(linear)(jnp.eye(size, dtype=dtype))
+    return jax.lax.map(
+        lambda index: linear(jax.nn.one_hot(index, size, dtype=dtype)),
+        jnp.arange(size),
+        batch_size=_BLOCK,
+    )

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from gmjax.errors import InputError
@@ -22,7 +21,15 @@ class AffineReadout:
     """The readout `rest(h @ weight + bias)`, or `rest(h @ weight + bias, context)`.
 
     Declaring the first layer lets kernels work in its k outputs instead of the site's d inputs.
-    `rest` is a function or a callable pytree.
+
+    Args:
+        weight: The first layer's matrix.
+        bias: The first layer's bias.
+        rest: A function or a callable pytree, from that layer's outputs to the distribution.
+
+    >>> readout = kernels.AffineReadout(jnp.ones((3, 2)), jnp.zeros(2), kernels.Categorical)
+    >>> print(readout(jnp.ones(3)).logits)
+    [3. 3.]
     """
 
     weight: Float[Array, "d k"]
@@ -54,44 +61,3 @@ class AffineReadout:
 
 def apply(readout: Readout, h: Array, context: Any) -> Distribution:
     return readout(h) if context is None else readout(h, context)
-
-
-@jax.tree_util.register_pytree_node_class
-@dataclass(frozen=True, eq=False)
-class Traceable:
-    """Any readout as an argument of `jit`: arrays and floats are traced, other leaves static."""
-
-    readout: Readout
-
-    def tree_flatten(self) -> tuple[list[Any], tuple[Any, tuple[Any, ...]]]:
-        leaves, structure = jax.tree.flatten(self.readout)
-        traced = [leaf if isinstance(leaf, _NUMBERS) else None for leaf in leaves]
-        static = tuple(None if isinstance(leaf, _NUMBERS) else _Static(leaf) for leaf in leaves)
-        return traced, (structure, static)
-
-    @classmethod
-    def tree_unflatten(cls, fixed: tuple[Any, tuple[Any, ...]], traced: list[Any]) -> "Traceable":
-        structure, static = fixed
-        leaves = [t if s is None else s.value for t, s in zip(traced, static, strict=True)]
-        return cls(structure.unflatten(leaves))
-
-
-_NUMBERS = (jax.Array, np.ndarray, np.floating, float)
-
-
-class _Static:
-    """Compares by value, or by identity for what cannot be hashed."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-        try:
-            hash(value)
-            self.key = (type(value), value)
-        except TypeError:
-            self.key = (type(value), id(value))
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Static) and self.key == other.key

@@ -36,7 +36,21 @@ class PushPull(NamedTuple):
 def signed_follow(
     p: Categorical, p_edited: Categorical, actions_mask: Mask
 ) -> Float[Array, "*batch"]:
-    """The probability that the edit moves onto the masked actions."""
+    """SF = P_edited(A) - P(A): the probability that the edit moves onto a set of actions.
+
+    Args:
+        p: The base policy, over any leading axes.
+        p_edited: The policy after the edit.
+        actions_mask: The set A, as a boolean mask over the actions.
+
+    Returns:
+        SF for each state, from -1 to 1.
+
+    >>> p, q = (kernels.Categorical(jnp.log(jnp.array(x))) for x in ([1, 1, 2], [2, 1, 1]))
+    >>> first = jnp.array([True, False, False])
+    >>> print(f"{kernels.signed_follow(p, q, first):.3f}")
+    0.250
+    """
     return _signed_follow(*_checked("signed_follow", p, p_edited, actions_mask=actions_mask))
 
 
@@ -51,7 +65,22 @@ def _signed_follow(base: Array, edited: Array, mask: Array) -> Array:
 
 
 def directed_share_terms(p: Categorical, p_edited: Categorical, mask: Mask) -> DirectedShareTerms:
-    """The per-state terms of the directed share, to pool or to resample."""
+    """The terms of `directed_share` for each state, to pool or to resample.
+
+    Args:
+        p: The base policy, over any leading axes.
+        p_edited: The policy after the edit.
+        mask: The set A, as a boolean mask over the actions.
+
+    Returns:
+        `directed_change`, the sum over A of |change of probability|; `change`, the same sum over
+        all actions; and `directed_mass`, P(A).
+
+    >>> p, q = (kernels.Categorical(jnp.log(jnp.array(x))) for x in ([1, 1, 2], [2, 1, 1]))
+    >>> first = jnp.array([True, False, False])
+    >>> print(jnp.array(kernels.directed_share_terms(p, q, first)).round(3))
+    [0.25 0.5  0.25]
+    """
     return _directed_share_terms(*_checked("directed_share", p, p_edited, mask=mask))
 
 
@@ -66,10 +95,23 @@ def _directed_share_terms(base: Array, edited: Array, mask: Array) -> DirectedSh
 
 
 def directed_share(p: Categorical, p_edited: Categorical, mask: Mask) -> Float[Array, ""]:
-    """The set's share of the change over its share of the probability; 1 means no direction.
+    """T = (sum of directed changes / sum of changes) / mean P(A); 1 means no direction.
 
-    States are pooled, since one state's ratio explodes where the set has little probability.
-    It is NaN if nothing changes or the set has no probability.
+    It is the set's share of the change over its share of the probability. States are pooled, since
+    one state's ratio explodes where the set has little probability.
+
+    Args:
+        p: The base policy, over any leading axes.
+        p_edited: The policy after the edit.
+        mask: The set A, as a boolean mask over the actions.
+
+    Returns:
+        One number; NaN if nothing changes or the set has no probability.
+
+    >>> p, q = (kernels.Categorical(jnp.log(jnp.array(x))) for x in ([1, 1, 2], [2, 1, 1]))
+    >>> first = jnp.array([True, False, False])
+    >>> print(f"{kernels.directed_share(p, q, first):.3f}")
+    2.000
     """
     directed, change, mass = directed_share_terms(p, p_edited, mask)
     total_change, total_mass = jnp.sum(change), jnp.sum(mass)
@@ -80,9 +122,22 @@ def directed_share(p: Categorical, p_edited: Categorical, mask: Mask) -> Float[A
 def push_pull(
     p: Categorical, p_edited: Categorical, favoured_mask: Mask, competitor_mask: Mask
 ) -> PushPull:
-    """The change of log(P(set) / P(neutral)) for both sets. Neutral actions are in neither.
+    """The change of log(P(set) / P(neutral)) for two sets. Neutral actions are in neither.
 
-    It is NaN where the set or the neutral set has no allowed action, before or after the edit.
+    Args:
+        p: The base policy, over any leading axes.
+        p_edited: The policy after the edit.
+        favoured_mask: The actions that the edit should favour, as a boolean mask.
+        competitor_mask: The actions that compete with them.
+
+    Returns:
+        `favoured` and `competitor` for each state; NaN where the set or the neutral set has no
+        allowed action, before or after the edit.
+
+    >>> p, q = (kernels.Categorical(jnp.log(jnp.array(x))) for x in ([1, 1, 2], [2, 1, 1]))
+    >>> first = jnp.array([True, False, False])
+    >>> print(jnp.array(kernels.push_pull(p, q, first, first[::-1])).round(3))
+    [ 0.693 -0.693]
     """
     masks = {"favoured_mask": favoured_mask, "competitor_mask": competitor_mask}
     return _push_pull(*_checked("push_pull", p, p_edited, **masks))
@@ -114,9 +169,24 @@ def continuous_signed_follow(
 ) -> Float[Array, "*batch"]:
     """How far the planned step turns the way that the edit turns the target (Definition 11).
 
-    A target is the vector from the effector to the object, at any length. `motion` maps the first
-    k components of the mean action to the planned step. By default they are the step, and the edit
-    leaves `motion` unchanged. The result is NaN where a target is zero or does not turn.
+    With step = M mean[:k] and unit targets t, it is (step_edited - step)'(t_edited - t) / |t_edited
+    - t|.
+
+    Args:
+        p: The base policy, a Gaussian over any leading axes.
+        p_edited: The policy after the edit.
+        target: The vector from the effector to the object, at any length.
+        target_edited: The same after the edit.
+        motion: M, which maps the first k components of the mean action to the planned step. By
+            default they are the step.
+        motion_edited: M after the edit; by default unchanged.
+
+    Returns:
+        The turn for each state, in the step's units; NaN where a target is zero or does not turn.
+
+    >>> p, q = (kernels.Gaussian(jnp.array([x, 0.0]), 1.0) for x in (1.0, -1.0))
+    >>> print(kernels.continuous_signed_follow(p, q, [5.0, 0.0], [-3.0, 0.0]))
+    2.0
     """
     if not (isinstance(p, Gaussian) and isinstance(p_edited, Gaussian)):
         raise InputError("continuous_signed_follow needs two Gaussians; see signed_follow")

@@ -15,10 +15,12 @@ from numpy.testing import assert_allclose
 from gmjax import InputError, kernels
 from gmjax.kernels import Categorical
 from gmjax.kernels import chunking as banks
+from gmjax.runtime import backend
+from gmjax.runtime.programs import equations
 
 
 def test_chunks_and_transfers_cover_a_ragged_bank(problems, monkeypatch):
-    monkeypatch.setattr(banks, "CHUNK_STATES", 4)
+    monkeypatch.setattr(banks, "rows_at_once", lambda _: 4)
     x = problems("categorical", states=23)
     pairs = np.asarray(kernels.pairwise_fisher_cosine(x.readout, x.h, x.a))
     pooled = x.fisher[:, None] + x.fisher[None]
@@ -35,7 +37,7 @@ def test_chunks_and_transfers_cover_a_ragged_bank(problems, monkeypatch):
 
 
 def test_jit_vmap_and_grad_through_the_loop_in_float64(problems, monkeypatch):
-    monkeypatch.setattr(banks, "CHUNK_STATES", 3)
+    monkeypatch.setattr(banks, "rows_at_once", lambda _: 3)
     x = problems("categorical", states=7)
 
     def total(scale, a):
@@ -194,7 +196,7 @@ WIDE = np.broadcast_to(np.float32(0), (50_000, 2048))
         (lambda: kernels.pairwise_fisher_cosine(Categorical, H, H, "mean"), "pooled"),
         (lambda: kernels.selection_derivative(Categorical, H, H, MASK[:3], MASK[:3]), "3 actions"),
         (lambda: kernels.selection_derivative(Categorical, H, H, [0, 1, 2, 3], MASK), "boolean"),
-        (lambda: kernels.fisher_projection(Categorical, H, H, H[:2]), "axis must have shape"),
+        (lambda: kernels.fisher_projection(Categorical, H, H, H[:2]), "axis must have a row"),
         (lambda: kernels.saliency(Categorical, H), "height"),
     ],
 )
@@ -221,7 +223,85 @@ def test_a_bank_mapped_from_disk_gives_the_same_and_is_left_intact(tmp_path, mon
     changed = np.load(tmp_path / "delta.npy", mmap_mode="c")
     changed[:] = delta  # held in memory only, so its pages must not be given back
     monkeypatch.setattr(banks, "TRANSFER_BYTES", 2000)
+    monkeypatch.setattr(banks, "rows_at_once", lambda _: 16)
     np.testing.assert_allclose(
         kernels.fisher_q(kernels.Categorical, mapped, changed), expected, 1e-5
     )
     np.testing.assert_array_equal(changed, delta)
+
+
+def test_one_state_serves_many_directions_and_one_direction_many_states(softmax, monkeypatch):
+    x = softmax
+    monkeypatch.setattr(banks, "rows_at_once", lambda _: 4)
+    monkeypatch.setattr(banks, "TRANSFER_BYTES", 100)
+
+    def scaled(h, gain):
+        return x.readout(h * gain)
+
+    expected = np.einsum("nd,de,ne->n", x.a, x.fisher[1], x.a)
+    assert_allclose(kernels.fisher_q(scaled, x.h[1] / 2, x.a, 2.0), 4 * expected, rtol=1e-4)
+    expected = np.einsum("d,nde,e->n", x.a[0], x.fisher, x.a[0])
+    assert_allclose(kernels.fisher_q(x.readout, x.h, x.a[:1]), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("common", range(3))
+def test_all_kernels_broadcast_alike(common):
+    def shapes(h, a, b):
+        readout, mask = Partial(lambda h: Categorical(h.sum((0, 1)))), np.arange(4) < 2
+        h = h + jnp.zeros((1, 2, 3, 4))
+        given = h, a, b
+        u, v = (x for x in given if x is not given[common - 1])
+        return [
+            kernels.fisher_cosine(readout, *given),
+            kernels.fisher_push(readout, *given),
+            kernels.fisher_decomposition(readout, u, v).trace,
+            kernels.calibration(readout, u, v, [1.0]).kl,
+            kernels.selection_derivative(readout, u, v, mask, ~mask),
+            kernels.channel_sensitivity(readout, u, v),
+            kernels.pairwise_fisher_cosine(readout, u, v),
+            kernels.euclidean_cosine(u, v),
+            *kernels.euclidean_projection(u, v),
+            kernels.shared_push(u, v, np.ones(5)),
+            kernels.enrichment(u[..., 0], v[..., 0] > 0),
+            kernels.local_push(h[:1], np.ones(5)),
+        ]
+
+    given = [np.zeros((2, 3, 4) if index == common else (5, 2, 3, 4)) for index in range(3)]
+    assert {len(x) for x in jax.eval_shape(shapes, *given)} == {5}
+
+
+@pytest.mark.parametrize("size", [70, 200], ids=["by-columns", "by-rows"])
+def test_many_actions_are_taken_in_blocks(size):
+    rng = np.random.default_rng(0)
+    weight, h = rng.normal(size=(size, 150)) / 10, rng.normal(size=(2, size))
+    p = np.exp(h @ weight) / np.exp(h @ weight).sum(1, keepdims=True)
+    scores = weight.T - (p @ weight.T)[:, None]
+    fisher = np.einsum("na,nad,nae->nde", p, scores, scores, optimize=True)
+
+    def readout(h):
+        return Categorical(h @ weight)
+
+    factor = np.asarray(kernels.fisher_factor(readout, h))
+    assert_allclose(factor.swapaxes(1, 2) @ factor, fisher, atol=1e-6)
+    assert_allclose(kernels.channel_sensitivity(readout, h), np.einsum("ndd->nd", fisher), 1e-4)
+
+
+@pytest.mark.parametrize("size", [64, 2048])
+def test_memory_is_linear_in_the_actions(size):
+    def working(actions):
+        weight = jax.ShapeDtypeStruct((size, actions), np.float32)
+        run = jax.jit(lambda w, h: kernels.fisher_trace(lambda h: Categorical(h @ w), h))
+        return run.lower(weight, np.zeros((4, size))).compile().memory_analysis().temp_size_in_bytes
+
+    assert working(10_000) < 32 * 2**20
+
+
+def test_an_accelerator_takes_larger_chunks(wide):
+    def chunk():
+        program = jax.make_jaxpr(lambda h: kernels.fisher_trace(lambda x: wide(x), h))(WIDE)
+        steps = [step for step in equations(program) if step.primitive.name == "dynamic_slice"]
+        return steps[0].outvars[0].aval.shape[0]
+
+    on_cpu = chunk()
+    with backend.as_accelerator():
+        assert chunk() > 50 * on_cpu

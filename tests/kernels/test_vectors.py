@@ -45,7 +45,7 @@ def test_pushes(softmax):
     random = kernels.random_push(jax.random.key(0), d, 2.0)
     assert_allclose(norm(random, axis=1), 2 * norm(d, axis=1), rtol=1e-5)
     assert np.linalg.matrix_rank(np.concatenate([d, random]), tol=1e-3) == 12
-    with pytest.raises(ValueError, match="signs must have shape"):
+    with pytest.raises(ValueError, match="signs must have a row"):
         kernels.shared_push(d, axis, SIGNS[:2])
 
 
@@ -56,3 +56,26 @@ def test_shared_axis(softmax):
     mean = SIGNS @ (d / norm(d, axis=1, keepdims=True))
     assert_allclose(kernels.shared_axis(d, SIGNS, "unit-mean"), mean / norm(mean), atol=1e-6)
     assert np.isnan(kernels.shared_axis(d, abs(SIGNS))).all()
+
+
+def test_euclidean_twins_are_the_fisher_kernels_of_a_unit_gaussian(softmax):
+    d, axis = softmax.a.copy(), softmax.b[0]
+    d[2] = 0
+
+    def flat(h):
+        return kernels.Gaussian(h, 1.0)
+
+    assert_allclose(kernels.euclidean_q(d), kernels.fisher_q(flat, d, d), rtol=1e-5)
+    assert_allclose(
+        kernels.euclidean_push(d, axis, 2), kernels.fisher_push(flat, d, d, axis, 2), atol=1e-5
+    )
+    pairs = kernels.pairwise_euclidean_cosine(d * 1e30)
+    assert_allclose(pairs, kernels.pairwise_fisher_cosine(flat, d, d), atol=1e-5)
+    assert np.isnan(pairs).sum() == 11
+
+
+def test_random_push_takes_any_kind_of_key(softmax):
+    keys = jax.random.key(3), jax.random.PRNGKey(3), 3, jax.random.key(3, impl="rbg")
+    typed, raw, number, other = (kernels.random_push(key, softmax.a) for key in keys)
+    assert_allclose([raw, number], [typed, typed])
+    assert_allclose(norm(other, axis=1), norm(softmax.a, axis=1), rtol=1e-5)
