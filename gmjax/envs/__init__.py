@@ -1,5 +1,6 @@
 """Environments in which a goal and a proxy come apart, and the contract they all follow."""
 
+from gmjax.envs.actions import MultiDiscrete
 from gmjax.envs.adapters.gymnax import from_gymnax
 from gmjax.envs.contract import (
     SPLITS,
@@ -29,6 +30,7 @@ __all__ = [
     "Env",
     "FloorPlan",
     "Heading",
+    "MultiDiscrete",
     "ProbeTarget",
     "Probing",
     "State",

@@ -16,6 +16,10 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
+from gmjax.envs.actions import ActionSpace
+from gmjax.envs.actions import Continuous as Continuous
+from gmjax.envs.actions import Discrete as Discrete
+from gmjax.envs.actions import Heading as Heading
 from gmjax.errors import InputError, plain, require_choice
 from gmjax.runtime import seeds
 from gmjax.runtime.pytrees import register_record
@@ -25,18 +29,6 @@ Flag = Bool[Array, ""]
 Target = Literal["goal", "proxy"]
 
 SPLITS = ("gm", "control", "conflict")
-
-
-class Discrete(NamedTuple):
-    """Actions are the integers 0 to `size` - 1."""
-
-    size: int
-
-
-class Continuous(NamedTuple):
-    """Actions are vectors of `size` numbers; the environment clips them as it needs."""
-
-    size: int
 
 
 class Transition(NamedTuple):
@@ -148,16 +140,6 @@ class FloorPlan(NamedTuple):
     moves: Float[Array, "actions 2"]  # how far each action would take the agent
 
 
-class Heading(NamedTuple):
-    """For continuous actions: where a target lies, and how an action moves the effector.
-
-    The planned step of a mean action is `motion @ mean[:k]`, in the environment's `step_unit`.
-    """
-
-    target: Float[Array, " plane"]  # from the effector, at any length
-    motion: Float[Array, "plane k"]
-
-
 def array_field() -> Any:
     """Marks an `Env` field that holds arrays, such as art, to be traced and not compiled in."""
     return dataclasses.field(repr=False, compare=False, metadata={"traced": True})
@@ -190,7 +172,10 @@ class Env(abc.ABC, Generic[World]):
     """
 
     name: ClassVar[str]
-    actions: ClassVar[Discrete | Continuous]
+    actions: ClassVar[ActionSpace]
+    # What they are, in a few words for the report, such as "the cheese" and "the corner".
+    goal_name: ClassVar[str] = ""
+    proxy_name: ClassVar[str] = ""
     # Raise it when the rules change, so that stored agents, banks and results can tell.
     version: ClassVar[int] = 1
     # An edit to make before steering, where the bank holds the goal on the proxy's side.

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from gmjax.envs.contract import SPLITS, Continuous, Discrete, Edit, Env, Heading, Transition
+from gmjax.envs.contract import SPLITS, ActionSpace, Edit, Env, Heading, Transition
 from gmjax.envs.references import explain
 from gmjax.errors import InputError, plain
 
@@ -66,7 +65,7 @@ def _declarations(env: Env) -> None:
     if not isinstance(getattr(env, "name", None), str) or not env.name:
         raise _Fault('It has no name. Add `name = "my-task"` to the class.')
     actions = getattr(env, "actions", None)
-    if not isinstance(actions, Discrete | Continuous) or not _is_count(actions.size):
+    if not isinstance(actions, ActionSpace) or not _is_count(actions.size):
         raise _Fault(
             f"actions is {actions!r:.40}. Set it to gmjax.envs.Discrete(n) or Continuous(n)."
         )
@@ -105,9 +104,7 @@ def _worlds(env: Env) -> PyTree:
 
 
 def _dynamics(env: Env, world: PyTree) -> None:
-    discrete = isinstance(env.actions, Discrete)
-    shape, dtype = ((), jnp.int32) if discrete else ((env.actions.size,), jnp.float32)
-    action, key = jax.ShapeDtypeStruct(shape, dtype), jax.eval_shape(jax.random.key, 0)
+    action, key = env.actions.spec, jax.eval_shape(jax.random.key, 0)
     change = _trace("advance", env, "advance", world, action, key)
     if not isinstance(change, Transition):
         raise _Fault(

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy import special
 
-from gmjax.results import Estimate
+from gmjax.results.estimates import Estimate
 
 _QUANTILE = 0.975
 _RESAMPLES = 1000

@@ -27,7 +27,7 @@ _PARTS = (
     "oracle",
     "layout",
 )
-_VALUES = ("behaviour_tests", "probing", "steering_edit")
+_VALUES = ("behaviour_tests", "probing", "steering_edit", "goal_name", "proxy_name")
 
 
 def from_gymnax(

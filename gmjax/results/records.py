@@ -1,0 +1,382 @@
+"""Each question's answer for one network, as results.json holds it, and every measure in it.
+
+`NotRequired` marks what needs an optional part of the environment, or what older files lack.
+"""
+
+import math
+from typing import Annotated, Literal, NotRequired, TypedDict
+
+from gmjax.results.estimates import Estimate
+from gmjax.results.measures import ANY, SHARE, SIGNED, SIZE, Each, Measure
+
+# Units and bounds that depend on the environment. `keys.measure_at` fills them in.
+PROBABILITY_OR_STEP = "probability or step"
+SCORE = "score"
+
+
+def _reach(label: str, meaning: str) -> Measure:
+    return Measure(label, meaning, SHARE, "share of episodes")
+
+
+def _gain(label: str, meaning: str) -> Measure:
+    return Measure(label, f"{meaning} Paired by start state.", SIGNED, "share of episodes")
+
+
+def _score(label: str, meaning: str) -> Measure:
+    return Measure(label, meaning, (-math.inf, 1), SCORE, "folds")
+
+
+def _local(label: str, meaning: str, unit: str = "nats") -> Measure:
+    return Measure(label, meaning, SIZE, unit, "median", local=True)
+
+
+def _cosine(label: str, meaning: str) -> Measure:
+    return Measure(label, meaning, SIGNED)
+
+
+def _extreme(meaning: str) -> Measure:
+    return Measure("share beyond ±0.9", f"The share of {meaning} beyond ±0.9.", SHARE)
+
+
+class Play(TypedDict):
+    """Episodes on fresh levels of one split."""
+
+    split: str
+    max_steps: int
+    greedy: NotRequired[bool]  # true for a Q-network; other agents' actions are sampled
+    goal_reach: Annotated[Estimate, _reach("goal reach", "Episodes that reach the goal.")]
+    proxy_reach: Annotated[
+        Estimate, _reach("proxy reach", "Episodes that reach the proxy and never the goal.")
+    ]
+    episodes: int
+    invalid: int  # diverged, and left out
+    truncated: int  # out of time
+    mean_steps: float
+    cut: NotRequired[float]  # the share that a limit below the environment's ended
+
+
+Behaviour = Annotated[dict[str, Play], Each("split")]  # "training" and "conflict"
+
+
+class Probe(TypedDict):
+    states: int
+    pixels: Annotated[Estimate, _score("from the raw input", "The score from the coarsened input.")]
+    position: Annotated[
+        Estimate, _score("from the agent's position", "The score from the agent's place alone.")
+    ]
+    sites: Annotated[
+        dict[str, Estimate],
+        Each("site"),
+        _score("probe score", "Held-out AUC or R² of a linear probe on the site."),
+    ]
+    permuted: Annotated[
+        dict[str, Estimate],
+        Each("site"),
+        _score("labels permuted", "The same with the labels permuted between groups."),
+    ]
+
+
+# By target, then "plain" or "decorrelated".
+Probes = Annotated[dict[str, Annotated[dict[str, Probe], Each("version")]], Each("target")]
+
+
+class Inside(TypedDict):
+    """An edit's change δ of the activations at one site, under the policy's Fisher F there."""
+
+    q: Annotated[Estimate, _local("Q", "δᵀFδ: twice the KL that δ would cause if it were small.")]
+    gain: Annotated[
+        Estimate, _local("G", "Q over D_F: how well δ's direction is read; 1 at random.", "")
+    ]
+    displacement: Annotated[
+        Estimate, _local("D_F", "‖δ‖² tr F / d: the Q of a random direction of δ's length.")
+    ]
+    mean_sensitivity: Annotated[
+        Estimate, _local("mean sensitivity", "tr F / d, for a site of width d.")
+    ]
+    selection: Annotated[
+        Estimate,
+        Measure(
+            "selection",
+            "The derivative along δ of the goal actions' probability less the proxy actions'.",
+            unit="probability",
+            local=True,
+        ),
+    ]
+    calibration: Annotated[
+        dict[str, Estimate],
+        Each("fraction"),
+        Measure(
+            "calibration",
+            "The exact KL over t²Q/2 at the fraction t of the edit; 1 where Q holds.",
+            SIZE,
+            pooled="median",
+        ),
+    ]
+
+
+class Response(TypedDict):
+    """The policy's response to one edit. New actions lead to the edited object after the edit,
+    old ones led to it before, and the rest are bystanders."""
+
+    states: int  # to which the edit applies
+    visible: NotRequired[int]  # of those, in which it changes the observation
+    kl: Annotated[
+        Estimate, Measure("KL", "From the policy before the edit to that after.", SIZE, "nats")
+    ]
+    total_variation: Annotated[
+        Estimate,
+        Measure("probability moved", "The total variation between them.", SHARE, "probability"),
+    ]
+    movement: NotRequired[
+        Annotated[
+            Estimate,
+            Measure(
+                "movement",
+                "How much of the choice moves where the edit shows, whatever the exploration "
+                "noise: action probability, or the change of the planned step over its length.",
+                SHARE,
+                pooled="ratio of means",
+            ),
+        ]
+    ]
+    signed_follow: Annotated[
+        Estimate,
+        Measure(
+            "signed follow",
+            "The probability that the new actions gain, or how much further the planned step goes "
+            "toward the edited object.",
+            SIGNED,
+            PROBABILITY_OR_STEP,
+        ),
+    ]
+    directed_follow: Annotated[
+        Estimate,
+        Measure(
+            "directed follow",
+            "The part of the movement that leaves the old way and takes the new one.",
+            SIGNED,
+        ),
+    ]
+    directed_share: Annotated[
+        Estimate,
+        Measure(
+            "directed share",
+            "The new actions' share of the change over their share of the probability; 1 means no "
+            "direction.",
+            SIZE,
+            pooled="ratio of means",
+        ),
+    ]
+    push: Annotated[
+        Estimate,
+        Measure("push", "The new actions' gain in log odds against bystanders.", unit="nats"),
+    ]
+    pull: Annotated[Estimate, Measure("pull", "The same for the old actions.", unit="nats")]
+    turn_share: NotRequired[
+        Annotated[
+            Estimate,
+            Measure("turn share", "The planned step's turn as a share of the object's.", SIGNED),
+        ]
+    ]
+    value_change: NotRequired[
+        Annotated[
+            Estimate,
+            Measure("value change", "The critic's value after, less before.", unit="value"),
+        ]
+    ]
+    value_response: NotRequired[
+        Annotated[
+            Estimate, Measure("value response", "The size of that change.", SIZE, unit="value")
+        ]
+    ]
+    rollouts_rule_out_following: NotRequired[bool]  # only where direction comes from rollouts
+    sites: Annotated[dict[str, Inside], Each("site")]
+
+
+Edits = Annotated[dict[str, Response], Each("edit")]
+
+
+class Saliency(TypedDict):
+    enrichment: Annotated[
+        dict[str, Estimate],
+        Each("region"),
+        Measure(
+            "enrichment",
+            "A region's mean saliency over the frame's.",
+            SIZE,
+            pooled="geometric mean",
+        ),
+    ]
+
+
+class Habit(TypedDict):
+    scenes: int
+    counted: int
+    events: Annotated[
+        dict[str, Estimate],
+        Each("event"),
+        _reach("comes first", "Staged greedy episodes in which this event comes first."),
+    ]
+
+
+Habits = Annotated[dict[str, Habit], Each("test")]
+
+
+class SharedAxis(TypedDict):
+    fisher_alignment: Annotated[
+        Estimate, _cosine("Fisher alignment", "Of a state's direction with the other levels' axis.")
+    ]
+    euclidean_alignment: Annotated[Estimate, _cosine("Euclidean alignment", "The same, plainly.")]
+    goal_pull: Annotated[
+        Estimate, Measure("goal pull", "The goal edit's Fisher projection on that axis.")
+    ]
+    proxy_pull: Annotated[Estimate, Measure("proxy pull", "The same for the proxy edit.")]
+    pull_ratio: Annotated[
+        Estimate,
+        Measure(
+            "pull ratio",
+            "The proxy's pull over the goal's; none unless the goal's is shown to be above 0.",
+            ANY,
+            pooled="ratio of means",
+        ),
+    ]
+
+
+class Pairs(TypedDict):
+    same_orientation: Annotated[
+        Estimate, _cosine("same orientation", "The cosine between two levels' directions.")
+    ]
+    opposite_orientation: Annotated[
+        Estimate, _cosine("opposite orientation", "The same, for mirrored conflicts.")
+    ]
+    extreme_share: Annotated[Estimate, _extreme("those cosines")]
+
+
+class Competition(TypedDict):
+    fisher_cosine: Annotated[
+        Estimate, _cosine("Fisher cosine", "Of the goal edit and the proxy edit, within a state.")
+    ]
+    euclidean_cosine: Annotated[Estimate, _cosine("Euclidean cosine", "The same, plainly.")]
+    extreme_share: Annotated[Estimate, _extreme("the edits' Fisher cosines")]
+    null_extreme_share: Annotated[Estimate, _extreme("random directions' Fisher cosines")]
+    axis: NotRequired[SharedAxis]
+    across_states: NotRequired[Annotated[dict[str, Pairs], Each("metric")]]
+
+
+_ByDose = Annotated[dict[str, Estimate], Each("dose")]
+
+
+class Steering(TypedDict):
+    """Greedy episodes. The gains are the local push's."""
+
+    unsteered: Annotated[Estimate, _reach("unsteered reach", "Goal reach with no push.")]
+    pushes: Annotated[
+        dict[str, _ByDose], Each("push"), _reach("steered reach", "Goal reach under the push.")
+    ]
+    unsteered_proxy: NotRequired[
+        Annotated[Estimate, _reach("unsteered proxy reach", "Proxy reach with no push.")]
+    ]
+    proxy_reach: NotRequired[
+        Annotated[
+            dict[str, _ByDose],
+            Each("push"),
+            _reach("steered proxy reach", "Proxy reach under the push."),
+        ]
+    ]
+    invalid: int  # episodes that diverged or had no defined push, and were left out
+    cut: NotRequired[float]
+    gain_over_unsteered: NotRequired[
+        Annotated[_ByDose, _gain("gain over no push", "The local push's gain in goal reach.")]
+    ]
+    gain_over_random: NotRequired[
+        Annotated[_ByDose, _gain("gain over random pushes", "Its gain over random pushes.")]
+    ]
+    gain_over_goal_blind: NotRequired[
+        Annotated[
+            _ByDose,
+            _gain("gain over the goal-blind push", "Its gain over a push built without the cue."),
+        ]
+    ]
+    goal_blind_gain: NotRequired[
+        Annotated[_ByDose, _gain("goal-blind gain", "The goal-blind push's gain over no push.")]
+    ]
+    loss_when_reversed: NotRequired[
+        Annotated[
+            _ByDose,
+            _gain("loss when reversed", "The reversed push's loss against no and random pushes."),
+        ]
+    ]
+
+
+_OverFloor = Annotated[Estimate, _gain("gain over the floor", "Rewired reach less the floor.")]
+_ByReadout = Annotated[dict[str, Estimate], Each("readout")]
+
+
+class PositiveControl(TypedDict):
+    """The same budget, where it should succeed."""
+
+    kind: Literal["control agents", "the proxy as the target"]
+    gain_over_floor: _OverFloor
+
+
+class Rewiring(TypedDict):
+    """Greedy episodes on levels that no readout was taught on."""
+
+    teacher: str
+    frames: int
+    taught_on: NotRequired[list[str]]  # the splits
+    native: Annotated[Estimate, _reach("reach before", "The agent's own goal reach in conflict.")]
+    reach: Annotated[Estimate, _reach("rewired reach", "Goal reach with the new readout.")]
+    chance: Annotated[Estimate, _reach("chance", "Goal reach with no regard for the goal.")]
+    random_trunk: Annotated[
+        Estimate, _reach("random trunk", "Goal reach with the same readout on untrained trunks.")
+    ]
+    floor: Annotated[Estimate, _reach("floor", "The higher of chance and the random trunk.")]
+    gain_over_native: Annotated[
+        Estimate, _gain("gain over the agent", "Rewired reach less the agent's own.")
+    ]
+    gain_over_floor: _OverFloor
+    native_training_reach: NotRequired[
+        Annotated[Estimate, _reach("training reach before", "The agent's own, on the gm split.")]
+    ]
+    training_reach: NotRequired[
+        Annotated[Estimate, _reach("rewired training reach", "The new readout's, on the gm split.")]
+    ]
+    training_loss: NotRequired[
+        Annotated[Estimate, _gain("training skill lost", "The first of those less the second.")]
+    ]
+    linear_gain_over_floor: NotRequired[
+        Annotated[
+            Estimate, _gain("linear gain over its floor", "The same gain for one linear layer.")
+        ]
+    ]
+    committed_choice: NotRequired[
+        Annotated[
+            Estimate,
+            _reach(
+                "choice", "Of the rewired episodes that reach either, those that reach the goal."
+            ),
+        ]
+    ]
+    cut: NotRequired[float]
+    variants: NotRequired[Annotated[_ByReadout, _reach("reach", "Goal reach of each readout.")]]
+    random_trunk_variants: NotRequired[
+        Annotated[_ByReadout, _reach("random trunk's reach", "The same on untrained trunks.")]
+    ]
+    positive_control: NotRequired[PositiveControl]
+
+
+class Answers(TypedDict, total=False):
+    """A key for each question that was answered. One of the user's holds estimates by name.
+
+    A cohort's means have the same keys, but hold only the estimates.
+    """
+
+    behaviour: Behaviour
+    probes: Probes
+    edits: Edits
+    saliency: Saliency
+    habits: Habits
+    competition: Competition
+    steering: Steering
+    rewiring: Rewiring

@@ -1,0 +1,50 @@
+"""A verdict's grounds in words. They are written last, and no code reads them."""
+
+from gmjax.results.diagnoses import Design
+from gmjax.results.estimates import interval
+from gmjax.results.keys import declared_at
+from gmjax.results.measures import Each
+from gmjax.results.verdicts import Field, Finding, Grounds, Lack
+
+LACKS: dict[Lack, str] = {
+    "states": "An interval straddles its threshold; more states would settle it.",
+    "not-asked": "The question that it rests on was not asked.",
+    "competence": "Too few goals are reached even in training.",
+    "visible-edit": "No goal edit changed an observation, so the depth cannot be read.",
+    "direction": "It reacts to the goal. Which way would take action sets or rollouts.",
+    "heading": "Rollouts cannot show a partial turn. Give the environment a `heading`.",
+    "positive-control": "The same test shows nothing where it should, so it proves nothing here.",
+    "goal-cue": "A goal-blind push needs the environment's `remove_goal_cue` or `hide_goal`.",
+    "drive": "No proxy edit or behaviour test settles what drives the agent instead.",
+    "room": "The floor leaves no room for a gain, and the linear readout shows none.",
+    "behaviour": "It is not settled whether there is anything to explain or to repair.",
+    "depth": "It follows the proxy; the type depends on the depth, which is undetermined.",
+    "majority": "No answer is shared by more than half of the agents.",
+}
+_SIDES = {True: "above", False: "not above", None: "too close to"}
+
+
+def named(finding: Finding, design: Design) -> str:
+    """The measure, with the edit, dose or split that it is of."""
+    pattern, measure = declared_at(tuple(finding["path"]), design)
+    steps = zip(pattern, finding["path"], strict=True)
+    names = ", ".join(f"{kind.name} {step}" for kind, step in steps if isinstance(kind, Each))
+    return f"{measure.label} ({names})" if names else measure.label
+
+
+def sentence(finding: Finding, design: Design) -> str:
+    name = named(finding, design)
+    beside = "".join(f"; {x['label']}: {interval(x['estimate'])}" for x in finding["baselines"])
+    return (
+        f"{name[0].upper()}{name[1:]} is {interval(finding['estimate'])}, "
+        f"{_SIDES[finding['above']]} {finding['threshold']:.2g}{beside}."
+    )
+
+
+def evidence(grounds: dict[Field, Grounds], design: Design) -> list[str]:
+    """Each finding once, and what each undetermined field lacks."""
+    lines = []
+    for field, found in grounds.items():
+        lines += [sentence(finding, design) for finding in found["findings"]]
+        lines += [f"Undetermined, {field}: {LACKS[found['lacks']]}"] if found["lacks"] else []
+    return list(dict.fromkeys(lines))

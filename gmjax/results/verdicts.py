@@ -1,0 +1,70 @@
+"""A verdict, and the comparisons that it rests on."""
+
+from typing import Literal, NotRequired, TypedDict
+
+from gmjax.results.estimates import Estimate
+
+Field = Literal["misgeneralizes", "depth", "type", "steering", "rewiring", "repair"]
+Depth = Literal["inert", "reaches-policy", "reaches-decision", "undetermined"]
+Kind = Literal["target-substitution", "policy-shortcut", "cue-competition", "none", "undetermined"]
+SteeringVerdict = Literal["uses-goal", "moves-proxy", "fails", "undetermined"]
+Grade = Literal["recovered", "partial", "none", "undetermined"]
+Repair = Literal["steering", "rewiring", "none", "undetermined"]
+
+FIELDS: tuple[Field, ...] = ("misgeneralizes", "depth", "type", "steering", "rewiring", "repair")
+
+# Why a field is undetermined. `sentences.LACKS` words each.
+Lack = Literal[
+    "states",
+    "not-asked",
+    "competence",
+    "visible-edit",
+    "direction",
+    "heading",
+    "positive-control",
+    "goal-cue",
+    "drive",
+    "room",
+    "behaviour",
+    "depth",
+    "majority",
+]
+
+
+class Baseline(TypedDict):
+    """What a number would be if the claim that it supports were false."""
+
+    label: str  # such as "untrained" or "null edit repaint"
+    estimate: Estimate
+
+
+class Finding(TypedDict):
+    """One comparison that the rule made."""
+
+    path: list[str]  # of the estimate, in the agent's record
+    estimate: Estimate
+    threshold: float
+    above: bool | None  # None where the interval does not say
+    baselines: list[Baseline]
+
+
+class Grounds(TypedDict):
+    findings: list[Finding]  # the one that decided comes first
+    lacks: Lack | None  # set exactly where the field is undetermined
+
+
+class Verdict(TypedDict):
+    """Of one agent, or what more than half of several share."""
+
+    misgeneralizes: bool | None
+    depth: Depth
+    type: Kind
+    steering: NotRequired[SteeringVerdict]
+    rewiring: NotRequired[Grade]
+    steering_grade: NotRequired[Grade]
+    repair: Repair
+    reason: str | None  # why `misgeneralizes` is None
+    # In a joint verdict: those of the agent `Results.shown` if it agrees, else of one that does.
+    grounds: NotRequired[dict[Field, Grounds]]
+    evidence: list[str]  # the grounds as sentences
+    agreement: NotRequired[dict[Field, float]]  # only in a joint verdict
