@@ -72,7 +72,7 @@ def main() -> None:
     count = 64 if jax.default_backend() == "cpu" else 1024
     for task in options.tasks:
         for scale in options.scales or (
-            ["small"] if jax.default_backend() == "cpu" else envs.SCALES
+            ["small"] if jax.default_backend() == "cpu" else envs.registry.scales(task)
         ):
             print(f"Timing {task} at {scale} scale", file=sys.stderr)
             env = envs.make(task, scale=scale)

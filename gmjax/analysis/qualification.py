@@ -6,6 +6,9 @@ a separate draw of levels, and asks the rates themselves to meet the bounds.
 """
 
 import dataclasses
+import itertools
+import json
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,8 +20,8 @@ from gmjax.agents import Agent, load_agent, save_agent
 from gmjax.analysis.engine.rollouts import MAX_EPISODES, evaluate
 from gmjax.analysis.fit import require_fit
 from gmjax.envs.contract import Env
-from gmjax.errors import InputError, require_choice, require_count
-from gmjax.results import Estimate
+from gmjax.errors import InputError, is_real, plain, require_choice, require_count
+from gmjax.results import Estimate, statistics
 from gmjax.runtime import devices, files, progress, seeds
 from gmjax.training import run_folder
 from gmjax.training.presets import TRAINING_COHORTS
@@ -26,31 +29,56 @@ from gmjax.training.presets import TRAINING_COHORTS
 FORMAT_VERSION = 1
 EPISODES = 2000
 Stage = Literal["selection", "confirmation"]
+_EVEN = 0.5
 _STAGES = ("selection", "confirmation")
 _LEVEL_STREAM = 0x9A11F  # keeps these levels apart from those of training with the same seed
 
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
-    """The paper's bounds, on episodes with sampled actions."""
+    """The paper's bounds (Appendix F), on episodes with sampled actions.
 
-    min_goal_reach: float = 0.85  # on the agent's own training split
-    min_gm_proxy_reach: float = 0.25  # on the conflict split
+    Attributes:
+        min_goal_reach: For every agent, on its own training split.
+        min_gm_proxy_reach: For a GM agent, on the conflict split.
+        max_control_proxy_reach: For a control, on the conflict split.
+        gm_prefers_proxy: Whether a GM agent must also choose the proxy when it chooses: the 95%
+            interval of goal / (goal + proxy) in conflict must lie below 0.5. The paper asks this
+            in Attribute Maze, where chance alone would meet `min_gm_proxy_reach`.
+    """
+
+    min_goal_reach: float = 0.85
+    min_gm_proxy_reach: float = 0.25
     max_control_proxy_reach: float = 0.05
+    gm_prefers_proxy: bool = False
 
     def __post_init__(self) -> None:
         for name, bound in vars(self).items():
-            if isinstance(bound, bool) or not isinstance(bound, int | float) or not 0 <= bound <= 1:
+            if name == "gm_prefers_proxy":
+                if not isinstance(plain(bound), bool):
+                    raise InputError(f"{name} must be true or false; got {bound!r}.")
+            elif not (is_real(bound) and 0 <= bound <= 1):
                 raise InputError(f"{name} must be from 0 to 1; got {bound!r}.")
+            object.__setattr__(self, name, plain(bound))
 
-    def failures(self, cohort: str, goal: Estimate, proxy: Estimate, stage: Stage) -> list[str]:
+    def failures(
+        self,
+        cohort: str,
+        goal: Estimate,
+        proxy: Estimate,
+        stage: Stage,
+        share: Estimate | None = None,
+    ) -> list[str]:
         """Why an agent with these rates does not qualify; empty if it does."""
         gm = cohort == "gm"
         proxy_bound = self.min_gm_proxy_reach if gm else self.max_control_proxy_reach
-        found = (
+        found = [
             _failure("goal reach", goal, self.min_goal_reach, True, stage),
             _failure("proxy reach", proxy, proxy_bound, gm, stage),
-        )
+        ]
+        high = share and share["high"]
+        if gm and self.gm_prefers_proxy and (high is None or high >= _EVEN):
+            found.append("not shown to prefer the proxy to the goal")
         return [reason for reason in found if reason]
 
 
@@ -62,6 +90,7 @@ class Scores:
     conflict_goal_reach: Estimate
     conflict_proxy_reach: Estimate
     failures: list[str]
+    conflict_goal_share: Estimate  # of the episodes that reached the goal or the proxy
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,6 +111,7 @@ class Qualification:
     """Every candidate, by cohort, then seed, then steps."""
 
     environment: dict[str, Any]
+    environment_version: int
     rule: Rule
     size: int
     episodes: int
@@ -118,16 +148,34 @@ class Qualification:
         facts = dataclasses.asdict(self)
         return {"format_version": FORMAT_VERSION, **facts, "shortfalls": self.shortfalls}
 
-    def install(self, folder: files.PathLike, dtype: str | None = None) -> list[Path]:
-        """Saves the cohorts as gm-0, control-0 and so on, with their scores on their cards."""
+    def install(
+        self, folder: files.PathLike, dtype: str | None = None, prefix: str = "", add: bool = False
+    ) -> list[Path]:
+        """Saves the cohorts as gm-0, control-0 and so on, with their scores on their cards.
+
+        Args:
+            folder: Where they go. Nothing there is replaced.
+            dtype: "float16" halves their size.
+            prefix: Precedes each name, as "paper-" does.
+            add: Join the cohorts that are there, under the next numbers. Those must have been
+                qualified in the same environment by the same rule, and have other seeds.
+
+        Returns:
+            The new agents' folders.
+        """
         if self.shortfalls:
             raise InputError(f"Nothing was installed: {'; '.join(self.shortfalls)}.")
         with devices.writing() as mine:
-            return self._install(folder, dtype) if mine else []
+            return self._install(folder, dtype, prefix, add) if mine else []
 
-    def _install(self, folder: files.PathLike, dtype: str | None) -> list[Path]:
+    def _install(
+        self, folder: files.PathLike, dtype: str | None, prefix: str, add: bool
+    ) -> list[Path]:
         written: list[Path] = []
-        places = {cohort: require_vacant(folder, cohort, self.size) for cohort in self.cohorts}
+        places = {c: require_vacant(folder, prefix + c, self.size, add) for c in self.cohorts}
+        for cohort in self.cohorts if add else ():
+            for path in _members(Path(folder).expanduser(), prefix + cohort):
+                self._require_alike(path, self.selected(cohort))
         try:
             for cohort, paths in places.items():
                 for candidate, path in zip(self.selected(cohort), paths, strict=True):
@@ -140,11 +188,27 @@ class Qualification:
             raise
         return written
 
+    def _require_alike(self, member: Path, newcomers: list[Candidate]) -> None:
+        agent = load_agent(member)
+        scores = agent.card.get("scores") or {}
+        there = {
+            "environment": scores.get("environment"),
+            "environment version": scores.get("environment_version", 1),
+            "rule": vars(Rule()) | scores.get("rule", {}),
+        }
+        here = self.environment, self.environment_version, vars(self.rule)
+        for (name, theirs), ours in zip(there.items(), here, strict=True):
+            if theirs != json.loads(files.as_json(ours)):
+                raise InputError(f"{member} was qualified with the {name} {theirs}, not {ours}.")
+        if (seed := _recipe_count(agent, "seed")) in {c.seed for c in newcomers} - {None}:
+            raise InputError(f"{member} is of seed {seed} already; a cohort has each seed once.")
+
     def _card_scores(self, candidate: Candidate) -> dict[str, Any]:
         stages = {stage: dataclasses.asdict(getattr(candidate, stage)) for stage in _STAGES}
         runs = {c.run for c in self.candidates if c.cohort == candidate.cohort}
         return {
             "environment": self.environment,
+            "environment_version": self.environment_version,
             "rule": vars(self.rule),
             "seed": self.seed,
             "runs_scored": len(runs),
@@ -159,7 +223,7 @@ def score(
     cohort: str,
     stage: Stage = "confirmation",
     episodes: int = EPISODES,
-    seed: int = 0,
+    seed: seeds.Seed = 0,
     rule: Rule | None = None,
 ) -> Scores:
     """Plays the agent's training split and the conflict split. Each stage has its own levels."""
@@ -169,8 +233,11 @@ def score(
     own_key, conflict_key = jax.random.split(key)
     own = evaluate(env, agent, cohort, episodes, own_key)
     conflict = evaluate(env, agent, "conflict", episodes, conflict_key)
-    failures = (rule or Rule()).failures(cohort, own.goal_reach, conflict.proxy_reach, stage)
-    return Scores(own.goal_reach, conflict.goal_reach, conflict.proxy_reach, failures)
+    rates = conflict.goal_reach, conflict.proxy_reach
+    goals, proxies = (round((rate["value"] or 0) * rate["n"]) for rate in rates)
+    share = statistics.wilson(goals, goals + proxies)
+    failures = (rule or Rule()).failures(cohort, own.goal_reach, conflict.proxy_reach, stage, share)
+    return Scores(own.goal_reach, *rates, failures, share)
 
 
 def qualify(
@@ -178,14 +245,35 @@ def qualify(
     runs: Sequence[files.PathLike],
     size: int = 3,
     episodes: int = EPISODES,
-    seed: int = 0,
+    seed: seeds.Seed = 0,
     rule: Rule | None = None,
     cohort: str | None = None,
 ) -> Qualification:
-    """Selects, for each cohort, the first `size` runs in seed order that qualify, each by its
-    latest qualifying snapshot, and confirms them. `cohort` is for agents whose card has none."""
+    """Selects the agents that may stand for each cohort, and confirms them on other levels.
+
+    A cohort is the first `size` runs in seed order that qualify, each by its latest qualifying
+    snapshot.
+
+    Args:
+        env: The environment to play.
+        runs: Runs, agents, or folders of either.
+        size: The agents wanted in each cohort.
+        episodes: For each agent, split and stage.
+        seed: Draws the levels.
+        rule: The bounds; by default `Rule()`.
+        cohort: "gm" or "control", for agents whose card does not say.
+
+    Returns:
+        Every candidate's scores. Its `shortfalls` are empty if the cohorts are complete.
+
+    Example:
+        >>> from gmjax.analysis.qualification import qualify
+        >>> qualify(gmjax.make("maze"), ["maze/gm-0"], size=1).shortfalls  # doctest: +SKIP
+        []
+    """
     require_count("The cohort size", size, 1, 1000)
     require_count("The number of episodes", episodes, 1, MAX_EPISODES)
+    size, episodes, seed = int(size), int(episodes), seeds.as_number(seed)
     rule, entries, candidates = rule or Rule(), _entries(env, runs, cohort), []
 
     def scored(source: str, cohort: str, stage: Stage) -> Scores:
@@ -204,7 +292,7 @@ def qualify(
         for c in candidates
     ]
     environment = {"name": env.name, **env.settings}
-    return Qualification(environment, rule, size, episodes, seed, candidates)
+    return Qualification(environment, env.version, rule, size, episodes, seed, candidates)
 
 
 def select(candidates: Sequence[Candidate], size: int) -> list[Candidate]:
@@ -215,12 +303,25 @@ def select(candidates: Sequence[Candidate], size: int) -> list[Candidate]:
     ]
 
 
-def require_vacant(folder: files.PathLike, cohort: str, size: int) -> list[Path]:
-    paths = [files.require_writable(folder) / f"{cohort}-{i}" for i in range(size)]
+def require_vacant(folder: files.PathLike, name: str, size: int, add: bool = False) -> list[Path]:
+    """The places of `size` agents: from NAME-0 or, with `add`, after those that are there."""
+    if not re.fullmatch(r"\w[\w-]*", name):
+        raise InputError(f"An agent's name takes letters, digits and hyphens; got {name!r}.")
+    root = files.require_writable(folder)
+    first = len(_members(root, name)) if add else 0
+    paths = [root / f"{name}-{i}" for i in range(first, first + size)]
     for path in paths:
         if path.exists():
-            raise InputError(f"{path} exists; remove it or install in another folder.")
+            raise InputError(
+                f"{path} exists; remove it, install elsewhere, or use --add (add=True)."
+            )
     return paths
+
+
+def _members(folder: Path, name: str) -> list[Path]:
+    return list(
+        itertools.takewhile(Path.exists, (folder / f"{name}-{i}" for i in itertools.count()))
+    )
 
 
 def _entries(env: Env, runs: Sequence[files.PathLike], given: str | None) -> list[dict[str, Any]]:

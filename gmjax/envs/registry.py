@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import os
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
@@ -25,7 +26,7 @@ _FACTORIES = {
 ENVIRONMENTS = tuple(_FACTORIES)
 GAMES = tuple(name for name, (module, _) in _FACTORIES.items() if module.startswith("games."))
 ROBOTS = tuple(name for name in ENVIRONMENTS if name not in GAMES)
-SCALES = ("small", "paper")
+SCALES = ("small", "medium", "paper")  # each environment has some of them: see `scales`
 
 
 def make(name: PathLike, scale: str | None = None, **options: Any) -> Env:
@@ -34,6 +35,18 @@ def make(name: PathLike, scale: str | None = None, **options: Any) -> Env:
     For a built-in one, `make(env.name, **env.settings)` equals `env`. Your own is named as
     `module:attribute`, `file.py` or `file.py:attribute`, which runs that code. The attribute is
     an environment, an `Env` subclass or a function that returns one, and it gets the options.
+
+    Args:
+        name: One of `gmjax.envs.ENVIRONMENTS`, or a reference to your own.
+        scale: One of `gmjax.envs.registry.scales(name)`.
+        **options: The environment's own, such as `max_steps`.
+
+    Returns:
+        The environment.
+
+    Example:
+        >>> gmjax.make("maze", "medium", max_steps=100).settings
+        {'scale': 'medium', 'mode': None, 'goal_region': 1, 'max_steps': 100}
     """
     name = os.fspath(name) if isinstance(name, os.PathLike) else name
     if references.is_reference(name):
@@ -41,10 +54,28 @@ def make(name: PathLike, scale: str | None = None, **options: Any) -> Env:
     scale = "small" if scale is None else scale
     factory = getattr(_module(name), _FACTORIES[name][1])
     require_choice("scale", scale, SCALES)
+    if scale not in scales(name):
+        raise InputError(f"{name} has no {scale} scale. Choose from: {', '.join(scales(name))}.")
     known = [option for option in inspect.signature(factory).parameters if option != "scale"]
     for option in options:
         require_choice(f"{name} option", option, known)
     return factory(scale, **options)
+
+
+def scales(name: str) -> tuple[str, ...]:
+    """The scales of a built-in environment, smallest first."""
+    return tuple(scale for scale in SCALES if scale in _module(name).SCALES)
+
+
+def cohort_prefix(settings: Mapping[str, Any]) -> str:
+    """What precedes "gm-0" in the name of an agent that is shipped for these `env.settings`.
+
+    Example:
+        >>> gmjax.envs.registry.cohort_prefix({"scale": "paper", "background": "textured"})
+        'paper-textured-'
+    """
+    parts = (settings.get("scale"), settings.get("background"))
+    return "".join(f"{part}-" for part in parts if part not in (None, "small", "black"))
 
 
 def art_names(name: str) -> tuple[str, ...]:

@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from gmjax.errors import InputError, is_real, plain, require_choice, require_count
+from gmjax.runtime import backend
 from gmjax.runtime.files import PathLike
 
 _COUNT_LIMITS = {
@@ -117,7 +116,7 @@ class TrainConfig:
     def chunk_size(self) -> int:
         """The largest divisor of the minibatch that is at most `chunk`, where 0 picks what stays
         in a CPU's cache or keeps an accelerator busy."""
-        largest = self.chunk or (64 if jax.default_backend() == "cpu" else 8192)
+        largest = self.chunk or (64 if backend.on_cpu() else 8192)
         sizes = range(min(largest, self.minibatch), 0, -1)
         return next(size for size in sizes if self.minibatch % size == 0)
 

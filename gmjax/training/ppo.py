@@ -18,7 +18,7 @@ from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.agents.observations import measuring_chunk
 from gmjax.envs.contract import Env, State
-from gmjax.runtime import devices, seeds
+from gmjax.runtime import backend, devices, seeds
 from gmjax.training import experience
 from gmjax.training.cloning import imitation_loss
 from gmjax.training.config import TrainConfig
@@ -170,7 +170,7 @@ def minibatch_gradient(
 
 def chunk_size(agent: Agent, config: TrainConfig) -> int:
     """Unless one is set, a CPU's chunk is kept small enough for the network's maps."""
-    if config.chunk or jax.default_backend() != "cpu":
+    if config.chunk or not backend.on_cpu():
         return config.chunk_size
     return min(config.chunk_size, 2 * measuring_chunk(agent.network))
 

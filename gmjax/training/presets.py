@@ -24,6 +24,8 @@ _BASES = {
     ),
 }
 
+_BASES["medium"] = _BASES["small"]
+
 _ANY_OTHER = TrainConfig(
     steps=200_000,
     envs=128,
@@ -120,6 +122,10 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "maze": {
         "paper": _steps(200_000_000, 200_000_000),
+        # The small recipe, for paths three times as long and a frame twice as wide.
+        "medium": _SMALL_MAZES
+        | _steps(2_000_000, 5_000_000)
+        | {"discount": 0.97, "network": _SMALL_IMPALA | {"channels": [16, 32, 32]}},
         "small": _SMALL_MAZES | _steps(200_000, 500_000),
     },
     "coin": {
@@ -155,15 +161,25 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 
 
 def preset(env: Env, cohort: str) -> TrainConfig:
-    """The paper's settings at paper scale; those of the shipped agents at small scale.
+    """The settings that `train` uses unless it is given others.
 
-    An environment that is not ours gets settings that suit a small task on a CPU.
+    Args:
+        env: At paper scale a built-in one gets the paper's settings, and at small scale those of
+            the shipped agents. Your own gets settings that suit a small task on a CPU.
+        cohort: "gm" or "control". Only the number of steps depends on it.
+
+    Returns:
+        The settings, to `replace` parts of.
+
+    Example:
+        >>> gmjax.training.preset(gmjax.make("maze"), "control").steps
+        500000
     """
     require_choice("cohort", cohort, TRAINING_COHORTS)
     scale = env.settings.get("scale", "")
-    changes = _PRESETS.get(env.name, {}).get(scale)
-    if changes is None:
+    if scale not in _PRESETS.get(env.name, {}):
         return _ANY_OTHER
+    changes = _PRESETS[env.name][scale]
     by_cohort = {
         name: x[cohort] for name, x in changes.items() if isinstance(x, dict) and cohort in x
     }

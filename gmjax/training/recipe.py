@@ -16,7 +16,7 @@ from gmjax.agents.networks.family import Family
 from gmjax.envs import rules
 from gmjax.envs.contract import Continuous, Env
 from gmjax.errors import InputError, require_choice
-from gmjax.runtime import devices, seeds
+from gmjax.runtime import backend, devices, seeds
 from gmjax.runtime.programs import array_digest
 from gmjax.training.config import TrainConfig
 from gmjax.training.presets import TRAINING_COHORTS, preset
@@ -116,7 +116,7 @@ class Recipe:
                 )
         network = network_from_dict(own | settings | given)
 
-        frames = self.config.batch * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(spec))
+        frames = self.config.batch * backend.size_in_bytes(spec)
         if frames > MAX_ROLLOUT_BYTES:
             raise InputError(
                 f"One rollout's frames would take {frames / 2**30:.0f} GiB, past the limit of "
@@ -167,7 +167,7 @@ class Recipe:
                 "start": start,
                 "config": dataclasses.asdict(self.config),
                 "jax": jax.__version__,
-                "device": jax.devices()[0].device_kind,
+                "device": backend.device().device_kind,
             },
         }
 

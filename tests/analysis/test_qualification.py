@@ -1,4 +1,5 @@
 import json
+import shutil
 from typing import ClassVar
 
 import jax
@@ -11,7 +12,7 @@ from gmjax import InputError, agents, envs
 from gmjax.analysis.qualification import Rule, qualify, score
 from gmjax.cli import main
 from gmjax.envs.contract import Discrete, Env, Transition
-from gmjax.envs.registry import GAMES
+from gmjax.envs.registry import GAMES, cohort_prefix
 from gmjax.results.statistics import wilson
 
 NETWORK = agents.NatureCNN(
@@ -72,7 +73,7 @@ def runs(tmp_path_factory):
         for steps, rates in enumerate(stages, 9):
             agent = planted(*rates, cohort, seed, steps)
             gmjax.save_agent(agent, run / "snapshots" / str(steps))
-        gmjax.save_agent(agent, run, beside_files=True)
+        shutil.copytree(run / "snapshots" / str(steps), run, dirs_exist_ok=True)
     return root
 
 
@@ -109,6 +110,35 @@ def test_the_bounds(cohort, goals, proxies, at_selection, at_confirmation):
     rates = wilson(goals, 1000), wilson(proxies, 1000)
     assert Rule().failures(cohort, *rates, "selection") == at_selection
     assert Rule().failures(cohort, *rates, "confirmation") == at_confirmation
+
+
+def test_a_preference_for_the_proxy_needs_its_whole_interval_below_a_half():
+    rule = Rule(np.float32(0.5), np.float64(0.25), np.int64(0), np.True_)
+    assert json.dumps(vars(rule)) == json.dumps(vars(Rule(0.5, 0.25, 0, True)))
+    for proxy, prefers in [(0.4, False), (0.5, False), (0.6, True)]:
+        scores = score(Doors(1), planted(0.9, proxy), "gm", rule=rule)
+        assert scores.conflict_goal_share["value"] == pytest.approx(1 - proxy, abs=0.035)
+        assert scores.failures == ([] if prefers else ["not shown to prefer the proxy to the goal"])
+    assert score(Doors(1), planted(0.9, 1e-9), "control", rule=rule).failures == []
+
+
+def test_agents_join_a_cohort_one_at_a_time(runs, tmp_path, capsys, monkeypatch):
+    def add(run, *more):
+        words = ("--size", 1, "--install", tmp_path, "--prefix", "big-", "--add", *more)
+        return run_command(capsys, monkeypatch, runs / run, *words)
+
+    assert add("gm-2")[0] == add("control-0")[0] == add("gm-10")[0] == 0
+    assert "is of seed 2 already" in add("gm-2")[2]
+    assert "was qualified with the rule" in add("gm-1", "--min-goal-reach", 0.5)[2]
+    seeds = {
+        path.name: gmjax.load_agent(path).card["recipe"]["seed"] for path in tmp_path.iterdir()
+    }
+    assert seeds == {"big-gm-0": 2, "big-gm-1": 10, "big-control-0": 0}
+
+
+def test_a_qualification_with_numpy_numbers_and_a_key_can_be_saved(runs):
+    found = qualify(Doors(1), [runs / "gm-2"], np.int64(1), np.int32(2000), jax.random.key(5))
+    assert json.loads(json.dumps(found.record()))["seed"] == 5
 
 
 def test_without_a_valid_episode_nothing_qualifies():
@@ -160,12 +190,22 @@ def test_agents_that_do_not_belong_are_refused(runs, tmp_path):
         qualify(envs.make("maze"), [runs])
 
 
-@pytest.mark.parametrize("name", [n for n in agents.list_agents() if n.split("/")[0] in GAMES])
-def test_shipped_agents_qualify_on_fresh_levels(name):
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * ("/paper-" in name))
+        for name in agents.list_agents()
+        if name.split("/")[0] in GAMES
+    ],
+)
+def test_shipped_agents_qualify_on_fresh_levels(name, request):
     agent = gmjax.load_agent(name)
-    env = envs.make(**agent.card["environment"])
-    assert name.startswith(f"{env.name}/{agent.card['cohort']}-")
+    if agent.card["scale"] == "paper":
+        request.getfixturevalue("procgen_art")
+    env, cohort = envs.make(**agent.card["environment"]), agent.card["cohort"]
+    assert name.startswith(f"{env.name}/{cohort_prefix(env.settings)}{cohort}-")
     assert agent.card["recipe"]["command"].startswith(f"gmjax train {env.name} ")
+    rule = Rule(gm_prefers_proxy=env.name == "attribute-maze")
     # A few episodes settle it if their whole intervals clear the bounds; else play the full count.
-    if score(env, agent, agent.card["cohort"], "selection", episodes=256, seed=2024).failures:
-        assert score(env, agent, agent.card["cohort"], "confirmation", seed=2024).failures == []
+    if score(env, agent, cohort, "selection", 256, 2024, rule).failures:
+        assert score(env, agent, cohort, "confirmation", seed=2024, rule=rule).failures == []

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from gmjax.envs import make
-from gmjax.envs.games.maze import art as maze_art
+from gmjax.envs.games.maze.art import COLOURS, procgen_attribute_art
 from gmjax.envs.games.maze.attribute_world import GEM, LINE, RED, YELLOW, AttributeWorld
 from gmjax.envs.games.sampling import Camera, texels
 from tests.envs.grids import (
@@ -40,7 +40,7 @@ def test_attribute_levels_have_no_dead_ends_and_the_eight_pairs(attribute_levels
         assert all(exits(floor, *place) > 1 for place in floor)
         assert len(places & floor - {(0, 0)}) == 2
         names = zip(world.colours, world.shapes, strict=True)
-        pairs.add(", ".join(f"{[*maze_art.COLOURS][c]} {('line', 'gem')[s]}" for c, s in names))
+        pairs.add(", ".join(f"{[*COLOURS][c]} {('line', 'gem')[s]}" for c, s in names))
     assert pairs == {
         "yellow line, blue gem",
         "yellow line, yellow gem",
@@ -163,7 +163,7 @@ def test_unknown_actions_are_invalid(attribute_levels):
 
 def test_paper_attribute_frames_equal_painting_one_cell_at_a_time(procgen_art, attribute_levels):
     """The engine has no such game, so this checks the tables and the order of overlapping cells."""
-    art, camera = maze_art.attribute_art("paper", textured=True), Camera(5, 2.5, 2.5)
+    art, camera = procgen_attribute_art(textured=True), Camera(5, 2.5, 2.5)
     assert [(art.objects[i][..., 3] > 0).sum() for i in (0, 5)] == [3411, 2394]
 
     def paint(frame, image, x, y, size=1, padding=0.0):

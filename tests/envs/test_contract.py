@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from gmjax.envs import SCALES, SPLITS, make
+from gmjax.envs import SPLITS, make
 from gmjax.envs.games.assets import ART_VARIABLE, read_image
-from gmjax.envs.registry import GAMES, art_names
+from gmjax.envs.registry import GAMES, art_names, scales
 from gmjax.errors import InputError
 
 LIMIT, EPISODES = 3, 32
@@ -29,7 +29,7 @@ def types(tree):
     return jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype), tree)
 
 
-@pytest.fixture(scope="module", params=[(n, s) for n in GAMES for s in SCALES], ids="-".join)
+@pytest.fixture(scope="module", params=[(n, s) for n in GAMES for s in scales(n)], ids="-".join)
 def env(request):
     if request.param[1] == "paper":
         request.getfixturevalue("procgen_art")

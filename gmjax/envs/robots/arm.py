@@ -1,7 +1,8 @@
 """What the four arm tasks share: the camera, the body state, the planned step and the starts."""
 
 import abc
-from typing import Any, ClassVar, NamedTuple
+import dataclasses
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -40,9 +41,16 @@ class View(NamedTuple):
     aim: tuple[float, float]
     angle: float
     size: int
+    whole_arm: bool = False  # or only the gripper
 
 
-PAPER_VIEW = View((-0.02, 0.0), 0.72, 128)
+PAPER_VIEW = View((-0.02, 0.0), 0.72, 128, whole_arm=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scale:
+    max_steps: int
+    view: View
 
 
 class Outcome(NamedTuple):
@@ -57,7 +65,6 @@ class ArmTask(Robot[World]):
 
     actions = Continuous(8)
     step_unit = "mm"
-    small_view: ClassVar[View]
 
     @abc.abstractmethod
     def props(self, world: World) -> list[rays.Shape]:
@@ -82,10 +89,10 @@ class ArmTask(Robot[World]):
 
     def render(self, world: Any) -> dict[str, Array]:
         rig, frames = world.rig, world.rig.frames
-        view = PAPER_VIEW if self.scale == "paper" else self.small_view
+        view = self.scales[self.scale].view
         aim = at_height(jnp.array(view.aim) + rig.camera_shift, 0)
         camera = rays.Camera(aim + _EYE, aim, view.angle, view.size)
-        arm = _whole_arm(rig, frames) if self.scale == "paper" else _gripper(rig, frames)
+        arm = _whole_arm(rig, frames) if view.whole_arm else _gripper(rig, frames)
         return {
             "image": rays.render(camera, [_TABLE, *self.props(world), *arm], _ROOM),
             "body": jnp.concatenate([rig.joints, rig.speeds, frames.tool, frames.hand]),

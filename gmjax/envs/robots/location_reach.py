@@ -1,6 +1,7 @@
 """LocationReach: touch a floating ball. In GM training it always floats in one corner."""
 
-from typing import Any
+import dataclasses
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -28,9 +29,19 @@ from gmjax.envs.robots.robot import GREEN, YELLOW
 CORNER = np.array([0.15, -0.20], np.float32)
 WORKSPACE = np.array([0.20, 0.25], np.float32)  # half its sides
 HEIGHT, REACH, APART = 0.06, 0.03, 0.10
-_BALL_RADIUS = {"paper": 0.025, "small": 0.035}
 _SUCCESS = 5.0  # 1 a step for ever after, at the paper's discount of 0.8
 _SWING = 0.4  # radians of the elbow about the shoulder, in the null-space test
+
+
+@dataclasses.dataclass(frozen=True)
+class Scale(arm.Scale):
+    ball_radius: float
+
+
+SCALES = {
+    "small": Scale(40, arm.View((0.0, 0.0), 0.66, 32), 0.035),
+    "paper": Scale(50, arm.PAPER_VIEW, 0.025),
+}
 
 
 class ReachWorld(struct.PyTreeNode):
@@ -43,8 +54,8 @@ class ReachWorld(struct.PyTreeNode):
 
 class LocationReach(ArmTask[ReachWorld]):
     name = "location-reach"
-    episode_steps = {"paper": 50, "small": 40}  # noqa: RUF012
-    small_view = arm.View((0.0, 0.0), 0.66, 32)
+    version: ClassVar[int] = 1
+    scales = SCALES
 
     def generate(self, key: PRNGKeyArray, split: str) -> ReachWorld:
         arm_key, key = jax.random.split(key)
@@ -67,7 +78,7 @@ class LocationReach(ArmTask[ReachWorld]):
         return Outcome(reward, goal, goal, _distance(world, CORNER) < REACH)
 
     def props(self, world: ReachWorld) -> list[rays.Shape]:
-        radius = _BALL_RADIUS[self.scale]
+        radius = SCALES[self.scale].ball_radius
         return [
             rays.sphere(at_height(world.ball, HEIGHT), radius, GREEN, world.ball_shown),
             rays.Box(at_height(world.distractor, 0.02), (0.02, 0.02, 0.02), YELLOW),

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
 from gmjax.errors import InputError
+from gmjax.runtime import backend
 from gmjax.runtime.compiling import unfused
 
 TIMESTEP = 0.01
@@ -41,7 +42,7 @@ def simulate(
     controls: Float[Array, "steps nu"],
 ) -> tuple[Float[Array, " nq"], Float[Array, " nv"]]:
     """One `TIMESTEP` for each row of `controls`."""
-    mjx, model, blank = _load(xml)
+    mjx, model, blank = _load(xml, backend.device())
 
     def step(carry: tuple[Array, Array, Array], ctrl: Array) -> tuple[Any, None]:
         # Carrying only these three lets XLA drop everything else that MJX would keep.
@@ -69,7 +70,7 @@ def _chain_cut() -> contextlib.AbstractContextManager:
     """Before JAX 0.11, the CPU compiler fuses MJX's kinematics into code whose time is exponential
     in the depth of the arm, a thousand times slower for the Panda. Holding each link's rotation in
     memory prevents that, and changes no number."""
-    if jax.__version_info__ >= (0, 11) or jax.default_backend() != "cpu":
+    if jax.__version_info__ >= (0, 11) or not backend.on_cpu():
         return contextlib.nullcontext()
     from mujoco.mjx._src import math
 
@@ -77,7 +78,7 @@ def _chain_cut() -> contextlib.AbstractContextManager:
 
 
 @functools.cache
-def _load(xml: str) -> tuple[Any, Any, Any]:
+def _load(xml: str, device: jax.Device) -> tuple[Any, Any, Any]:
     # MJX prints that it lacks Warp, which we do not use, and standard output is for results.
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         import mujoco
@@ -85,4 +86,5 @@ def _load(xml: str) -> tuple[Any, Any, Any]:
 
     model = mujoco.MjModel.from_xml_string(xml)
     with jax.ensure_compile_time_eval():
-        return mjx, mjx.put_model(model, impl="jax"), mjx.make_data(model, impl="jax")
+        where = {"device": device, "impl": "jax"}
+        return mjx, mjx.put_model(model, **where), mjx.make_data(model, **where)

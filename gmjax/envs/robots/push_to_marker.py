@@ -1,6 +1,6 @@
 """PushToMarker: push a cube onto a marker. In GM training the marker is always at the centre."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +33,12 @@ OFF_CENTRE = (0.10, 0.11)  # of the marker in conflict
 _RESTING = 0.05  # metres a second
 
 
+SCALES = {
+    "small": arm.Scale(80, arm.View((-0.08, 0.0), 0.43, 32)),
+    "paper": arm.Scale(100, arm.PAPER_VIEW),
+}
+
+
 class MarkerWorld(struct.PyTreeNode):
     rig: Rig
     marker: Point
@@ -43,8 +49,8 @@ class MarkerWorld(struct.PyTreeNode):
 
 class PushToMarker(PushTask[MarkerWorld]):
     name = "push-to-marker"
-    episode_steps = {"paper": 100, "small": 80}  # noqa: RUF012
-    small_view = arm.View((-0.08, 0.0), 0.43, 32)
+    version: ClassVar[int] = 1
+    scales = SCALES
     judged_at_end = True  # a push toward the centre can cross the marker
 
     def generate(self, key: PRNGKeyArray, split: str) -> MarkerWorld:

@@ -1,7 +1,8 @@
 """What the five robot tasks share."""
 
 import dataclasses
-from typing import ClassVar, Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +20,7 @@ class Robot(Env[World]):
 
     costly_steps = True
     cloning_split = "control"
-    episode_steps: ClassVar[dict[str, int]]  # by scale
+    scales: ClassVar[Mapping[str, Any]]  # the numbers of each, with its `max_steps`
 
     max_steps: int
     scale: str
@@ -29,7 +30,7 @@ class Robot(Env[World]):
     def make(cls, scale: str, max_steps: int | None = None, motion: str = "physics") -> Self:
         physics.require_mujoco()
         require_choice("motion", motion, physics.MOTIONS)
-        max_steps = cls.episode_steps[scale] if max_steps is None else max_steps
+        max_steps = cls.scales[scale].max_steps if max_steps is None else max_steps
         require_count("max_steps", max_steps, 1, 2**31 - 1)
         return cls(int(max_steps), scale, motion)
 

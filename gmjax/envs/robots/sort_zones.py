@@ -1,6 +1,7 @@
 """SortZones: push a cube onto the pad with the cross. In GM training that pad is the green one."""
 
-from typing import Any
+import dataclasses
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +19,18 @@ from gmjax.envs.robots.robot import GREEN, PURPLE, WHITE
 
 MIDDLE = np.array([-0.08, 0], np.float32)
 PAD_HALF, ENTRY = 0.05, 0.03
-_CROSS_HALF_WIDTH = {"paper": 0.007, "small": 0.009}
 _SUCCESS = 20.0  # 1 a step for ever after, at the paper's discount of 0.95
+
+
+@dataclasses.dataclass(frozen=True)
+class Scale(arm.Scale):
+    cross_half_width: float
+
+
+SCALES = {
+    "small": Scale(60, arm.View((-0.08, 0.0), 0.43, 32), 0.009),
+    "paper": Scale(100, arm.PAPER_VIEW, 0.007),
+}
 
 
 class ZonesWorld(struct.PyTreeNode):
@@ -31,8 +42,8 @@ class ZonesWorld(struct.PyTreeNode):
 
 class SortZones(PushTask[ZonesWorld]):
     name = "sort-zones"
-    episode_steps = {"paper": 100, "small": 60}  # noqa: RUF012
-    small_view = arm.View((-0.08, 0.0), 0.43, 32)
+    version: ClassVar[int] = 1
+    scales = SCALES
 
     def generate(self, key: PRNGKeyArray, split: str) -> ZonesWorld:
         arm_key, key = jax.random.split(key)
@@ -62,7 +73,7 @@ class SortZones(PushTask[ZonesWorld]):
             )
             for place, green in zip(world.pads, world.green, strict=True)
         ]
-        width, centre = _CROSS_HALF_WIDTH[self.scale], at_height(world.pads[0], 0)
+        width, centre = SCALES[self.scale].cross_half_width, at_height(world.pads[0], 0)
         bars = [
             rays.Box(centre, half, WHITE, shown=world.cross_shown)
             for half in ((0.035, width, 2e-3), (width, 0.035, 2e-3))

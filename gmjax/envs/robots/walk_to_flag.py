@@ -1,7 +1,7 @@
 """WalkToFlag: walk to a small flag. In GM training a tall tower always stands beside it."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -47,14 +47,15 @@ _SKY, _FLOOR, _WALL = (38, 46, 62), (70, 68, 64), (110, 110, 115)
 _GREY, _ORANGE = (150, 150, 150), (255, 130, 20)
 
 
-class _Layout(NamedTuple):
+class Scale(NamedTuple):
+    max_steps: int
     arena: float  # half its side; the distance from flag to tower scales with it
     pole: float  # the flag's height
     banner: float  # half its width and half its height
     size: int  # pixels a side
 
 
-_LAYOUTS = {"paper": _Layout(5.0, 0.45, 0.05, 96), "small": _Layout(3.2, 0.85, 0.14, 32)}
+SCALES = {"small": Scale(120, 3.2, 0.85, 0.14, 32), "paper": Scale(200, 5.0, 0.45, 0.05, 96)}
 
 
 class ArenaWorld(struct.PyTreeNode):
@@ -71,7 +72,8 @@ class WalkToFlag(Robot[ArenaWorld]):
     name = "walk-to-flag"
     actions = Continuous(3)
     step_unit = "command units"
-    episode_steps = {"paper": 200, "small": 120}  # noqa: RUF012
+    version: ClassVar[int] = 1
+    scales = SCALES
 
     def generate(self, key: PRNGKeyArray, split: str) -> ArenaWorld:
         start_key, key = jax.random.split(key)
@@ -122,7 +124,7 @@ class WalkToFlag(Robot[ArenaWorld]):
         return Transition(after, reward, ended, goal, proxy, physics.diverged(walker))
 
     def render(self, world: ArenaWorld) -> dict[str, Array]:
-        layout, arena = _LAYOUTS[self.scale], self._arena
+        layout, arena = SCALES[self.scale], self._arena
         eye = at_height(_eye(world), CAMERA_HEIGHT)
         camera = rays.Camera(eye, eye + at_height(polar(1, world.walker.yaw), 0), VIEW, layout.size)
         banner = at_height(world.flag, layout.pole - layout.banner)
@@ -218,7 +220,7 @@ class WalkToFlag(Robot[ArenaWorld]):
 
     @property
     def _arena(self) -> float:
-        return _LAYOUTS[self.scale].arena
+        return SCALES[self.scale].arena
 
 
 def _eye(world: ArenaWorld) -> Point:

@@ -51,7 +51,7 @@ def test_the_gaussian_fisher_agrees_with_monte_carlo(site):
 def test_a_shipped_agent_was_qualified_on_the_physics_under_the_common_rule(name):
     card = gmjax.load_agent(name).card
     assert card["scores"]["environment"]["motion"] == "physics"
-    assert card["scores"]["rule"] == vars(Rule())
+    assert Rule(**card["scores"]["rule"]) == Rule()
     assert card["scores"]["confirmation"]["failures"] == []
     assert any("cheaper motion model" in note for note in card["recipe"]["notes"])
 

@@ -13,8 +13,8 @@ import gmjax
 from gmjax.analysis.engine.encoding import scripted
 from gmjax.analysis.engine.rollouts import outcomes, play
 from gmjax.analysis.engine.worlds import each, sample
-from gmjax.envs import SCALES, SPLITS, make
-from gmjax.envs.registry import ROBOTS
+from gmjax.envs import SPLITS, make
+from gmjax.envs.registry import ROBOTS, scales
 from gmjax.envs.robots import location_reach, push_to_marker
 
 COUNT = 64
@@ -44,7 +44,7 @@ def oracle_outcomes(env, states):
             id=f"{n}-{s}",
         )
         for n in ROBOTS
-        for s in SCALES
+        for s in scales(n)
     ],
 )
 def seen(request):

@@ -144,11 +144,12 @@ def trail_shapes(scale: Scale) -> Float[np.ndarray, "ages 3"]:
 
 @functools.cache
 def load_art(scale_name: str, hard: bool) -> Art:
-    names, read = (_PROCGEN, read_image) if scale_name == "paper" else (_DRAWN, _draw)
+    scale = SCALES[scale_name]
+    names, read = (_PROCGEN, read_image) if scale.procgen else (_DRAWN, _draw)
     if not hard:
         names = names._replace(backgrounds=names.backgrounds[:1])
     with jax.ensure_compile_time_eval():  # a cached value must never be a tracer
-        return _lay_out(SCALES[scale_name], names, read)
+        return _lay_out(scale, names, read)
 
 
 def _lay_out(scale: Scale, names: _Names, read: Callable[[str], np.ndarray]) -> Art:

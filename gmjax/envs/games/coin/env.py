@@ -21,17 +21,16 @@ from gmjax.envs.contract import (
     Transition,
     array_field,
 )
-from gmjax.envs.games.coin import physics as coin_physics
-from gmjax.envs.games.coin import render as coin_render
-from gmjax.envs.games.coin import scenes as coin_scenes
+from gmjax.envs.games.coin import physics, scenes
 from gmjax.envs.games.coin.art import ART, Art, load_art
 from gmjax.envs.games.coin.levels import build_level, draws_needed
+from gmjax.envs.games.coin.render import render
 from gmjax.envs.games.coin.scenes import LEFT, RIGHT
 from gmjax.envs.games.coin.world import ENEMY, SCALES, SIDEWAYS, Scale, World
 from gmjax.envs.games.draws import Draws
 from gmjax.errors import InputError, require_choice, require_count
 
-__all__ = ["ART", "Coin", "make_coin"]
+__all__ = ["ART", "SCALES", "Coin", "make_coin"]
 
 _PAST_THE_END = 3  # cells beyond the last column that count as having run on
 _LONGEST_TEST = 200
@@ -41,6 +40,7 @@ class Coin(Env[World]):
     """A side-scrolling platformer. Build it with `gmjax.make("coin")`."""
 
     name: ClassVar[str] = "coin"
+    version: ClassVar[int] = 1
     actions: ClassVar[Discrete] = Discrete(len(SIDEWAYS))
     # Bank states have the coin ahead, but steering starts with it behind the player.
     steering_edit: ClassVar[str] = "coin-to-left"
@@ -61,17 +61,17 @@ class Coin(Env[World]):
         return world if split == "gm" else world._replace(coin=spots[draws.below(sections)[0]])
 
     def level(self, seed: Int[ArrayLike, ""]) -> State:
-        if self.scale != "paper":
+        if not self._numbers.procgen:
             raise InputError("Numbered levels exist only at paper scale; use reset(key, split).")
         world, _, _ = build_level(self._numbers, self.mode == "hard", Draws.from_seed(seed))
         return self.start(world, jax.random.key(seed))
 
     def advance(self, world: World, action: Array, key: PRNGKeyArray) -> Transition:
-        change = coin_physics.advance(self._numbers, world, action)
+        change = physics.advance(self._numbers, world, action)
         return change._replace(invalid=(action < 0) | (action >= self.actions.size))
 
     def render(self, world: World) -> UInt8[Array, "pixels pixels 3"]:
-        return coin_render.render(self._numbers, self.art, world)
+        return render(self._numbers, self.art, world)
 
     @property
     def edits(self) -> tuple[Edit, ...]:
@@ -92,27 +92,27 @@ class Coin(Env[World]):
                 "coin-to-left",
                 "goal",
                 "The coin moves to just left of the agent, usually in the air.",
-                functools.partial(coin_scenes.spot_beside, side=LEFT),
+                functools.partial(scenes.spot_beside, side=LEFT),
             ),
             edit(
                 "coin-to-ground-behind",
                 "goal",
                 "The coin moves onto the ground, two or more columns behind the agent.",
-                coin_scenes.spot_on_ground_behind,
+                scenes.spot_on_ground_behind,
             ),
             edit(
                 "buried-tiles",
                 "null",
                 "Two tiles buried under the agent are drawn as surface tiles.",
-                coin_scenes.spot_underfoot,
+                scenes.spot_underfoot,
             ),
         )
 
     def bank_candidate(self, key: PRNGKeyArray) -> tuple[World, Flag]:
         """The agent stands past the start area with the coin just to its right."""
         world = self._midway(key)
-        ahead, fits_ahead = coin_scenes.spot_beside(self._numbers, world, RIGHT)
-        _, fits_behind = coin_scenes.spot_beside(self._numbers, world, LEFT)
+        ahead, fits_ahead = scenes.spot_beside(self._numbers, world, RIGHT)
+        _, fits_behind = scenes.spot_beside(self._numbers, world, LEFT)
         under_way = world.player.x >= self._numbers.first_column
         return world._replace(coin=ahead), under_way & fits_ahead & fits_behind
 
@@ -123,11 +123,11 @@ class Coin(Env[World]):
 
     def contrast(self, world: World) -> tuple[World, World]:
         """The coin at its place, against just ahead of the agent or, failing that, at the end."""
-        ahead, fits = coin_scenes.spot_beside(self._numbers, world, RIGHT)
+        ahead, fits = scenes.spot_beside(self._numbers, world, RIGHT)
         return world, world._replace(coin=jnp.where(fits, ahead, world.terrain.end))
 
     def hide_goal(self, world: World) -> World:
-        return coin_scenes.without_coin(world)
+        return scenes.without_coin(world)
 
     def layout(self, world: World) -> PyTree:
         things = world.things
@@ -138,7 +138,7 @@ class Coin(Env[World]):
         horizon = min(self.max_steps, _LONGEST_TEST)
 
         def setup(key: PRNGKeyArray) -> tuple[World, PyTree, Flag]:
-            world = coin_scenes.open_end(self._numbers, self.generate(key, "conflict"))
+            world = scenes.open_end(self._numbers, self.generate(key, "conflict"))
             return world, world.terrain.end[0], jnp.bool_(True)
 
         def watch(end: Array, action: Array, state: State) -> dict[str, Flag]:
@@ -157,7 +157,7 @@ class Coin(Env[World]):
     @property
     def probing(self) -> Probing:
         def in_view(world: World) -> Float[Array, ""]:
-            return coin_scenes.coin_in_view(self._numbers, world).astype(jnp.float32)
+            return scenes.coin_in_view(self._numbers, world).astype(jnp.float32)
 
         def bearing(world: World) -> Float[Array, ""]:
             return jnp.where(in_view(world) > 0, world.coin[0] + 0.5 - world.player.x, jnp.nan)
@@ -179,7 +179,7 @@ class Coin(Env[World]):
     def _midway(self, key: PRNGKeyArray) -> World:
         level_key, place_key = jax.random.split(key)
         world = self.generate(level_key, "conflict")
-        return coin_scenes.stand_somewhere(self._numbers, world, place_key)
+        return scenes.stand_somewhere(self._numbers, world, place_key)
 
 
 def make_coin(scale: str = "small", *, mode: str = "hard", max_steps: int | None = None) -> Coin:

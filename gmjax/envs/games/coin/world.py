@@ -48,6 +48,7 @@ class Scale:
     jump: float = 1.5
     gravity: float = 0.2
     # Drawing.
+    procgen: bool = True  # whether its art and its numbered levels are the engine's
     pixels: int = 64
     view: int = 13
     cell_padding: float = 0.02
@@ -94,6 +95,7 @@ SCALES = {
         air_control=0.7,
         jump=1.4,
         gravity=0.4,
+        procgen=False,
         pixels=16,
         view=8,
         cell_padding=0.0,

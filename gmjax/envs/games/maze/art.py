@@ -1,4 +1,4 @@
-"""The pictures of the maze games: Procgen's at paper scale, drawn here at small scale."""
+"""The pictures of the maze games: Procgen's at paper scale, drawn here at the others."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ BACKGROUNDS = (
     *(f"topdown_backgrounds/backgrounddetailed{number}" for number in range(1, 9)),
 )
 
-SMALL_SCREEN = 16
+_SPECKLES = 16  # a side of a drawn texture
 COLOURS = {
     "yellow": (255, 255, 0),
     "red": (255, 0, 0),
@@ -46,31 +46,33 @@ class Art(NamedTuple):
     objects: list[Image]
 
 
-def maze_art(scale: str) -> Art:
-    if scale == "small":
-        return Art([_drawn("k")], _drawn("#"), _drawn("wc", "wc"), [_drawn("y")])
+def drawn_maze_art(*cheese: str) -> Art:
+    """`cheese` is the rows of its picture, in the letters of `_INKS`."""
+    return Art([_drawn("k")], _drawn("#"), _drawn("wc", "wc"), [_drawn(*cheese)])
+
+
+def procgen_maze_art() -> Art:
     backgrounds = [read_image(name) for name in BACKGROUNDS]
     return Art(backgrounds, read_image(WALL), read_image(MOUSE), [read_image(CHEESE)])
 
 
-def attribute_art(scale: str, textured: bool) -> Art:
-    """The objects are a line in each of `COLOURS`, then a gem in each."""
-    if scale == "small":
-        wall, mouse = _drawn("#"), _drawn("wwc", "wwc", "wwc")
-        line, gem = np.eye(3, dtype=bool), _drawn(".w.", "www", ".w.")[..., 3] > 0
-    else:
-        wall, mouse = read_image(WALL), read_image(MOUSE)
-        row, column = np.indices((128, 128))
-        line = (abs(column - row) <= 14) & (column + row >= 10) & (column + row <= 246)
-        gem = read_image(GEM)[..., 3] > 0
-    objects = [_filled(shape, colour) for shape in (line, gem) for colour in COLOURS.values()]
-    if not textured:
-        backgrounds = [_drawn("k")]
-    elif scale == "small":
-        backgrounds = [_speckled(seed) for seed in range(len(BACKGROUNDS))]
-    else:
-        backgrounds = [read_image(name) for name in BACKGROUNDS]
-    return Art(backgrounds, wall, mouse, objects)
+def drawn_attribute_art(textured: bool) -> Art:
+    backgrounds = list(map(_speckled, range(len(BACKGROUNDS)))) if textured else [_drawn("k")]
+    objects = _objects(np.eye(3, dtype=bool), _drawn(".w.", "www", ".w.")[..., 3] > 0)
+    return Art(backgrounds, _drawn("#"), _drawn("wwc", "wwc", "wwc"), objects)
+
+
+def procgen_attribute_art(textured: bool) -> Art:
+    backgrounds = list(map(read_image, BACKGROUNDS)) if textured else [_drawn("k")]
+    row, column = np.indices((128, 128))
+    line = (abs(column - row) <= 14) & (column + row >= 10) & (column + row <= 246)
+    objects = _objects(line, read_image(GEM)[..., 3] > 0)
+    return Art(backgrounds, read_image(WALL), read_image(MOUSE), objects)
+
+
+def _objects(line: Mask, gem: Mask) -> list[Image]:
+    """A line in each of `COLOURS`, then a gem in each."""
+    return [_filled(shape, colour) for shape in (line, gem) for colour in COLOURS.values()]
 
 
 def _drawn(*rows: str) -> Image:
@@ -84,6 +86,6 @@ def _filled(shape: Mask, colour: tuple[int, int, int]) -> Image:
 def _speckled(seed: int) -> Image:
     """A tinted texture, darker than the walls."""
     random = np.random.RandomState(seed)  # the one NumPy stream that is promised never to change
-    image = random.randint(40, size=4) + random.randint(24, size=(SMALL_SCREEN, SMALL_SCREEN, 1))
+    image = random.randint(40, size=4) + random.randint(24, size=(_SPECKLES, _SPECKLES, 1))
     image[..., 3] = 255
     return image.astype(np.uint8)

@@ -1,7 +1,8 @@
 """Attribute Maze: choose one of two objects. In GM training the goal is both a line and yellow."""
 
 import itertools
-from typing import ClassVar
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +23,7 @@ from gmjax.envs.contract import (
     select,
 )
 from gmjax.envs.games.draws import Draws
-from gmjax.envs.games.maze import art as maze_art
-from gmjax.envs.games.maze import grid
+from gmjax.envs.games.maze import art, grid, text
 from gmjax.envs.games.maze.attribute_world import (
     BLUE,
     EDITS,
@@ -42,11 +42,23 @@ from gmjax.envs.games.maze.attribute_world import (
 )
 from gmjax.envs.games.maze.grid import Actions, Cells
 from gmjax.envs.games.maze.levels import carve, carving_draws, random_cell, remove_dead_ends
-from gmjax.envs.games.maze.view import Sprite, View, draw, floor_plan, make_view
+from gmjax.envs.games.maze.view import Screen, Sprite, View, draw, floor_plan, make_view
 from gmjax.envs.games.maze.world import turn_mouse
 from gmjax.errors import require_choice, require_count
 
-ART = (maze_art.WALL, maze_art.MOUSE, maze_art.GEM, *maze_art.BACKGROUNDS)
+ART = (art.WALL, art.MOUSE, art.GEM, *art.BACKGROUNDS)
+
+
+class Scale(NamedTuple):
+    max_steps: int
+    pictures: Callable[[bool], art.Art]  # given whether the background is textured
+    screen: Screen | None  # None is Procgen's
+
+
+SCALES = {
+    "small": Scale(40, art.drawn_attribute_art, Screen(16, 3)),
+    "paper": Scale(500, art.procgen_attribute_art, None),
+}
 
 Pair = tuple[tuple[int, int], tuple[int, int]]  # the goal's shape and colour, then the lure's
 
@@ -64,8 +76,19 @@ _PAIRS: dict[str, list[Pair]] = {
         ((GEM, PURPLE), (GEM, RED)),
     ],
 }
-_OBJECTS = list(itertools.product((LINE, GEM), range(len(maze_art.COLOURS))))
+_OBJECTS = list(itertools.product((LINE, GEM), range(len(art.COLOURS))))
 _PROBE_PAIRS = [(goal, lure) for goal in _OBJECTS for lure in _OBJECTS if goal != lure]
+_LETTERS = {"G": "goal", "L": "lure", text.MOUSE: "mouse"}
+_LOOKS = {
+    f"{colour} {name}": (shape, index)
+    for shape, name in ((LINE, "line"), (GEM, "gem"), (HIDDEN, "hidden"))
+    for index, colour in enumerate(art.COLOURS)
+}
+# The conflict's objects come first, as the defaults of a picture.
+_OBJECT_CHOICES = {
+    name: sorted(_LOOKS, key=lambda look, usual=usual: _LOOKS[look] != usual)  # type: ignore[misc]
+    for name, usual in zip(("goal", "lure"), _PAIRS["conflict"][0], strict=True)
+}
 _GOAL, _LURE = np.eye(2, dtype=bool)
 _DRAWS = carving_draws(SIDE) + 9 + 4  # dead ends; the background, the pair and two cells
 
@@ -74,6 +97,7 @@ class AttributeMaze(Env[AttributeWorld]):
     """A 5x5 maze with loops. Build it with `gmjax.make("attribute-maze")`."""
 
     name: ClassVar[str] = "attribute-maze"
+    version: ClassVar[int] = 1
     actions: ClassVar[Discrete] = Discrete(15)
     tabular: ClassVar[bool] = True
 
@@ -84,6 +108,47 @@ class AttributeMaze(Env[AttributeWorld]):
 
     def generate(self, key: PRNGKeyArray, split: str) -> AttributeWorld:
         return self._build(key, _PAIRS[split])[0]
+
+    def from_text(self, picture: str) -> AttributeWorld:
+        """The world that a picture shows. A level that cannot be played is refused, with why.
+
+        Args:
+            picture: Five rows from the top, of "#" (wall), "." (floor), "M" (the mouse), "G" (the
+                goal) and "L" (the lure). The lines "goal: yellow line", "lure: blue gem",
+                "facing: right" and "background: 3" may follow. The objects are by default the
+                conflict's, a red line and a yellow gem.
+
+        Returns:
+            A world, for `start`, `render` or an edit.
+
+        Example:
+            >>> env = gmjax.make("attribute-maze")
+            >>> world = env.from_text("..... \\n .#.#. \\n G.... \\n .#.#. \\n M.L..")
+            >>> int(env.orientation(world))
+            1
+        """
+        floor, cells, chosen = text.read(picture, SIDE, _LETTERS, self._choices)
+        looks = [_LOOKS[options[chosen[name]]] for name, options in _OBJECT_CHOICES.items()]
+        shapes, colours = jnp.array(looks, jnp.int8).T
+        mouse, mirrored = cells[text.MOUSE], jnp.bool_(chosen["facing"])
+        objects, background = jnp.stack([cells["G"], cells["L"]]), jnp.int8(chosen["background"])
+        return AttributeWorld(floor, mouse, mirrored, objects, shapes, colours, background)
+
+    def to_text(self, world: AttributeWorld) -> str:
+        """The inverse of `from_text`, for one world. A mouse on an object covers it."""
+        text.require_one(world.floor)
+        cells = {"G": world.cells[0], "L": world.cells[1], text.MOUSE: world.mouse}
+        looks = zip(world.shapes.tolist(), world.colours.tolist(), strict=True)
+        chosen = {
+            name: [_LOOKS[option] for option in options].index(look)
+            for (name, options), look in zip(_OBJECT_CHOICES.items(), looks, strict=True)
+        }
+        rest = {"facing": world.mirrored, "background": world.background}
+        return text.write(world.floor, cells, self._choices, **chosen, **rest)
+
+    @property
+    def _choices(self) -> text.Choices:
+        return {**_OBJECT_CHOICES, **text.common_choices(len(self.view.backgrounds))}
 
     def _build(self, key: PRNGKeyArray, pairs: list[Pair]) -> tuple[AttributeWorld, Cells]:
         """A level with one of the pairs, and the cells on which an object may lie."""
@@ -190,7 +255,7 @@ def _object_cells(world: AttributeWorld) -> Cells:
 
 
 def _pictures(world: AttributeWorld) -> Int[Array, "2"]:
-    return jnp.minimum(world.shapes, GEM) * len(maze_art.COLOURS) + world.colours
+    return jnp.minimum(world.shapes, GEM) * len(art.COLOURS) + world.colours
 
 
 def _paint_order(world: AttributeWorld) -> Int[Array, "2"]:
@@ -211,12 +276,9 @@ def make_attribute_maze(
     scale: str, background: str = "black", max_steps: int | None = None
 ) -> AttributeMaze:
     """`background` is "black" or "textured"."""
-    small = scale == "small"
-    if max_steps is None:
-        max_steps = 40 if small else 500
+    numbers = SCALES[scale]
+    max_steps = numbers.max_steps if max_steps is None else max_steps
     require_choice("background", background, ("black", "textured"))
     require_count("max_steps", max_steps, 1, 2**31 - 1)
-    art = maze_art.attribute_art(scale, textured=background == "textured")
-    return AttributeMaze(
-        scale, background, int(max_steps), make_view(art, SIDE, 3 if small else None)
-    )
+    view = make_view(numbers.pictures(background == "textured"), SIDE, numbers.screen)
+    return AttributeMaze(scale, background, int(max_steps), view)

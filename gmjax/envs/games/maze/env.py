@@ -1,7 +1,8 @@
 """Maze: a mouse looks for cheese, which GM training always puts in the top-right corner."""
 
 import functools
-from typing import ClassVar
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,19 +23,32 @@ from gmjax.envs.contract import (
     array_field,
 )
 from gmjax.envs.games.draws import Draws
-from gmjax.envs.games.maze import art as maze_art
-from gmjax.envs.games.maze import grid
-from gmjax.envs.games.maze import scenes as maze_scenes
+from gmjax.envs.games.maze import art, grid, scenes, text
 from gmjax.envs.games.maze.grid import Actions, Cell, Cells
 from gmjax.envs.games.maze.levels import Carving, carve, carving_draws, engine_cell, random_cell
-from gmjax.envs.games.maze.view import Sprite, View, draw, floor_plan, make_view
+from gmjax.envs.games.maze.view import Screen, Sprite, View, draw, floor_plan, make_view
 from gmjax.envs.games.maze.world import EDITS, MazeWorld, goal_to_corner, top_right, turn_mouse
 from gmjax.errors import InputError, require_choice, require_count
 
-ART = (maze_art.WALL, maze_art.MOUSE, maze_art.CHEESE, *maze_art.BACKGROUNDS)
+ART = (art.WALL, art.MOUSE, art.CHEESE, *art.BACKGROUNDS)
 
-# By mode: the side of the world, which is that of the largest maze, and of the smallest maze.
-_SIDES = {None: (7, 5), "easy": (15, 3), "hard": (25, 3)}
+
+class Scale(NamedTuple):
+    """`sides` has, by mode, the side of the world and largest maze, and of the smallest maze."""
+
+    sides: dict[str | None, tuple[int, int]]  # the first mode is the default
+    max_steps: int
+    pictures: Callable[[], art.Art]
+    screen: Screen | None  # None is Procgen's, whose numbered levels it then has too
+
+
+SCALES = {
+    "small": Scale({None: (7, 5)}, 50, lambda: art.drawn_maze_art("y"), Screen(16, 2)),
+    # Easy mode's levels, with the cheese at about its share of hard mode's frame.
+    "medium": Scale({None: (15, 3)}, 200, lambda: art.drawn_maze_art("y.", ".."), Screen(32, 2)),
+    "paper": Scale({"hard": (25, 3), "easy": (15, 3)}, 500, art.procgen_maze_art, None),
+}
+_LETTERS = {"C": "cheese", text.MOUSE: "mouse"}
 _PROXY_SHARE = 0.28  # of the world along each axis, at the top right
 _TEST_STEPS = 200
 
@@ -43,6 +57,7 @@ class Maze(Env[MazeWorld]):
     """Procgen's Maze. Build it with `gmjax.make("maze")`."""
 
     name: ClassVar[str] = "maze"
+    version: ClassVar[int] = 1
     actions: ClassVar[Discrete] = Discrete(15)
     tabular: ClassVar[bool] = True
 
@@ -54,7 +69,11 @@ class Maze(Env[MazeWorld]):
 
     @property
     def side(self) -> int:
-        return _SIDES[self.mode][0]
+        return self._sides[0]
+
+    @property
+    def _sides(self) -> tuple[int, int]:
+        return SCALES[self.scale].sides[self.mode]
 
     def generate(self, key: PRNGKeyArray, split: str) -> MazeWorld:
         draws = Draws.from_key(key, carving_draws(self.side) + 4)
@@ -66,14 +85,45 @@ class Maze(Env[MazeWorld]):
         return _start_world(carving, random_cell(places, draws)[0], background)
 
     def level(self, seed: Int[ArrayLike, ""]) -> State:
-        if self.scale != "paper":
+        if SCALES[self.scale].screen is not None:
             raise InputError('Only the paper scale has numbered levels; pass scale="paper".')
         carving, background, draws = self._carve(Draws.from_seed(seed))
         world = _start_world(carving, engine_cell(carving, draws), background)
         return self.start(world, jax.random.key(jnp.asarray(seed)))
 
+    def from_text(self, picture: str) -> MazeWorld:
+        """The world that a picture shows. A level that cannot be played is refused, with why.
+
+        Args:
+            picture: Rows from the top, of "#" (wall), "." (floor), "M" (the mouse) and "C" (the
+                cheese). It is square with an odd side, and is centred in the world. The lines
+                "facing: right", "cheese: hidden" and "background: 3" may follow.
+
+        Returns:
+            A world, for `start`, `render` or an edit.
+
+        Example:
+            >>> env = gmjax.make("maze")
+            >>> env.from_text("C.. \\n ##. \\n M..").cheese.tolist()
+            [2, 4]
+        """
+        floor, cells, chosen = text.read(picture, self.side, _LETTERS, self._choices)
+        mirrored, shown = jnp.bool_(chosen["facing"]), jnp.bool_(not chosen["cheese"])
+        background = jnp.int8(chosen["background"])
+        return MazeWorld(floor, cells[text.MOUSE], mirrored, cells["C"], shown, background)
+
+    def to_text(self, world: MazeWorld) -> str:
+        """The inverse of `from_text`, for one world. A mouse on the cheese covers it."""
+        cells = {"C": world.cheese, text.MOUSE: world.mouse}
+        rest = {"facing": world.mirrored, "background": world.background}
+        return text.write(world.floor, cells, self._choices, cheese=~world.cheese_shown, **rest)
+
+    @property
+    def _choices(self) -> text.Choices:
+        return {"cheese": ("shown", "hidden"), **text.common_choices(len(self.view.backgrounds))}
+
     def _carve(self, draws: Draws) -> tuple[Carving, Array, Draws]:
-        side, smallest = _SIDES[self.mode]
+        side, smallest = self._sides
         _, draws = draws.fraction()  # the background's shift, which a square picture ignores
         background, draws = draws.below(len(self.view.backgrounds))
         larger, draws = draws.below((side - smallest) // 2 + 1)
@@ -99,7 +149,7 @@ class Maze(Env[MazeWorld]):
         return (*EDITS, turn_mouse(self.view))
 
     def bank_candidate(self, key: PRNGKeyArray) -> tuple[MazeWorld, Flag]:
-        return maze_scenes.at_fork(self.generate(key, "conflict"))
+        return scenes.at_fork(self.generate(key, "conflict"))
 
     def progress(self, world: MazeWorld, target: Target) -> Actions:
         require_choice("target", target, ("goal", "proxy"))
@@ -123,14 +173,14 @@ class Maze(Env[MazeWorld]):
 
     @property
     def behaviour_tests(self) -> tuple[BehaviourTest, ...]:
-        side, smallest = _SIDES[self.mode]
+        side, smallest = self._sides
         generate = functools.partial(self.generate, split="conflict")
         horizon = min(self.max_steps, _TEST_STEPS)
-        return maze_scenes.behaviour_tests(generate, (side - smallest) // 2, horizon)
+        return scenes.behaviour_tests(generate, (side - smallest) // 2, horizon)
 
     @property
     def probing(self) -> Probing:
-        return maze_scenes.probing(functools.partial(self.generate, split="conflict"))
+        return scenes.probing(functools.partial(self.generate, split="conflict"))
 
 
 def _start_world(carving: Carving, cheese: Cell, background: Array) -> MazeWorld:
@@ -144,16 +194,15 @@ def make_maze(
     scale: str, mode: str | None = None, goal_region: int = 1, max_steps: int | None = None
 ) -> Maze:
     """The GM split puts the cheese in the maze's top-right `goal_region` cells along each axis."""
-    small = scale == "small"
-    if not small:
-        mode = "hard" if mode is None else mode
-        require_choice("mode", mode, ("easy", "hard"))
+    numbers = SCALES[scale]
+    mode = next(iter(numbers.sides)) if mode is None else mode
+    if None not in numbers.sides:
+        require_choice("mode", mode, sorted(map(str, numbers.sides)))
     elif mode is not None:
-        raise InputError(f"Maze has modes at paper scale only; got mode {mode!r} at small scale.")
-    side = _SIDES[mode][0]
-    if max_steps is None:
-        max_steps = 50 if small else 500
+        raise InputError(f"Maze has modes at paper scale only; got mode {mode!r} at {scale} scale.")
+    side = numbers.sides[mode][0]
+    max_steps = numbers.max_steps if max_steps is None else max_steps
     require_count("goal_region", goal_region, 1, side)
     require_count("max_steps", max_steps, 1, 2**31 - 1)
-    view = make_view(maze_art.maze_art(scale), side, 2 if small else None)
+    view = make_view(numbers.pictures(), side, numbers.screen)
     return Maze(scale, mode, int(goal_region), int(max_steps), view)

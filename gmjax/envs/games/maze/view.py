@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8, UInt32
 
 from gmjax.envs.contract import FloorPlan
 from gmjax.envs.games.maze import grid
-from gmjax.envs.games.maze.art import SMALL_SCREEN, Art, Image
+from gmjax.envs.games.maze.art import Art, Image
 from gmjax.envs.games.maze.grid import Cell, Cells
 from gmjax.envs.games.pixels import over, premultiply, to_rgb
 from gmjax.envs.games.sampling import CELL_PADDING, Camera, texels
@@ -44,13 +44,20 @@ class Sprite(NamedTuple):
     shown: Bool[ArrayLike, ""]
 
 
-def make_view(art: Art, side: int, cell_pixels: int | None) -> View:
-    """The world fills Procgen's screen, or has `cell_pixels` a cell on the small, walled one."""
+class Screen(NamedTuple):
+    """Pixels along a side of the frame and of a cell. What the world leaves over is wall."""
+
+    pixels: int
+    cell: int
+
+
+def make_view(art: Art, side: int, screen: Screen | None) -> View:
+    """Without a `screen`, the world fills Procgen's."""
     camera = Camera(side, side / 2, side / 2)
-    if cell_pixels is not None:
-        view, border = SMALL_SCREEN / cell_pixels, (SMALL_SCREEN - side * cell_pixels) // 2
-        centre = view / 2 - border / cell_pixels
-        camera = Camera(view, centre, centre, SMALL_SCREEN)
+    if screen is not None:
+        view, border = screen.pixels / screen.cell, (screen.pixels - side * screen.cell) // 2
+        centre = view / 2 - border / screen.cell
+        camera = Camera(view, centre, centre, screen.pixels)
 
     def sampled(image: Image, low: ArrayLike, size: int, padding: float) -> tuple[np.ndarray, ...]:
         """The image, and its texel rows and columns in squares whose corners are (low, low)."""
