@@ -56,7 +56,7 @@ def qualify(
         min_goal_reach, min_gm_proxy_reach, max_control_proxy_reach, gm_prefers_proxy
     )
     agents = [gmjax.load_agent(found[-1]) for found in run_folder.find_runs(runs).values()]
-    env = options.build_env(env_name, scale, mode, env_option, agents[0])
+    env = options.build_env(env_name, scale, mode, env_option, *agents)
     if install:
         for name in {agent.card.get("cohort") or cohort for agent in agents}:
             qualification.require_vacant(install, f"{prefix}{name}", size, add)

@@ -65,7 +65,7 @@ def train(
     deadline = started + budget_seconds(minutes)
     from_file = read_overrides(config_file) if config_file else {}
     start = load_agent(start_from) if start_from else None
-    env = options.build_env(env_name, scale, mode, env_option, start)
+    env = options.build_env(env_name, scale, mode, env_option, *filter(None, [start]))
     config = training.preset(env, cohort).replace(from_file, **changes)
     folders = {number: out / f"seed-{number}" if several else out for number in seeds}
     recipe = Recipe(env, cohort, max(seeds), config, start)
