@@ -22,8 +22,9 @@ if TYPE_CHECKING:
         rollout,
         steer,
     )
-    from gmjax.diagnosis import Diagnosis, diagnose
+    from gmjax.diagnosis import diagnose
     from gmjax.envs import Env, from_gymnax, make
+    from gmjax.report.diagnosis import Diagnosis
     from gmjax.tracking import Tracking, track
 
 __all__ = [
@@ -73,9 +74,10 @@ _HOMES = {
         "rollout",
         "steer",
     ),
-    "diagnosis": ("Diagnosis", "diagnose"),
+    "diagnosis": ("diagnose",),
     "envs": ("Env", "from_gymnax", "make"),
     "kernels": (),
+    "report.diagnosis": ("Diagnosis",),
     "tracking": ("Tracking", "track"),
     "training": (),
 }

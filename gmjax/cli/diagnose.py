@@ -52,8 +52,8 @@ def diagnose(
     If it is interrupted, the same command resumes.
     """
     import gmjax
-    from gmjax.diagnosis import require_destination
     from gmjax.envs.registry import require_name
+    from gmjax.report.diagnosis import require_destination
 
     if not options.is_recording(env_name):
         require_name(env_name)
