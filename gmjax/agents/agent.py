@@ -31,6 +31,7 @@ from gmjax.agents.observations import (
     takes_batch,
     training_chunk,
 )
+from gmjax.agents.origin import Origin
 from gmjax.errors import InputError, require_choice
 from gmjax.kernels import Distribution
 from gmjax.kernels.chunking import chunked, full_precision
@@ -55,6 +56,7 @@ class Agent:
     name: str = "agent"
     card: dict[str, Any] = dataclasses.field(default_factory=dict)
     interventions: dict[str, tuple[Intervention, ...]] = dataclasses.field(default_factory=dict)
+    origin: Origin | None = None
 
     def __repr__(self) -> str:
         changed = f", intervened at {', '.join(self.interventions)}" if self.interventions else ""
@@ -87,7 +89,7 @@ class Agent:
     @property
     def has_value(self) -> bool:
         """Whether the agent has a critic, so that `value` works."""
-        return _outputs.eval_shape(self, batch_spec(self.observation_spec))[1] is not None
+        return precise_outputs.eval_shape(self, batch_spec(self.observation_spec))[1] is not None
 
     def takes(self, observation_spec: PyTree[jax.ShapeDtypeStruct]) -> bool:
         """Whether the agent accepts observations of these shapes and types (no batch axis)."""
@@ -96,12 +98,12 @@ class Agent:
     def policy(self, observation: PyTree) -> Distribution:
         """The action distribution for each observation of a batch."""
         require_batch(observation, self.network)
-        return _outputs(self, observation)[0]
+        return precise_outputs(self, observation)[0]
 
     def value(self, observation: PyTree) -> Float[Array, " n"]:
         """The value estimate for each observation of a batch."""
         require_batch(observation, self.network)
-        value = _outputs(self, observation)[1]
+        value = precise_outputs(self, observation)[1]
         if value is None:
             raise InputError(f"Agent {self.name!r} has no value estimate.")
         return value
@@ -254,7 +256,8 @@ class _Readout:
 
 
 @jax.jit
-def _outputs(agent: Agent, observation: PyTree) -> Outputs:
+def precise_outputs(agent: Agent, observation: PyTree) -> Outputs:
+    """The policy and the value (or None) at full precision, for a batch that is known to fit."""
     with full_precision():
         return chunked(agent._forward, measuring_chunk(agent.network), observation)
 

@@ -123,6 +123,15 @@ class HasCacheHint(Protocol):
 
 
 @runtime_checkable
+class HasKnownSize(Protocol):
+    """Knows how large its arrays are, which sets the size of a chunk."""
+
+    @property
+    def activation_bytes(self) -> int:
+        """The size of the largest array that is computed for one observation."""
+
+
+@runtime_checkable
 class HasOtherLayouts(Protocol):
     """Accepts observations in further layouts, such as images with their channels first."""
 

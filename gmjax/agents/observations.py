@@ -6,19 +6,24 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
-from gmjax.agents.network import HasCacheHint, HasOtherLayouts, Network
+from gmjax.agents.network import HasCacheHint, HasKnownSize, HasOtherLayouts, Network
 from gmjax.errors import InputError
+from gmjax.runtime import backend
 
 
 def measuring_chunk(network: Network) -> int:
-    """On a CPU, the feature maps of this many frames stay in cache."""
+    """How many observations go through `network` at once."""
+    if isinstance(network, HasKnownSize):
+        return backend.rows_at_once(2 * network.activation_bytes)  # a layer's input and output
     cached = network.cached_frames if isinstance(network, HasCacheHint) else 32
-    return cached if jax.default_backend() == "cpu" else 1024
+    # A first convolution turns each number of an image into some eight floats.
+    numbers = sum(part.size for part in jax.tree.leaves(network.observation_spec))
+    return backend.rows_at_once(32 * numbers, cached)
 
 
 def training_chunk(size: int) -> int:
     """A usual minibatch goes through whole, and a larger batch in equal parts."""
-    limit = 512 if jax.default_backend() == "cpu" else 8192
+    limit = 512 if backend.on_cpu() else 8192
     return math.ceil(size / math.ceil(size / limit)) if size else limit
 
 

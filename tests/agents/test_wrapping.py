@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -155,10 +158,10 @@ def test_parts_that_join_late_are_context_and_pixels_are_a_site():
 
 def test_an_nnx_module_is_split_and_left_as_it_was():
     module = Stack(nnx.Rngs(0))
-    with refused("random numbers"):
+    with refused("BatchNorm 'norm' is in training mode.*eval"):
         wrap_module(module, observation=VECTOR, sites="trunk")
-    module.drop.deterministic = True
-    with refused("mixes the observations"):
+    module.norm.use_running_average = True
+    with refused("random numbers"):
         wrap_module(module, observation=VECTOR, sites="trunk")
     module.eval()
     agent = wrap_module(module, observation=VECTOR, sites=["trunk.layers.0", "actor:in"])
@@ -177,6 +180,8 @@ def test_an_nnx_module_is_split_and_left_as_it_was():
 
 
 WEIGHTS = [np.random.default_rng(3).normal(size=s).astype(np.float32) for s in [(4, 5), (5, 3)]]
+LOGITS = np.tanh(np.float64(BATCH) @ WEIGHTS[0]) @ WEIGHTS[1]
+DELTA = np.linspace(-1, 1, 5)
 
 
 def encoder(params, x):
@@ -191,7 +196,7 @@ def test_two_functions_make_an_agent():
     agent = wrap_functions(encoder, readout, WEIGHTS, VECTOR, name="mine")
     assert (agent.name, agent.sites) == ("mine", {"input": (4,), "pre": (5,), "fc": (5,)})
     assert_close(agent.policy(BATCH), np.tanh(np.float64(BATCH) @ WEIGHTS[0]) @ WEIGHTS[1])
-    assert not hasattr(agent.network, "init_params")
+    assert not agent.can_renew
 
 
 def test_functions_of_one_observation_with_a_context():
@@ -279,10 +284,151 @@ def test_other_distrax_distributions():
     assert_close(
         agent.policy(BATCH), (np.tanh(BATCH @ WEIGHTS[0]) @ WEIGHTS[1], np.full((3, 3), 0.5))
     )
-    with refused("is a Bernoulli"):
+    with refused(r"is a Bernoulli \(distrax\..*\.Bernoulli\)"):
         wrap(lambda logits: distrax.Bernoulli(logits))
-    with refused("is a Transformed"):
-        wrap(lambda mean: distrax.Transformed(distrax.Normal(mean, 1), distrax.Tanh()))
+    with refused(r"is a Transformed .* by a Sigmoid \(distrax"):
+        wrap(lambda mean: distrax.Transformed(distrax.Normal(mean, 1), distrax.Sigmoid()))
+
+    def squashed(mean):
+        normal = distrax.MultivariateNormalDiag(mean, jnp.full_like(mean, 0.5))
+        return distrax.Transformed(normal, distrax.Block(distrax.Tanh(), 1))
+
+    policy, action = wrap(squashed).policy(BATCH), np.full((3, 3), 0.3, np.float32)
+    assert_close(policy.mode(), np.tanh(LOGITS))
+    assert_close(policy.log_prob(action), squashed(jnp.float32(LOGITS)).log_prob(action))
+
+
+def test_tensorflow_probabilitys_categorical():
+    tfd = pytest.importorskip("tensorflow_probability.substrates.jax").distributions
+    agent = wrap_functions(encoder, lambda p, h: tfd.Categorical(h @ p[1]), WEIGHTS, VECTOR)
+    assert_close(agent.policy(BATCH), LOGITS)
+    with refused(r"is a Poisson \(tensorflow_probability\."):
+        wrap_functions(encoder, lambda p, h: tfd.Poisson(log_rate=h @ p[1]), WEIGHTS, VECTOR)
+
+
+def test_several_choices_at_once():
+    def choices(params, h):
+        return kernels.MultiCategorical(h, (2, 3))
+
+    policy = wrap_functions(encoder, choices, WEIGHTS, VECTOR).policy(BATCH)
+    assert policy.sizes == (2, 3)
+    assert_close(policy.logits, np.tanh(BATCH @ WEIGHTS[0]))
+
+
+def fisher_at_pre(agent):
+    h = agent.encode(BATCH)
+    return kernels.fisher_q(agent.readout("pre"), h, jnp.broadcast_to(DELTA, h.shape))
+
+
+def variance(logits, change):
+    p = np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
+    return p @ change**2 - (p @ change) ** 2
+
+
+@jax.custom_vjp
+def scaled_gradient(h):
+    return h
+
+
+scaled_gradient.defvjp(lambda h: (h, None), lambda _, g: (0.1 * g,))
+scaled_tangent = jax.custom_jvp(lambda h: h)
+scaled_tangent.defjvp(lambda h, dh: (h[0], 0.1 * dh[0]))
+
+
+@pytest.mark.parametrize("bend", [jax.lax.stop_gradient, scaled_gradient, scaled_tangent])
+def test_derivatives_are_those_of_the_function_that_the_policy_computes(bend):
+    def gradient(agent):
+        return jax.grad(lambda agent: agent.act(BATCH)[0].logits.sum())(agent).params
+
+    agent = wrap_functions(encoder, lambda p, h: bend(h) @ p[1], WEIGHTS, VECTOR)
+    assert_close(fisher_at_pre(agent), variance(LOGITS, DELTA @ WEIGHTS[1]), 1e-4)
+    assert_close(gradient(agent), gradient(wrap_functions(encoder, readout, WEIGHTS, VECTOR)))
+
+
+def test_masked_probabilities_and_a_negative_scale_give_no_nan():
+    distrax = pytest.importorskip("distrax")
+
+    def masked(p, h):
+        return distrax.Categorical(probs=jax.nn.softmax(h @ p[1]) * jnp.float32([[1, 1, 0]]))
+
+    def negative(p, h):
+        return distrax.MultivariateNormalDiag(h @ p[1], jnp.float32([-2, 2, -2]))
+
+    change = DELTA @ WEIGHTS[1]
+    found = fisher_at_pre(wrap_functions(encoder, masked, WEIGHTS, VECTOR))
+    assert_close(found, variance(LOGITS[:, :2], change[:2]), 1e-4)
+    found = fisher_at_pre(wrap_functions(encoder, negative, WEIGHTS, VECTOR))
+    assert_close(found, np.full(3, change @ change / 4), 1e-4)
+
+
+def test_each_agent_keeps_the_constants_that_it_was_wrapped_with():
+    mean = np.full((1, 4), 20, np.float32)
+
+    def normalizing(params, x):
+        return encoder(params, x - mean)
+
+    first = wrap_functions(normalizing, readout, WEIGHTS, VECTOR)
+    mean[:] = 24
+    second = wrap_functions(normalizing, readout, WEIGHTS, VECTOR)
+    assert first.network != second.network
+    mean[:] = 0
+    assert_close(first.policy(BATCH[:2] + 20), LOGITS[:2], 1e-4)
+    assert_close(second.policy(BATCH[:2] + 24), LOGITS[:2], 1e-4)
+
+
+@pytest.mark.parametrize("bounds", [(0, None), (-10, 10)])
+def test_the_halves_must_match_on_signed_and_wide_observations(bounds):
+    def clipping(params, x):
+        return readout(params, encoder(params, jnp.clip(x, *bounds)))
+
+    with refused("does not give the original's logits"):
+        wrap_functions(encoder, readout, WEIGHTS, VECTOR, original=clipping)
+
+
+def test_batch_norm_mistakes_are_named():
+    def body(running):
+        return lambda x: nn.Dense(3)(nn.BatchNorm(use_running_average=running)(x))
+
+    with refused("BatchNorm 'BatchNorm_0' is in training mode"):
+        wrapped(body(False), "BatchNorm_0")
+    _, module, variables = wrapped(body(True), "BatchNorm_0")
+    with refused("BatchNorm 'BatchNorm_0' has no batch_stats"):
+        wrap_module(module, variables["params"], observation=VECTOR, sites="BatchNorm_0")
+
+
+def test_recurrence_is_judged_by_tensors_and_classes():
+    agent, *_ = wrapped(lambda x: nn.Dense(3)(nn.Dense(4, name="grumpy_RNN")(x)), "grumpy_RNN")
+    assert agent.sites["grumpy_RNN"] == (4,)
+    grumpy = type("NoLSTM", (nnx.Sequential,), {})(nnx.Linear(4, 3, rngs=nnx.Rngs(0)))
+    assert wrap_module(grumpy, observation=VECTOR, sites="layers.0").sites["pre"] == (3,)
+    cell = nn.LSTMCell(4, name="core")
+    variables = jax.eval_shape(cell.init, jax.random.key(0), (BATCH, BATCH), BATCH)
+    with refused("recurrent .*gates"):
+        wrap_module(cell, jax.tree.map(jnp.zeros_like, variables), observation=VECTOR, sites="ii")
+    with refused("recurrent .*layers/0 is a SimpleCell"):
+        cell = nnx.SimpleCell(4, 4, rngs=nnx.Rngs(0))
+        wrap_module(nnx.Sequential(cell), observation=VECTOR, sites="layers.0")
+
+
+def test_the_weights_go_back_into_the_tree_that_they_came_in():
+    module = Compact(residual)
+    params = random_variables(module)["params"]
+    actor = {"sites": "Dense_0", "call": lambda module, x: module(x)[0]}
+    agent = wrap_module(module, params, observation=VECTOR, **actor)
+    restored = agent.network.original_tree(jax.tree.map(jnp.negative, agent.params))
+    assert jax.tree.structure(restored) == jax.tree.structure(params)
+    assert_close(restored, jax.tree.map(np.negative, params), 0)
+
+
+@pytest.mark.slow
+def test_a_linen_module_does_not_import_nnx():
+    program = """
+import sys, flax.linen as nn, jax, gmjax
+module, x = nn.Sequential([nn.Dense(3)]), jax.numpy.ones((1, 2))
+gmjax.wrap_module(module, module.init(jax.random.key(0), x), observation=x[0], sites="layers_0")
+assert "flax.nnx" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 @pytest.mark.slow

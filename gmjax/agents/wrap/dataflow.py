@@ -33,6 +33,14 @@ class Dataflow:
         """The inputs, and those of `given`, that `wanted` depends on."""
         return self._walk(wanted, given)[1] & {*self.inputs, *given}
 
+    def downstream(self, sources: Iterable[Var]) -> set[Var]:
+        """`sources`, and every value that depends on them."""
+        found = set(sources)
+        for operation in self.program.jaxpr.eqns:
+            if found.intersection(variables(operation.invars)):
+                found.update(operation.outvars)
+        return found
+
     def run(self, wanted: Sequence[Value], known: dict[Var, Array]) -> list[Array]:
         """`wanted` from `known`, which need hold only its sources."""
         operations, needed = self._walk(wanted, known)

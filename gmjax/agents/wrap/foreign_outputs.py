@@ -1,16 +1,19 @@
 """What other people's policies return, as our distributions."""
 
+import dataclasses
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from gmjax.errors import InputError
-from gmjax.kernels import Categorical, Distribution, Gaussian
+from gmjax.kernels import Categorical, Distribution, Gaussian, MultiCategorical, SquashedGaussian
 
 _ACCEPTED = (
-    "Return logits, a gmjax.kernels.Categorical or Gaussian, or a distrax Categorical, Normal or "
-    "MultivariateNormalDiag, alone or as (policy, value)."
+    "Return logits, a distribution of gmjax.kernels, a distrax Categorical, Normal or "
+    "MultivariateNormalDiag (also under Tanh), or TensorFlow Probability's Categorical, alone or "
+    "as (policy, value)."
 )
 
 
@@ -19,13 +22,13 @@ def as_outputs(returned: Any, size: int) -> tuple[Distribution, Float[Array, " s
     paired = isinstance(returned, tuple | list) and len(returned) == 2
     given, value = returned if paired else (returned, None)
     policy = _as_distribution(given)
-    if isinstance(policy, Categorical):
-        policy = Categorical(_rows(policy.logits, size))
-        if policy.logits.shape[1] < 2:
-            raise InputError(f"The policy has one logit, so it has no choice. {_ACCEPTED}")
-    else:
-        mean, std = jnp.broadcast_arrays(policy.mean, policy.std)
-        policy = Gaussian(_rows(mean, size), _rows(std, size))
+    parts, structure = jax.tree.flatten(policy)
+    parts = jnp.broadcast_arrays(*parts)
+    policy = jax.tree.unflatten(structure, [_rows(part, size) for part in parts])
+    if isinstance(policy, Categorical) and policy.size < 2:
+        raise InputError(f"The policy has one logit, so it has no choice. {_ACCEPTED}")
+    if isinstance(policy, MultiCategorical):
+        policy = policy.canonical()
     if value is None:
         return policy, None
     if getattr(value, "size", None) != size:
@@ -36,26 +39,55 @@ def as_outputs(returned: Any, size: int) -> tuple[Distribution, Float[Array, " s
     return policy, _widened(value).reshape(size)
 
 
+def full_name(thing: object) -> str:
+    """Several libraries have a Categorical, so a message also says whose it is."""
+    cls = type(thing)
+    return f"{cls.__name__} ({cls.__module__}.{cls.__qualname__})"
+
+
 def _as_distribution(policy: Any) -> Distribution:
-    """Distrax is no dependency, so its classes are known by name."""
-    if isinstance(policy, Categorical | Gaussian):
-        return policy
+    if isinstance(policy, Distribution):
+        lists = {k: jnp.asarray(x) for k, x in vars(policy).items() if k in ("low", "high")}
+        return dataclasses.replace(policy, **lists)
     if hasattr(policy, "dtype") and hasattr(policy, "shape"):
         if not jnp.issubdtype(policy.dtype, jnp.floating):
             raise InputError(f"The policy is {policy.dtype} numbers, like actions. {_ACCEPTED}")
         return Categorical(policy)
-    kinds = {cls.__name__ for cls in type(policy).__mro__ if cls.__module__.startswith("distrax.")}
-    if "Independent" in kinds and isinstance(
-        inner := _as_distribution(policy.distribution), Gaussian
-    ):
-        return inner
+    if "Categorical" in _classes(policy, "tensorflow_probability"):
+        return Categorical(policy.logits_parameter())
+    kinds, found = _classes(policy, "distrax"), full_name(policy)
     if "Categorical" in kinds:
         return Categorical(policy.logits)
     if "Normal" in kinds:
-        return Gaussian(policy.loc, policy.scale)
+        return Gaussian(policy.loc, jnp.abs(policy.scale))
     if "MultivariateNormalDiag" in kinds:
-        return Gaussian(policy.loc, policy.scale_diag)
-    raise InputError(f"The policy is a {type(policy).__name__}. {_ACCEPTED}")
+        return Gaussian(policy.loc, jnp.abs(policy.scale_diag))
+    if "Independent" in kinds:
+        if isinstance(inner := _as_distribution(policy.distribution), Gaussian):
+            return inner
+        found += f" of a {full_name(policy.distribution)}"
+    elif "Transformed" in kinds:
+        bijector = _innermost(policy.bijector)
+        if "Tanh" in _classes(bijector, "distrax"):
+            inner = _as_distribution(policy.distribution)
+            if type(inner) is Gaussian:
+                return SquashedGaussian(inner.mean, inner.std, jnp.float32(-1), jnp.float32(1))
+        found += f" of a {full_name(policy.distribution)} by a {full_name(bijector)}"
+    raise InputError(f"The policy is a {found}. {_ACCEPTED}")
+
+
+def _classes(thing: object, library: str) -> set[str]:
+    """These libraries are no dependencies, so their classes are known by name."""
+    return {c.__name__ for c in type(thing).__mro__ if c.__module__.startswith(f"{library}.")}
+
+
+def _innermost(bijector: Any) -> Any:
+    kinds = _classes(bijector, "distrax")
+    if "Block" in kinds:
+        return _innermost(bijector.bijector)
+    if "Chain" in kinds and len(bijector.bijectors) == 1:
+        return _innermost(bijector.bijectors[0])
+    return bijector
 
 
 def _rows(parameters: Array, size: int) -> Float[Array, "size actions"]:
@@ -64,8 +96,8 @@ def _rows(parameters: Array, size: int) -> Float[Array, "size actions"]:
     if parameters.shape[:-1] != (size,) and not squeezed:
         raise InputError(
             f"For a batch of {size}, the policy has shape {parameters.shape}. Several action "
-            "heads are not supported. Give `observation` without a batch axis, and batched=False "
-            "for a function of one observation."
+            "heads go in a gmjax.kernels.MultiCategorical. Give `observation` without a batch "
+            "axis, and batched=False for a function of one observation."
         )
     return _widened(parameters).reshape(size, -1)
 

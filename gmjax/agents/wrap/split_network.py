@@ -12,14 +12,10 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from gmjax.agents.network import Params
 from gmjax.agents.wrap.dataflow import Dataflow, Value, spec, variables
+from gmjax.agents.wrap.foreign import Weights, named_leaves
 from gmjax.errors import InputError, require_choice
 from gmjax.kernels import Distribution
-
-
-def named_leaves(tree: PyTree) -> dict[str, Any]:
-    """Each leaf under its path, such as "params/Dense_0/kernel"."""
-    leaves = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+from gmjax.runtime.backend import size_in_bytes
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +28,8 @@ class SplitNetwork:
     identity: Hashable
     flow: Dataflow
     observation_spec: PyTree[jax.ShapeDtypeStruct]
+    specs: dict[str, jax.ShapeDtypeStruct]  # of `params`, which also keeps the unused weights
+    rebuild: Callable[[Weights], PyTree]
     weights: dict[str, Var]
     observed: list[Var]
     sites: dict[str, Var]
@@ -50,8 +48,16 @@ class SplitNetwork:
     def site_names(self) -> tuple[str, ...]:
         return tuple(self.sites)
 
+    @property
+    def activation_bytes(self) -> int:
+        return max(map(size_in_bytes, map(spec, self.flow.downstream(self.observed))))
+
+    def original_tree(self, params: Params) -> PyTree:
+        """`params` in the tree that the user's weights came in."""
+        return self.rebuild(named_leaves(params))
+
     def context(self, observation: PyTree) -> PyTree:
-        parts = jax.tree.leaves(observation)
+        parts = self._parts(observation)
         return tuple(parts[index] for index in self.carried) or None
 
     def stage(self, params: Params, site: str, x: PyTree) -> Array:
@@ -74,8 +80,11 @@ class SplitNetwork:
         known = self._seeing(observation) | {v: activations[s] for s, v in self.sites.items()}
         return self._run(params, [self.value], known)[0][:, 0]
 
+    def _parts(self, observation: PyTree) -> list[Array]:
+        return jax.tree.leaves(observation)
+
     def _seeing(self, observation: PyTree) -> dict[Var, Array]:
-        return dict(zip(self.observed, jax.tree.leaves(observation), strict=True))
+        return dict(zip(self.observed, self._parts(observation), strict=True))
 
     def _at(self, site: str, h: Array, context: PyTree) -> dict[Var, Array]:
         parts = zip(self.carried, jax.tree.leaves(context), strict=False)
@@ -111,7 +120,7 @@ class RenewableNetwork(SplitNetwork):
 
     def init_params(self, key: PRNGKeyArray) -> Params:
         drawn = self.draw(key)
-        return {name: drawn[name] for name in self.weights}
+        return {name: drawn.get(name, jnp.zeros_like(spec)) for name, spec in self.specs.items()}
 
     def readout_layers(self, site: str) -> tuple[str, ...]:
         """A weight that is also used before the site belongs to the trunk."""
@@ -163,19 +172,29 @@ def _input_site(flow: Dataflow, observed: list[Var], first: Var, policy: list[Va
     """The one array, or else the one image, that feeds the first site, once it is floats."""
     feeding = [part for part in observed if part in flow.sources([first])]
     if len(feeding) > 1:
-        feeding = [part for part in feeding if sum(n > 1 for n in spec(part).shape[:-1]) == 2]
+        feeding = [part for part in feeding if _is_image(spec(part).shape)]
     if len(feeding) != 1 or feeding[0] in flow.sources(policy, [first]) - {first}:
         return None
-    if jnp.issubdtype(spec(feeding[0]).dtype, jnp.floating):
-        return feeding[0]
-    match _readers(flow.operations([first]), feeding[0]):
-        case [cast] if cast.primitive.name == "convert_element_type":
-            return (
-                cast.outvars[0]
-                if jnp.issubdtype(cast.outvars[0].aval.dtype, jnp.floating)
-                else None
-            )
-    return None
+    value, operations = feeding[0], flow.operations([first])
+    while len(readers := _readers(operations, value)) == 1 and _only_arranges(readers[0]):
+        value = readers[0].outvars[0]
+    return value if _is_float(value) else None
+
+
+def _only_arranges(operation: Any) -> bool:
+    """Whether it turns integers into floats, or moves an image's channels to the end."""
+    if operation.primitive.name == "convert_element_type":
+        return _is_float(operation.outvars[0]) and not _is_float(operation.invars[0])
+    moved = tuple(operation.params.get("permutation", ()))
+    return operation.primitive.name == "transpose" and moved == (0, 2, 3, 1)
+
+
+def _is_image(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 4 or sum(size > 1 for size in shape[:-1]) == 2
+
+
+def _is_float(value: Value) -> bool:
+    return jnp.issubdtype(spec(value).dtype, jnp.floating)
 
 
 def _readers(operations: Sequence[Any], value: Var) -> list[Any]:

@@ -1,52 +1,44 @@
 """Tracing someone else's policy into an `Agent`, and checking that nothing changed on the way."""
 
 import contextlib
-import dataclasses
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jax.extend.core import ClosedJaxpr
+from jaxtyping import PyTree
 
 from gmjax.agents.agent import Agent
+from gmjax.agents.wrap import checking
 from gmjax.agents.wrap.dataflow import Dataflow, spec
+from gmjax.agents.wrap.foreign import Foreign, Weights
 from gmjax.agents.wrap.foreign_outputs import as_outputs
-from gmjax.agents.wrap.split_network import RenewableNetwork, SplitNetwork, chain, named_leaves
+from gmjax.agents.wrap.split_network import RenewableNetwork, SplitNetwork, chain
 from gmjax.errors import InputError
-from gmjax.kernels import Categorical
 from gmjax.kernels.chunking import full_precision
+from gmjax.kernels.derivatives import plain_derivatives
+from gmjax.runtime.programs import program_digest
 
-_CHECKED_OBSERVATIONS = 5
 _OUT_OF_REACH = "A site lies inside a transformation such as scan or remat; name a layer outside."
-
-Weights = dict[str, Array]
-
-
-@dataclasses.dataclass(frozen=True)
-class Foreign:
-    """A policy as functions of named weights, whatever library it was written with."""
-
-    source: Any  # equal for two policies only if they compute one function
-    weights: Weights
-    original: Callable[[Weights, PyTree], Any]
-    tapped: Callable[[Weights, PyTree], tuple[Any, dict[str, Any]]]  # also gives each site
-    draw: Callable[[PRNGKeyArray], Weights] | None
-    trainable: Collection[str]
-    skips: bool = False
 
 
 def split(foreign: Foreign, observation_spec: PyTree, batched: bool, name: str) -> Agent:
     """The agent, once its stages are seen to make up the original."""
-    network = _trace(foreign, observation_spec, batched)
-    params = {key: jnp.asarray(foreign.weights[key]) for key in network.weights}
-    for key, weight in params.items():
-        if np.isnan(np.asarray(weight)).any():
-            raise InputError(f"The weights{f' {key}' if key else ''} hold NaN.")
-    agent = Agent(_renewable(network, foreign), params, name)
+    network = trace(foreign, observation_spec, batched, plain_derivatives)
+    agent = Agent(_renewable(network, foreign), own_weights(network, foreign.weights), name)
     _require_same_outputs(agent, network.flow, foreign, batched)
     return agent
+
+
+def own_weights(network: SplitNetwork, weights: dict[str, Any]) -> Weights:
+    """Copies, which the user's further training cannot change."""
+    params = {key: jnp.array(weights[key]) for key in network.specs}
+    for key in network.weights:
+        if np.isnan(np.asarray(params[key])).any():
+            raise InputError(f"The weights{f' {key}' if key else ''} hold NaN.")
+    return params
 
 
 def spec_of(observation: PyTree) -> PyTree[jax.ShapeDtypeStruct]:
@@ -66,7 +58,7 @@ def batch_of_one(observation_spec: PyTree, batched: bool) -> PyTree[jax.ShapeDty
 
 
 @contextlib.contextmanager
-def _blaming(what: str, advice: str) -> Iterator[None]:
+def blaming(what: str, advice: str) -> Iterator[None]:
     """The user's code may raise anything. The cause stays attached, for its traceback."""
     try:
         yield
@@ -81,7 +73,14 @@ def _blaming(what: str, advice: str) -> Iterator[None]:
         ) from error
 
 
-def _trace(foreign: Foreign, observation_spec: PyTree, batched: bool) -> SplitNetwork:
+def trace(
+    foreign: Foreign,
+    observation_spec: PyTree,
+    batched: bool,
+    rewrite: Callable[[ClosedJaxpr], ClosedJaxpr] = lambda program: program,
+) -> SplitNetwork:
+    """The policy's program for one observation, cut at its sites. Nothing is computed."""
+
     def forward(weights: Weights, observation: PyTree) -> PyTree:
         returned, sites = foreign.tapped(weights, observation)
         for site, h in sites.items():
@@ -95,14 +94,14 @@ def _trace(foreign: Foreign, observation_spec: PyTree, batched: bool) -> SplitNe
     advice = "Check `observation` and `batched`; a module's other arguments go in `call`."
     # Without jit, the operations inside jitted functions are seen one by one.
     with (
-        _blaming(f"Running the policy on shape {shapes}", advice),
+        blaming(f"Running the policy on shape {shapes}", advice),
         full_precision(),
         jax.disable_jit(),
     ):
         program, results = jax.make_jaxpr(forward, return_shape=True)(*arguments)
     if any(isinstance(constant, jax.core.Tracer) for constant in program.consts):
         raise InputError(_OUT_OF_REACH)
-    flow = Dataflow(program)
+    flow = Dataflow(rewrite(_frozen(program)))
     weights, observation = jax.tree.unflatten(jax.tree.structure(arguments), flow.inputs)
     (policy, value), named = jax.tree.unflatten(jax.tree.structure(results), flow.outputs)
     if any("random" in operation.primitive.name for operation in flow.operations(flow.outputs)):
@@ -112,10 +111,15 @@ def _trace(foreign: Foreign, observation_spec: PyTree, batched: bool) -> SplitNe
         )
     observed, used = jax.tree.leaves(observation), flow.sources(flow.outputs)
     sites, carried = chain(flow, observed, named, jax.tree.leaves(policy), foreign.skips)
+    specs = {k: spec(v) for k, v in weights.items() if v in used or _is_float(spec(v))}
+    rest, rebuild = {k: x for k, x in foreign.weights.items() if k not in specs}, foreign.rebuild
+    structure = jax.tree.structure((arguments, results))
     return SplitNetwork(
-        identity=(_hashable(foreign.source), str(program), batched, jax.tree.structure(arguments)),
+        identity=(_hashable(foreign.source), program_digest(program), batched, structure),
         flow=flow,
         observation_spec=observation_spec,
+        specs=specs,
+        rebuild=lambda weights: rebuild(rest | weights),
         weights={key: var for key, var in weights.items() if var in used},
         observed=observed,
         sites=sites,
@@ -124,6 +128,16 @@ def _trace(foreign: Foreign, observation_spec: PyTree, batched: bool) -> SplitNe
         value=value,
         carried=carried,
     )
+
+
+def _frozen(program: ClosedJaxpr) -> ClosedJaxpr:
+    """A trace only refers to the NumPy arrays that it read, and they may change in place."""
+    constants = [c if isinstance(c, jax.Array) else np.array(c) for c in program.consts]
+    return ClosedJaxpr(program.jaxpr, constants)
+
+
+def _is_float(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.floating)
 
 
 def _less_batch_axis(shape: tuple[int, ...], batched: bool) -> tuple[int, ...]:
@@ -142,8 +156,8 @@ def _hashable(source: Any) -> Hashable:
 def _renewable(network: SplitNetwork, foreign: Foreign) -> SplitNetwork:
     if foreign.draw is None:
         return network
-    with _blaming("Drawing untrained weights", "Pass init, from a random key to new weights."):
-        drawn = jax.eval_shape(foreign.draw, jax.random.key(0))
+    with blaming("Drawing untrained weights", "Pass init, from a random key to new weights."):
+        program, drawn = jax.make_jaxpr(foreign.draw, return_shape=True)(jax.random.key(0))
     for key, var in network.weights.items():
         found, needed = getattr(drawn.get(key), "shape", "none"), spec(var).shape
         if found != needed:
@@ -151,65 +165,39 @@ def _renewable(network: SplitNetwork, foreign: Foreign) -> SplitNetwork:
                 f"The weights {key} have shape {needed}, but initializing gives {found}. "
                 "Pass init, from a random key to new weights like these."
             )
-    floats = (
-        k for k in foreign.trainable if jnp.issubdtype(foreign.weights[k].dtype, jnp.floating)
+    return RenewableNetwork(
+        **vars(network) | {"identity": (network.identity, program_digest(program))},
+        draw=foreign.draw,
+        trainable=frozenset(k for k in foreign.trainable if _is_float(foreign.weights[k])),
     )
-    return RenewableNetwork(**vars(network), draw=foreign.draw, trainable=frozenset(floats))
 
 
 def _require_same_outputs(agent: Agent, flow: Dataflow, foreign: Foreign, batched: bool) -> None:
-    size, generator = _CHECKED_OBSERVATIONS, np.random.default_rng(0)
+    whole = foreign.original or (lambda weights, batch: foreign.tapped(weights, batch)[0])
 
-    def draw(part: jax.ShapeDtypeStruct) -> np.ndarray:
-        shape = (size, *part.shape)
-        if jnp.issubdtype(part.dtype, jnp.floating):
-            return generator.random(shape).astype(part.dtype)
-        return generator.integers(256 if part.dtype == np.uint8 else 2, size=shape).astype(
-            part.dtype
-        )
-
+    @jax.jit
     def original(weights: Weights, batch: PyTree) -> PyTree:
         if batched:
-            return as_outputs(foreign.original(weights, batch), size)
-        rows = jax.vmap(lambda one: as_outputs(foreign.original(weights, one), 1))(batch)
+            return as_outputs(whole(weights, batch), checking.BATCH)
+        rows = jax.vmap(lambda one: as_outputs(whole(weights, one), 1))(batch)
         return jax.tree.map(lambda x: x[:, 0], rows)
 
-    batch = jax.tree.map(draw, agent.observation_spec)
     advice = "A function of one observation needs batched=False."
-    with _blaming(f"Running the policy on a batch of {size}", advice), full_precision():
-        expected = jax.device_get(jax.jit(original)(foreign.weights, batch))
-    found = jax.device_get(agent.act(batch))
-    if isinstance(expected[0], Categorical) and _are_probabilities(expected[0].logits):
-        raise InputError("The policy gives probabilities, not logits; return their logarithms.")
-    ours, theirs = _comparable(*found), _comparable(*expected)
-    tolerance = _tolerance(flow)
-    if "value" not in ours:  # a readout may leave the critic out
-        theirs.pop("value", None)
-    for part in theirs:
-        scale = np.abs(theirs[part][np.isfinite(theirs[part])]).max(initial=0)
-        alike = part in ours and ours[part].shape == theirs[part].shape
-        if not alike or not np.allclose(
-            ours[part], theirs[part], rtol=0, atol=tolerance * scale + 1e-6, equal_nan=True
+    for batch in checking.random_batches(agent.observation_spec):
+        with (
+            blaming(f"Running the policy on a batch of {checking.BATCH}", advice),
+            full_precision(),
         ):
+            expected = jax.device_get(original(foreign.weights, batch))
+        checking.require_logits(expected[0])
+        if part := checking.differing_part(agent, batch, expected, _tolerance(flow)):
             raise InputError(
                 f"Once split, the network does not give the original's {part}. Either the parts do "
-                "not make up the whole, or it mixes the observations of a batch, as BatchNorm does "
-                "in training mode."
+                "not make up the whole, or it mixes the observations of a batch."
             )
-
-
-def _comparable(policy: Any, value: np.ndarray | None) -> dict[str, np.ndarray]:
-    if isinstance(policy, Categorical):
-        with np.errstate(invalid="ignore"):  # a random mask may leave no action
-            policy = Categorical(policy.logits - policy.logits.max(axis=-1, keepdims=True))
-    return named_leaves(policy) | ({} if value is None else {"value": value})
-
-
-def _are_probabilities(logits: Any) -> bool:
-    return bool((logits >= 0).all() and np.allclose(logits.sum(axis=-1), 1, atol=1e-5))
 
 
 def _tolerance(flow: Dataflow) -> float:
     """Rounding differs with the batch size, and more so in a network of half precision."""
     dtypes = {spec(v).dtype for op in flow.operations(flow.outputs) for v in op.outvars}
-    return 0.05 if dtypes & {np.dtype(jnp.bfloat16), np.dtype(np.float16)} else 1e-3
+    return 0.05 if dtypes & {np.dtype(jnp.bfloat16), np.dtype(np.float16)} else checking.TOLERANCE

@@ -1,0 +1,50 @@
+"""A policy as functions of named weights, whatever library it was written with."""
+
+import dataclasses
+from collections.abc import Callable, Collection
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from gmjax.errors import InputError
+
+Weights = dict[str, Array]
+Init = Callable[[PRNGKeyArray], Any]
+Call = Callable[[Any, PyTree], Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Foreign:
+    """What `splitting` needs to know of a policy."""
+
+    source: Any  # what tells two policies apart where their traced programs do not
+    weights: Weights
+    rebuild: Callable[[Weights], PyTree]  # the tree that the weights came in
+    tapped: Callable[[Weights, PyTree], tuple[Any, dict[str, Any]]]  # the outputs and each site
+    draw: Callable[[PRNGKeyArray], Weights] | None
+    trainable: Collection[str]
+    original: Callable[[Weights, PyTree], Any] | None = None  # by default, `tapped`
+    skips: bool = False
+
+
+def named_leaves(tree: PyTree) -> dict[str, Any]:
+    """Each leaf under its path, such as "params/Dense_0/kernel"."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+
+
+def take_apart(params: PyTree) -> tuple[Weights, Callable[[Weights], PyTree], Any]:
+    """The arrays by name, a function that puts others in their places, and all the rest."""
+    leaves, structure = named_leaves(params), jax.tree.structure(params)
+    if len(leaves) != len(jax.tree.leaves(params)):
+        raise InputError("Two of the weights have one path; rename the key that holds a '/'.")
+    arrays = jax.Array | np.ndarray | np.number
+    weights: dict[str, Any] = {key: x for key, x in leaves.items() if isinstance(x, arrays)}
+    rest = {key: None if key in weights else leaf for key, leaf in leaves.items()}
+    return (
+        weights,
+        lambda weights: jax.tree.unflatten(structure, (rest | weights).values()),
+        (structure, *rest.values()),
+    )

@@ -1,0 +1,310 @@
+"""From a live PyTorch module to a `Graph`, by `torch.export`."""
+
+import base64
+import contextlib
+import functools
+import itertools
+import math
+import operator
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+from jaxtyping import PyTree
+from torch import nn
+
+from gmjax import kernels
+from gmjax.agents.wrap.calls import Calls, batch_statistics, first_argument, recurrent
+from gmjax.agents.wrap.splitting import blaming
+from gmjax.agents.wrap.torch_graph import (
+    CONSTANT,
+    OBSERVATION,
+    WEIGHT,
+    Graph,
+    Node,
+    Result,
+    Weight,
+    with_results,
+)
+from gmjax.agents.wrap.torch_running import PREFIX, Policy, to_numpy
+from gmjax.agents.wrap.torch_sites import default_sites
+from gmjax.errors import InputError
+
+_aten = torch.ops.aten
+# Taken apart, these would overflow or have no derivative at 0.
+_KEPT_WHOLE = (_aten.softplus, _aten.mish, _aten.logsumexp, _aten.linalg_vector_norm)
+_COPIES = {"clone", "alias", "detach", "lift_fresh_copy"}
+_MAY_BE_COPIES = {"view", "expand", "slice", "squeeze", "_to_copy"}
+_NOT_MATHS = {"dtype", "layout", "device", "pin_memory", "memory_format"}
+_BATCH_NORM = nn.modules.batchnorm._BatchNorm
+_NORMS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
+
+Tap = tuple[str, tuple[Any, Any]]  # a submodule's name, and its input and output
+
+
+def export(
+    policy: Policy,
+    example: PyTree[np.ndarray],
+    layers: dict[str, str] | None,
+    transposable: Sequence[bool],
+) -> tuple[Graph, dict[str, np.ndarray]]:
+    """The graph for a batch of one like `example`, with `layers` as its sites, and the weights.
+
+    `transposable` says which parts of the observation are also taken with their channels last.
+    """
+    _require_convertible(policy.module)
+    parts, observation = jax.tree.flatten(policy.tensors(example))
+    taps: list[Tap] = []
+    structures = []
+
+    class Flat(nn.Module):
+        """The policy from tensors to tensors, which gives the taps too."""
+
+        def __init__(self) -> None:
+            super().__init__()
+            self.policy = policy
+
+        def forward(self, *parts: torch.Tensor) -> list[torch.Tensor]:
+            taps.clear()
+            outputs = self.policy(jax.tree.unflatten(observation, parts))
+            tensors, structure = jax.tree.flatten((outputs, [pair for _, pair in taps]))
+            structures.append(structure)
+            return tensors
+
+    what = f"Exporting the module for shape {jax.tree.map(np.shape, example)}"
+    advice = "Check `observation`; other methods, layouts or scaling go in `call`."
+    with blaming(what, advice), _tapping(policy.module, taps), warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # about PyTorch's own insides
+        table = torch.export.default_decompositions()
+        for operation in _KEPT_WHOLE:
+            table.pop(operation.default, None)
+        program = torch.export.export(Flat(), tuple(parts), strict=False).run_decompositions(table)
+    signature = program.graph_signature
+    if changed := [*signature.buffers_to_mutate.values()]:
+        raise InputError(
+            f"The module changes its buffer {_own_name(changed[0])!r} as it runs, so it is not a "
+            "function of the observation alone. Call module.eval() first."
+        )
+
+    built = _Builder(policy.module)
+    observed, results = built.read(program, len(parts))
+    outputs, places = jax.tree.unflatten(structures[-1], results)
+    arrays = jax.tree.leaves(outputs.policy)
+    tapped = [name for name, _ in taps]
+    calls = _calls(policy.module, tapped, places)
+    if layers is None:
+        single = {name: calls.layers[name] for name in tapped}
+        names = {runs[0][1]: name for name, runs in single.items() if len(runs) == 1}
+        sites = default_sites(built.nodes, arrays, names)
+    else:
+        sites = {site: calls.activation(layer) for site, layer in layers.items()}
+        for site in (site for site, place in sites.items() if place is None):
+            raise InputError(f"The site {site!r} must be one array of floats; it is no tensor.")
+    nodes, new = built.needed_for([*observed, *jax.tree.leaves(outputs), *sites.values()])
+    used = {name: new[i] for name, i in built.state.items() if i in new}
+    squashed = isinstance(outputs.policy, kernels.SquashedGaussian)
+    graph = Graph(
+        nodes=nodes,
+        observation=jax.tree.unflatten(observation, [new[i] for i in observed]),
+        transposable=tuple(new[i] for i in itertools.compress(observed, transposable)),
+        sites=tuple((site, new[i]) for site, i in sites.items()),
+        kind="squashed-gaussian" if squashed else outputs.policy.kind,
+        policy=tuple(new[i] for i in arrays),
+        sizes=getattr(outputs.policy, "sizes", ()),
+        value=new.get(outputs.value),
+        buffers=tuple((name, i) for name, i in used.items() if nodes[i].operation == CONSTANT),
+    )
+    return graph, built.weights
+
+
+def _require_convertible(module: nn.Module) -> None:
+    for name, layer in module.named_modules():
+        if isinstance(layer, nn.RNNBase | nn.RNNCellBase):
+            raise recurrent(f"{name or 'it'} is a {type(layer).__name__}")
+    for name, tensor in module.named_parameters():
+        if tensor.dtype != torch.float32:
+            raise InputError(f"The weights {name} are {tensor.dtype}; call module.float() first.")
+
+
+def _own_name(path: str) -> str:
+    return f"{path}.".removeprefix("policy.").removeprefix(PREFIX).rstrip(".")
+
+
+@contextlib.contextmanager
+def _tapping(module: nn.Module, taps: list[Tap]) -> Iterator[None]:
+    given = []
+
+    def snapshot(x: Any) -> torch.Tensor | None:
+        """A later operation may work in place."""
+        return x.clone() if isinstance(x, torch.Tensor) else None
+
+    def before(name: str, layer: nn.Module, args: Any, kwargs: Any) -> None:
+        if isinstance(layer, _BATCH_NORM) and layer.training:
+            raise batch_statistics(name, "Call module.eval() first.")
+        given.append(snapshot(first_argument(args, kwargs)))
+
+    def after(name: str, layer: nn.Module, args: Any, output: Any) -> None:
+        taps.append((name, (given.pop(), snapshot(output))))
+
+    with contextlib.ExitStack() as hooks:
+        for name, layer in list(module.named_modules())[1:]:
+            hook = functools.partial(before, name)
+            hooks.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
+            hooks.enter_context(layer.register_forward_hook(functools.partial(after, name)))
+        yield
+
+
+def _calls(module: nn.Module, names: list[str], taps: list[tuple[Any, Any]]) -> Calls:
+    """A layer counts under each of its names, and once if it repeats the same work."""
+    calls, aliases = Calls(), list(module.named_modules(remove_duplicate=False))
+    for name, tap in dict.fromkeys(zip(names, taps, strict=True)):
+        layer = module.get_submodule(name)
+        for alias in (alias for alias, other in aliases if other is layer):
+            calls.record(alias, *tap)
+    return calls
+
+
+class _Builder:
+    """Collects nodes. The same work done twice, as by an actor and its critic, is one node."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+        self.nodes: list[Node] = []
+        self.weights: dict[str, np.ndarray] = {}
+        self._places: dict[Node, int] = {}
+        self._random: set[int] = set()
+        self._tensors: dict[int, int] = {}
+        entries = module.state_dict(keep_vars=True).items()
+        self.state = {name: self._tensor(name, x) for name, x in entries if torch.is_tensor(x)}
+
+    def read(self, program: Any, parts: int) -> tuple[list[int], list[int]]:
+        """The nodes of an exported program's inputs and of its outputs."""
+        signature, tensors = program.graph_signature, program.state_dict | program.constants
+        sources = {spec.arg.name: spec.target for spec in signature.input_specs}
+        places: dict[str, int] = {}
+        observed: list[int] = []
+        for step in program.graph.nodes:
+            if step.op == "placeholder" and (source := sources[step.name]) is not None:
+                name = _own_name(source)
+                known = self.state.get(name)
+                places[step.name] = self._constant(tensors[source]) if known is None else known
+            elif step.op == "placeholder":
+                places[step.name] = self._add(OBSERVATION, (len(observed),), step.meta["val"])
+                observed.append(places[step.name])
+            elif step.op != "output":
+                places[step.name] = self._step(step, places)
+        return observed, [places[name] for name in signature.user_outputs]
+
+    def needed_for(self, wanted: Sequence[int]) -> tuple[tuple[Node, ...], dict[Any, int]]:
+        """The nodes that `wanted` depends on, and the new place of each."""
+        needed = set(wanted)
+        for place in reversed(range(len(self.nodes))):
+            if place in needed:
+                needed.update(self.nodes[place].inputs)
+        if needed & self._random:
+            raise InputError(
+                f"{self.nodes[min(needed & self._random)].description}, which draws random "
+                "numbers. Call module.eval(), and return the distribution rather than a sample."
+            )
+        new = {place: index for index, place in enumerate(sorted(needed))}
+        return tuple(
+            node._replace(arguments=with_results(node.arguments, lambda i: Result(new[i])))
+            for node in map(self.nodes.__getitem__, new)
+        ), new
+
+    def _step(self, step: Any, places: dict[str, int]) -> int:
+        def plain(x: Any) -> Any:
+            if isinstance(x, torch.fx.Node):
+                return Result(places[x.name])
+            return tuple(map(plain, x)) if isinstance(x, list | tuple) else x
+
+        result, stack = step.meta.get("val"), step.meta.get("nn_module_stack") or {"": ("",)}
+        layer = _own_name(list(stack.values())[-1][0])
+        if step.target is operator.getitem:
+            return self._one_of(places[step.args[0].name], step.args[1], result)
+        schema = getattr(step.target, "_schema", None)
+        if schema is None:
+            return self._add(str(step.target), plain(step.args), result, layer)
+        given = dict(zip((a.name for a in schema.arguments), step.args, strict=False)) | step.kwargs
+        wanted = (a for a in schema.arguments if a.name not in _NOT_MATHS)
+        arguments = tuple(plain(given.get(a.name, a.default_value)) for a in wanted)
+        name = schema.name.removeprefix("aten::")
+        if name in _COPIES or name in _MAY_BE_COPIES:
+            source = self.nodes[arguments[0].node]
+            if (source.shape, source.dtype) == _form(result):
+                return arguments[0].node
+        if name == "full_like":  # which reads no more than its argument's shape
+            arguments = (None, *arguments[1:])
+        place = self._add(name, arguments, result, layer)
+        if torch.Tag.nondeterministic_seeded in step.target.tags:
+            self._random.add(place)
+        return place
+
+    def _one_of(self, place: int, index: int, result: Any) -> int:
+        """One result of an operation that has several."""
+        name, arguments, _, _, layer = self.nodes[place]
+        if name == "split_with_sizes":
+            x, sizes, axis = arguments
+            bounds = sum(sizes[:index]), sum(sizes[: index + 1])
+            return self._add("slice", (x, axis, *bounds, 1), result, layer)
+        one = self._add(f"{name}.{index}" if index else name, arguments, result, layer)
+        if place in self._random:
+            self._random.add(one)
+        return one
+
+    def _add(self, operation: str, arguments: tuple[Any, ...], result: Any, layer: str = "") -> int:
+        node = Node(operation, arguments, *_form(result))
+        if node not in self._places:
+            self._places[node] = len(self.nodes)
+            self.nodes.append(node._replace(layer=layer))
+        return self._places[node]
+
+    def _constant(self, tensor: torch.Tensor) -> int:
+        array = to_numpy(tensor.float() if tensor.dtype in (torch.half, torch.bfloat16) else tensor)
+        data = array.astype(array.dtype.newbyteorder("<")).tobytes()
+        return self._add(CONSTANT, (base64.b64encode(data).decode(),), array)
+
+    def _tensor(self, name: str, tensor: torch.Tensor) -> int:
+        """An entry of the state dict. Tied weights go by their first name."""
+        if id(tensor) not in self._tensors:
+            owner, _, own_name = name.rpartition(".")
+            start = _untrained(self.module.get_submodule(owner), own_name, tensor)
+            if start is None:
+                self._tensors[id(tensor)] = self._constant(tensor)
+            else:
+                self.weights[name] = to_numpy(tensor)
+                weight = Weight(name, isinstance(tensor, nn.Parameter), *map(float, start))
+                self._tensors[id(tensor)] = self._add(WEIGHT, tuple(weight), tensor)
+        return self._tensors[id(tensor)]
+
+
+def _form(result: Any) -> tuple[tuple[int, ...], str]:
+    """The shape and type of a tensor. Anything else has a type that a `Graph` refuses."""
+    if not isinstance(result, torch.Tensor | np.ndarray):
+        return (), "what is no tensor"
+    if not all(isinstance(size, int) for size in result.shape):
+        return (), "a varying shape"
+    return tuple(result.shape), str(result.dtype).removeprefix("torch.")
+
+
+def _untrained(layer: nn.Module, name: str, tensor: torch.Tensor) -> tuple[float, float] | None:
+    """The mean and deviation that PyTorch starts this tensor with; None if it is never learned."""
+    if isinstance(layer, _NORMS) and tensor.is_floating_point():
+        return name in ("weight", "running_var"), 0
+    if not isinstance(tensor, nn.Parameter):
+        return None
+    if isinstance(layer, nn.Embedding | nn.PReLU):
+        return (0, 1) if isinstance(layer, nn.Embedding) else (layer.init, 0)
+    matrix = getattr(layer, name.replace("bias", "weight"), None)
+    if name.endswith(("weight", "bias")) and torch.is_tensor(matrix) and matrix.ndim > 1:
+        return 0, (3 * max(math.prod(matrix.shape[1:]), 1)) ** -0.5
+    if not tensor.requires_grad:
+        return None
+    if "log" in name and "std" in name:
+        return getattr(layer, "log_std_init", 0), 0
+    # Nothing says how any other parameter began, so it keeps its spread and loses its order.
+    values = np.nan_to_num(to_numpy(tensor))
+    return values.mean(dtype=float), values.std(dtype=float)

@@ -1,0 +1,175 @@
+"""A PyTorch graph as a `Network`. Nothing here needs PyTorch."""
+
+import base64
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from gmjax import kernels
+from gmjax.agents.network import Params
+from gmjax.agents.wrap import aten, torch_sites
+from gmjax.agents.wrap.checking import Results
+from gmjax.agents.wrap.foreign import Foreign, Weights
+from gmjax.agents.wrap.split_network import RenewableNetwork
+from gmjax.agents.wrap.splitting import trace
+from gmjax.agents.wrap.torch_graph import (
+    CONSTANT,
+    OBSERVATION,
+    WEIGHT,
+    Graph,
+    Node,
+    require_sizes,
+    with_results,
+)
+from gmjax.errors import InputError
+from gmjax.runtime.programs import array_digest, equations
+
+Original = Callable[[dict[str, Any], PyTree], Results]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class TorchNetwork(RenewableNetwork):
+    """Its weights have the names and the layouts of the module's state dict."""
+
+    family: ClassVar[str] = "torch-graph"
+    torch_names: ClassVar[bool] = True
+
+    graph: Graph
+    original: Original | None  # the live module, from a state dict and a batch to its outputs
+
+    @classmethod
+    def from_graph(cls, graph: Graph, original: Original | None = None) -> "TorchNetwork":
+        specs = {w.name: jax.ShapeDtypeStruct(shape, jnp.float32) for w, shape in graph.weights()}
+        trainable = frozenset(weight.name for weight, _ in graph.weights() if weight.trainable)
+        draw = functools.partial(_untrained, graph)
+        run = functools.partial(_run, graph)
+        foreign = Foreign(array_digest(repr(graph)), specs, dict, run, draw, trainable)  # type: ignore[arg-type]
+        network = trace(foreign, _observation_spec(graph), batched=True)
+        steps = equations(network.flow.program)
+        require_sizes([max((math.prod(v.aval.shape) for v in s.outvars), default=0) for s in steps])
+        return cls(**vars(network), draw=draw, trainable=trainable, graph=graph, original=original)
+
+    @classmethod
+    def from_settings(cls, settings: Any) -> "TorchNetwork":
+        """The network that `settings` describes. No code is run, and no array is computed."""
+        graph = Graph.from_dict(settings)
+        for node in graph.nodes:
+            if node.operation == CONSTANT:
+                _constant(node)
+        return cls.from_graph(graph)
+
+    def settings(self) -> dict[str, Any]:
+        """The graph, as strict JSON."""
+        return self.graph.to_dict()
+
+    def param_specs(self) -> dict[str, jax.ShapeDtypeStruct]:
+        return dict(self.specs)
+
+    def original_outputs(self, params: Params, observation: PyTree) -> Results | None:
+        if self.original is None:
+            return None
+        batch = jax.tree.unflatten(jax.tree.structure(observation), self._parts(observation))
+        buffers = {name: _constant(self.graph.nodes[place]) for name, place in self.graph.buffers}
+        return self.original(buffers | params, batch)
+
+    @property
+    def other_observation_specs(self) -> tuple[PyTree[jax.ShapeDtypeStruct], ...]:
+        return (_observation_spec(self.graph, self.graph.transposable),) * any(
+            len(set(self.graph.nodes[place].shape[1:])) > 1 for place in self.graph.transposable
+        )
+
+    def _parts(self, observation: PyTree) -> list[Array]:
+        specs, parts = jax.tree.leaves(self.observation_spec), jax.tree.leaves(observation)
+        return [
+            part if part.shape[1:] == spec.shape else part.transpose(0, 3, 1, 2)
+            for part, spec in zip(parts, specs, strict=True)
+        ]
+
+
+def distribution(kind: str, parts: Sequence[Any], sizes: tuple[int, ...]) -> kernels.Distribution:
+    """The policy of this kind, from its arrays."""
+    if kind == "multi-categorical":
+        return kernels.MultiCategorical(parts[0], sizes)
+    classes = {"gaussian": kernels.Gaussian, "squashed-gaussian": kernels.SquashedGaussian}
+    return classes.get(kind, kernels.Categorical)(*parts)
+
+
+def _observation_spec(graph: Graph, channels_last: Sequence[int] = ()) -> PyTree:
+    def spec(place: int) -> jax.ShapeDtypeStruct:
+        shape = graph.nodes[place].shape[1:]
+        shape = (*shape[1:], shape[0]) if place in channels_last else shape
+        return jax.ShapeDtypeStruct(shape, _dtype(graph.nodes[place]))
+
+    return jax.tree.map(spec, graph.observation)
+
+
+def _dtype(node: Node) -> np.dtype:
+    return np.dtype({"int64": "int32", "float64": "float32"}.get(node.dtype, node.dtype))
+
+
+def _constant(node: Node) -> np.ndarray:
+    try:
+        (text,) = node.arguments
+        stored = np.dtype(node.dtype).newbyteorder("<")
+        return np.frombuffer(base64.b64decode(text, validate=True), stored).reshape(node.shape)
+    except (TypeError, ValueError):
+        raise InputError("The PyTorch graph is damaged (bad constant).") from None
+
+
+def _run(graph: Graph, weights: Weights, observation: PyTree) -> tuple[Any, dict[str, Array]]:
+    """The policy and the value, and each site with its channels last."""
+    nodes, maps = graph.nodes, torch_sites.feature_maps(graph.nodes)
+    parts = dict(zip(jax.tree.leaves(graph.observation), jax.tree.leaves(observation), strict=True))
+    images = (place for place in parts if len(nodes[place].shape) == 4)
+    turned = maps.intersection((*dict(graph.sites).values(), *images))
+    values: list[Array] = []
+    seen: list[Array] = []
+    for place, node in enumerate(nodes):
+        if node.operation == OBSERVATION:
+            # Pixels become floats at once, so that the site "input" has a derivative.
+            early = not node.is_float and torch_sites.used_as_floats(nodes, place)
+            x = parts[place].astype(jnp.float32) if early else parts[place]
+        elif node.operation == WEIGHT:
+            x = weights[node.arguments[0]]
+        elif node.operation == CONSTANT:
+            x = jnp.asarray(_constant(node).astype(_dtype(node)))
+        else:
+            x = _apply(node, with_results(node.arguments, values.__getitem__))
+        seen.append(jnp.moveaxis(x, 1, -1) if place in turned else x)
+        values.append(jnp.moveaxis(seen[place], -1, 1) if place in turned else x)
+    policy = distribution(graph.kind, [values[place] for place in graph.policy], graph.sizes)
+    value = None if graph.value is None else values[graph.value]
+    return (policy, value), {name: seen[place] for name, place in graph.sites}
+
+
+def _apply(node: Node, arguments: tuple[Any, ...]) -> Array:
+    try:
+        if node.operation in aten.SHAPED_OPERATIONS:
+            result = aten.SHAPED_OPERATIONS[node.operation](node.shape, *arguments)
+        else:
+            result = aten.OPERATIONS[node.operation](*arguments)
+        result = jnp.reshape(result, node.shape)
+    except Exception as error:  # JAX raises many kinds for arguments that do not fit
+        reason = str(error).partition("\n")[0][:160].rstrip(".")
+        raise InputError(
+            f"{node.description} in a way that gmjax cannot convert: {reason}."
+        ) from error
+    return result if node.operation in aten.REARRANGING else result.astype(_dtype(node))
+
+
+def _untrained(graph: Graph, key: PRNGKeyArray) -> Weights:
+    """From one flat draw: on a CPU, a draw in a kernel's shape takes XLA seconds to compile."""
+    weights = list(graph.weights())
+    ends = np.cumsum([0, *(math.prod(shape) for _, shape in weights)])
+    noise = jax.random.uniform(key, (int(ends[-1]),), jnp.float32, -(3**0.5), 3**0.5)
+    return {
+        weight.name: weight.mean + weight.deviation * noise[start:end].reshape(shape)
+        for (weight, shape), start, end in zip(weights, ends[:-1], ends[1:], strict=True)
+    }
