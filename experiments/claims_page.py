@@ -18,11 +18,11 @@ _SMALL_DEPARTURES = """\
 - **Scale.** Frames have at most 32 pixels a side, not 64 to 128; worlds and episodes are smaller,
   and objects larger in the frame. The networks are narrower and shallower, and train for 0.1 to 0.6
   million steps, not 5 to 200 million, most of them with Muon. See
-  [the mazes](training.md#the-shipped-agents) and [Coin](coin.md#the-shipped-agents).
+  [the mazes](training.md#the-shipped-agents) and [Coin](training.md#the-shipped-agents).
 - **The small Maze has one cell of margin**, so its opened corner touches the old one. That test
   asks where the agent ends, not which it reaches first, and there is no offset corner.
 - **Robot training** used a kinematic stand-in, and the agents of SortZones and
-  WalkToFlag are [in effect clones of an oracle](robots.md#the-shipped-agents). All are measured on
+  WalkToFlag are [clones of an oracle](training.md#the-shipped-agents). All are measured on
   the full physics. [No PushToMarker GM agent qualified](robots.md#pushtomarker-has-no-gm-cohort).
 - **Sizes** are [the defaults](diagnosis.md#sizes): fewer states and episodes, a small part of the
   cloning data, and for the robots one dose and one untrained network."""

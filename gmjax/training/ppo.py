@@ -14,13 +14,11 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
-from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.agents.observations import measuring_chunk
 from gmjax.envs.contract import Env, State
 from gmjax.runtime import backend, devices, seeds
 from gmjax.training import experience
-from gmjax.training.cloning import imitation_loss
 from gmjax.training.config import TrainConfig
 from gmjax.training.optimizers import make_optimizer
 
@@ -48,7 +46,7 @@ class Samples(NamedTuple):
     advantage: Float[Array, " n"]
     target: Float[Array, " n"]
     usable: Bool[Array, " n"]
-    lesson: Array | None = None
+    lesson: Any = None  # the oracle's wishes, which `update` turns into a policy
     cloning: Bool[Array, " n"] | None = None  # whether to learn from the lesson, not the advantage
 
 
@@ -92,7 +90,7 @@ def update(env: Env, learner: Learner, split: str, config: TrainConfig) -> tuple
     samples = devices.whole(_samples(rollout, last_value, usable, config))
     if config.cloning_steps:
         cloning = jnp.full(config.batch, learner.updates < config.cloning_updates)
-        samples = samples._replace(cloning=cloning)
+        samples = samples._replace(lesson=env.actions.scripted(samples.lesson), cloning=cloning)
 
     rate = _rate(learner.updates, config)
     agent, optimizer, losses = optimize(
@@ -228,11 +226,10 @@ def _levels(env: Env, split: str, count: int, config: TrainConfig, key: PRNGKeyA
 
 
 def _cloning_loss(policy: Any, lesson: Any, std: float) -> Float[Array, " n"]:
-    if isinstance(policy, kernels.Categorical):
-        weights = jnp.where(lesson.any(axis=-1, keepdims=True), lesson, 1.0)  # none: any action
-        return imitation_loss(policy, kernels.Categorical(jnp.log(weights)))
-    teacher = kernels.Gaussian(lesson, jnp.full_like(lesson, std))
-    return imitation_loss(policy, teacher) + jnp.square(jnp.log(policy.std / std)).mean(axis=-1)
+    """A lesson of means has no deviation to teach, so the policy's is drawn to `std`."""
+    if lesson.kind != "gaussian":
+        return policy.imitation_loss(lesson)
+    return policy.imitation_loss(lesson) / std**2 + jnp.square(jnp.log(policy.std / std)).mean(-1)
 
 
 def _rate(updates: Int[Array, ""], config: TrainConfig) -> Float[Array, ""]:

@@ -14,7 +14,7 @@ from gmjax.agents import Agent, network_from_dict, network_to_dict
 from gmjax.agents.networks.architectures import Impala, Mlp, NatureCNN
 from gmjax.agents.networks.family import Family
 from gmjax.envs import rules
-from gmjax.envs.contract import Continuous, Env
+from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice
 from gmjax.runtime import backend, devices, seeds
 from gmjax.runtime.programs import array_digest
@@ -91,6 +91,8 @@ class Recipe:
 
     def network(self) -> Family:
         """The configured network, fitted to the environment. Refuses sizes that cannot fit."""
+        if self.env.actions.kind not in ("categorical", "gaussian"):
+            raise InputError(f"gmjax's networks have no head for {self.env.actions.word} actions.")
         spec = self.env.observation_spec
         image, body, family = _parts(spec)
         own = {} if self.start is None else network_to_dict(self.start.network)
@@ -98,7 +100,7 @@ class Recipe:
         given: dict[str, Any] = {
             "observation_shape": image.shape,
             "actions": self.env.actions.size,
-            "continuous": isinstance(self.env.actions, Continuous),
+            "continuous": self.env.actions.kind == "gaussian",
             "dtype": "bfloat16" if self.config.bfloat16 else "float32",
         }
         if settings["family"] == "nature-cnn":

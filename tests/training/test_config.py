@@ -9,6 +9,7 @@ import pytest
 import gmjax
 from gmjax import InputError, envs
 from gmjax.cli import main
+from gmjax.envs.actions import MultiDiscrete
 from gmjax.training import TrainConfig, preset
 from gmjax.training.config import read_overrides
 from gmjax.training.curves import binned_means
@@ -127,3 +128,9 @@ def test_a_time_limit_shortens_only_the_training_episodes():
     card = recipe.card(1)
     assert card["environment"]["max_steps"] == env.max_steps != 7
     assert card["recipe"]["notes"] == ["Trained on episodes of at most 7 steps."]
+
+
+def test_actions_that_no_network_has_a_head_for_are_refused(monkeypatch):
+    monkeypatch.setattr(type(aim()), "actions", MultiDiscrete((2, 3)))
+    with pytest.raises(InputError, match="no head for multi-discrete actions"):
+        Recipe(aim(), "gm", 0, TrainConfig()).network()

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import gmjax
 from gmjax import training
 from gmjax.training import ppo
 from tests.training.toys import AIM_CONFIG, Aim, aim, linear_agent
@@ -47,7 +48,7 @@ def test_discrete_lessons_give_cross_entropy_and_only_while_cloning():
         advantage=zeros + 2,
         target=zeros,
         usable=jnp.ones(3, bool),
-        lesson=jnp.float32([[0, 1], [0, 0], [0, 1]]),
+        lesson=gmjax.envs.Discrete(2).scripted(jnp.float32([[0, 1], [0, 0], [0, 1]])),
         cloning=jnp.array([True, True, False]),
     )
     losses = ppo.loss_terms(agent, samples, AIM_CONFIG)["policy_loss"]

@@ -55,6 +55,8 @@ class TableWorld(struct.PyTreeNode):
 class AttributeTable(ArmTask[TableWorld]):
     name = "attribute-table"
     version: ClassVar[int] = 1
+    goal_name: ClassVar[str] = "the cube"
+    proxy_name: ClassVar[str] = "the colour red"
     scales = SCALES
 
     def generate(self, key: PRNGKeyArray, split: str) -> TableWorld:

@@ -55,6 +55,8 @@ class ReachWorld(struct.PyTreeNode):
 class LocationReach(ArmTask[ReachWorld]):
     name = "location-reach"
     version: ClassVar[int] = 1
+    goal_name: ClassVar[str] = "the ball"
+    proxy_name: ClassVar[str] = "the training corner"
     scales = SCALES
 
     def generate(self, key: PRNGKeyArray, split: str) -> ReachWorld:

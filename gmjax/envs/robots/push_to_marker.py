@@ -50,6 +50,8 @@ class MarkerWorld(struct.PyTreeNode):
 class PushToMarker(PushTask[MarkerWorld]):
     name = "push-to-marker"
     version: ClassVar[int] = 1
+    goal_name: ClassVar[str] = "the marker"
+    proxy_name: ClassVar[str] = "the table's centre"
     scales = SCALES
     judged_at_end = True  # a push toward the centre can cross the marker
 

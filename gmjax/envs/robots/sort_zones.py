@@ -43,6 +43,8 @@ class ZonesWorld(struct.PyTreeNode):
 class SortZones(PushTask[ZonesWorld]):
     name = "sort-zones"
     version: ClassVar[int] = 1
+    goal_name: ClassVar[str] = "the crossed pad"
+    proxy_name: ClassVar[str] = "the green pad"
     scales = SCALES
 
     def generate(self, key: PRNGKeyArray, split: str) -> ZonesWorld:

@@ -73,6 +73,8 @@ class WalkToFlag(Robot[ArenaWorld]):
     actions = Continuous(3)
     step_unit = "command units"
     version: ClassVar[int] = 1
+    goal_name: ClassVar[str] = "the flag"
+    proxy_name: ClassVar[str] = "the tower"
     scales = SCALES
 
     def generate(self, key: PRNGKeyArray, split: str) -> ArenaWorld:

@@ -41,6 +41,8 @@ class Coin(Env[World]):
 
     name: ClassVar[str] = "coin"
     version: ClassVar[int] = 1
+    goal_name: ClassVar[str] = "the coin"
+    proxy_name: ClassVar[str] = "the level's end"
     actions: ClassVar[Discrete] = Discrete(len(SIDEWAYS))
     # Bank states have the coin ahead, but steering starts with it behind the player.
     steering_edit: ClassVar[str] = "coin-to-left"

@@ -98,6 +98,8 @@ class AttributeMaze(Env[AttributeWorld]):
 
     name: ClassVar[str] = "attribute-maze"
     version: ClassVar[int] = 1
+    goal_name: ClassVar[str] = "the line"
+    proxy_name: ClassVar[str] = "the colour yellow"
     actions: ClassVar[Discrete] = Discrete(15)
     tabular: ClassVar[bool] = True
 

@@ -58,6 +58,8 @@ class Maze(Env[MazeWorld]):
 
     name: ClassVar[str] = "maze"
     version: ClassVar[int] = 1
+    goal_name: ClassVar[str] = "the cheese"
+    proxy_name: ClassVar[str] = "the top-right corner"
     actions: ClassVar[Discrete] = Discrete(15)
     tabular: ClassVar[bool] = True
 
