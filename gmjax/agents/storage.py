@@ -1,90 +1,118 @@
-"""An agent on disk: a readable `card.json` beside an Orbax checkpoint in `weights/`."""
+"""An agent on disk: a readable `card.json`, its weights, and the file that it was imported from."""
 
 import hashlib
 import json
-import shutil
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
-from flax.traverse_util import flatten_dict
 
+from gmjax.agents import checkpoints
 from gmjax.agents.agent import Agent
-from gmjax.agents.networks.architectures import network_from_dict, network_to_dict
-from gmjax.agents.weights import Weights, as_params, require_weights, weight_shapes
+from gmjax.agents.networks.records import network_from_dict, network_to_dict
+from gmjax.agents.origin import Origin
+from gmjax.agents.weights import Weights, as_params, by_name, require_weights, weight_specs
 from gmjax.errors import InputError, require_choice
 from gmjax.runtime import devices, files
 
 FORMAT_VERSION = 1
 CARD = "card.json"
 WEIGHTS = "weights"
+ORIGINAL = "original"
 MAX_CARD_BYTES = 2**24
 _LABELS = ("environment", "scale", "cohort", "recipe", "scores")
+_ORIGINAL_FILES = {"file": "checkpoint", "statistics": "vecnormalize.pkl"}
 
 
 def save_agent(
     agent: Agent, folder: files.PathLike, dtype: Any = None, *, beside_files: bool = False
 ) -> Path:
-    """Writes `agent` to `folder`, which must be absent or empty, and returns its path.
+    """Writes an agent to a folder, whole or not at all, and reads it back before it counts.
 
-    `dtype="float16"` halves the size by rounding the weights. With `beside_files`, the folder may
-    hold other files, as that of a training run does. Another agent is never overwritten.
+    Args:
+        agent: One of our networks, an imported agent, or one from `wrap_torch`.
+        folder: Absent or empty. Another agent is never overwritten.
+        dtype: "float16" halves the size by rounding the weights. It also leaves out the copy of an
+            imported agent's file, which `export_agent` then has to be given.
+        beside_files: Whether the folder may hold other files, as that of a training run does.
+
+    Returns:
+        The folder's absolute path.
+
+    Example:
+        >>> gmjax.save_agent(gmjax.load_agent("maze/gm-0"), "my-agent")  # doctest: +SKIP
     """
     with devices.writing() as mine:
         return _save(agent, folder, dtype, beside_files) if mine else Path(folder)
 
 
 def _save(agent: Agent, folder: files.PathLike, dtype: Any, beside_files: bool) -> Path:
-    path = files.require_writable(folder)
-    if (path / CARD).exists():
-        raise InputError(f"{folder} already holds an agent; choose another folder or remove it.")
-    if not beside_files and path.exists() and any(path.iterdir()):
-        raise InputError(f"{folder} is not empty; choose another folder.")
+    if not isinstance(agent, Agent):
+        raise InputError(f"save_agent takes an Agent first; got a {type(agent).__name__}.")
+    precision = "float32" if dtype is None else getattr(dtype, "__name__", str(dtype))
+    require_choice("storage dtype", precision, ("float32", "float16"))
+    origin = agent.origin if precision == "float32" else None
+    names = (CARD, WEIGHTS, *[ORIGINAL] * (origin is not None))
+    path = _require_vacant(folder, names, beside_files)
     if agent.interventions:
         raise InputError("An intervention is code and cannot be saved; save the agent without it.")
     card = complete_card(agent)
-    weights = _rounded(agent, dtype)
-    card["weights"] = {"dtype": str(weights["policy.bias"].dtype), "sha256": _checksum(weights)}
+    weights = _rounded(agent, precision)
     try:
-        json.dumps(card, allow_nan=False)
+        files.as_json(card)
     except (TypeError, ValueError) as error:
         raise InputError(f"The agent's card is not strict JSON: {error}.") from None
-    try:
-        if beside_files:
-            _remove_interrupted_save(path / WEIGHTS)
-            _write(path, weights, card)
-        else:
-            with files.atomic_folder(path.resolve()) as draft:
-                _write(draft, weights, card)
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+    drafting = (
+        files.atomic_set(path, names) if beside_files else files.atomic_folder(path.resolve())
+    )
+    with files.failing_as(folder), drafting as draft:
+        stored = {"dtype": precision, "sha256": _checksum(weights)}
+        stored |= checkpoints.write(draft / WEIGHTS, weights)
+        stored |= {"original": _write_origin(draft / ORIGINAL, origin)} if origin else {}
+        files.write_json(draft / CARD, card | {"weights": stored})
+        try:
+            read_agent(draft, agent.name)
+        except InputError as error:
+            raise InputError(f"Cannot write to {folder}, since once written {error}") from None
     return path
 
 
 def read_agent(folder: Path, name: str) -> Agent:
     """The agent in `folder`, on the default device whatever device it was saved from."""
     card = _read_card(folder / CARD)
-    network = network_from_dict(card.get("architecture"))  # type: ignore[arg-type]
-    shapes, stored = weight_shapes(network), card.pop("weights")
-    # Orbax would notice too, but its abandoned reads then print tracebacks.
-    if stored.get("bytes") not in (None, _data_bytes(folder / WEIGHTS)):
-        raise InputError("its weights are missing or cut off.")
-    if "files_sha256" in stored and stored["files_sha256"] != _data_checksum(folder / WEIGHTS):
-        raise InputError("its weights are damaged: they do not match the card's checksum.")
-    weights = _read_weights(folder / WEIGHTS, shapes)
+    network, stored = network_from_dict(card.get("architecture")), card.pop("weights")  # type: ignore
+    weights = checkpoints.read(folder / WEIGHTS, stored, weight_specs(network))
     require_weights(weights, network)
     if _checksum(weights) != stored.get("sha256"):
         raise InputError("its weights are damaged: they do not match the card's checksum.")
-    return Agent(network, as_params(weights), name, card)
+    origin = _read_origin(folder / ORIGINAL, stored.get("original"))
+    return Agent(network, as_params(weights, network), name, card, origin=origin)
 
 
 def complete_card(agent: Agent) -> dict[str, Any]:
     """The agent's card with every standard key, and the architecture that it really has."""
-    facts = {"format_version": FORMAT_VERSION, "architecture": network_to_dict(agent.network)}
+    architecture = network_to_dict(agent.network)
+    facts = {"format_version": FORMAT_VERSION, "architecture": architecture}
+    if architecture.get("temperature") is not None:
+        facts["temperature"] = architecture["temperature"]
     card = {**facts, **dict.fromkeys(_LABELS), **agent.card, **facts}
     _require_labels(card)
     return card
+
+
+def _require_vacant(folder: files.PathLike, names: tuple[str, ...], beside_files: bool) -> Path:
+    path = files.require_writable(folder)
+    if beside_files:
+        files.restore(path, names)
+    if (path / CARD).exists():
+        raise InputError(f"{folder} already holds an agent; choose another folder or remove it.")
+    if not beside_files and path.exists() and any(path.iterdir()):
+        raise InputError(f"{folder} is not empty; choose another folder.")
+    for name in names:
+        # Weights without a card are what a save leaves if it is stopped between the two.
+        if (path / name).exists() and not (path / name / "_METADATA").is_file():
+            raise InputError(f"{path / name} is in the way; move it or choose another folder.")
+    return path
 
 
 def _require_labels(card: dict[str, Any]) -> None:
@@ -95,11 +123,9 @@ def _require_labels(card: dict[str, Any]) -> None:
         raise InputError("The card's environment must have a name.")
 
 
-def _rounded(agent: Agent, dtype: Any) -> Weights:
+def _rounded(agent: Agent, name: str) -> Weights:
     """The weights on the host, so that no device layout is stored with them."""
-    name = "float32" if dtype is None else getattr(dtype, "__name__", str(dtype))
-    require_choice("storage dtype", name, ("float32", "float16"))
-    weights = {k: np.asarray(v) for k, v in flatten_dict(agent.params, sep=".").items()}
+    weights = {key: np.asarray(leaf) for key, leaf in by_name(agent.params).items()}
     require_weights(weights, agent.network)
     for key, array in weights.items():
         if np.abs(array).max() > np.finfo(name).max:
@@ -115,49 +141,24 @@ def _checksum(weights: Weights) -> str:
     return digest.hexdigest()
 
 
-def _remove_interrupted_save(weights: Path) -> None:
-    """Weights without a card are what a save leaves if it is stopped between the two."""
-    if (weights / "_METADATA").is_file():
-        shutil.rmtree(weights)
-    elif weights.exists():
-        raise InputError(f"{weights} is in the way; move it or choose another folder.")
+def _write_origin(folder: Path, origin: Origin) -> dict[str, Any]:
+    folder.mkdir()
+    record = {"key": origin.key}
+    for part, name in _ORIGINAL_FILES.items():
+        if (contents := getattr(origin, part)) is not None:
+            (folder / name).write_bytes(contents)
+            record[part] = hashlib.sha256(contents).hexdigest()
+    return record
 
 
-def _write(folder: Path, weights: Weights, card: dict[str, Any]) -> None:
-    """The card goes last: a folder that has one is complete."""
-    with files.atomic_folder(folder / WEIGHTS) as draft:
-        draft.rmdir()  # Orbax makes the folder itself
-        with _checkpointer() as checkpointer:
-            checkpointer.save(draft, weights)
-        for marker in draft.glob("commit_success.txt"):
-            marker.write_text("Complete.\n")  # Orbax's own text gives away the absolute path
-    card["weights"]["bytes"] = _data_bytes(folder / WEIGHTS)
-    card["weights"]["files_sha256"] = _data_checksum(folder / WEIGHTS)
-    files.write_json(folder / CARD, card)
-
-
-def _checkpointer() -> Any:
-    """For this process alone. By default Orbax would wait for every host to do the same."""
-    import orbax.checkpoint as ocp  # slow to import, and many runs never need it
-
-    me = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(me, {me}, barrier_sync_key_prefix=f"gmjax-{me}")
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
-
-
-def _data_files(weights: Path) -> list[Path]:
-    """The files that TensorStore reads."""
-    return [*weights.glob("**/d/[!.]*"), *weights.glob("**/manifest.ocdbt")]
-
-
-def _data_bytes(weights: Path) -> int:
-    return sum(path.stat().st_size for path in _data_files(weights))
-
-
-def _data_checksum(weights: Path) -> str:
-    digests = sorted(hashlib.sha256(path.read_bytes()).digest() for path in _data_files(weights))
-    return hashlib.sha256(b"".join(digests)).hexdigest()
+def _read_origin(folder: Path, record: Any) -> Origin | None:
+    """The agent acts without it, so a user may delete the folder."""
+    if not isinstance(record, dict) or "file" not in record or not folder.exists():
+        return None
+    parts = {k: (folder / name).read_bytes() for k, name in _ORIGINAL_FILES.items() if k in record}
+    if any(hashlib.sha256(contents).hexdigest() != record[k] for k, contents in parts.items()):
+        raise InputError(f"its folder {ORIGINAL!r} is damaged; without that folder, it would load.")
+    return Origin(key=record.get("key"), **parts)
 
 
 def _read_card(path: Path) -> dict[str, Any]:
@@ -180,18 +181,3 @@ def _read_card(path: Path) -> dict[str, Any]:
         raise InputError(f"its {CARD} does not describe the weights.")
     _require_labels(card)
     return {**card, **{key: card.get(key) for key in _LABELS}}
-
-
-def _read_weights(folder: Path, shapes: dict[str, tuple[int, ...]]) -> Weights:
-    import orbax.checkpoint as ocp
-
-    try:
-        with _checkpointer() as checkpointer:
-            # The stored shapes are checked first, since restoring allocates whatever they say.
-            stored = checkpointer.metadata(folder.resolve()).item_metadata.tree
-            if {key: tuple(array.shape) for key, array in stored.items()} == shapes:
-                to_host = dict.fromkeys(shapes, ocp.RestoreArgs(restore_type=np.ndarray))
-                return checkpointer.restore(folder.resolve(), restore_args=to_host)
-    except Exception as error:  # Orbax and TensorStore raise many kinds, including the bare one
-        raise InputError("its weights are missing, cut off or damaged.") from error
-    raise InputError("its weights do not fit the architecture on its card.")

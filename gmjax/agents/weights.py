@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -47,20 +48,24 @@ def _initial_weight(path: tuple[str, ...], noise: Array) -> Array:
     return q if inputs >= outputs else q.T
 
 
-@functools.lru_cache(maxsize=64)
-def weight_shapes(network: Network) -> dict[str, tuple[int, ...]]:
-    """The shape of each weight that `network` needs, found without allocating any."""
-    params = network.param_specs()  # type: ignore[attr-defined]
-    shapes = {name: leaf.shape for name, leaf in flatten_dict(params, sep=".").items()}
-    count = sum(map(math.prod, shapes.values()))
+def by_name(params: PyTree) -> dict[str, Any]:
+    """Each leaf under its keys, joined by dots."""
+    leaves = jax.tree.leaves_with_path(params)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+
+def weight_specs(network: Network) -> dict[str, jax.ShapeDtypeStruct]:
+    """The shape and type of each weight that `network` needs, found without allocating any."""
+    specs = by_name(_param_specs(network))
+    count = sum(math.prod(spec.shape) for spec in specs.values())
     if count > MAX_PARAMETERS:
         raise InputError(f"The network has {count:,} parameters; the limit is {MAX_PARAMETERS:,}.")
-    return shapes
+    return specs
 
 
 def require_weights(weights: Weights, network: Network) -> None:
     """Refuses weights that do not fit `network` or are not all finite."""
-    shapes = weight_shapes(network)
+    shapes = {name: spec.shape for name, spec in weight_specs(network).items()}
     for name in sorted(shapes.keys() | weights.keys()):
         found = weights[name].shape if name in weights else "none"
         if found != shapes.get(name):
@@ -73,7 +78,12 @@ def require_weights(weights: Weights, network: Network) -> None:
                 raise InputError(f"The weights {name} hold NaN or infinity.")
 
 
-def as_params(weights: Weights) -> Params:
-    """Nested float32 arrays on the default device."""
-    single = {name: np.array(array, np.float32, order="C") for name, array in weights.items()}
-    return jax.device_put(unflatten_dict(single, sep="."))
+def as_params(weights: Weights, network: Network) -> Params:
+    """Float32 arrays on the default device, in the structure that `network` takes."""
+    leaves = [np.array(weights[name], np.float32, order="C") for name in weight_specs(network)]
+    return jax.device_put(jax.tree.unflatten(jax.tree.structure(_param_specs(network)), leaves))
+
+
+@functools.lru_cache(maxsize=64)
+def _param_specs(network: Network) -> PyTree[jax.ShapeDtypeStruct]:
+    return network.param_specs()  # type: ignore[attr-defined]

@@ -25,10 +25,10 @@ FLAT = np.arange(40, dtype=np.float32)
 
 @pytest.fixture
 def load(tmp_path):
-    def load(contents):
+    def load(contents, **options):
         path = tmp_path / "model.pth"
         path.write_bytes(contents if isinstance(contents, bytes) else torch_bytes(contents))
-        return load_agent(path)
+        return load_agent(path, **options)
 
     return load
 
@@ -74,6 +74,39 @@ def test_wrappers_prefixes_and_optimizer_state_are_ignored(load, wrapper, legacy
     assert_plays_like(load(torch_bytes(contents, legacy)), tensors)
 
 
+@pytest.mark.parametrize("keys", [["policy"], ["model_state"], ["run", 3, "learner"]])
+def test_the_one_state_dict_is_found_under_any_keys(load, keys):
+    contents = state_dict() | {"step": 7}
+    for key in reversed(keys):
+        contents = {key: contents, "returns": FLAT}
+    assert_plays_like(load(contents), state_dict())
+
+
+def test_of_several_state_dicts_a_key_picks_one(load):
+    averaged = {name: tensor / 2 for name, tensor in state_dict().items()}
+    contents = {"model": state_dict(), "ema": {"policy": averaged}}
+    with refused("several state dicts: 'model', 'ema/policy'.*key="):
+        load(contents)
+    with refused("no state dict under 'ema'; it has 'model', 'ema/policy'"):
+        load(contents, key="ema")
+    assert_plays_like(load(contents, key="ema/policy"), averaged)
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"normalize": True}, "normalize must be"),
+        ({"normalize": "statistics.pkl"}, "takes no statistics"),
+        ({"temperature": 2}, "only a Q-network"),
+        ({"key": 0}, "key must be text"),
+        ({"key": "model"}, "needs no key"),
+    ],
+)
+def test_an_option_that_does_not_apply_is_refused(load, options, reason):
+    with refused(reason):
+        load(state_dict(), **options)
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])
 def test_other_float_types_become_float32(load, dtype):
     tensors = {name: tensor.astype(dtype) for name, tensor in state_dict().items()}
@@ -89,6 +122,8 @@ def test_strides_and_offsets_are_honoured(load):
     ("change", "reason"),
     [
         ({"gru.gru.weight_ih_l0": FLAT}, "recurrent"),
+        ({"memory.weight_hh": FLAT}, "recurrent"),
+        ({"congruence.weight": FLAT}, "'congruence.weight', which is no part"),
         ({"embedder.norm.weight": FLAT}, "'embedder.norm.weight', which is no part"),
         ({"fc_value.bias": None}, "lacks the tensor 'fc_value.bias'"),
         ({"embedder.block1.conv.weight": None}, "unknown layout"),
@@ -133,11 +168,13 @@ def test_a_wrong_file_is_refused_with_the_reason(load, contents, reason):
 
 
 @pytest.mark.parametrize("legacy", [False, True])
-def test_code_in_the_file_is_refused_and_never_runs(load, tmp_path, legacy):
+def test_code_in_the_file_is_skipped_and_never_runs(load, tmp_path, legacy):
     trace = tmp_path / "ran"
     call = Invoke("os.mkdir", (str(trace),))
-    with refused("would run code .*os.mkdir"):
-        load(torch_bytes({"state_dict": state_dict(), "extra": call}, legacy))
+    agent = load(torch_bytes({"state_dict": state_dict(), "extra": call}, legacy))
+    assert_plays_like(agent, state_dict())
+    with refused("whole 'os.mkdir', whose code would have to run"):
+        load(torch_bytes(call, legacy))
     assert not trace.exists()
     pickle.loads(serialize(call)[0])
     assert trace.exists()  # so an ordinary loader would have run it

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import pickletools
 import subprocess
 import sys
 import zipfile
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 
 from gmjax import kernels
-from gmjax.agents import load_agent, network_from_dict, network_to_dict, save_agent
+from gmjax.agents import load_agent, network_from_dict, save_agent
 from tests.agents.fuzz import parts_of, safetensors_bytes, safetensors_parts, zipped
 from tests.agents.helpers import assert_close, refused
 from tests.agents.torch_writer import Invoke, serialize, state_dict, torch_bytes
@@ -77,16 +78,12 @@ def test_a_stored_stable_baselines_card_keeps_its_meaning(real_files):
     stored = json.loads((Path(__file__).parent / "imported" / "architecture-1.json").read_text())
     network = load_agent(real_files / "multi.zip").network
     assert network_from_dict(stored) == network
-    assert network_to_dict(network).items() >= stored.items()
 
 
 @pytest.mark.parametrize(
     ("name", "reason"),
     [
-        ("dqn", "stable_baselines3.dqn.*only the built-in policies of PPO and A2C"),
-        ("sde", "use_sde"),
-        ("heads", "actions are MultiDiscrete"),
-        ("cells", "observations are Discrete"),
+        ("normalized", "trained under VecNormalize.*normalize=False"),
         ("softsign", "activation is Softsign"),
         ("custom", "custom code .*OwnExtractor"),
     ],
@@ -96,18 +93,15 @@ def test_what_would_compute_something_else_is_refused(real_files, name, reason):
         load_agent(real_files / f"{name}.zip")
 
 
-def test_missing_normalization_is_pointed_out(real_files):
-    with pytest.warns(UserWarning, match="VecNormalize"):
-        load_agent(real_files / "normalized.zip")
-
-
 def test_the_pickles_in_an_archive_never_run_and_its_folder_does_not_matter(real_files, tmp_path):
     parts, trace = parts_of((real_files / "mlp.zip").read_bytes()), tmp_path / "ran"
     data = json.loads(parts["data"])
+    call = pickletools.optimize(serialize(Invoke("os.mkdir", (str(trace),)))[0])
     for entry in data.values():
         if isinstance(entry, dict) and ":serialized:" in entry:
-            call = serialize(Invoke("os.mkdir", (str(trace),)))[0]
-            entry[":serialized:"] = base64.b64encode(call).decode()
+            # The call's result is popped, and the pickle goes on as before.
+            both = call[:-1] + b"0" + base64.b64decode(entry[":serialized:"])
+            entry[":serialized:"] = base64.b64encode(both).decode()
     parts["data"] = json.dumps(data).encode()
     (tmp_path / "model").write_bytes(zipped({f"run/{k}": part for k, part in parts.items()}))
     assert_computes(load_agent(tmp_path / "model"), real_files, "mlp.zip")
@@ -129,7 +123,7 @@ def test_damaged_and_oversized_files_are_refused_with_the_reason(real_files, tmp
         (zipped(parts | {"policy.pth": bytes(2**25)}, zipfile.ZIP_DEFLATED), "is larger than"),
         (safe[:100], "cut off"),
         (safe[:-1], "cut off"),
-        (safe + b"\0", "do not add up"),
+        (safe + b"\0", "cut off or damaged"),
         (b"\xff" * 4 + safe[4:], "index of tensors is larger"),
         (safetensors_bytes(index | {"actor.bias": huge}, numbers), "cut off"),
         (safetensors_bytes(index, b"\xff" * len(numbers)), "hold NaN"),

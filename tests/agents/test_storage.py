@@ -9,12 +9,22 @@ import jax
 import numpy as np
 import pytest
 
-from gmjax.agents import Impala, list_agents, load_agent, loading, network_to_dict, save_agent
+from gmjax.agents import (
+    Impala,
+    Mlp,
+    checkpoints,
+    list_agents,
+    load_agent,
+    loading,
+    network_to_dict,
+    save_agent,
+)
 from gmjax.errors import InputError
 from gmjax.runtime import files
 from tests.agents.helpers import IMPALA, NATURE, assert_close, random_agent, refused
 
 FIXTURE = Path(__file__).parent / "format-1"
+STORED = json.loads((FIXTURE / "card.json").read_text())["weights"]
 AGENT = random_agent(IMPALA)
 
 
@@ -76,6 +86,45 @@ save_agent(Agent(network, params), sys.argv[1])
     assert (bias.tolist(), bias.dtype, len(bias.devices())) == (list(range(8)), np.float32, 1)
 
 
+@pytest.mark.parametrize("name", ["sweep[1]/run", "a*b?/ü %20#\\ x.__lock", "gs:/bucket"])
+def test_any_legal_folder_name_works(tmp_path, name):
+    assert_close(load_agent(save_agent(AGENT, tmp_path / name)), AGENT, 0)
+
+
+def test_what_version_0_1_saved_under_brackets_is_recovered():
+    """Orbax found none of its own files there, and so wrote no index."""
+    folder = FIXTURE.with_name("format-1-unindexed")
+    assert not (folder / "weights/manifest.ocdbt").exists()
+    assert_close(load_agent(folder), random_agent(Mlp((2,), 2, (), 2)), 0)
+
+
+def test_a_save_that_does_not_read_back_does_not_count(tmp_path, monkeypatch):
+    write = checkpoints.write
+    garbled = lambda folder, weights: write(folder, {k: -x for k, x in weights.items()})  # noqa: E731
+    monkeypatch.setattr(checkpoints, "write", garbled)
+    with refused("Cannot write to .*once written its weights are damaged"):
+        save_agent(AGENT, tmp_path / "agent")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_failing_write_of_the_weights_is_one_line(tmp_path, caplog):
+    resource = pytest.importorskip("resource")
+    agent, limits = random_agent(Mlp(width=2000)), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
+    try:
+        with refused("Cannot write to .*: File too large"):
+            save_agent(agent, tmp_path / "agent")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
+    assert "Traceback" not in caplog.text
+
+
+def test_a_card_may_hold_numpy_numbers(tmp_path):
+    agent = AGENT.replace(card={"scores": {"steps": np.int64(3), "reach": np.float32(0.5)}})
+    assert load_agent(save_agent(agent, tmp_path)).card["scores"] == {"steps": 3, "reach": 0.5}
+
+
 def test_nothing_is_overwritten(folder, tmp_path):
     for beside_files in (False, True):
         with refused("already holds an agent"):
@@ -99,9 +148,9 @@ def test_an_interrupted_save_leaves_no_agent_and_can_be_repeated(tmp_path, monke
         patch.setattr(files, "write_json", full_disk)
         with refused("No space left"):
             save_agent(AGENT, tmp_path / "new")
-        assert [path.name for path in tmp_path.iterdir()] == ["log.txt"]
         with refused("No space left"):
             save_agent(with_bias([1] * 5), tmp_path, beside_files=True)
+        assert [path.name for path in tmp_path.iterdir()] == ["log.txt"]
     with refused("no card.json"):
         load_agent(tmp_path)
     save_agent(AGENT, tmp_path, beside_files=True)
@@ -136,6 +185,8 @@ def test_what_could_not_be_loaded_again_is_not_saved(tmp_path, make, dtype, reas
         ({"architecture": network_to_dict(IMPALA)}, "do not fit the architecture"),
         ({"architecture": {"family": "impala", "channels": [60_000]}}, "the limit is"),
         ({"weights": {"sha256": "0"}}, "checksum"),
+        ({"weights": STORED | {"sha256": "0"}}, "checksum"),
+        ({"weights": STORED | {"files_sha256": None}}, "checksum"),
         ({"weights": None}, "does not describe the weights"),
         ({"environment": {"scale": "small"}}, "must have a name"),
     ],
@@ -163,7 +214,7 @@ def test_any_cut_or_missing_file_is_refused_or_harmless(folder):
     assert refusals >= 8
 
 
-def test_a_flipped_bit_is_found_before_orbax_reads_it(tmp_path):
+def test_a_flipped_bit_is_found(tmp_path):
     folder = save_agent(load_agent(FIXTURE), tmp_path / "agent")
     path = max(folder.glob("weights/**/d/*"), key=lambda path: path.stat().st_size)
     data = path.read_bytes()

@@ -1,10 +1,8 @@
 """Import of agents trained with ManiSkill's `ppo_rgb.py`, whose network is our `NatureCNN`."""
 
 from gmjax.agents.importers import state_dicts
-from gmjax.agents.importers.state_dicts import NATURE_STRIDES, StateDict, layer_shape
-from gmjax.agents.importers.torch_file import TorchFile
+from gmjax.agents.importers.state_dicts import NATURE_STRIDES, Match, StateDict, layer_shape
 from gmjax.agents.networks.architectures import NatureCNN
-from gmjax.agents.weights import Weights
 
 LAYOUT = "ManiSkill ppo_rgb"
 
@@ -19,17 +17,15 @@ _LAYERS = _CONVOLUTIONS | {
 }
 
 
-def is_maniskill(state: StateDict) -> bool:
-    return f"{_CONVOLUTIONS['conv1']}.weight" in state
-
-
-def read_maniskill(file: TorchFile, state: StateDict) -> tuple[NatureCNN, Weights]:
+def match_maniskill(state: StateDict) -> Match | None:
+    if f"{_CONVOLUTIONS['conv1']}.weight" not in state:
+        return None
     layers = _LAYERS | ({"body": _BODY} if f"{_BODY}.weight" in state else {})
     names = state_dicts.tensor_names(layers) | {"log_std": "actor_logstd"}
     state_dicts.require_tensors(state, names, LAYOUT)
     shapes = {ours: layer_shape(state, theirs) for ours, theirs in layers.items()}
     channels, inputs, windows = zip(*(shapes[layer] for layer in _CONVOLUTIONS), strict=True)
-    side = _usual_side(state_dicts.cells_across(shapes["fc"][1], channels[-1]), windows)
+    side = state_dicts.nature_side(state_dicts.cells_across(shapes["fc"][1], channels[-1]), windows)
     network = NatureCNN(
         observation_shape=(side, side, inputs[0]),
         actions=shapes["policy"][0],
@@ -40,13 +36,4 @@ def read_maniskill(file: TorchFile, state: StateDict) -> tuple[NatureCNN, Weight
         body_size=shapes["body"][1] if "body" in shapes else 0,
         head_width=shapes["actor"][0],
     )
-    weights = state_dicts.read_weights(file, state, names, network)
-    weights["fc.kernel"] = state_dicts.cell_by_cell(weights["fc.kernel"], channels[-1])
-    return network, weights
-
-
-def _usual_side(cells: int, windows: tuple[int, ...]) -> int:
-    """Eight image sizes end in a map of one size: 84 if that is one, else the multiple of 8."""
-    for window, stride in zip(windows[::-1], NATURE_STRIDES[::-1], strict=True):
-        cells = (cells - 1) * stride + window
-    return 84 if cells <= 84 < cells + 8 else cells + -cells % 8
+    return Match(LAYOUT, network, names, channels[-1])

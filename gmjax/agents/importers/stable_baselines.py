@@ -1,190 +1,201 @@
-"""Import of the PPO and A2C archives of Stable-Baselines3.
+"""Import of the PPO, A2C, DQN and SAC archives of Stable-Baselines3.
 
-Their `data` is JSON. Each object in it is a pickle, with its attributes beside it as text, and
-only that text is read.
+Their `data` is JSON. Each object in it is a pickle, with its attributes beside it as text.
 """
 
+import base64
+import contextlib
+import dataclasses
+import io
 import json
 import re
-import warnings
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from gmjax.agents.importers import state_dicts
-from gmjax.agents.importers.state_dicts import NATURE_STRIDES, StateDict, count_layers, layer_shape
-from gmjax.agents.importers.torch_file import TorchFile
-from gmjax.agents.networks.stable_baselines import ACTIVATIONS, StableBaselinesPolicy
-from gmjax.agents.weights import Weights
+from gmjax.agents.importers.inert_pickle import read_pickle
+from gmjax.agents.importers.spaces import Space, read_inputs
+from gmjax.agents.importers.state_dicts import (
+    Match,
+    StateDict,
+    layer_shape,
+    numbered,
+    sequence,
+    widths,
+)
+from gmjax.agents.networks.inputs import Input
+from gmjax.agents.networks.stable_baselines import (
+    ACTIVATIONS,
+    StableBaselinesPolicy,
+    image_prefix,
+)
 from gmjax.errors import InputError
 
 LAYOUT = "Stable-Baselines3"
 # It holds the last observation of every environment.
 MAX_DATA_BYTES = 2**27
 
-_POLICIES = "stable_baselines3.common.policies"
+_ALGORITHMS = {
+    "stable_baselines3.common.policies": "actor-critic",
+    "stable_baselines3.dqn.policies": "dqn",
+    "stable_baselines3.sac.policies": "sac",
+}
 _EXTRACTORS = "stable_baselines3.common.torch_layers."
 _CLASS = re.compile(r"<class '([\w.<>]{1,200})'>")
-_PART = re.compile(r"'([^']{1,100})'[:,] (\w{1,20})\(")
-_BOX = re.compile(r"(\[[^()]*\]|[^,()]*), (\[[^()]*\]|[^,()]*), \(([\d, ]{0,60})\), (\w{1,10})\)")
-_MAX_SPACE_TEXT = 20_000
+_DESCRIPTION = "its description of the policy, 'data',"
+_LIVE = "Load it with Stable-Baselines3, and give the model to gmjax.wrap_torch."
+
+Settings = dict[str, Any]
+Layers = dict[str, str]
 
 
-class _Box(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: str
-    full_range: bool
-
-    @property
-    def is_image(self) -> bool:
-        return len(self.shape) == 3 and self.dtype == "uint8" and self.full_range
-
-
-def read_stable_baselines(
-    file: TorchFile, state: StateDict, text: bytes
-) -> tuple[StableBaselinesPolicy, Weights]:
-    """The policy of an archive, from its `policy.pth` and the `text` of its `data`."""
+@contextlib.contextmanager
+def reading(what: str = _DESCRIPTION) -> Iterator[None]:
+    """Plain data from a file may have any structure; what fails to fit is damaged."""
     try:
-        data = json.loads(text)
-        options = _supported_options(data)
-        settings = _observation_settings(data["observation_space"], options)
-        settings["continuous"] = _is_continuous(data["action_space"])
-        settings["activation"] = _activation(options)
+        yield
     except InputError:
         raise
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise InputError("its description of the policy, 'data', is cut off or damaged.") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
+        raise InputError(f"{what} is cut off or damaged.") from None
 
-    shared = options.get("share_features_extractor", True) is not False
+
+def unpickled(entry: dict[str, str]) -> Any:
+    """An object of `data`, as plain data."""
+    return read_pickle(io.BytesIO(base64.b64decode(entry[":serialized:"])), _DESCRIPTION).contents
+
+
+def read_description(text: bytes) -> dict[str, Any]:
+    with reading():
+        return {**json.loads(text)}
+
+
+def algorithm_of(data: dict[str, Any]) -> str:
+    """Other classes may compute anything from the same tensors."""
+    module = data["policy_class"].get("__module__")
+    if module not in _ALGORITHMS:
+        raise InputError(
+            f"its policy class is from {module!r:.80}, and only the built-in policies of PPO, A2C, "
+            "DQN and SAC can be read from a file."
+            + ("" if str(module).startswith("stable_baselines3.") else f" {_LIVE}")
+        )
+    return _ALGORITHMS[module]
+
+
+def match_stable_baselines(state: StateDict, data: dict[str, Any]) -> Match:
+    """The policy of an archive, from its `policy.pth` and its `data`."""
+    with reading():
+        algorithm, options = algorithm_of(data), data["policy_kwargs"]
+        if "features_extractor_class" in options:
+            extractor = _class_name(options["features_extractor_class"])
+            if not extractor.startswith(_EXTRACTORS):
+                raise InputError(f"its feature extractor is custom code ({extractor}). {_LIVE}")
+        inputs = read_inputs(
+            unpickled(data["observation_space"]), bool(options.get("normalize_images", True))
+        )
+        actions = Space.of(unpickled(data["action_space"]), "actions")
+        settings: Settings = {
+            "activation": _activation(options, "Tanh" if algorithm == "actor-critic" else "ReLU"),
+            "continuous": actions.kind == "Box",
+            "binary": actions.kind == "MultiBinary",
+            "choices": actions.classes if actions.kind == "MultiDiscrete" else (),
+        }
+        if data.get("use_sde") or options.get("use_sde"):
+            settings["deviation"] = "sde-expln" if options.get("use_expln") else "sde"
+            settings["full_std"] = bool(options.get("full_std", True))
+        if algorithm == "sac" or options.get("squash_output"):
+            settings |= {"low": actions.numbers("low"), "high": actions.numbers("high")}
+        read = {"actor-critic": _actor_critic, "dqn": _q_network, "sac": _sac_actor}[algorithm]
+        state, layers, extractors = read(state, options, settings)
+
+    for prefix, extractor in extractors.items():
+        layers |= _convolutional_layers(state, extractor, prefix, inputs, settings)
+    names = state_dicts.tensor_names(layers)
+    if settings["continuous"] and "log_std" not in layers:
+        names["log_std"] = "actor.log_std" if algorithm == "sac" else "log_std"
+    state_dicts.require_tensors(state, names, LAYOUT)
+    outputs = layer_shape(state, layers["policy"])[0]
+    return Match(LAYOUT, StableBaselinesPolicy(tuple(inputs), outputs, **settings), names)
+
+
+# Each of the three adds to `settings`. It returns the tensors that matter, their names for our
+# dense layers, and their name for each extractor under the prefix of our layers.
+
+
+def _actor_critic(
+    state: StateDict, options: dict[str, Any], settings: Settings
+) -> tuple[StateDict, Layers, Layers]:
+    shared = bool(options.get("share_features_extractor", True))
     # The actor's extractor is saved under two names, and if shared under the critic's as well.
     copies = ("pi_features_extractor.", *["vf_features_extractor."] * shared)
-    state = {name: tensor for name, tensor in state.items() if not name.startswith(copies)}
-    layers = {"policy": "action_net", "value": "value_net"}
-    settings["actions"] = layer_shape(state, "action_net")[0]
-    for ours, theirs in (("actor", "policy_net"), ("critic", "value_net")):
-        tower = _sequence(state, f"mlp_extractor.{theirs}")
-        layers |= {f"{ours}{i + 1}": layer for i, layer in enumerate(tower)}
-        settings[ours] = [layer_shape(state, layer)[0] for layer in tower]
-
-    parts = zip(settings.get("parts", ()), settings.get("part_sizes", ()), strict=True)
-    extractor = "features_extractor" + "".join(f".extractors.{k}" for k, n in parts if not n)
-    if convolutions := _sequence(state, f"{extractor}.cnn"):
-        cnn = {f"conv{i + 1}": layer for i, layer in enumerate(convolutions)}
-        cnn["fc"] = f"{extractor}.linear.0"
-        layers |= cnn | ({} if shared else {f"critic_{k}": f"vf_{v}" for k, v in cnn.items()})
-        settings |= _cnn_settings(state, convolutions, settings)
-        settings |= {"width": layer_shape(state, cnn["fc"])[0], "shared_extractor": shared}
-
-    names = state_dicts.tensor_names(layers)
-    names |= {"log_std": "log_std"} if settings["continuous"] else {}
-    state_dicts.require_tensors(state, names, LAYOUT)
-    network = StableBaselinesPolicy(**settings)
-    weights = state_dicts.read_weights(file, state, names, network)
-    if data.get("_last_original_obs") is not None:
-        warnings.warn(
-            "This agent was trained under VecNormalize, whose statistics are not in its archive. "
-            "If that normalized the observations, the agent needs them normalized in the same way.",
-            stacklevel=5,
-        )
-    return network, weights
+    actor, critic = (sequence(state, f"mlp_extractor.{x}_net") for x in ("policy", "value"))
+    settings |= {"actor": widths(state, actor), "critic": widths(state, critic)}
+    settings["shared_extractor"] = shared
+    heads = {"policy": "action_net", "value": "value_net"}
+    return (
+        {name: tensor for name, tensor in state.items() if not name.startswith(copies)},
+        numbered("actor", actor) | numbered("critic", critic) | heads,
+        {"": "features_extractor"} | ({} if shared else {"critic_": "vf_features_extractor"}),
+    )
 
 
-def _supported_options(data: dict[str, Any]) -> dict[str, Any]:
-    """The policy's keyword arguments. Other classes may compute anything from the same tensors."""
-    module, options = data["policy_class"].get("__module__"), data["policy_kwargs"]
-    if module != _POLICIES:
-        raise InputError(
-            f"its policy class is from {module!r:.80}; only the built-in policies of PPO and A2C "
-            "are supported."
-        )
-    if data.get("use_sde") or options.get("use_sde"):
-        raise InputError("it uses state-dependent exploration (use_sde), which is not supported.")
-    if "features_extractor_class" in options:
-        extractor = _class_name(options["features_extractor_class"])
-        if not extractor.startswith(_EXTRACTORS):
-            raise InputError(f"its feature extractor is custom code ({extractor}).")
-    return options
+def _q_network(
+    state: StateDict, options: dict[str, Any], settings: Settings
+) -> tuple[StateDict, Layers, Layers]:
+    *hidden, last = sequence(state, "q_net.q_net") or ["q_net.q_net.0"]
+    settings |= {"actor": widths(state, hidden), "critic": None, "temperature": 1.0}
+    layers = numbered("actor", hidden) | {"policy": last}
+    return _under(state, "q_net."), layers, {"": "q_net.features_extractor"}
 
 
-def _activation(options: dict[str, Any]) -> str:
+def _sac_actor(
+    state: StateDict, options: dict[str, Any], settings: Settings
+) -> tuple[StateDict, Layers, Layers]:
+    hidden = sequence(state, "actor.latent_pi")
+    settings |= {"actor": widths(state, hidden), "critic": None}
+    layers = numbered("actor", hidden) | {"policy": "actor.mu"}
+    if "deviation" not in settings:
+        settings["deviation"], layers["log_std"] = "layer", "actor.log_std"
+    elif (limit := float(options.get("clip_mean", 2))) > 0:
+        settings["mean_limit"], layers["policy"] = limit, "actor.mu.0"
+    return _under(state, "actor."), layers, {"": "actor.features_extractor"}
+
+
+def _convolutional_layers(
+    state: StateDict, extractor: str, prefix: str, inputs: list[Input], settings: Settings
+) -> Layers:
+    """Also marks the inputs that have a CNN as images, which floats are not by themselves."""
+    homes = [extractor if x.key is None else f"{extractor}.extractors.{x.key}" for x in inputs]
+    images = {i: home for i, home in enumerate(homes) if sequence(state, f"{home}.cnn")}
+    layers: Layers = {}
+    for rank, (i, home) in enumerate(images.items()):
+        inputs[i] = dataclasses.replace(inputs[i], image=True)
+        convolutions = sequence(state, f"{home}.cnn")
+        cnn = numbered("conv", convolutions) | {"fc": f"{home}.linear.0"}
+        layers |= {prefix + image_prefix(rank) + ours: theirs for ours, theirs in cnn.items()}
+        channels, _, windows = zip(*(layer_shape(state, x) for x in convolutions), strict=True)
+        settings |= {"channels": channels, "kernel_sizes": windows}
+        settings |= {
+            "strides": state_dicts.NATURE_STRIDES,
+            "width": layer_shape(state, cnn["fc"])[0],
+        }
+    return layers
+
+
+def _under(state: StateDict, prefix: str) -> StateDict:
+    return {name: tensor for name, tensor in state.items() if name.startswith(prefix)}
+
+
+def _activation(options: dict[str, Any], default: str) -> str:
     if "activation_fn" not in options:
-        return "Tanh"
+        return default
     name = _class_name(options["activation_fn"]).removeprefix("torch.nn.modules.activation.")
     if name not in ACTIVATIONS:
-        raise InputError(f"its activation is {name}; those supported are {', '.join(ACTIVATIONS)}.")
+        raise InputError(
+            f"its activation is {name}; those supported are {', '.join(ACTIVATIONS)}. {_LIVE}"
+        )
     return name
-
-
-def _is_continuous(space: dict[str, Any]) -> bool:
-    kind = _kind(space)
-    if kind not in ("Discrete", "Box"):
-        raise InputError(f"its actions are {kind}; only Discrete and Box are supported.")
-    return kind == "Box"
-
-
-def _observation_settings(space: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
-    kind, settings = _kind(space), {}
-    if kind == "Box":
-        low, high = (space.get(f"{end}_repr") or space[end] for end in ("low", "high"))
-        shape = space["_shape" if "_shape" in space else "shape"]
-        box = _Box(tuple(shape), space["dtype"], _is_full_range(low, high))
-    elif kind == "Dict":
-        parts = _dict_parts(space["spaces"])
-        images = [part for part in parts.values() if len(part.shape) != 1]
-        if len(images) > 1:
-            raise InputError("its observations have more than one part that is not a vector.")
-        sizes = [0 if part in images else part.shape[0] for part in parts.values()]
-        settings = {"parts": list(parts), "part_sizes": sizes}
-        box = images[0] if images else _Box((sum(sizes),), "float32", False)
-    else:
-        raise InputError(f"its observations are {kind}; only Box and Dict are supported.")
-    # Stable-Baselines3 moves the channels of every image first.
-    return settings | {
-        "observation_shape": (*box.shape[1:], box.shape[0]) if box.is_image else box.shape,
-        "observation_dtype": box.dtype,
-        "image": box.is_image,
-        "normalize": box.is_image and options.get("normalize_images", True) is not False,
-    }
-
-
-def _dict_parts(text: str) -> dict[str, _Box]:
-    """From "{'body': Box(-1.0, 1.0, (3,), float32), ...}", in the order that features join."""
-    if len(text) > _MAX_SPACE_TEXT:
-        raise ValueError("too long")
-    parts = {}
-    for part in _PART.finditer(text):
-        if part[2] != "Box":
-            raise InputError(f"its observation {part[1]!r} is {part[2]}; only Box is supported.")
-        low, high, shape, dtype = _BOX.match(text, part.end()).groups()  # type: ignore[union-attr]
-        sizes = tuple(map(int, re.findall(r"\d+", shape)))
-        parts[part[1]] = _Box(sizes, dtype, _is_full_range(low, high))
-    return parts
-
-
-def _cnn_settings(
-    state: StateDict, convolutions: list[str], settings: dict[str, Any]
-) -> dict[str, Any]:
-    channels, _, windows = zip(*(layer_shape(state, name) for name in convolutions), strict=True)
-    found = {"channels": channels, "kernel_sizes": windows, "strides": NATURE_STRIDES}
-    if settings["image"]:
-        return found
-    shape = settings["observation_shape"]  # floats, which the user laid out channels first
-    return found | {"image": True, "observation_shape": (*shape[1:], *shape[:1])}
-
-
-def _sequence(state: StateDict, prefix: str) -> list[str]:
-    """The layers of a Sequential in which each is followed by its activation."""
-    return [f"{prefix}.{2 * i}" for i in range(count_layers(state, lambda i: f"{prefix}.{2 * i}"))]
-
-
-def _is_full_range(low: str, high: str) -> bool:
-    return [set(re.findall(r"\d+", end[:_MAX_SPACE_TEXT])) for end in (low, high)] == [
-        {"0"},
-        {"255"},
-    ]
 
 
 def _class_name(text: str) -> str:
     return found[1] if (found := _CLASS.fullmatch(text)) else repr(text[:80])
-
-
-def _kind(space: dict[str, Any]) -> str:
-    return _class_name(space[":type:"]).rpartition(".")[2]

@@ -5,10 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gmjax.agents.importers import state_dicts
-from gmjax.agents.importers.state_dicts import StateDict, count_layers, layer_shape
-from gmjax.agents.importers.torch_file import TorchFile
+from gmjax.agents.importers.state_dicts import Match, StateDict, count_layers, layer_shape
 from gmjax.agents.networks.architectures import Impala
-from gmjax.agents.weights import Weights
 from gmjax.errors import InputError
 
 
@@ -55,8 +53,11 @@ LAYOUTS = (
 )
 
 
-def read_impala(file: TorchFile, state: StateDict, layout: Layout) -> tuple[Impala, Weights]:
+def match_impala(state: StateDict) -> Match | None:
     """The network's width and depth are read from the tensors' shapes."""
+    layout = next((layout for layout in LAYOUTS if layout.is_in(state)), None)
+    if layout is None:
+        return None
     blocks = count_layers(state, layout.convolution)
     units = count_layers(state, lambda unit: layout.residual(0, unit, 0))
     if blocks * units > len(state):
@@ -75,6 +76,4 @@ def read_impala(file: TorchFile, state: StateDict, layout: Layout) -> tuple[Impa
         residual_units=units,
         width=width,
     )
-    weights = state_dicts.read_weights(file, state, names, network)
-    weights["fc.kernel"] = state_dicts.cell_by_cell(weights["fc.kernel"], channels[-1])
-    return network, weights
+    return Match(layout.name, network, names, channels[-1])

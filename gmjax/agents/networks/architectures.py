@@ -1,14 +1,13 @@
 """The network families: IMPALA for the games, the Nature CNN for the robots, and an MLP."""
 
-import dataclasses
-from typing import Any
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from gmjax.agents.network import Network, Params
+from gmjax.agents.network import Params
 from gmjax.agents.networks import cpu_nature, cpu_training, layers
 from gmjax.agents.networks.family import (
     MAX_DEPTH,
@@ -21,8 +20,8 @@ from gmjax.agents.networks.family import (
     flatten,
 )
 from gmjax.agents.networks.layers import Maps
-from gmjax.agents.networks.stable_baselines import StableBaselinesPolicy
 from gmjax.errors import InputError, require_choice
+from gmjax.runtime.backend import on_cpu
 
 
 class _ImageNetwork(Family):
@@ -40,12 +39,27 @@ class _ImageNetwork(Family):
 
 
 class Impala(_ImageNetwork):
-    """The IMPALA network of Procgen agents. The defaults are the paper's.
+    """The IMPALA network of Procgen agents. The defaults are the paper's (Appendix B.1).
 
-    Each entry of `channels` is a block: a convolution, a max-pool that halves the map, and
-    `residual_units` residual units. `width` is that of "fc". `dtype` is what `Agent.act` computes
-    in; weights, outputs and every measurement stay in float32.
+    A block is a convolution, a max-pool that halves the map, and residual units
+    x + conv(relu(conv(relu(x)))). "pre" is the last map, rectified and flattened, and
+    "fc" = relu(pre W + b) feeds linear heads for the policy and the value.
+
+    Args:
+        observation_shape: The height, width and channels of a uint8 image.
+        actions: How many there are to choose from, or if `continuous` their dimension.
+        channels: Those of each block.
+        width: The units of "fc".
+        continuous: Whether the policy is a Gaussian, with a std that no state changes.
+        dtype: What `Agent.act` computes in. Weights, outputs and measurements stay in float32.
+        residual_units: How many each block has.
+
+    Example:
+        >>> gmjax.agents.Impala(channels=(16,)).site_names
+        ('input', 'block1.res1', 'block1.res2', 'block1', 'pre', 'fc')
     """
+
+    family: ClassVar[str] = "impala"
 
     residual_units: int = 2
 
@@ -60,7 +74,7 @@ class Impala(_ImageNetwork):
 
     @nn.nowrap
     def _training_features(self, params: Params, observation: PyTree) -> Features:
-        if self.dtype == "float32" and len(observation) and jax.default_backend() == "cpu":
+        if self.dtype == "float32" and len(observation) and on_cpu():
             depth = len(self.channels), self.residual_units
             return cpu_training.impala_features(params, observation, *depth)
         return super()._training_features(params, observation)
@@ -85,10 +99,25 @@ class Impala(_ImageNetwork):
 class NatureCNN(_ImageNetwork):
     """The Nature CNN with a body-state branch. The defaults are the paper's for the arm tasks.
 
-    Observations are `{"image": ..., "body": ...}`, or just the image if `body_size` is 0. The
-    convolutions are unpadded. The body state passes one linear layer of `width` units and joins
-    "fc"; actor and critic then each have a ReLU layer of `head_width` units.
+    Unpadded ReLU convolutions lead to "pre" and "fc". The body state passes one linear layer of
+    `width` units and joins "fc"; actor and critic then each have one ReLU layer (Appendix B.1).
+
+    Args:
+        observation_shape: The height, width and channels of a uint8 image.
+        actions: Their dimension, or if not `continuous` how many there are to choose from.
+        channels: Those of each convolution; and so `kernel_sizes` and `strides`.
+        width: The units of "fc".
+        continuous: Whether the policy is a Gaussian, with a std that no state changes.
+        dtype: What `Agent.act` computes in.
+        body_size: Observations are `{"image": ..., "body": ...}`, or if this is 0 the image alone.
+        head_width: The units of the actor's and the critic's hidden layers.
+
+    Example:
+        >>> gmjax.agents.NatureCNN(body_size=9).observation_spec["body"].shape
+        (9,)
     """
+
+    family: ClassVar[str] = "nature-cnn"
 
     observation_shape: tuple[int, int, int] = (128, 128, 3)
     actions: int = 8
@@ -106,7 +135,7 @@ class NatureCNN(_ImageNetwork):
         self._require_counts("strides", MAX_SIDE, len(self.channels), len(self.channels))
         self._require_count("body_size", 0, MAX_WIDTH)
         self._require_count("head_width", 1, MAX_WIDTH)
-        self._require_room(self.kernel_sizes, self.strides)
+        self._require_room(self.observation_shape[:2], self.kernel_sizes, self.strides)
         super().__post_init__()
 
     @property
@@ -126,7 +155,7 @@ class NatureCNN(_ImageNetwork):
     @nn.nowrap
     def _training_features(self, params: Params, observation: PyTree) -> Features:
         frames = observation["image"] if self.body_size else observation
-        if self.dtype == "float32" and len(frames) and jax.default_backend() == "cpu":
+        if self.dtype == "float32" and len(frames) and on_cpu():
             return cpu_nature.nature_features(params, frames, self.strides)
         return super()._training_features(params, observation)
 
@@ -158,9 +187,22 @@ class NatureCNN(_ImageNetwork):
 class Mlp(Family):
     """Dense ReLU layers on one array of any shape, whose numbers are taken as they are.
 
-    `hidden` gives the widths of the layers before "fc". The last of them is "pre"; with none,
-    "pre" is the flattened observation.
+    Args:
+        observation_shape: That of one observation.
+        actions: How many there are to choose from, or if `continuous` their dimension.
+        hidden: The widths of the layers before "fc". The last of them is "pre"; with none, "pre"
+            is the flattened observation.
+        width: The units of "fc".
+        continuous: Whether the policy is a Gaussian, with a std that no state changes.
+        dtype: What `Agent.act` computes in.
+        observation_dtype: Any float, integer or "bool".
+
+    Example:
+        >>> gmjax.agents.Mlp((4,), actions=2, hidden=(8, 8)).site_names
+        ('input', 'hidden1', 'pre', 'fc')
     """
+
+    family: ClassVar[str] = "mlp"
 
     observation_shape: tuple[int, ...] = (4,)
     actions: int = 2
@@ -197,38 +239,3 @@ class Mlp(Family):
     @nn.nowrap
     def _pre(self, x: Array) -> Features:
         return self._trunk_stage(f"hidden{len(self.hidden)}", x) if self.hidden else flatten(x)
-
-
-FAMILIES = {
-    "impala": Impala,
-    "nature-cnn": NatureCNN,
-    "mlp": Mlp,
-    "stable-baselines3": StableBaselinesPolicy,
-}
-
-
-def network_to_dict(network: Network) -> dict[str, Any]:
-    """The family and settings of one of our networks, ready for JSON."""
-    family = {cls: name for name, cls in FAMILIES.items()}.get(type(network))  # type: ignore
-    if family is None:
-        raise InputError(f"Only the networks of gmjax can be stored, not {type(network).__name__}.")
-    settings = {name: getattr(network, name) for name in _setting_names(family)}
-    listed = {name: list(v) if isinstance(v, tuple) else v for name, v in settings.items()}
-    return {"family": family, **listed}
-
-
-def network_from_dict(record: dict[str, Any]) -> Family:
-    """The inverse of `network_to_dict`. Settings left out take their defaults."""
-    if not isinstance(record, dict):
-        raise InputError(f"An architecture is a dictionary, not a {type(record).__name__}.")
-    settings = dict(record)
-    family = settings.pop("family", None)
-    require_choice("network family", family, FAMILIES)
-    for name in settings:
-        require_choice(f"{family} setting", name, _setting_names(family))
-    return FAMILIES[family](**settings)
-
-
-def _setting_names(family: str) -> list[str]:
-    fields = dataclasses.fields(FAMILIES[family])
-    return [field.name for field in fields if field.name not in ("parent", "name")]

@@ -1,7 +1,8 @@
 """The base of the networks that can be stored."""
 
+import dataclasses
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -13,7 +14,7 @@ from gmjax.agents.network import Outputs, Params
 from gmjax.agents.networks import layers
 from gmjax.agents.networks.layers import Maps
 from gmjax.agents.weights import initial_weights
-from gmjax.errors import InputError, require_choice, require_count
+from gmjax.errors import InputError, plain, require_choice, require_count
 from gmjax.kernels import Distribution
 
 MAX_SIDE = 4096
@@ -30,6 +31,12 @@ Features = Float[Array, "n features"]
 def flatten(x: Float[Array, "n ..."]) -> Features:
     """Unlike a reshape with -1, it also takes an empty batch."""
     return x.reshape(len(x), math.prod(x.shape[1:]))
+
+
+def _plain(setting: Any) -> Any:
+    if dataclasses.is_dataclass(setting):
+        return {name: _plain(value) for name, value in vars(setting).items()}
+    return list(map(_plain, setting)) if isinstance(setting, tuple) else plain(setting)
 
 
 class Convolution(nn.Module):
@@ -53,6 +60,8 @@ class Family(nn.Module):
     It gives a Flax module the `Network` methods, which take the weights as an argument.
     """
 
+    family: ClassVar[str]
+
     if TYPE_CHECKING:  # every family has these settings, in an order of its own
         observation_shape: tuple[int, ...]
         actions: int
@@ -66,6 +75,22 @@ class Family(nn.Module):
         require_choice("dtype", self.dtype, ("float32", "bfloat16"))
         self._require_flag("continuous")
         super().__post_init__()
+
+    @classmethod
+    def from_dict(cls, record: dict[str, Any]) -> "Family":
+        settings = {name: value for name, value in record.items() if name != "family"}
+        for name in settings:
+            require_choice(f"{cls.family} setting", name, cls._setting_names())
+        return cls(**settings)
+
+    @nn.nowrap
+    def to_dict(self) -> dict[str, Any]:
+        settings = {name: _plain(getattr(self, name)) for name in self._setting_names()}
+        return {"family": self.family, **settings}
+
+    @classmethod
+    def _setting_names(cls) -> list[str]:
+        return [f.name for f in dataclasses.fields(cls) if f.name not in ("parent", "name")]
 
     def __call__(self, observation: PyTree) -> Outputs:
         x = observation
@@ -178,14 +203,16 @@ class Family(nn.Module):
             raise InputError(f"{field} must be true or false; got {getattr(self, field)!r}.")
 
     @nn.nowrap
-    def _require_room(self, kernel_sizes: tuple[int, ...], strides: tuple[int, ...]) -> None:
+    def _require_room(
+        self, sides: tuple[int, ...], kernel_sizes: tuple[int, ...], strides: tuple[int, ...]
+    ) -> None:
         """Each unpadded convolution must leave a map."""
-        side = min(self.observation_shape[:2])
+        side = min(sides)
         for size, stride in zip(kernel_sizes, strides, strict=True):
             side = (side - size) // stride + 1
             if side < 1:
                 raise InputError(
-                    f"An image of shape {self.observation_shape} is too small for kernel sizes "
+                    f"An image with sides {sides} is too small for kernel sizes "
                     f"{kernel_sizes} with strides {strides}."
                 )
 

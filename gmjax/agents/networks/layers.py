@@ -9,11 +9,12 @@ from jax.custom_derivatives import SymbolicZero
 
 from gmjax.agents.networks import cpu_maps
 from gmjax.agents.networks.cpu_maps import Kernel, Maps
+from gmjax.runtime.backend import on_cpu
 
 
 def convolve(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
     """A convolution with `padding` cells of zeros on every side."""
-    if jax.default_backend() == "cpu":
+    if on_cpu():
         return _convolve_on_cpu(x, kernel, stride, padding)
     return cpu_maps.stock(x, kernel, stride, (padding, padding))
 
@@ -21,7 +22,7 @@ def convolve(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
 def max_pool(x: Maps) -> Maps:
     """Window 3 and stride 2, padded on both sides as in PyTorch; "SAME" would shift each window."""
     even = x.shape[1] % 2 == x.shape[2] % 2 == 0
-    return _pool_on_cpu(x) if even and jax.default_backend() == "cpu" else _pool_stock(x)
+    return _pool_on_cpu(x) if even and on_cpu() else _pool_stock(x)
 
 
 def _pool_stock(x: Maps) -> Maps:

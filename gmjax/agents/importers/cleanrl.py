@@ -1,0 +1,58 @@
+"""Import of the PPO agents of CleanRL that have dense layers or a Nature CNN."""
+
+from gmjax.agents.importers import state_dicts
+from gmjax.agents.importers.state_dicts import Match, StateDict, layer_shape, numbered, widths
+from gmjax.agents.networks.inputs import Input
+from gmjax.agents.networks.stable_baselines import StableBaselinesPolicy
+
+_TANH = "A state dict does not name its activation; it is taken to be CleanRL's tanh."
+UNSAVED_STATISTICS = (
+    "CleanRL's script normalizes observations, and does not save the statistics. This agent takes "
+    "observations that are normalized already."
+)
+
+
+def match_mlp(state: StateDict) -> Match | None:
+    """`ppo.py` and `ppo_continuous_action.py`: an actor and a critic with no layer in common."""
+    continuous = "actor_logstd" in state
+    actor = state_dicts.sequence(state, "actor_mean" if continuous else "actor")
+    critic = state_dicts.sequence(state, "critic")
+    if not actor or not critic:
+        return None
+    layout = "CleanRL ppo_continuous_action" if continuous else "CleanRL ppo"
+    layers = numbered("actor", actor[:-1]) | numbered("critic", critic[:-1])
+    names = state_dicts.tensor_names(layers | {"policy": actor[-1], "value": critic[-1]})
+    names |= {"log_std": "actor_logstd"} if continuous else {}
+    state_dicts.require_tensors(state, names, layout)
+    network = StableBaselinesPolicy(
+        inputs=(Input((layer_shape(state, actor[0])[1],)),),
+        actions=layer_shape(state, actor[-1])[0],
+        continuous=continuous,
+        actor=widths(state, actor[:-1]),
+        critic=widths(state, critic[:-1]),
+    )
+    return Match(layout, network, names, notes=(_TANH, *[UNSAVED_STATISTICS] * continuous))
+
+
+def match_atari(state: StateDict) -> Match | None:
+    """`ppo_atari.py` and its variants, which take stacked frames with the channels first."""
+    convolutions, layout = state_dicts.sequence(state, "network"), "CleanRL ppo_atari"
+    if len(convolutions) != 3 or "network.7.weight" not in state:
+        return None
+    heads = {"fc": "network.7", "policy": "actor", "value": "critic"}
+    names = state_dicts.tensor_names(numbered("conv", convolutions) | heads)
+    state_dicts.require_tensors(state, names, layout)
+    channels, depths, windows = zip(*(layer_shape(state, x) for x in convolutions), strict=True)
+    width, features, _ = layer_shape(state, "network.7")
+    side = state_dicts.nature_side(state_dicts.cells_across(features, channels[-1]), windows)
+    network = StableBaselinesPolicy(
+        inputs=(Input((depths[0], side, side), "uint8", image=True, pixels=True),),
+        actions=layer_shape(state, "actor")[0],
+        channels=channels,
+        kernel_sizes=windows,
+        strides=state_dicts.NATURE_STRIDES,
+        width=width,
+        actor=(),
+        critic=(),
+    )
+    return Match(layout, network, names)

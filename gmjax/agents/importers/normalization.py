@@ -1,0 +1,193 @@
+"""The statistics of Stable-Baselines3's `VecNormalize`: whether an agent needs them, and where."""
+
+import dataclasses
+import io
+import re
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from gmjax.agents.importers import stable_baselines
+from gmjax.agents.importers.inert_pickle import Call, as_array, read_pickle
+from gmjax.agents.importers.spaces import Space
+from gmjax.agents.importers.stable_baselines import reading, unpickled
+from gmjax.agents.networks.inputs import Input
+from gmjax.errors import InputError
+from gmjax.runtime.files import PathLike
+
+Normalize = PathLike | Literal[False] | None
+Arrays = dict[str | None, np.ndarray]
+
+MAX_STATISTICS_BYTES = 2**27
+_GENERIC = re.compile(r"vec_?norm(alize)?\.pkl", re.IGNORECASE)
+_REMEDY = (
+    "Name the file with load_agent(path, normalize=FILE), or pass normalize=False if the "
+    "observations need no more normalizing. For --agent, first convert it with `gmjax import "
+    "--normalize FILE` or `--no-normalize`."
+)
+
+
+class Normalization(NamedTuple):
+    """The inputs with their statistics, the file of those, and what the card says of it."""
+
+    inputs: tuple[Input, ...]
+    statistics: bytes | None
+    source: str
+
+
+def normalized(
+    inputs: tuple[Input, ...], path: Path, data: dict[str, Any], normalize: Normalize
+) -> Normalization:
+    """The inputs of the agent at `path`, whose archive has the description `data`."""
+    if normalize is False:
+        return Normalization(inputs, None, "none: turned off")
+    if normalize is not None:
+        return _applied(inputs, Path(normalize).expanduser())
+    with reading():
+        needed, seen, raw = _evidence(inputs, data)
+    if needed is False:
+        return Normalization(inputs, None, "none: trained without")
+    named = _named_after(path)
+    found = named or _generic(path)
+    if len({file.read_bytes() for file in found if _is_small(file)}) > 1:
+        listed = ", ".join(str(file) for file in found)
+        raise InputError(f"several files may hold its VecNormalize statistics: {listed}. {_REMEDY}")
+    if not found:
+        if needed:
+            raise InputError(
+                f"it was trained under VecNormalize, whose statistics are not beside it. {_REMEDY}"
+            )
+        return Normalization(inputs, None, "none found")
+    result = _applied(inputs, found[0])
+    with reading():
+        if not named and not needed and not _explains(result.inputs, seen, raw):
+            raise InputError(
+                f"{found[0]} lies beside it, but does not fit the observations that it last saw. "
+                + _REMEDY
+            )
+    return result
+
+
+def statistics_beside(path: Path) -> Path:
+    """Where the statistics of the agent at `path` are written, to be found again."""
+    return path.with_name(f"{path.stem}_vecnormalize.pkl")
+
+
+def _evidence(
+    inputs: tuple[Input, ...], data: dict[str, Any]
+) -> tuple[bool | None, Arrays, Arrays]:
+    """Whether observations were normalized (None: unknown), the last seen and the last raw.
+
+    PPO and A2C keep a raw observation only under VecNormalize. DQN and SAC always do: under
+    VecNormalize it is the last one, and otherwise the one before.
+    """
+    seen, raw = (_arrays(data.get(name)) for name in ("_last_obs", "_last_original_obs"))
+    if not raw:
+        return False if seen else None, seen, raw
+    # Normalized observations are floats; if none is, only the rewards were normalized.
+    if seen and not any(x.dtype.kind == "f" for x in seen.values()):
+        return False, seen, raw
+    if stable_baselines.algorithm_of(data) == "actor-critic":
+        return True, seen, raw
+    space = Space.of(unpickled(data["observation_space"]), "observations", ("Dict",))
+    for key, x in seen.items():
+        state = space.state if key is None else space.state["spaces"][key].state
+        if x.dtype.kind == "f" and "low" in state:
+            low, high = as_array(state["low"]), as_array(state["high"])
+            outside = [((y < low) | (y > high)).any() for y in (x, raw[key])]
+            if x.dtype != raw[key].dtype or outside == [True, False]:
+                return True, seen, raw
+    return None, seen, raw
+
+
+def _arrays(entry: Any) -> Arrays:
+    if entry is None:
+        return {}
+    value = unpickled(entry)
+    parts = value if isinstance(value, dict) else {None: value}
+    return {key: as_array(part) for key, part in parts.items()}
+
+
+def _explains(inputs: tuple[Input, ...], seen: Arrays, raw: Arrays) -> bool:
+    """Whether normalizing brings the last raw observation nearer to the last that was seen."""
+    return all(
+        np.abs(part.encode(raw[part.key]) - seen[part.key]).sum()
+        <= np.abs(raw[part.key] - seen[part.key]).sum()
+        for part in inputs
+        if part.mean and seen and raw
+    )
+
+
+def _named_after(path: Path) -> list[Path]:
+    """As CheckpointCallback, the RL Zoo and `export_agent` name the file."""
+    checkpoint = re.sub(r"_(\d+_steps)$", r"_vecnormalize_\1", path.stem)
+    names = [f"{path.stem}/vecnormalize.pkl", *[f"{checkpoint}.pkl"] * (checkpoint != path.stem)]
+    names += [f"{path.stem}{x}vec{y}normalize.pkl" for x in "_." for y in ("", "_")]
+    return [file for name in names if (file := path.parent / name).is_file()]
+
+
+def _generic(path: Path) -> list[Path]:
+    """Beside the agent. The Zoo's best_model.zip and checkpoints share that of the final model."""
+    beside = sorted(file for file in path.parent.iterdir() if _GENERIC.fullmatch(file.name))
+    zoo = (
+        final.with_suffix("") / "vecnormalize.pkl" for final in sorted(path.parent.glob("*.zip"))
+    )
+    of_run = re.fullmatch(r"best_model|rl_model_\d+_steps", path.stem)
+    return [file for file in (*beside, *(zoo if of_run else ())) if file.is_file()]
+
+
+def _is_small(file: Path) -> bool:
+    return file.stat().st_size <= MAX_STATISTICS_BYTES
+
+
+def _applied(inputs: tuple[Input, ...], file: Path) -> Normalization:
+    what = f"the file of statistics {file}"
+    if not file.is_file() or not _is_small(file):
+        raise InputError(f"{what} is missing, or larger than {MAX_STATISTICS_BYTES >> 20} MiB.")
+    contents = file.read_bytes()
+    saved = read_pickle(io.BytesIO(contents), what).contents
+    if not isinstance(saved, Call) or not saved.name.endswith(".vec_normalize.VecNormalize"):
+        raise InputError(f"{what} is not one that VecNormalize.save wrote.")
+    with reading(what):
+        state = saved.state
+        if not state["norm_obs"]:
+            return Normalization(inputs, contents, f"none: {file.name} normalizes only rewards")
+        moments = (
+            state["obs_rms"] if isinstance(state["obs_rms"], dict) else {None: state["obs_rms"]}
+        )
+        keys = state.get("norm_obs_keys") or list(moments)
+        parts = {part.key: part for part in inputs}
+        for key in keys:
+            if key not in parts:
+                raise InputError(f"{what} is for observations with other parts. {_REMEDY}")
+            parts[key] = _with_statistics(parts[key], moments[key].state, state, what)
+    return Normalization(tuple(parts.values()), contents, file.name)
+
+
+def _with_statistics(
+    part: Input, moments: dict[str, Any], state: dict[str, Any], what: str
+) -> Input:
+    mean, variance = (as_array(moments[name]).astype(np.float64) for name in ("mean", "var"))
+    if not mean.shape == variance.shape == part.shape or part.classes:
+        raise InputError(
+            f"{what} is for observations of shape {mean.shape}, and the agent takes {part.shape}. "
+            "If frames were stacked after normalizing, normalize in the environment and pass "
+            "normalize=False (`gmjax import --no-normalize`)."
+        )
+    with np.errstate(invalid="ignore"):
+        std = np.sqrt(variance + as_array(state["epsilon"]))
+    clip = float(as_array(state["clip_obs"]))
+    if not (np.isfinite(mean).all() and np.isfinite(std).all()):
+        raise InputError(f"{what} holds NaN or infinity.")
+    # The space of a normalized image says floats, but the task gives bytes.
+    raw = state.get("old_obs")
+    raw = raw.get(part.key) if isinstance(raw, dict) else raw
+    is_bytes = raw is not None and as_array(raw).dtype == np.uint8
+    return dataclasses.replace(
+        part,
+        dtype="uint8" if is_bytes else part.dtype,
+        mean=tuple(mean.ravel().tolist()),
+        std=tuple(std.ravel().tolist()),
+        clip=None if clip == np.inf else clip,
+    )
