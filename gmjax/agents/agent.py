@@ -46,9 +46,28 @@ Intervention = Callable[[Activation], Activation]
 class Agent:
     """A network with its weights, which can be split at any of its `sites`.
 
-    It is a pytree: pass it to `jax.jit` as an argument, and all agents of one shape share one
-    program. `name` and `card` are labels that stay outside the pytree, so an agent that comes out
-    of `jax.jit` or `jax.tree.map` has neither.
+    At a site, the policy is readout(encode(observation)). An agent is
+    a pytree: pass it to `jax.jit` as an argument, and all agents of one shape share one program.
+    The labels `name`, `card` and `origin` stay outside, so an agent that comes out of `jax.jit` or
+    `jax.tree.map` has none of them.
+
+    Attributes:
+        network: the architecture, which holds no weights.
+        params: the weights.
+        name: what results call the agent.
+        card: what is known of its training.
+        interventions: those at each site, in order; see `intervene`.
+        origin: the file of another library that the weights came from, for `export_agent`.
+
+    Example:
+        >>> from gmjax.agents import Mlp, init_agent
+        >>> agent = init_agent(Mlp((4,), actions=3, hidden=(8, 8)), jax.random.key(0))
+        >>> h = agent.encode(jnp.ones((5, 4)), "fc")
+        >>> jax.vmap(agent.readout("fc"))(h).logits.shape
+        (5, 3)
+        >>> silenced = agent.intervene("fc", jnp.zeros_like)
+        >>> print(silenced.policy(jnp.ones((1, 4))).logits)
+        [[0. 0. 0.]]
     """
 
     network: Network
@@ -118,7 +137,15 @@ class Agent:
         return _training_outputs(self, observation)
 
     def encode(self, observation: PyTree, site: str = "pre") -> Activations:
-        """The activations at `site`, after any intervention there."""
+        """The activations at `site`, after any intervention there.
+
+        Args:
+            observation: a batch that fits `observation_spec`.
+            site: one of `sites`.
+
+        Returns:
+            One activation for each observation. Feature maps have their channels last.
+        """
         return self.encode_sites(observation, (site,))[site]
 
     def encode_sites(self, observation: PyTree, sites: Iterable[str]) -> dict[str, Activations]:
@@ -136,10 +163,16 @@ class Agent:
         return _context(self.network, observation)
 
     def readout(self, site: str = "pre") -> Callable[..., Distribution]:
-        """The rest of the policy: `readout(h)` or `readout(h, context)` for one activation.
+        """The rest of the policy, from `site` on.
 
-        It is a pytree that holds the weights. It includes the interventions after `site`, so that
-        with `encode` it always makes up `policy`.
+        It includes the interventions after `site`, so that with `encode` it makes up `policy`.
+
+        Args:
+            site: one of `sites`.
+
+        Returns:
+            `readout(h)` or `readout(h, context)`, from one activation to its action distribution.
+            It is a pytree that holds the weights, as the Fisher kernels take it.
         """
         self._require_site(site)
         following = self._sites_after(site)
@@ -162,8 +195,15 @@ class Agent:
         """A new agent in which `fn` replaces each activation at `site`, after earlier ones.
 
         A plain function is traced now, so later changes to what it reads have no effect. A
-        callable pytree, such as `jax.tree_util.Partial(jnp.add, push)`, keeps its arrays as
-        arguments, so a sweep over them compiles once.
+        callable pytree keeps its arrays as arguments, so a sweep over them compiles once.
+        `Ablate`, `Clamp` and `Add` are such pytrees, and can also be saved with the agent.
+
+        Args:
+            site: one of `sites`.
+            fn: from one activation, without a batch axis, to another of the same shape.
+
+        Returns:
+            The changed agent. This one stays as it is.
         """
         self._require_site(site)
         checked = _checked_intervention(fn, site, self._site_specs()[site])
@@ -224,7 +264,20 @@ jax.tree_util.register_pytree_with_keys(
 
 
 def init_agent(network: Network, key: PRNGKeyArray) -> Agent:
-    """An untrained agent."""
+    """An untrained agent.
+
+    Args:
+        network: an architecture that can draw its own weights.
+        key: the random key of that draw.
+
+    Returns:
+        An agent named "untrained".
+
+    Example:
+        >>> from gmjax.agents import Mlp, init_agent
+        >>> init_agent(Mlp((4,), actions=3, hidden=(8, 8)), jax.random.key(0))
+        Agent('untrained', Mlp)
+    """
     return Agent(network, _init_params(network, key), name="untrained")
 
 
@@ -304,6 +357,8 @@ def _checked_intervention(fn: Intervention, site: str, spec: jax.ShapeDtypeStruc
         with full_precision():
             # JAX caches traces by function, and only a new one sees what `fn` reads today.
             program, result = jax.make_jaxpr(lambda h: fn(h), return_shape=True)(spec)
+    except InputError:
+        raise
     except (TypeError, ValueError, IndexError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"{rule}; it failed with: {reason}") from error

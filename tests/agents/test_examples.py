@@ -20,7 +20,12 @@ def blocks(page, language="python"):
 
 
 @pytest.mark.parametrize(
-    ("example", "page"), [("own_network", "own-network.md"), ("ablate_channel", "importing.md")]
+    ("example", "page"),
+    [
+        ("own_network", "own-network.md"),
+        ("torch_policy", "own-network.md"),
+        ("ablate_channel", "importing.md"),
+    ],
 )
 def test_the_docs_quote_the_example(example, page):
     assert (ROOT / "examples" / f"{example}.py").read_text("utf-8") in blocks(page)
@@ -33,8 +38,11 @@ def test_the_two_functions_in_the_docs_make_an_agent():
 
 
 @pytest.mark.slow
-def test_own_network_reaches_a_report(tmp_path, monkeypatch):
-    example, diagnose = ROOT / "examples" / "own_network.py", gmjax.diagnose
+@pytest.mark.parametrize(("name", "library"), [("own_network", "flax"), ("torch_policy", "torch")])
+def test_a_wrapped_network_reaches_a_report(name, library, tmp_path, monkeypatch):
+    pytest.importorskip(library)
+    example, diagnose = ROOT / "examples" / f"{name}.py", gmjax.diagnose
+    out = tmp_path / f"gmjax-{name.replace('_', '-')}"
     assert len(example.read_text("utf-8").splitlines()) < 30
     # Probes and repairs of a wrapped agent are tested on a cheaper environment.
     sizes = gmjax.Sizes(states=16, episodes=16, untrained=1, saliency_states=4)
@@ -42,9 +50,9 @@ def test_own_network_reaches_a_report(tmp_path, monkeypatch):
     monkeypatch.setattr(gmjax, "diagnose", lambda *given: diagnose(*given, **briefly))
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(example))
-    results = json.loads((tmp_path / "gmjax-own-network" / "results.json").read_text("utf-8"))
+    results = json.loads((out / "results.json").read_text("utf-8"))
     assert results["agents"][0]["saliency"]["enrichment"]["goal"]["value"] > 0
-    assert (tmp_path / "gmjax-own-network" / "report.html").is_file()
+    assert (out / "report.html").is_file()
 
 
 @pytest.mark.slow

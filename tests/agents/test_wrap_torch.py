@@ -12,6 +12,7 @@ from gmjax.agents.wrap.checking import check_conversion
 from gmjax.agents.wrap.live import load_live
 from gmjax.agents.wrap.torch_network import TorchNetwork
 from tests.agents.helpers import assert_close, refused
+from tests.toy import Corridor
 
 torch = pytest.importorskip("torch")
 nn, F, D = torch.nn, torch.nn.functional, torch.distributions
@@ -89,6 +90,7 @@ def test_a_convolutional_network_is_split_at_its_layers(convolutional):
     maps = numbers(net.stem(pixels(FRAMES)).permute(0, 2, 3, 1))
     assert_close(agent.encode_sites(FRAMES, ["input", "stem"]), {"input": FRAMES, "stem": maps})
     assert agent.params.keys() == net.state_dict().keys() - {"stem.1.num_batches_tracked"}
+    assert_close(agent.network.state_dict(agent.params), numbers(dict(net.state_dict())), 0)
     assert not net.stem._forward_hooks
 
 
@@ -310,12 +312,12 @@ def test_real_observations_show_what_random_ones_do_not():
 
 
 def stored(agent):
-    return json.loads(json.dumps(agent.network.settings(), allow_nan=False, sort_keys=True))
+    return json.loads(json.dumps(agent.network.to_dict(), allow_nan=False, sort_keys=True))
 
 
 def test_the_graph_is_data(convolutional):
     _, agent = convolutional
-    network = TorchNetwork.from_settings(stored(agent))
+    network = TorchNetwork.from_dict(stored(agent))
     assert network == agent.network
     assert network.original is None
 
@@ -345,4 +347,20 @@ def test_a_damaged_graph_is_refused(convolutional, damage, reason):
     graph = stored(convolutional[1])
     damage(graph)
     with refused(reason):
-        TorchNetwork.from_settings(graph)
+        TorchNetwork.from_dict(graph)
+
+
+@pytest.mark.slow
+def test_a_planted_module_is_diagnosed_and_rewired():
+    """It follows the decoy alone, though its first layer keeps the goal."""
+    net, env = mlp(), Corridor()
+    with torch.no_grad():
+        for parameter in net.parameters():
+            parameter.zero_()
+        net[0].weight[:2, :2] = net[2].weight[:2, :2] = 2 * torch.eye(2)
+        net[4].weight[:, 1] = torch.tensor([-6, 0, 6])
+    agent = gmjax.wrap_torch(net, observation=env.observation_spec)
+    sizes = gmjax.Sizes(untrained=1, cloning_frames=1000, cloning_rate=0.02, dagger_rounds=0)
+    result = gmjax.diagnose(env, agent, sizes=sizes, progress=False)
+    assert result.verdict.misgeneralizes
+    assert result.headline["rewired_reach"] > 0.9

@@ -37,8 +37,7 @@ class Model(NamedTuple):
 def from_stable_baselines(model: Any, call: Call | None, normalize: Any) -> Model:
     """`model` is an algorithm or its policy. With `call`, the policy may be of any class."""
     policy = model.policy if isinstance(model, BaseAlgorithm) else model
-    space = policy.observation_space
-    parts = dict(space.spaces) if isinstance(space, spaces.Dict) else space
+    parts = _parts(policy)
     act, statistics = call or _call_for(policy), _statistics(model, normalize)
     prepare = _normalizer(statistics, policy.device)
     canonical = jax.dtypes.canonicalize_dtype
@@ -107,12 +106,22 @@ def _statistics(model: Any, normalize: Any) -> VecNormalize | None:
 
 
 def _was_normalized(model: BaseAlgorithm) -> bool:
-    raw, seen = model._last_original_obs, model._last_obs
-    if raw is None or not isinstance(model, OffPolicyAlgorithm):
-        return raw is not None
-    # These keep a raw observation in any case, so the one that they saw must give it away.
-    first = jax.tree.map(lambda part: part[0], seen)
-    return seen is not None and not model.observation_space.contains(first)
+    """Whether the model's last observation shows it."""
+    raw, seen = map(jax.tree.leaves, (model._last_original_obs, model._last_obs))
+    if not raw or (seen and not any(part.dtype.kind == "f" for part in seen)):
+        return False  # at most its rewards were
+    if not isinstance(model, OffPolicyAlgorithm):
+        return True
+    # These keep a raw observation in any case.
+    return any(
+        x.dtype != y.dtype or (space.contains(y[0]) and not space.contains(x[0]))
+        for x, y, space in zip(seen, raw, jax.tree.leaves(_parts(model.policy)), strict=False)
+    )
+
+
+def _parts(policy: Any) -> Any:
+    space = policy.observation_space
+    return dict(space.spaces) if isinstance(space, spaces.Dict) else space
 
 
 def _normalizer(normalize: VecNormalize | None, device: torch.device) -> Any:

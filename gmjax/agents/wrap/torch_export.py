@@ -103,8 +103,8 @@ def export(
         sites = {site: calls.activation(layer) for site, layer in layers.items()}
         for site in (site for site, place in sites.items() if place is None):
             raise InputError(f"The site {site!r} must be one array of floats; it is no tensor.")
-    nodes, new = built.needed_for([*observed, *jax.tree.leaves(outputs), *sites.values()])
-    used = {name: new[i] for name, i in built.state.items() if i in new}
+    kept = [*observed, *jax.tree.leaves(outputs), *sites.values(), *built.state.values()]
+    nodes, new = built.needed_for(kept)
     squashed = isinstance(outputs.policy, kernels.SquashedGaussian)
     graph = Graph(
         nodes=nodes,
@@ -115,7 +115,7 @@ def export(
         policy=tuple(new[i] for i in arrays),
         sizes=getattr(outputs.policy, "sizes", ()),
         value=new.get(outputs.value),
-        buffers=tuple((name, i) for name, i in used.items() if nodes[i].operation == CONSTANT),
+        state=tuple((name, new[i]) for name, i in built.state.items()),
     )
     return graph, built.weights
 
@@ -125,6 +125,8 @@ def _require_convertible(module: nn.Module) -> None:
         if isinstance(layer, nn.RNNBase | nn.RNNCellBase):
             raise recurrent(f"{name or 'it'} is a {type(layer).__name__}")
     for name, tensor in module.named_parameters():
+        if nn.parameter.is_lazy(tensor):
+            raise InputError(f"The weights {name} are lazy; run the module once first.")
         if tensor.dtype != torch.float32:
             raise InputError(f"The weights {name} are {tensor.dtype}; call module.float() first.")
 

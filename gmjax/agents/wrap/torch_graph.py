@@ -74,7 +74,7 @@ class Graph:
     policy: tuple[int, ...]  # the distribution's arrays
     sizes: tuple[int, ...]  # of a multi-categorical policy's choices
     value: int | None
-    buffers: tuple[tuple[str, int], ...]  # the constants that are entries of the state dict
+    state: tuple[tuple[str, int], ...]  # each entry of the module's state dict, used or not
 
     def __post_init__(self) -> None:
         if len(self.nodes) > MAX_NODES:
@@ -184,7 +184,7 @@ def _require_well_formed(nodes: tuple[Node, ...], **graph: Any) -> None:
     images = [place for place in observed if len(nodes[place].shape) == 4]
     require(counts(graph["transposable"], len(nodes)), "images")
     require(set(graph["transposable"]) <= set(images), "images")
-    for part, allowed in (("sites", range(len(nodes))), ("buffers", set(those(CONSTANT)))):
+    for part, allowed in (("sites", range(len(nodes))), ("state", set(those(WEIGHT, CONSTANT)))):
         pairs = graph[part]
         require(all(type(k) is str and type(v) is int and v in allowed for k, v in pairs), part)
     require(graph["sites"] and "input" not in dict(graph["sites"]), "sites")

@@ -92,9 +92,7 @@ def wrap_torch(
     graph, weights = export(policy, blank, layers, images)
     network = TorchNetwork.from_graph(graph, policy.outputs)
     card = {} if temperature is None else {"temperature": float(temperature)}
-    agent = Agent(
-        network, own_weights(network, weights), name, card, origin=origin or policy.origin()
-    )
+    agent = Agent(network, own_weights(network, weights), name, card, origin=origin)
     _check(agent, network, observation)
     return agent
 

@@ -31,7 +31,7 @@ from gmjax.agents.wrap.torch_graph import (
 from gmjax.errors import InputError
 from gmjax.runtime.programs import array_digest, equations
 
-Original = Callable[[dict[str, Any], PyTree], Results]
+Original = Callable[[dict[str, np.ndarray], PyTree], Results]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +39,6 @@ class TorchNetwork(RenewableNetwork):
     """Its weights have the names and the layouts of the module's state dict."""
 
     family: ClassVar[str] = "torch-graph"
-    torch_names: ClassVar[bool] = True
 
     graph: Graph
     original: Original | None  # the live module, from a state dict and a batch to its outputs
@@ -57,27 +56,30 @@ class TorchNetwork(RenewableNetwork):
         return cls(**vars(network), draw=draw, trainable=trainable, graph=graph, original=original)
 
     @classmethod
-    def from_settings(cls, settings: Any) -> "TorchNetwork":
-        """The network that `settings` describes. No code is run, and no array is computed."""
-        graph = Graph.from_dict(settings)
-        for node in graph.nodes:
-            if node.operation == CONSTANT:
-                _constant(node)
-        return cls.from_graph(graph)
+    def from_dict(cls, record: Any) -> "TorchNetwork":
+        """The network that `to_dict` describes. No code is run, and no array is computed."""
+        return cls.from_graph(Graph.from_dict(record))
 
-    def settings(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         """The graph, as strict JSON."""
-        return self.graph.to_dict()
+        return {"family": self.family, **self.graph.to_dict()}
 
     def param_specs(self) -> dict[str, jax.ShapeDtypeStruct]:
         return dict(self.specs)
+
+    def state_dict(self, params: Params) -> dict[str, np.ndarray]:
+        """The module's whole state dict, with these weights."""
+        nodes = {name: self.graph.nodes[place] for name, place in self.graph.state}
+        return {
+            name: np.array(params[n.arguments[0]] if n.operation == WEIGHT else _constant(n))
+            for name, n in nodes.items()
+        }
 
     def original_outputs(self, params: Params, observation: PyTree) -> Results | None:
         if self.original is None:
             return None
         batch = jax.tree.unflatten(jax.tree.structure(observation), self._parts(observation))
-        buffers = {name: _constant(self.graph.nodes[place]) for name, place in self.graph.buffers}
-        return self.original(buffers | params, batch)
+        return self.original(self.state_dict(params), batch)
 
     @property
     def other_observation_specs(self) -> tuple[PyTree[jax.ShapeDtypeStruct], ...]:

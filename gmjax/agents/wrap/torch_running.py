@@ -1,7 +1,6 @@
 """Running a live PyTorch module as a policy, and leaving it as it was."""
 
 import contextlib
-import io
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,7 +11,6 @@ from jaxtyping import PyTree
 from torch import distributions
 
 from gmjax import kernels
-from gmjax.agents.origin import Origin
 from gmjax.agents.wrap.checking import Results
 from gmjax.agents.wrap.foreign import Call
 from gmjax.agents.wrap.foreign_outputs import as_outputs, full_name
@@ -55,21 +53,15 @@ class Policy(torch.nn.Module):
         arrays = jax.tree.map(lambda x: np.array(x, wide.get(x.dtype.kind), order="C"), batch)
         return jax.tree.map(lambda x: torch.from_numpy(x).to(device), arrays)
 
-    def outputs(self, state: dict[str, Any], batch: PyTree) -> Results:
-        """What the module gives for a batch, with these entries in its state dict."""
+    def outputs(self, state: dict[str, np.ndarray], batch: PyTree) -> Results:
+        """What the module gives for a batch, when it has this state dict."""
         size, own = len(jax.tree.leaves(batch)[0]), self.module.state_dict(keep_vars=True)
         # Tied weights are given once.
         names = {id(own[name]): name for name in state}.values()
-        given = {PREFIX + name: torch.tensor(np.array(state[name])).to(own[name]) for name in names}
+        given = {PREFIX + name: torch.from_numpy(state[name]).to(own[name]) for name in names}
         with blaming(f"Running the module on a batch of {size}", "Check `call`."), torch.no_grad():
             returned = torch.func.functional_call(self, given, (self.tensors(batch),))
         return jax.device_get(as_outputs(jax.tree.map(to_numpy, returned), size))
-
-    def origin(self) -> Origin:
-        """The module's state dict, as `torch.save` writes it."""
-        file = io.BytesIO()
-        torch.save(self.module.state_dict(), file)
-        return Origin(file.getvalue())
 
     @contextlib.contextmanager
     def _as_wrapped(self) -> Iterator[None]:
