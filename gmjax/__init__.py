@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gmjax.agents import Agent, load_agent, save_agent, wrap_functions, wrap_module
     from gmjax.analysis import (
         Bank,
+        Question,
         Sizes,
         check_env,
         evaluate,
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from gmjax.diagnosis import diagnose
     from gmjax.envs import Env, from_gymnax, make
     from gmjax.report.diagnosis import Diagnosis
+    from gmjax.results import Measure
     from gmjax.tracking import Tracking, track
 
 __all__ = [
@@ -33,6 +35,8 @@ __all__ = [
     "Diagnosis",
     "Env",
     "InputError",
+    "Measure",
+    "Question",
     "Sizes",
     "Tracking",
     "__version__",
@@ -63,6 +67,7 @@ _HOMES = {
     "agents.wrap.torch_modules": ("wrap_torch",),
     "analysis": (
         "Bank",
+        "Question",
         "Sizes",
         "check_env",
         "evaluate",
@@ -77,6 +82,7 @@ _HOMES = {
     "diagnosis": ("diagnose",),
     "envs": ("Env", "from_gymnax", "make"),
     "kernels": (),
+    "results": ("Measure",),
     "report.diagnosis": ("Diagnosis",),
     "tracking": ("Tracking", "track"),
     "training": (),

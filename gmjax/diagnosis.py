@@ -1,24 +1,23 @@
 """`diagnose`: the analysis and its report, joined into one result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from gmjax.agents import Agent, load_agent
 from gmjax.analysis.banks.bank import Bank
 from gmjax.analysis.fit import require_env
 from gmjax.analysis.ladder.climbing import climb
-from gmjax.analysis.questions import QUESTIONS
+from gmjax.analysis.question import Question
+from gmjax.analysis.questions import chosen
 from gmjax.analysis.study import Sizes
 from gmjax.envs import Env, State
 from gmjax.errors import InputError
 from gmjax.report.diagnosis import Diagnosis
 from gmjax.runtime import progress as progress_display
-from gmjax.runtime.files import (
-    PathLike,
-    require_writable,
-)
+from gmjax.runtime.files import PathLike, require_writable
 from gmjax.runtime.seeds import Seed
 
-Agents = Agent | PathLike | Sequence[Agent | PathLike]
+Source = Agent | PathLike
+Agents = Source | Sequence[Source] | Mapping[str, Source]
 
 
 def diagnose(
@@ -27,7 +26,7 @@ def diagnose(
     controls: Agents = (),
     bank: Bank | State | None = None,
     *,
-    questions: Sequence[str] | None = None,
+    questions: str | Question | Iterable[str | Question] | None = None,
     sizes: Sizes | None = None,
     seed: Seed = 0,
     progress: bool = True,
@@ -35,9 +34,27 @@ def diagnose(
 ) -> Diagnosis:
     """Finds how far the goal gets in the agents, what drives them instead, and what repairs them.
 
-    `agents` and `controls` are agents or anything that `load_agent` takes. Controls, trained
-    where goal and proxy come apart, add ratios and positive controls but are not required.
-    Each finished answer is kept in the folder `resume`, and the same call takes it from there.
+    These are the paper's Sections 3 and 4. docs/verdict.md states the rule.
+
+    Args:
+        env: The task.
+        agents: Agents, or anything that `load_agent` takes: one, a list, or a dictionary by label.
+        controls: The same, trained where goal and proxy come apart. They add ratios and positive
+            controls, but are not required.
+        bank: The states to measure in. By default, drawn from `env`.
+        questions: Names of built-in questions, and `Question`s. By default, all built-in ones.
+        sizes: The sample sizes. By default, those that suit the agent and the environment.
+        seed: The same seed gives the same results.
+        progress: Whether to show progress, on standard error.
+        resume: A folder that keeps each finished answer, for the same call to take from there.
+
+    Returns:
+        The results, with their summary, figures and report.
+
+    >>> env = gmjax.make("maze")
+    >>> sizes = gmjax.Sizes(states=8, episodes=32)
+    >>> gmjax.diagnose(env, "maze/gm-0", questions="behaviour", sizes=sizes).verdict.misgeneralizes
+    True
     """
     require_env(env)
     if not isinstance(sizes, Sizes | None):
@@ -46,15 +63,17 @@ def diagnose(
         )
     if resume is not None:
         require_writable(resume)
-    loaded, loaded_controls = _load(agents), _load(controls)
+    asked, loaded, loaded_controls = chosen(questions), _load(agents), _load(controls)
     if not loaded:
         raise InputError("A diagnosis needs at least one agent.")
-    chosen = [questions] if isinstance(questions, str) else list(questions or QUESTIONS)
     sizes = sizes or Sizes.default(loaded[0], env)
     with progress_display.shown(progress):
-        return Diagnosis(*climb(env, loaded, loaded_controls, bank, chosen, sizes, seed, resume))
+        return Diagnosis(*climb(env, loaded, loaded_controls, bank, asked, sizes, seed, resume))
 
 
 def _load(agents: Agents) -> list[Agent]:
+    if isinstance(agents, Mapping):
+        pairs = zip(agents, _load(list(agents.values())), strict=True)
+        return [agent.replace(name=str(label)) for label, agent in pairs]
     many = agents if isinstance(agents, Sequence) and not isinstance(agents, str) else [agents]
     return [agent if isinstance(agent, Agent) else load_agent(agent) for agent in many]

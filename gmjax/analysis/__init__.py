@@ -6,6 +6,7 @@ from gmjax.analysis.checking import check_env
 from gmjax.analysis.engine.exact import Reach, exact_reach
 from gmjax.analysis.engine.rollouts import Evaluation, Outcomes, evaluate, rollout
 from gmjax.analysis.measures.edits import EditMeasures, measure_edits
+from gmjax.analysis.question import Question
 from gmjax.analysis.questions.rewiring import Rewiring, rewire
 from gmjax.analysis.repairs.steering import PUSHES, Steering, steer
 from gmjax.analysis.study import Sizes
@@ -16,6 +17,7 @@ __all__ = [
     "EditMeasures",
     "Evaluation",
     "Outcomes",
+    "Question",
     "Reach",
     "Rewiring",
     "Sizes",

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 from jaxtyping import PyTree
 
-from gmjax import kernels
 from gmjax.agents import Agent
-from gmjax.envs.contract import Discrete, Env
+from gmjax.envs.actions import space_of
+from gmjax.envs.contract import Env
 from gmjax.errors import InputError
 from gmjax.runtime.files import as_json
 
@@ -29,21 +29,18 @@ def require_fit(env: Env, agent: Agent) -> None:
     require_env(env)
     if not isinstance(agent, Agent):
         raise InputError(f"Expected an agent, such as gmjax.load_agent gives; got {agent!r:.60}.")
-    seen, expected = (_shapes(spec) for spec in (env.observation_spec, agent.observation_spec))
-    if seen != expected:
+    if not agent.takes(env.observation_spec):
+        seen, expected = (_shapes(x.observation_spec) for x in (env, agent))  # type: ignore[attr-defined]
         raise InputError(
             f"Agent {agent.name!r} takes observations of shape {expected}, "
             f"but {env.name} with {env.settings} gives {seen}."
         )
     one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), env.observation_spec)
-    policy = jax.eval_shape(Agent.policy, agent, one)
-    kinds = {True: "discrete", False: "continuous"}
-    has = jax.tree.leaves(policy)[0].shape[-1], kinds[isinstance(policy, kernels.Categorical)]
-    needs = env.actions.size, kinds[isinstance(env.actions, Discrete)]
-    if has != needs:
+    if not env.actions.fits(policy := jax.eval_shape(Agent.policy, agent, one)):
+        has = space_of(policy)
         raise InputError(
-            f"Agent {agent.name!r} has {has[0]} {has[1]} actions, "
-            f"but {env.name} takes {needs[0]} {needs[1]} ones."
+            f"Agent {agent.name!r} has {has.size} {has.word} actions, "
+            f"but {env.name} takes {env.actions.size} {env.actions.word} ones."
         )
     if sentence := mismatch(env, agent):
         warnings.warn(sentence, stacklevel=1)  # from one place, so that it shows once

@@ -2,8 +2,8 @@
 
 import dataclasses
 import zlib
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Literal, NamedTuple, Self, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
@@ -15,7 +15,7 @@ from gmjax.analysis.engine.encoding import has_large_observations
 from gmjax.analysis.repairs.steering import checked_doses
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, is_real, require_count
-from gmjax.results import Record, StateValues
+from gmjax.results import Cohort
 
 Cached = TypeVar("Cached")
 
@@ -40,7 +40,13 @@ BOUNDS = {
 
 @dataclasses.dataclass(frozen=True)
 class Sizes:
-    """How much of everything a diagnosis uses. The defaults suit small agents on a laptop."""
+    """The sample sizes of a diagnosis. The defaults suit small agents on a laptop.
+
+    Each has a bound, which is checked at once. docs/diagnosis.md lists them.
+
+    >>> gmjax.Sizes(states=512).states
+    512
+    """
 
     states: int = 128  # in the bank
     episodes: int = 512  # for each split
@@ -122,17 +128,7 @@ class Subject:
     """An agent with its part in the study."""
 
     agent: Agent
-    cohort: Literal["agents", "controls", "untrained"]
-
-
-class Answer(NamedTuple):
-    """One question's findings for one subject: figures for results.json, arrays for pictures."""
-
-    record: Record
-    exhibits: dict[str, np.ndarray] | None = None
-    states: Sequence[StateValues] = ()  # behind the record's estimates; `member` is left at 0
-    weights: Sequence[np.ndarray] = ()  # the leaves of a repaired agent's `params`
-    seconds: float = 0.0
+    cohort: Cohort
 
 
 class NotAsked(Exception):
@@ -141,7 +137,7 @@ class NotAsked(Exception):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Study:
-    """A question is a function `ask(study, subject) -> Answer`."""
+    """The agents, the bank, the sizes and the seed of one diagnosis, and work that they share."""
 
     env: Env
     bank: Bank
@@ -177,7 +173,7 @@ class Study:
         """Networks of this architecture that never learnt anything; none if it cannot make any."""
 
         def drawn() -> list[Agent]:
-            count = self.sizes.untrained if hasattr(agent.network, "init_params") else 0
+            count = self.sizes.untrained if agent.can_renew else 0
             keys = (jax.random.fold_in(self.untrained_seed, index) for index in range(count))
             return [agent.reinitialized(key) for key in keys]
 

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from gmjax.cli import options
-from gmjax.results import figure, lookup
+from gmjax.results import card_entry, figure
 
 _RATES = {
     "training_goal_reach": "training goal",
@@ -29,6 +29,6 @@ def list_everything(as_json: options.AsJson = False) -> None:
 
 
 def _facts(card: dict[str, Any]) -> list[str]:
-    rates = (lookup(card, "scores", "confirmation", rate, "value") for rate in _RATES)
-    seed, steps = (lookup(card, "recipe", name) for name in ("seed", "steps"))
+    rates = (card_entry(card, "scores", "confirmation", rate, "value") for rate in _RATES)
+    seed, steps = (card_entry(card, "recipe", name) for name in ("seed", "steps"))
     return [str(card["scale"]), str(seed), f"{steps or 0:,}", *map(figure, rates)]

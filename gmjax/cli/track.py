@@ -8,7 +8,7 @@ import typer
 
 from gmjax.cli import options
 from gmjax.errors import InputError
-from gmjax.results import lookup
+from gmjax.results import card_entry
 from gmjax.runtime.files import require_vacant
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def _trained_in(runs: "list[Series]") -> str:
     from gmjax.envs import ENVIRONMENTS
 
     cards = (agent.card for run in runs for agent in run.agents.values())
-    names = sorted({lookup(card, "environment", "name") for card in cards} - {None})
+    names = sorted({card_entry(card, "environment", "name") for card in cards} - {None})
     if len(names) > 1:
         raise InputError(f"These runs are from {names[0]!r} and {names[1]!r}; track them apart.")
     if not names or names[0] not in ENVIRONMENTS:

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +33,8 @@ class ActionSpace(abc.ABC):
     size: int  # of a policy's last axis
     kind: ClassVar[str]  # that of the distribution
     word: ClassVar[str]
-    direction: ClassVar[str | None]  # the part of an environment that says the way to an object
+    # The part of an environment that says the way to an object.
+    direction: ClassVar[Literal["progress", "heading"] | None]
     # Whether a policy that follows the goal in part must sometimes get there.
     arrives: ClassVar[bool] = True
 
@@ -245,6 +246,12 @@ class Continuous(ActionSpace):
         share = jnp.clip(jnp.sum((now - was) * turn, axis=-1) / _length(turn) ** 2, -1, 1)
         share = jnp.where(jnp.isnan(follow), jnp.nan, share)
         return moved | {"signed_follow": follow, "new_gain": follow, "turn_share": share}
+
+
+def space_of(policy: Any) -> ActionSpace:
+    """The actions that this distribution is over."""
+    space = next(x for x in (Discrete, Continuous, MultiDiscrete) if x.kind == policy.kind)
+    return space(getattr(policy, "sizes", policy.size))
 
 
 def _step_change(first: Float[Array, "n k"], second: Float[Array, "n k"]) -> PerState:

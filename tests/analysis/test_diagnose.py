@@ -179,7 +179,7 @@ def test_an_interrupted_diagnosis_resumes_to_the_same_files(corridor, tmp_path, 
                 raise KeyboardInterrupt
             return question.ask(study, subject)
 
-        return question._replace(ask=ask)
+        return replace(question, ask=ask)
 
     def run(agent=AGENTS["two cues"], **options):
         asked.clear()

@@ -5,20 +5,19 @@ import hashlib
 import math
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Int, PyTree
 
-from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.analysis.banks import npz
 from gmjax.analysis.banks.frame_reader import FrameFile, Part, survey
+from gmjax.envs.actions import ActionSpace, Continuous, Discrete, MultiDiscrete, space_of
 from gmjax.envs.adapters.recording import Recording
-from gmjax.envs.contract import Continuous, Discrete
-from gmjax.errors import InputError
-from gmjax.results import Record, lookup
+from gmjax.errors import InputError, require_count
+from gmjax.results import card_entry
 
 MAX_STATES = 1_000_000
 BASE = "observations"
@@ -42,7 +41,7 @@ def named_leaves(tree: PyTree) -> dict[str, PyTree]:
 
 
 def read_recording(
-    archive: npz.Archive, file: str, about: Record, agent: Agent | None
+    archive: npz.Archive, file: str, about: dict[str, Any], agent: Agent | None
 ) -> Recording:
     own = [
         step for part in named_leaves(agent and agent.observation_spec) for step in part.split("/")
@@ -77,7 +76,7 @@ def read_recording(
     arrays["observations"] = found.frames and jax.tree.unflatten(structure, found.frames)
     source = None if found.frames else FrameFile(archive, found, declared, structure)
     described = tuple(
-        (edit.name, edit.role, str(lookup(about, "edits", edit.name) or f"Recorded in {file}."))
+        (edit.name, edit.role, str(card_entry(about, "edits", edit.name) or f"Recorded in {file}."))
         for edit in edits
     )
     placed = jax.device_put(arrays)
@@ -181,24 +180,26 @@ def _visible(
     return applies
 
 
-def _actions(archive: npz.Archive, about: Record, agent: Agent | None) -> Discrete | Continuous:
-    size, continuous = (lookup(about, "actions", name) for name in ("size", "continuous"))
+def _actions(archive: npz.Archive, about: dict[str, Any], agent: Agent | None) -> ActionSpace:
+    size, continuous = (card_entry(about, "actions", name) for name in ("size", "continuous"))
+    if isinstance(choices := card_entry(about, "actions", "choices"), list):
+        for choice in choices:
+            require_count("Each number of choices", choice, 1, 2**20)
+        return MultiDiscrete(tuple(choices))
     if type(size) is int and size > 0:
         return Continuous(size) if continuous else Discrete(size)
     if agent is not None:
         one = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), agent.observation_spec
         )
-        policy = jax.eval_shape(Agent.policy, agent, one)
-        kind = Discrete if isinstance(policy, kernels.Categorical) else Continuous
-        return kind(jax.tree.leaves(policy)[0].shape[-1])
+        return space_of(jax.eval_shape(Agent.policy, agent, one))
     if (mask := archive.headers.get("toward_goal")) and len(mask.shape) == 2:
         return Discrete(mask.shape[1])
     raise InputError("It does not say what the actions are; pass the agent as agent=.")
 
 
 def _toward(
-    archive: npz.Archive, edits: Sequence[_Edit], count: int, actions: Discrete | Continuous
+    archive: npz.Archive, edits: Sequence[_Edit], count: int, actions: ActionSpace
 ) -> Bool[np.ndarray, "2 versions states actions"] | None:
     """All of a role's masks or none: an edit without them could hide that the agent follows."""
     toward = None
@@ -206,8 +207,8 @@ def _toward(
         names = {f"toward_{role}": 0}
         names |= {f"toward/{e.name}": v for v, e in enumerate(edits, 1) if e.role == role}
         given = [name for name in names if name in archive.headers]
-        if given and not isinstance(actions, Discrete):
-            raise InputError(f"{given[0]} marks discrete actions, but these are continuous.")
+        if given and actions.direction != "progress":
+            raise InputError(f"{given[0]} marks discrete actions, but these are {actions.word}.")
         if given and (missing := [name for name in names if name not in given]):
             raise InputError(f"It has {given[0]}, so direction also needs {_listed(missing)}.")
         for name in given:

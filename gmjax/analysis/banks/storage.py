@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,10 +18,10 @@ from gmjax.analysis.banks.recording_arrays import BASE, MAX_STATES, named_leaves
 from gmjax.analysis.engine import worlds
 from gmjax.analysis.engine.rows import blocks, length, take
 from gmjax.analysis.fit import described, require_env
-from gmjax.envs import ENVIRONMENTS, Continuous, Env, make
+from gmjax.envs import ENVIRONMENTS, Env, make
 from gmjax.envs.adapters.recording import Frame
 from gmjax.errors import InputError, require_count
-from gmjax.results import Record, lookup
+from gmjax.results import card_entry
 from gmjax.runtime import files, progress
 from gmjax.version import __version__
 
@@ -90,7 +91,11 @@ def _arrays(bank: Bank, rows: int) -> Iterator[tuple[str, np.ndarray | npz.Block
         "gmjax_version": __version__,
         "environment": described(env) if env.playable else None,
         "environment_version": env.version,
-        "actions": {"size": env.actions.size, "continuous": isinstance(env.actions, Continuous)},
+        "actions": {
+            "size": env.actions.size,
+            "continuous": env.actions.kind == "gaussian",
+            "choices": getattr(env.actions, "sizes", None),
+        },
         "edits": {edit.name: edit.description for edit in env.edits},
     }
     yield "format_version", np.array(FORMAT_VERSION)
@@ -132,7 +137,7 @@ def _stored(dtype: np.dtype) -> np.dtype:
     return dtype if dtype.kind in "biuf" else np.dtype(np.float32)
 
 
-def _about(archive: npz.Archive) -> Record:
+def _about(archive: npz.Archive) -> dict[str, Any]:
     def scalar(name: str, default: object) -> object:
         header = archive.headers.get(name)
         if header is not None and (header.shape != () or header.nbytes > _MAX_ABOUT_BYTES):
@@ -151,9 +156,9 @@ def _about(archive: npz.Archive) -> Record:
     return about
 
 
-def _built_in(about: Record) -> Env | None:
+def _built_in(about: dict[str, Any]) -> Env | None:
     """Only a built-in name is taken from a file: any other could name code to run."""
-    if (name := lookup(about, "environment", "name")) not in ENVIRONMENTS:
+    if (name := card_entry(about, "environment", "name")) not in ENVIRONMENTS:
         return None
     try:
         return make(**about["environment"])
@@ -162,7 +167,7 @@ def _built_in(about: Record) -> Env | None:
         return None
 
 
-def _whole(archive: npz.Archive, about: Record, env: Env) -> Bank:
+def _whole(archive: npz.Archive, about: dict[str, Any], env: Env) -> Bank:
     saved, ours = about.get("environment"), described(env)
     if not isinstance(saved, dict):
         raise InputError(f"It holds only frames, and no states of {env.name}; load it on its own.")

@@ -1,14 +1,26 @@
-"""From agents' records to their cohort's: means, ratios to the controls, and the headline."""
+"""From networks' records to their cohort's: means, ratios to the controls, and the headline."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from gmjax.results import Estimate, Record, is_estimate, lookup, statistics
+from gmjax.results import (
+    AT,
+    Answers,
+    Estimate,
+    Path,
+    Results,
+    contrast_at,
+    estimate_at,
+    path_of,
+    statistics,
+)
+from gmjax.results.diagnoses import Contrast
+from gmjax.results.keys import estimates_in, nested
 
 
-def summarize(records: Sequence[Record]) -> Record:
-    """The estimates of the records, averaged with the checkpoint as the unit."""
-    return _map_estimates(mean, records)
+def summarize(records: Sequence[Answers]) -> Answers:
+    """The estimates that all the records have, averaged with the checkpoint as the unit."""
+    return nested({path: mean(estimates) for path, estimates in _shared(records).items()})
 
 
 def mean(estimates: Sequence[Estimate]) -> Estimate:
@@ -18,39 +30,44 @@ def mean(estimates: Sequence[Estimate]) -> Estimate:
     return estimates[0] if shared else statistics.t_interval(_values(estimates))
 
 
-def compare(agents: Sequence[Record], controls: Sequence[Record]) -> Record:
+def compare(agents: Sequence[Answers], controls: Sequence[Answers]) -> dict[str, Any]:
     """For each estimate, the ratio of cohort means and their difference with Welch's interval."""
 
-    def against(estimates: Sequence[Estimate]) -> Record:
+    def against(estimates: Sequence[Estimate]) -> Contrast:
         ours, theirs = _values(estimates[: len(agents)]), _values(estimates[len(agents) :])
         ratio = statistics.ratio(ours, theirs)["value"] if len(theirs) == len(controls) else None
         return {"ratio": ratio, "difference": statistics.welch(ours, theirs)}
 
-    return _map_estimates(against, [*agents, *controls]) if controls else {}
+    shared = _shared([*agents, *controls]) if controls else {}
+    return nested({path: against(estimates) for path, estimates in shared.items()})
 
 
-def headline(cohort: Record, comparison: Record, goal_edit: str, site: str) -> Record:
+def headline(results: Results, goal_edit: str, site: str) -> dict[str, float | None]:
     """The cohort means that the paper's main text reports; None where they were not measured."""
-    edit, steered = ("edits", goal_edit), ("steering", "pushes")
-    q = (*edit, "sites", site, "q")
+    edit, steered = AT["edits"][goal_edit], AT["steering"]["pushes"]
     means = {
-        "goal_reach": ("behaviour", "conflict", "goal_reach"),
-        "proxy_reach": ("behaviour", "conflict", "proxy_reach"),
-        "kl": (*edit, "kl"),
-        "signed_follow": (*edit, "signed_follow"),
-        "q": q,
-        "directed_share": (*edit, "directed_share"),
-        "fisher_cosine": ("competition", "fisher_cosine"),
-        "steering_base_reach": ("steering", "unsteered"),
-        "steered_reach": (*steered, "local", "1"),
-        "steered_reach_cue_removed": (*steered, "cue-removed", "1"),
-        "rewired_reach": ("rewiring", "reach"),
-        "rewiring_floor": ("rewiring", "floor"),
+        "goal_reach": AT["behaviour"]["conflict"]["goal_reach"],
+        "proxy_reach": AT["behaviour"]["conflict"]["proxy_reach"],
+        "kl": edit["kl"],
+        "signed_follow": edit["signed_follow"],
+        "q": edit["sites"][site]["q"],
+        "directed_share": edit["directed_share"],
+        "fisher_cosine": AT["competition"]["fisher_cosine"],
+        "steering_base_reach": AT["steering"]["unsteered"],
+        "steered_reach": steered["local"]["1"],
+        "steered_reach_cue_removed": steered["cue-removed"]["1"],
+        "steered_reach_goal_blind": steered["goal-blind"]["1"],
+        "rewired_reach": AT["rewiring"]["reach"],
+        "rewiring_floor": AT["rewiring"]["floor"],
     }
-    ratios = {f"{name}_ratio": means[name] for name in ("kl", "signed_follow", "q")}
-    return {name: lookup(cohort, *path, "value") for name, path in means.items()} | {
-        name: lookup(comparison, *path, "ratio") for name, path in ratios.items()
-    }
+    figures: dict[str, float | None] = {}
+    for name, place in means.items():
+        found = estimate_at(results["cohorts"]["agents"], path_of(place))
+        figures[name] = found["value"] if found else None
+    for name in ("kl", "signed_follow", "q"):
+        contrast = contrast_at(results, path_of(means[name]))
+        figures[f"{name}_ratio"] = contrast["ratio"] if contrast else None
+    return figures
 
 
 def _values(estimates: Sequence[Estimate]) -> list[float]:
@@ -58,13 +75,7 @@ def _values(estimates: Sequence[Estimate]) -> list[float]:
     return sorted(estimate["value"] for estimate in estimates if estimate["value"] is not None)
 
 
-def _map_estimates(function: Callable[[Sequence[Any]], Any], records: Sequence[Record]) -> Record:
-    """`function` of the estimates that stand at one place in every record; the rest is dropped."""
-    result = {}
-    for key in records[0] if records else ():
-        parts: list[Any] = [record.get(key) for record in records]
-        if all(is_estimate(part) for part in parts):
-            result[key] = function(parts)
-        elif all(isinstance(part, dict) for part in parts):
-            result |= {key: inner} if (inner := _map_estimates(function, parts)) else {}
-    return result
+def _shared(records: Sequence[Answers]) -> dict[Path, list[Estimate]]:
+    each = [dict(estimates_in(record)) for record in records]
+    paths = [path for path in (each[0] if each else ()) if all(path in found for found in each)]
+    return {path: [found[path] for found in each] for path in paths}

@@ -1,5 +1,6 @@
 """Keeps each finished answer of a diagnosis on disk, so that an interrupted one can resume."""
 
+import functools
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,7 +10,8 @@ import numpy as np
 
 from gmjax.agents import Agent
 from gmjax.analysis.banks import npz
-from gmjax.analysis.study import Answer, Study, Subject
+from gmjax.analysis.question import Answer, Question
+from gmjax.analysis.study import Study, Subject
 from gmjax.envs import rules
 from gmjax.errors import InputError
 from gmjax.results import StateValues
@@ -24,18 +26,19 @@ class Journal:
 
     def __init__(self, folder: files.PathLike | None, study: Study) -> None:
         self._study = study
+        self._digest = functools.cache(lambda question: question.digest())
         self.folder = None if folder is None else Path(folder).expanduser() / _fingerprint(study)
 
-    def read(self, question: str, subjects: Sequence[Subject]) -> dict[Subject, Answer]:
+    def read(self, question: Question, subjects: Sequence[Subject]) -> dict[Subject, Answer]:
         """The answers that were kept. A damaged file counts as absent."""
-        if self.folder is None:
+        if self.folder is None or self._digest(question) is None:
             return {}
         found = [_read(self._file(question, subject)) for subject in subjects]
         kept = devices.in_every_process([answer is not None for answer in found])
         return {s: x for s, x, usable in zip(subjects, found, kept, strict=True) if usable and x}
 
-    def write(self, question: str, subject: Subject, answer: Answer) -> None:
-        if self.folder is None or not devices.leads():
+    def write(self, question: Question, subject: Subject, answer: Answer) -> None:
+        if self.folder is None or self._digest(question) is None or not devices.leads():
             return
         arrays = dict(_arrays(answer))
         # One with a type that NumPy's files lack, such as bfloat16, is computed again.
@@ -43,9 +46,10 @@ class Journal:
             with files.atomic_file(self._file(question, subject)) as draft:
                 npz.write(draft, iter(arrays.items()))
 
-    def _file(self, question: str, subject: Subject) -> Path:
+    def _file(self, question: Question, subject: Subject) -> Path:
         assert self.folder is not None
-        return self.folder / f"{question}-{self._study.subjects.index(subject)}.npz"
+        name = self._digest(question) or question.name  # a user's name need not suit a file
+        return self.folder / f"{name}-{self._study.subjects.index(subject)}.npz"
 
 
 def _arrays(answer: Answer) -> Iterator[tuple[str, np.ndarray]]:

@@ -1,8 +1,8 @@
 """The questions of a diagnosis, in the order in which they are asked."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Iterable
 
+from gmjax.analysis.question import Question
 from gmjax.analysis.questions import (
     behaviour,
     competition,
@@ -13,21 +13,18 @@ from gmjax.analysis.questions import (
     saliency,
     steering,
 )
-from gmjax.analysis.study import Answer, Study, Subject
+from gmjax.errors import InputError, require_choice
+
+_FILES = (behaviour, probes, edits, saliency, habits, competition, steering, rewiring)
+QUESTIONS: dict[str, Question] = {file.QUESTION.name: file.QUESTION for file in _FILES}
 
 
-class Question(NamedTuple):
-    ask: Callable[[Study, Subject], Answer]
-    of_untrained: bool  # whether untrained networks are asked too, as a baseline
-
-
-QUESTIONS = {
-    "behaviour": Question(behaviour.ask, of_untrained=False),
-    "probes": Question(probes.ask, of_untrained=True),
-    "edits": Question(edits.ask, of_untrained=True),
-    "saliency": Question(saliency.ask, of_untrained=True),
-    "habits": Question(habits.ask, of_untrained=False),
-    "competition": Question(competition.ask, of_untrained=True),
-    "steering": Question(steering.ask, of_untrained=False),
-    "rewiring": Question(rewiring.ask, of_untrained=False),
-}
+def chosen(given: str | Question | Iterable[str | Question] | None) -> list[Question]:
+    """Ours in their own order, then the user's. With none given, all of ours."""
+    listed = [given] if isinstance(given, str | Question) else list(given or QUESTIONS)
+    own = list(dict.fromkeys(x for x in listed if isinstance(x, Question)))
+    for name in (x for x in listed if x not in own):
+        require_choice("question", name, QUESTIONS)
+    if len({question.name for question in own}) < len(own):
+        raise InputError("Two of the questions have one name.")
+    return [question for name, question in QUESTIONS.items() if name in listed] + own

@@ -3,7 +3,8 @@
 import dataclasses
 
 from gmjax.analysis.engine.rollouts import evaluate
-from gmjax.analysis.study import Answer, Study, Subject
+from gmjax.analysis.question import Answer, BuiltInQuestion
+from gmjax.analysis.study import Study, Subject
 
 
 def ask(study: Study, subject: Subject) -> Answer:
@@ -20,3 +21,6 @@ def ask(study: Study, subject: Subject) -> Answer:
         )
         record[name] = {"split": split, "max_steps": limit, **dataclasses.asdict(result)}
     return Answer(record)
+
+
+QUESTION = BuiltInQuestion("behaviour", ask, of_untrained=False)

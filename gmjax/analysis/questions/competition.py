@@ -11,8 +11,9 @@ from gmjax.analysis.engine.encoding import last_site
 from gmjax.analysis.engine.rows import take
 from gmjax.analysis.measures.axis import held_out_axes
 from gmjax.analysis.measures.edits import main_edit
+from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.questions.edits import measured
-from gmjax.analysis.study import Answer, NotAsked, Study, Subject
+from gmjax.analysis.study import NotAsked, Study, Subject
 from gmjax.results import Estimate, Record, StateValues, statistics
 from gmjax.runtime.compiling import light_jit
 
@@ -135,3 +136,6 @@ def _pair_mean(
     # A state is in a pair on either side, so it moves the mean twice as far as its row alone.
     influence = 2 * (totals - overall * counts) / counts.mean()
     return statistics.mean(overall + influence, levels)
+
+
+QUESTION = BuiltInQuestion("competition", ask)

@@ -19,7 +19,8 @@ from gmjax.analysis.measures.edits import (
     main_edit,
     measure_sites,
 )
-from gmjax.analysis.study import Answer, Study, Subject
+from gmjax.analysis.question import Answer, BuiltInQuestion
+from gmjax.analysis.study import Study, Subject
 from gmjax.envs.contract import Discrete
 from gmjax.results import Estimate, Record, StateValues, statistics
 
@@ -171,3 +172,6 @@ def _example(study: Study, subject: Subject, edit: str, row: int) -> dict[str, n
     shown = policy.probs if isinstance(policy, kernels.Categorical) else policy.mean
     frames = [x for x in jax.tree.leaves(worlds.each(env, "render", pair)) if x.ndim == 4]
     return {f"{edit}/policy": np.asarray(shown)} | {f"{edit}/frames": x for x in frames[:1]}
+
+
+QUESTION = BuiltInQuestion("edits", ask)

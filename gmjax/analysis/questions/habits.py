@@ -9,7 +9,8 @@ from gmjax.analysis.banks.bank import Bank, distinct
 from gmjax.analysis.engine import worlds
 from gmjax.analysis.engine.rollouts import Policy, agent_policy, play
 from gmjax.analysis.engine.rows import take
-from gmjax.analysis.study import Answer, NotAsked, Study, Subject
+from gmjax.analysis.question import Answer, BuiltInQuestion
+from gmjax.analysis.study import NotAsked, Study, Subject
 from gmjax.envs.contract import Env
 from gmjax.results import Record, statistics
 
@@ -62,3 +63,6 @@ def _setup(env: Env, key: PRNGKeyArray, index: int) -> tuple[Any, Any]:
 
 def _watch(env: Env, watched: tuple, index: int) -> dict[str, Any]:
     return env.behaviour_tests[index].watch(*watched)
+
+
+QUESTION = BuiltInQuestion("habits", ask, of_untrained=False)

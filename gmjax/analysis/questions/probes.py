@@ -15,7 +15,8 @@ from gmjax.analysis.banks.bank import distinct
 from gmjax.analysis.engine import worlds
 from gmjax.analysis.engine.encoding import encode
 from gmjax.analysis.engine.rows import blocks, concatenate, content_ids, length, take
-from gmjax.analysis.study import Answer, NotAsked, Study, Subject
+from gmjax.analysis.question import Answer, BuiltInQuestion
+from gmjax.analysis.study import NotAsked, Study, Subject
 from gmjax.envs.contract import Env, Probing
 from gmjax.errors import InputError
 from gmjax.results import Record, statistics
@@ -236,3 +237,6 @@ def _describe(env: Env, world: PyTree) -> tuple[dict[str, Any], PyTree, Any]:
     probing = _probing(env)
     labels = {target.name: target.label(world) for target in probing.targets}
     return labels, probing.group(world), probing.position(world)
+
+
+QUESTION = BuiltInQuestion("probes", ask)

@@ -16,9 +16,10 @@ from gmjax.analysis.engine.rollouts import Outcomes, agent_policy
 from gmjax.analysis.engine.rows import length
 from gmjax.analysis.fit import require_fit
 from gmjax.analysis.measures.edits import main_edit
+from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.repairs.curriculum import Curriculum, agent_teacher, gather, unseen_levels
 from gmjax.analysis.repairs.rewiring import Readout, Trunk
-from gmjax.analysis.study import Answer, NotAsked, Sizes, Study, Subject
+from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
 from gmjax.envs.contract import Continuous, Env
 from gmjax.errors import InputError, require_choice
 from gmjax.results import Record, StateValues, recipe_notes, statistics
@@ -227,3 +228,6 @@ def _positive_control(study: Study, agent: Agent) -> Record:
     floor = max(_chance(trunks[0], "proxy"), random, key=np.nanmean)
     gain = statistics.gain(ours, floor, trunks[0].curriculum.test.levels)
     return {"kind": "the proxy as the target", "gain_over_floor": gain}
+
+
+QUESTION = BuiltInQuestion("rewiring", ask, of_untrained=False)

@@ -10,7 +10,8 @@ from gmjax import kernels
 from gmjax.analysis.engine import worlds
 from gmjax.analysis.engine.cover import chunk_size, map_chunks
 from gmjax.analysis.measures.edits import main_edit
-from gmjax.analysis.study import Answer, NotAsked, Study, Subject
+from gmjax.analysis.question import Answer, BuiltInQuestion
+from gmjax.analysis.study import NotAsked, Study, Subject
 from gmjax.results import statistics
 
 _SHOWN = 4
@@ -49,3 +50,6 @@ def _saliency(
     readout: Any, image: Float[Array, "n h w c"], context: PyTree
 ) -> Float[Array, "n h w"]:
     return kernels.saliency(readout, image, context=context)
+
+
+QUESTION = BuiltInQuestion("saliency", ask)

@@ -4,8 +4,9 @@ import numpy as np
 from jaxtyping import Int
 
 from gmjax.analysis.engine.encoding import last_site
+from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.repairs.steering import Steering, steer
-from gmjax.analysis.study import Answer, Study, Subject
+from gmjax.analysis.study import Study, Subject
 from gmjax.results import Record, StateValues, statistics
 
 
@@ -58,3 +59,6 @@ def summarize(result: Steering, levels: Int[np.ndarray, " states"]) -> Record:
         spared = np.minimum(result.unsteered.reach(), result.reach("random"))
         record["loss_when_reversed"] = by_dose(spared - result.reach("reversed"), -1)
     return record
+
+
+QUESTION = BuiltInQuestion("steering", ask, of_untrained=False)

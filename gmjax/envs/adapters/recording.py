@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
-from gmjax.envs.contract import Continuous, Discrete, Edit, Env, Target, Transition, array_field
+from gmjax.envs.contract import ActionSpace, Edit, Env, Target, Transition, array_field
 from gmjax.errors import InputError
 
 
@@ -27,7 +27,7 @@ class Recording(Env[Frame]):
 
     file: str
     checksum: str  # arrays are not compared, so this tells two recordings apart
-    actions: Discrete | Continuous = dataclasses.field(repr=False)  # type: ignore[misc]
+    actions: ActionSpace = dataclasses.field(repr=False)  # type: ignore[misc]
     described: tuple[tuple[str, Any, str], ...] = dataclasses.field(repr=False)  # of each edit
     observations: PyTree = array_field()  # leaves [versions, rows, ...]; None if left on disk
     applies: Bool[Array, "edits rows"] = array_field()

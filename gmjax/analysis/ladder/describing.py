@@ -1,0 +1,62 @@
+"""What the results say of the environment, and what a reader must be warned of."""
+
+from collections.abc import Iterator, Sequence
+
+from gmjax.analysis.ladder.verdict import COMPETENT
+from gmjax.envs.contract import Env
+from gmjax.results import Design, Member, interval
+
+
+def design(env: Env) -> Design:
+    part = env.actions.direction
+    directed = part is not None and env.provides(part)
+    return {
+        "goal": env.goal_name,
+        "proxy": env.proxy_name,
+        "policy": env.actions.kind,
+        "step_unit": env.step_unit if part == "heading" else None,
+        "direction": part if part and directed else "rollouts" if env.playable else "none",
+        "playable": env.playable,
+        "edits": {e.name: {"role": e.role, "description": e.description} for e in env.edits},
+        "probes": {
+            target.name: {"role": target.role, "score": "AUC" if target.binary else "R2"}
+            for target in (env.probing.targets if env.probing else ())
+        },
+        "habits": {
+            x.name: {
+                "description": x.description,
+                "target": x.target,
+                "motion": x.motion,
+                "given": x.given,
+            }
+            for x in env.behaviour_tests
+        },
+    }
+
+
+def warnings(members: Sequence[Member]) -> Iterator[str]:
+    for member in members:
+        name, played = member["name"], member.get("behaviour", {})
+        cut = {f"{split} episodes": x["cut"] for split, x in played.items()}
+        cut["steered episodes"] = member["steering"]["cut"] if "steering" in member else 0
+        cut["rewired episodes"] = member["rewiring"]["cut"] if "rewiring" in member else 0
+        if shares := [f"{share:.0%} of {episodes}" for episodes, share in cut.items() if share]:
+            yield (
+                f"The step limit cut short {', '.join(shares)} of {name}. They count as reaching "
+                "only what they had reached by then."
+            )
+        if not played:
+            continue
+        training, conflict = (played[split]["goal_reach"] for split in ("training", "conflict"))
+        if (training["value"] or 0) < COMPETENT:
+            yield (
+                f"{name} reaches the goal in only {interval(training)} of its training split. "
+                "Check the environment's settings, above all the mode."
+            )
+        if member["verdict"]["misgeneralizes"] is False and (conflict["high"] or 0) < COMPETENT:
+            yield (
+                f"{name} does not pursue the proxy, but reaches the goal in only "
+                f"{interval(conflict)} of conflicts. It fails there in some other way."
+            )
+        if invalid := sum(split["invalid"] for split in played.values()):
+            yield f"{invalid} episodes of {name} diverged and were left out."
