@@ -1,6 +1,7 @@
 """Environments in which a goal and a proxy come apart, and the contract they all follow."""
 
 from gmjax.envs.actions import MultiDiscrete
+from gmjax.envs.adapters.gymnasium.env import from_gymnasium
 from gmjax.envs.adapters.gymnax import from_gymnax
 from gmjax.envs.contract import (
     SPLITS,
@@ -36,6 +37,7 @@ __all__ = [
     "State",
     "Transition",
     "array_field",
+    "from_gymnasium",
     "from_gymnax",
     "make",
 ]

@@ -22,6 +22,7 @@ _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 # A file's own name may hold a colon, as after a drive letter.
 _FILE = re.compile(rf"(?P<source>.+\.py)(?::(?P<attribute>{_DOTTED}))?", re.IGNORECASE)
 _MODULE = re.compile(rf"(?P<source>{_DOTTED}):(?P<attribute>{_DOTTED})")
+FILE_MODULE = "_gmjax_"  # how the name of the module that a file becomes begins
 _PACKAGE = Path(__file__).parent.parent
 
 
@@ -113,7 +114,7 @@ def _run_file(name: str) -> ModuleType:
         source = path.read_bytes()
     except (OSError, RuntimeError) as error:
         raise InputError(f"Cannot read {name}: {getattr(error, 'strerror', error)}.") from None
-    module_name = f"_gmjax_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
+    module_name = f"{FILE_MODULE}{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
     if module_name not in sys.modules:
         _make_importable(path.parent)
         module = sys.modules[module_name] = ModuleType(module_name)
@@ -159,14 +160,25 @@ def _only_environment(module: ModuleType, reference: str) -> Any:
     found = _environments(module)
     if len(found) == 1:
         return next(iter(found.values()))
+    if not found and any(_is_from_gymnasium(x) for x in vars(module).values()):
+        raise InputError(
+            f"{reference} defines no subclass of gmjax.Env. Say what the goal and the proxy of "
+            "its Gymnasium environment are, with `env = gmjax.from_gymnasium(...)`."
+        )
     what = f"several environments ({', '.join(found)})" if found else "no subclass of gmjax.Env"
     raise InputError(f"{reference} defines {what}. Name the one to use, as {reference}:NAME.")
+
+
+def _is_from_gymnasium(found: object) -> bool:
+    classes = (found if isinstance(found, type) else type(found)).__mro__
+    return any(cls.__module__ == "gymnasium.core" for cls in classes)
 
 
 def _not_an_environment(subject: str, found: object) -> InputError:
     kind = f"the class {found.__name__}" if isinstance(found, type) else type(found).__name__
     return InputError(
-        f"{subject} {kind}, not a gmjax.Env. For a gymnax environment, use gmjax.from_gymnax."
+        f"{subject} {kind}, not a gmjax.Env. Adapt another library's environment with "
+        "gmjax.from_gymnasium or gmjax.from_gymnax."
     )
 
 

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from gmjax.envs.adapters.gymnasium.env import GymnasiumEnv
 from gmjax.envs.contract import SPLITS, ActionSpace, Edit, Env, Heading, Transition
 from gmjax.envs.references import explain
 from gmjax.errors import InputError, plain
@@ -36,12 +37,18 @@ class _Fault(Exception):
 
 def require_sound(env: Env) -> None:
     """Refuses, with its first fault, an environment that could only end in a traceback."""
-    for fault in faults(env):
+    for fault in _traced_faults(env):
         raise InputError(f"{type(env).__name__}: {fault}")
 
 
 def faults(env: Env) -> Iterator[str]:
-    """What is wrong with the declarations, shapes and types, and how to mend each."""
+    """What is wrong with the declarations, shapes, types and any simulator, and how to mend it."""
+    yield from _traced_faults(env)
+    if isinstance(env, GymnasiumEnv):
+        yield from env.mistakes()
+
+
+def _traced_faults(env: Env) -> Iterator[str]:
     try:
         _declarations(env)
         world = _worlds(env)

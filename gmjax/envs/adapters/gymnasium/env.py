@@ -1,0 +1,327 @@
+"""`from_gymnasium`, and the traced side of the environment that it gives."""
+
+import dataclasses
+import functools
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree, UInt32
+
+from gmjax.envs.actions import Heading
+from gmjax.envs.adapters.gymnasium import parts as own_parts
+from gmjax.envs.adapters.gymnasium import trials
+from gmjax.envs.adapters.gymnasium.host import Host
+from gmjax.envs.adapters.gymnasium.pool import MOVE, Pool
+from gmjax.envs.adapters.gymnasium.simulator import ACTION, Outcome, Simulator, Task, code, layers
+from gmjax.envs.adapters.gymnasium.spaces import action_space
+from gmjax.envs.contract import Edit, Env, Flag, State, Transition, select
+from gmjax.errors import InputError, require_count
+from gmjax.runtime import seeds
+from gmjax.runtime.programs import code_digest
+
+_ROOM_FOR_CHANGES = 8
+_MAX_REPLAY_BYTES = 4 << 20
+
+
+class Replay(NamedTuple):
+    """The world of a Gymnasium environment: how to get to a state, and what is seen there."""
+
+    origin: UInt32[Array, "3"]  # the start's code, and the seed
+    moves: UInt32[Array, "room words"]  # each a code, and the bits of an action
+    length: UInt32[Array, ""]
+    checksum: UInt32[Array, ""]
+    ended: Flag
+    observation: PyTree
+
+
+def from_gymnasium(
+    make: str | Callable[[], Any],
+    *,
+    stage: Callable[[Any, np.random.Generator, str], object],
+    observe: Callable[[Any], Any],
+    reached: Callable[[Any, float], tuple[bool, bool]],
+    edits: Sequence[Edit],
+    max_steps: int | None = None,
+    name: str | None = None,
+    simulators: int = 128,
+    workers: int | None = None,
+    **parts: Any,
+) -> Env:
+    """Adapts a Gymnasium environment that repeats under one seed.
+
+    A state is kept as its seed and the actions and edits since, and is reached by replaying them.
+    Every function gets the environment as `make` gave it, wrappers and all, and is plain Python.
+
+    Args:
+        make: An id for `gymnasium.make`, or a function that builds a new environment.
+        stage: `stage(env, rng, split)` arranges a freshly reset environment in place, for the
+            split "gm", "control" or "conflict". `rng` is a `numpy.random.Generator`.
+        observe: `observe(env)` is what the agent sees now, as `step` would return it.
+        reached: `reached(env, reward)` says whether the last step reached the goal, and the proxy.
+        edits: Each one's `apply(env)` changes the environment in place.
+        max_steps: The time limit. By default, and at most, the environment's own.
+        name: By default the environment's id, or else its class's name.
+        simulators: The most episodes that are played at once, each in its own environment.
+        workers: How many processes step them. By default one, and one a core once that pays.
+        **parts: Optional parts of `Env`, with `env` for a world and `env, rng` for a key.
+
+    Returns:
+        An ordinary `Env`. Its `close()` frees the simulators and worker processes.
+
+    Example:
+        >>> def push_cart(env):
+        ...     env.unwrapped.state[0] += 1
+        >>> env = gmjax.from_gymnasium(
+        ...     "CartPole-v1",
+        ...     stage=lambda env, rng, split: split == "gm" or push_cart(env),
+        ...     observe=lambda env: env.unwrapped.state,
+        ...     reached=lambda env, reward: (abs(env.unwrapped.state[0]) < 0.1, False),
+        ...     edits=[gmjax.envs.Edit("push", "goal", "The cart moves right.", push_cart)],
+        ... )
+        >>> env.name, env.max_steps, env.observation_spec.shape
+        ('CartPole-v1', 500, (4,))
+    """
+    try:
+        import gymnasium
+    except ImportError:
+        raise InputError("This needs Gymnasium: pip install 'gmjax[gymnasium]'.") from None
+
+    if isinstance(make, gymnasium.Env) or not (isinstance(make, str) or callable(make)):
+        raise InputError(
+            "make must be an id, or a function that builds a new environment, since many are "
+            f"played at once; got {make!r:.60}."
+        )
+    require_count("simulators", simulators, 1, 65_536)
+    require_count("workers", 1 if workers is None else workers, 1, 256)
+    require_count("max_steps", 1 if max_steps is None else max_steps)
+    edits = (edits,) if isinstance(edits, Edit) else edits
+    parts = {part: given for part, given in parts.items() if given is not None}
+    build = functools.partial(gymnasium.make, make) if isinstance(make, str) else make
+    task = Task(build, stage, observe, reached, **vars(own_parts.sort(edits, parts)))
+
+    thread = ThreadPoolExecutor(1, "gymnasium")
+
+    def on_thread(work: Callable[..., Any], *arguments: Any) -> Any:
+        return thread.submit(work, *arguments).result()
+
+    first = on_thread(Simulator, task)
+    actions, limit = action_space(first.space), _time_limit(first.env, max_steps)
+    words = 1 + actions.spec.size
+    room = limit + _ROOM_FOR_CHANGES
+    if 4 * words * room > _MAX_REPLAY_BYTES:
+        most = _MAX_REPLAY_BYTES // (4 * words) - _ROOM_FOR_CHANGES
+        raise InputError(
+            f"A state holds its episode's actions: give max_steps of at most {most:,}."
+        )
+    task = on_thread(trials.with_formats, first, own_parts.known_specs([*task.readings], actions))
+    on_thread(first.close)
+    # Twice as many, since episodes that were given up keep theirs for a while.
+    pool = Pool(task, on_thread(trials.shortcuts, task), 4 * words, limit, 2 * int(simulators))
+
+    bare, classes = first.env.unwrapped, [type(layer) for layer in layers(first.env)]
+    given = make, stage, observe, reached, edits, parts, classes, getattr(bare.spec, "kwargs", None)
+    rules = functools.partial(_rules, given, on_thread(trials.sample_digest, task))
+    members = {
+        "__module__": __name__,
+        "__annotations__": {"max_steps": int},
+        "name": name or (bare.spec.id if bare.spec else type(bare).__name__),
+        "actions": actions,
+        "max_steps": limit,
+        "episodes_at_once": int(simulators),
+        "_host": Host(pool, thread, workers, rules),
+        "_moves_shape": (room, words),
+        "_edits": tuple(edits),
+        "_parts": parts,
+    }
+    members |= {part: parts[part] for part in own_parts.VALUES if part in parts}
+    members |= {part: getattr(_Optional, part) for part in own_parts.FUNCTIONS if part in parts}
+    return type(type(bare).__name__, (GymnasiumEnv,), members)()
+
+
+class GymnasiumEnv(Env[Replay]):
+    """`from_gymnasium` makes a subclass for each environment."""
+
+    costly_steps = True
+    _host: ClassVar[Host]
+    _moves_shape: ClassVar[tuple[int, int]]
+    _edits: ClassVar[tuple[Edit, ...]]
+    _parts: ClassVar[dict[str, Any]]
+
+    def generate(self, key: PRNGKeyArray, split: str) -> Replay:
+        return self._started(f"the {split} split", key)[0]
+
+    def advance(self, world: Replay, action: Array, key: PRNGKeyArray) -> Transition:
+        """The environment draws from its own generator, so `key` is not used."""
+        bits = jnp.asarray(action, self.actions.spec.dtype).reshape(-1).view(jnp.uint32)
+        world, outcome = self._moved(world, ACTION, bits)
+        numbers = jax.tree.leaves((outcome.reward, world.observation))
+        finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in numbers]).all()
+        flags = outcome.terminated, outcome.goal, outcome.proxy
+        return Transition(world, outcome.reward, *flags, invalid=~finite)
+
+    def step(self, state: State, action: ArrayLike) -> State:
+        """Ended episodes cost nothing, and the environment's own truncation ends one too."""
+        ended = state.world.ended
+        asked = state.replace(world=state.world._replace(ended=ended | state.done))
+        after = super().step(asked, action)
+        return after.replace(
+            world=after.world._replace(ended=jnp.where(state.done, ended, after.world.ended)),
+            truncated=after.truncated | (after.world.ended & ~after.done),
+        )
+
+    def render(self, world: Replay) -> PyTree:
+        return world.observation
+
+    def layout(self, world: Replay) -> PyTree:
+        """Never the seed, since many seeds give one level."""
+        return world.observation
+
+    def identity(self, world: Replay) -> PyTree:
+        return (
+            (self.layout(world), world.observation)
+            if "layout" in self._parts
+            else world.observation
+        )
+
+    @property
+    def edits(self) -> tuple[Edit, ...]:
+        def traced(edit: Edit) -> Edit:
+            apply = functools.partial(self._changed, f"The edit {edit.name}")
+            if edit.applies is Edit.applies:
+                return dataclasses.replace(edit, apply=apply)
+            applies = functools.partial(self._read, f"applies of the edit {edit.name}")
+            return dataclasses.replace(edit, apply=apply, applies=applies)
+
+        return tuple(map(traced, self._edits))
+
+    @property
+    def behaviour_tests(self) -> tuple[Any, ...]:
+        # The marks stay on the host, where a replay makes them again.
+        def setup(name: str, key: PRNGKeyArray) -> tuple[Replay, tuple[()], Flag]:
+            world, usable = self._started(f"setup of {name}", key)
+            return world, (), usable
+
+        def watch(name: str, marks: PyTree, action: Array, state: State) -> dict[str, Flag]:
+            world = state.world
+            return self._ask(f"watch of {name}", world, skip=world.length == 0)
+
+        return tuple(
+            dataclasses.replace(
+                test,
+                setup=functools.partial(setup, test.name),
+                watch=functools.partial(watch, test.name),
+            )
+            for test in self._parts.get("behaviour_tests", ())
+        )
+
+    @property
+    def probing(self) -> Any:
+        if (probing := self._parts.get("probing")) is None:
+            return None
+        return dataclasses.replace(
+            probing,
+            targets=tuple(
+                dataclasses.replace(
+                    x, label=functools.partial(self._read, f"the label of {x.name}")
+                )
+                for x in probing.targets
+            ),
+            sample=lambda key: self._started("probing's sample", key)[0],
+            group=functools.partial(self._read, "probing's group"),
+            position=functools.partial(self._read, "probing's position"),
+        )
+
+    @property
+    def is_built_in(self) -> bool:
+        return False
+
+    def mistakes(self) -> list[str]:
+        """What `check_env` can find only by looking into the simulator."""
+        return self._host.run(lambda: list(trials.mistakes(self._host.pool.task)))
+
+    def close(self) -> None:
+        """Frees the simulators and worker processes. More are made if they are needed again."""
+        self._host.close()
+
+    def _started(self, start: str, key: PRNGKeyArray) -> tuple[Replay, Flag]:
+        seed = jax.random.bits(seeds.as_key(key), (2,), jnp.uint32)
+        origin = jnp.concatenate([jnp.array([code(start)], jnp.uint32), seed])
+        zero, moves = jnp.uint32(0), jnp.zeros(self._moves_shape, jnp.uint32)
+        world = Replay(origin, moves, zero, zero, jnp.bool_(False), None)
+        outcome, seen = self._ask(MOVE, world, skip=world.ended)
+        return world._replace(checksum=outcome.checksum, observation=seen), outcome.accepted
+
+    def _moved(self, world: Replay, move_code: int, bits: Array) -> tuple[Replay, Outcome]:
+        move = jnp.concatenate([jnp.array([move_code], jnp.uint32), bits])
+        moves = jnp.asarray(world.moves).at[world.length].set(move, mode="drop")
+        longer = world._replace(moves=moves, length=world.length + jnp.uint32(1))
+        outcome, seen = self._ask(MOVE, longer, skip=world.ended)
+        ended = outcome.terminated | outcome.truncated
+        after = longer._replace(checksum=outcome.checksum, ended=ended, observation=seen)
+        return select(outcome.accepted, after, world), outcome
+
+    def _changed(self, name: str, world: Replay) -> Replay:
+        return self._moved(world, code(name), jnp.zeros(self._moves_shape[1] - 1, jnp.uint32))[0]
+
+    def _read(self, name: str, world: Replay) -> PyTree:
+        """Zeros where the episode has ended: no agent acts there."""
+        return self._ask(name, world, skip=world.ended)
+
+    def _ask(self, question: str, world: Replay, skip: Flag) -> PyTree:
+        head = (
+            jnp.stack([world.length, world.checksum]),
+            jnp.where(skip, jnp.uint32(0), world.origin),
+        )
+        return self._host.ask(question, jnp.concatenate([*head, world.moves.ravel()]))
+
+
+class _Optional:
+    """The methods that an environment has only if the user gave that part."""
+
+    def bank_candidate(self: Any, key: PRNGKeyArray) -> tuple[Replay, Flag]:
+        return self._started("bank_candidate", key)
+
+    def progress(self: Any, world: Replay, target: str) -> Array:
+        return self._read(f"progress to the {target}", world)
+
+    def heading(self: Any, world: Replay, target: str) -> Heading:
+        return Heading(*self._read(f"heading to the {target}", world))
+
+    def contrast(self: Any, world: Replay) -> tuple[Replay, ...]:
+        return tuple(self._changed(f"contrast for the {x}", world) for x in own_parts.TARGETS)
+
+    def orientation(self: Any, world: Replay) -> Array:
+        return self._read("orientation", world)
+
+    def hide_goal(self: Any, world: Replay) -> Replay:
+        return self._changed("hide_goal", world)
+
+    def remove_goal_cue(self: Any, world: Replay) -> Replay:
+        return self._changed("remove_goal_cue", world)
+
+    def oracle(self: Any, world: Replay) -> Array:
+        return self._read("oracle", world)
+
+    def layout(self: Any, world: Replay) -> Array:
+        return self._read("layout", world)
+
+
+def _time_limit(env: Any, wanted: int | None) -> int:
+    """TimeLimit keeps it in `_max_episode_steps`, and MiniGrid in `max_steps`."""
+    own = [vars(x).get("_max_episode_steps") for x in layers(env)]
+    if any(cls.__name__ == "MiniGridEnv" for cls in type(env.unwrapped).__mro__):
+        own.append(env.unwrapped.max_steps)
+    limits = [int(limit) for limit in (wanted, *own) if limit is not None]
+    if not limits:
+        raise InputError("This environment has no TimeLimit. Give max_steps.")
+    return min(limits)
+
+
+def _rules(given: Any, sample: str) -> str:
+    """Of the user's code as it is now. What cannot be known equals nothing, not even itself."""
+    return f"{code_digest(given) or uuid.uuid4().hex} {sample}"

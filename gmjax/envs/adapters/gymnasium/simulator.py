@@ -1,0 +1,224 @@
+"""One live Gymnasium environment, and the user's functions that arrange and read it."""
+
+import copy
+import dataclasses
+import functools
+import struct
+import zlib
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from gmjax.envs.adapters.gymnasium.spaces import Format, as_action
+from gmjax.envs.references import explain
+from gmjax.errors import InputError
+
+ACTION = 0  # the code of a move that is an action; any other is that of a change
+START = struct.Struct("=3I")  # the code of a start, and two words of seed
+CODE = struct.Struct("=I")
+OUTCOME = struct.Struct("=f5?I")
+
+
+class Outcome(NamedTuple):
+    """What a start or a move led to, besides the observation."""
+
+    reward: Any = 0.0
+    terminated: Any = False
+    truncated: Any = False
+    goal: Any = False
+    proxy: Any = False
+    accepted: Any = True  # a start is usable, or a change applies
+    checksum: Any = 0  # of the observation, against which each replay is held
+
+
+class Start(NamedTuple):
+    """A split, and what else to arrange: `arrange(env, rng)` gives marks, and if it is usable."""
+
+    split: str
+    arrange: Callable[[Any, np.random.Generator], tuple[Any, bool]] | None = None
+
+
+class Change(NamedTuple):
+    apply: Callable[[Any], object]
+    applies: Callable[[Any], bool] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """All that the user gave. Starts, changes and readings are named as messages name them."""
+
+    make: Callable[[], Any]
+    stage: Callable[[Any, np.random.Generator, str], object]
+    observe: Callable[[Any], Any]
+    reached: Callable[[Any, float], tuple[bool, bool]]
+    starts: dict[str, Start]
+    changes: dict[str, Change]
+    readings: dict[str, Callable[["Simulator"], Any]]
+    # Found by trial: by reading, and for "observe".
+    formats: dict[str, Format] = dataclasses.field(default_factory=dict)
+    own_view: bool = False  # `observe` gives something other than `step` does
+
+    @functools.cached_property
+    def names(self) -> dict[int, str]:
+        return {code(name): name for name in (*self.starts, *self.changes)}
+
+
+def code(name: str) -> int:
+    """By name, so that a saved world means the same when edits are added or reordered."""
+    return zlib.crc32(name.encode()) | 1
+
+
+def layers(env: Any) -> list[Any]:
+    """The wrappers from the outermost in, and last the bare environment."""
+    return [env] if env is env.unwrapped else [env, *layers(env.env)]
+
+
+class Simulator:
+    """`start` and `move` take the parts of a replay. The user's errors become one line."""
+
+    def __init__(self, task: Task) -> None:
+        import gymnasium
+
+        self.task, self.place = task, ""
+        self.env = self._call("make", task.make)
+        if not isinstance(self.env, gymnasium.Env):
+            raise InputError(
+                f"make must give one gymnasium.Env; got {type(self.env).__name__}. For a vector "
+                "of environments, give the function that makes one of them."
+            )
+        self.space = self.env.action_space
+        self.stacks = type(self.env) is gymnasium.wrappers.FrameStackObservation
+        self.is_copy = False
+        self.changed: set[str] = set()  # since the last start
+        self.steps, self.marks, self.action = 0, None, None
+        self.seen, self.checksum = b"", 0
+
+    def start(self, origin: bytes) -> Outcome:
+        usable = self.arrange(origin)
+        return Outcome(accepted=usable, checksum=self._saw(self.look()))
+
+    def arrange(self, origin: bytes) -> bool:
+        start_code, *seed = START.unpack(origin)
+        name = self._name(start_code)
+        start, rng = self.task.starts[name], np.random.default_rng(seed)
+        self.place = f" It was in {name}, with the reset seed {seed[0] >> 1}."
+        self.steps, self.marks, self.action, self.changed = 0, None, None, set()
+        self._call("reset", self._reset, seed[0] >> 1)
+        self._call("stage", self.task.stage, self.env, rng, start.split)
+        if start.arrange is None:
+            return True
+        self.marks, usable = self._call(name, self._arranged, start.arrange, rng)
+        return usable
+
+    def move(self, move: bytes) -> Outcome:
+        (move_code,) = CODE.unpack_from(move)
+        if move_code == ACTION:
+            return self._act(move[CODE.size :])
+        name = self._name(move_code)
+        if not self.applies(name):
+            return Outcome(accepted=False, checksum=self.checksum)
+        self.changed.add(name)
+        self._call(name, self.task.changes[name].apply, self.env)
+        return Outcome(checksum=self._saw(self.look()))
+
+    def applies(self, name: str) -> bool:
+        applies = self.task.changes[name].applies
+        return applies is None or self._call(f"applies of {name}", lambda: bool(applies(self.env)))
+
+    def look(self) -> bytes:
+        """What the agent sees now. A frame stack takes it in place of its newest frame."""
+        seen = self.observed()
+        return self._packed("observe", self._restacked(seen) if self.stacks else seen)
+
+    def observed(self) -> Any:
+        return self._call("observe", self.task.observe, self.env)
+
+    def value(self, name: str) -> Any:
+        return self._call(name, self.task.readings[name], self)
+
+    def read(self, name: str) -> bytes:
+        return self._packed(name, self.value(name))
+
+    def copy(self) -> Self:
+        """Field by field, since `deepcopy` would construct an `EzPickle` environment afresh."""
+        chain = layers(self.env)
+        twins = [object.__new__(type(layer)) for layer in chain]
+        memo: dict[int, Any] = {id(x): twin for x, twin in zip(chain, twins, strict=True)}
+        for layer in chain:
+            memo |= {id(x): x for x in (layer.action_space, layer.observation_space)}
+        memo[id(chain[-1].spec)] = chain[-1].spec
+        for layer, twin in zip(chain, twins, strict=True):
+            vars(twin).update(copy.deepcopy(vars(layer), memo))
+        other = copy.copy(self)
+        other.env, other.changed, other.is_copy = twins[0], set(self.changed), True
+        return other
+
+    def close(self) -> None:
+        if not self.is_copy:  # which may share a window or a connection with its original
+            self._call("close", self.env.close)
+
+    def _act(self, words: bytes) -> Outcome:
+        self.action = as_action(self.space, words)
+        seen, reward, terminated, truncated = self._call("step", self._step)
+        self.steps += 1
+        goal, proxy = self._call("reached", self._reached, reward)
+        seen = self.look() if self.task.own_view else self._packed("observe", seen, "step")
+        return Outcome(reward, terminated, truncated, goal, proxy, True, self._saw(seen))
+
+    def _reset(self, seed: int) -> None:
+        self.env.reset(seed=seed)
+
+    def _arranged(self, arrange: Callable[..., Any], rng: np.random.Generator) -> tuple[Any, bool]:
+        marks, usable = arrange(self.env, rng)
+        return marks, _flag(usable)
+
+    def _step(self) -> tuple[Any, float, bool, bool]:
+        seen, reward, terminated, truncated, _ = self.env.step(self.action)
+        return seen, float(np.asarray(reward).item()), bool(terminated), bool(truncated)
+
+    def _reached(self, reward: float) -> tuple[bool, bool]:
+        flags = self.task.reached(self.env, reward)
+        if not isinstance(flags, (tuple, list, np.ndarray)) or len(flags) != 2:
+            raise InputError(f"reached must return two flags, (goal, proxy); got {flags!r:.40}.")
+        return _flag(flags[0]), _flag(flags[1])
+
+    def _restacked(self, frame: Any) -> Any:
+        from gymnasium.vector import utils
+
+        stack = self.env
+        everywhere = self.steps == 0 and stack.padding_type == "reset"
+        for index in range(stack.stack_size) if everywhere else [-1]:
+            stack.obs_queue[index] = copy.deepcopy(frame)
+        parts = stack.env.observation_space, stack.obs_queue, stack.stacked_obs
+        return self._call("Stacking observe's frame", utils.concatenate, *parts)
+
+    def _saw(self, seen: bytes) -> int:
+        self.seen, self.checksum = seen, zlib.crc32(seen)
+        return self.checksum
+
+    def _packed(self, name: str, value: Any, source: str | None = None) -> bytes:
+        try:
+            return self.task.formats[name].pack(value)
+        except ValueError as error:
+            raise InputError(f"{source or name} gives {error}.{self.place}") from None
+
+    def _name(self, name_code: int) -> str:
+        if name_code not in self.task.names:
+            raise InputError("A state was made by an edit or a start that this environment lacks.")
+        return self.task.names[name_code]
+
+    def _call(self, title: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"{title} fails with {explain(error)}{self.place}") from error
+
+
+def _flag(value: Any) -> bool:
+    """None is what a function without `return` gives, and must not pass for False."""
+    if value is None:
+        raise TypeError("it gives None in place of True or False")
+    return bool(value)
