@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gmjax.agents import checkpoints
+from gmjax.agents import checkpoints, interventions
 from gmjax.agents.agent import Agent
 from gmjax.agents.networks.records import network_from_dict, network_to_dict
 from gmjax.agents.origin import Origin
@@ -15,7 +15,8 @@ from gmjax.agents.weights import Weights, as_params, by_name, require_weights, w
 from gmjax.errors import InputError, require_choice
 from gmjax.runtime import devices, files
 
-FORMAT_VERSION = 1
+# Only an agent with interventions has format 2, since a reader of format 1 would drop them.
+FORMAT_VERSION = 2
 CARD = "card.json"
 WEIGHTS = "weights"
 ORIGINAL = "original"
@@ -30,7 +31,8 @@ def save_agent(
     """Writes an agent to a folder, whole or not at all, and reads it back before it counts.
 
     Args:
-        agent: One of our networks, an imported agent, or one from `wrap_torch`.
+        agent: One of our networks, an imported agent, or one from `wrap_torch`. Of interventions,
+            it may have `Ablate`, `Clamp` and `Add`.
         folder: Absent or empty. Another agent is never overwritten.
         dtype: "float16" halves the size by rounding the weights. It also leaves out the copy of an
             imported agent's file, which `export_agent` then has to be given.
@@ -54,9 +56,9 @@ def _save(agent: Agent, folder: files.PathLike, dtype: Any, beside_files: bool) 
     origin = agent.origin if precision == "float32" else None
     names = (CARD, WEIGHTS, *[ORIGINAL] * (origin is not None))
     path = _require_vacant(folder, names, beside_files)
-    if agent.interventions:
-        raise InputError("An intervention is code and cannot be saved; save the agent without it.")
     card = complete_card(agent)
+    if agent.interventions:
+        card |= {"format_version": 2, "interventions": interventions.to_json(agent.interventions)}
     weights = _rounded(agent, precision)
     try:
         files.as_json(card)
@@ -86,13 +88,15 @@ def read_agent(folder: Path, name: str) -> Agent:
     if _checksum(weights) != stored.get("sha256"):
         raise InputError("its weights are damaged: they do not match the card's checksum.")
     origin = _read_origin(folder / ORIGINAL, stored.get("original"))
-    return Agent(network, as_params(weights, network), name, card, origin=origin)
+    changes = card.pop("interventions", None) if card["format_version"] > 1 else {}
+    agent = Agent(network, as_params(weights, network), name, card, origin=origin)
+    return interventions.restore(agent, changes)
 
 
 def complete_card(agent: Agent) -> dict[str, Any]:
     """The agent's card with every standard key, and the architecture that it really has."""
     architecture = network_to_dict(agent.network)
-    facts = {"format_version": FORMAT_VERSION, "architecture": architecture}
+    facts = {"format_version": 1, "architecture": architecture}
     if architecture.get("temperature") is not None:
         facts["temperature"] = architecture["temperature"]
     card = {**facts, **dict.fromkeys(_LABELS), **agent.card, **facts}

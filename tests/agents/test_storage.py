@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 from gmjax.agents import (
+    Ablate,
+    Add,
     Impala,
     Mlp,
     checkpoints,
@@ -19,9 +21,10 @@ from gmjax.agents import (
     network_to_dict,
     save_agent,
 )
+from gmjax.agents.origin import Origin
 from gmjax.errors import InputError
 from gmjax.runtime import files
-from tests.agents.helpers import IMPALA, NATURE, assert_close, random_agent, refused
+from tests.agents.helpers import IMPALA, NATURE, assert_close, observations, random_agent, refused
 
 FIXTURE = Path(__file__).parent / "format-1"
 STORED = json.loads((FIXTURE / "card.json").read_text())["weights"]
@@ -120,6 +123,23 @@ def test_a_failing_write_of_the_weights_is_one_line(tmp_path, caplog):
     assert "Traceback" not in caplog.text
 
 
+def test_interventions_that_are_data_are_stored_in_format_2(tmp_path):
+    x = observations(IMPALA, 3)
+    agent = AGENT.intervene("block1", Ablate(1)).intervene("fc", Add(np.arange(6)))
+    loaded = load_agent(save_agent(agent, tmp_path / "changed"))
+    assert_close(loaded.policy(x), agent.policy(x), 0)
+    intact = load_agent(save_agent(loaded.replace(interventions={}), tmp_path / "intact"))
+    assert (loaded.card["format_version"], intact.card["format_version"]) == (2, 1)
+    assert not intact.interventions
+
+
+def test_format_2_still_loads():
+    agent = load_agent(FIXTURE.with_name("format-2"))
+    assert agent.encode(np.ones((1, 3)), "fc")[0, :2].tolist() == [0, 7]
+    assert agent.network.inputs[0].mean == (1, 2, 3)
+    assert agent.origin == Origin(b"a file", "model", b"its statistics")
+
+
 def test_a_card_may_hold_numpy_numbers(tmp_path):
     agent = AGENT.replace(card={"scores": {"steps": np.int64(3), "reach": np.float32(0.5)}})
     assert load_agent(save_agent(agent, tmp_path)).card["scores"] == {"steps": 3, "reach": 0.5}
@@ -179,7 +199,7 @@ def test_what_could_not_be_loaded_again_is_not_saved(tmp_path, make, dtype, reas
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"format_version": 2}, "format 2.*Upgrade gmjax"),
+        ({"format_version": 3}, "format 3.*Upgrade gmjax"),
         ({"format_version": "1"}, "no valid format_version"),
         ({"architecture": None}, "architecture is a dictionary"),
         ({"architecture": network_to_dict(IMPALA)}, "do not fit the architecture"),

@@ -5,6 +5,7 @@ from typing import Any
 from gmjax.agents.network import Network
 from gmjax.agents.networks.architectures import Impala, Mlp, NatureCNN
 from gmjax.agents.networks.stable_baselines import StableBaselinesPolicy
+from gmjax.agents.wrap.torch_network import TorchNetwork
 from gmjax.errors import InputError, require_choice
 
 # Each has `to_dict()`, `from_dict(record)` and `param_specs()`.
@@ -13,6 +14,7 @@ FAMILIES: dict[str, Any] = {
     NatureCNN.family: NatureCNN,
     Mlp.family: Mlp,
     StableBaselinesPolicy.family: StableBaselinesPolicy,
+    TorchNetwork.family: TorchNetwork,
 }
 
 
