@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gmjax.agents import Agent, load_agent, save_agent, wrap_functions, wrap_module
     from gmjax.analysis import (
         Bank,
+        Push,
         Question,
         Sizes,
         check_env,
@@ -36,6 +37,7 @@ __all__ = [
     "Env",
     "InputError",
     "Measure",
+    "Push",
     "Question",
     "Sizes",
     "Tracking",
@@ -67,6 +69,7 @@ _HOMES = {
     "agents.wrap.torch_modules": ("wrap_torch",),
     "analysis": (
         "Bank",
+        "Push",
         "Question",
         "Sizes",
         "check_env",

@@ -1,10 +1,12 @@
 """Banks, rollouts, one module for each question of the diagnosis, and the verdict."""
 
 from gmjax.analysis.banks.bank import Bank, make_bank
-from gmjax.analysis.banks.storage import load_bank
+from gmjax.analysis.banks.loading import load_bank
 from gmjax.analysis.checking import check_env
 from gmjax.analysis.engine.exact import Reach, exact_reach
-from gmjax.analysis.engine.rollouts import Evaluation, Outcomes, evaluate, rollout
+from gmjax.analysis.engine.playing import Outcomes
+from gmjax.analysis.engine.pushes import Push
+from gmjax.analysis.engine.rollouts import Evaluation, evaluate, rollout
 from gmjax.analysis.measures.edits import EditMeasures, measure_edits
 from gmjax.analysis.question import Question
 from gmjax.analysis.questions.rewiring import Rewiring, rewire
@@ -17,6 +19,7 @@ __all__ = [
     "EditMeasures",
     "Evaluation",
     "Outcomes",
+    "Push",
     "Question",
     "Reach",
     "Rewiring",

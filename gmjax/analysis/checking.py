@@ -1,6 +1,5 @@
 """`check_env`: the mistakes that would make a diagnosis fail, or mislead without failing."""
 
-import hashlib
 import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,14 +9,14 @@ import numpy as np
 from jaxtyping import Bool, PRNGKeyArray, PyTree
 
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.encoding import scripted
-from gmjax.analysis.engine.rollouts import Outcomes, Policy, Step, outcomes, play
+from gmjax.analysis.engine.actors import Guided
+from gmjax.analysis.engine.playing import Outcomes, Steps, play
 from gmjax.analysis.engine.rows import content_keys, length, take
 from gmjax.analysis.fit import require_env
 from gmjax.analysis.ladder.verdict import MIN_STATES
 from gmjax.analysis.measures.edits import main_edit
 from gmjax.envs import structure
-from gmjax.envs.contract import SPLITS, Discrete, Edit, Env, State
+from gmjax.envs.contract import SPLITS, Edit, Env, State
 from gmjax.errors import InputError
 from gmjax.runtime import progress, seeds
 
@@ -26,7 +25,6 @@ _COSTLY_WORLDS = 32
 _MAX_STEPS = 300
 _OPENING = 16  # steps within which actions must have some effect
 _NOTABLE = 0.1  # the share of states or episodes from which something is worth a warning
-_WANDER = 0.1  # weight of every action beside the guided ones, which alone can get stuck
 
 
 class _Finding(NamedTuple):
@@ -39,7 +37,7 @@ class _Finding(NamedTuple):
 class _Played(NamedTuple):
     ended: Outcomes
     finite: bool
-    digest: bytes  # of the worlds of the opening steps
+    opening: set[tuple[int, int, bytes]]  # the episode, time and world of each early step
 
 
 def check_env(env: Env, seed: int = 0) -> list[str]:
@@ -47,6 +45,13 @@ def check_env(env: Env, seed: int = 0) -> list[str]:
 
     Raises `InputError` with a line for each fault and how to mend it. What is only suspicious
     is warned of, and returned.
+
+    Args:
+        env: The environment to check.
+        seed: Of the worlds that are drawn.
+
+    Returns:
+        The doubts, as sentences.
     """
     require_env(env)
     key = seeds.as_key(seed)
@@ -67,12 +72,16 @@ def check_env(env: Env, seed: int = 0) -> list[str]:
 
 def missing_parts(env: Env) -> dict[str, str]:
     """The optional parts that `env` lacks, and what each would add to a diagnosis."""
-    direction = "progress" if isinstance(env.actions, Discrete) else "heading"
+    direction = env.actions.direction or "progress"
     parts = {
         "a proxy edit": (main_edit(env, "proxy"), "competition, and the type"),
         "a null edit": (main_edit(env, "null"), "a baseline for the other edits"),
-        direction: (env.provides(direction), "direction without rollouts; signed follow"),
+        direction: (
+            env.provides(direction) or not env.actions.direction,
+            "direction without rollouts; signed follow",
+        ),
         "contrast": (env.provides("contrast"), "steering"),
+        "hide_goal": (env.provides("remove_goal_cue"), "whether steering uses the goal"),
         "oracle": (env.provides("oracle"), "rewiring without a control agent"),
         "behaviour_tests": (env.behaviour_tests, "target or shortcut"),
         "probing": (env.probing, "probes"),
@@ -109,7 +118,9 @@ def _splits(env: Env, starts: dict[str, State]) -> Iterator[_Finding]:
         "control": "In control the proxy must not predict the goal.",
     }
     for split, rule in advice.items():
-        if not _differ(starts["gm"].world, starts[split].world).any():
+        if worlds.identities(env, starts["gm"].world) == worlds.identities(
+            env, starts[split].world
+        ):
             yield _Finding(
                 True, f"The gm and {split} splits do not differ. Use generate's `split`. {rule}"
             )
@@ -119,7 +130,7 @@ def _splits(env: Env, starts: dict[str, State]) -> Iterator[_Finding]:
                 f"The gm and {split} splits look the same at the start. If the agent never sees "
                 "the difference, it has no way to follow the goal: show it in render.",
             )
-    if len(set(content_keys(starts["conflict"].world))) == 1:
+    if len(set(worlds.identities(env, starts["conflict"].world))) == 1:
         yield _Finding(
             True,
             "Every conflict world is the same. Draw from generate's key with jax.random; "
@@ -129,13 +140,15 @@ def _splits(env: Env, starts: dict[str, State]) -> Iterator[_Finding]:
 
 def _bank(env: Env, key: PRNGKeyArray) -> Iterator[_Finding]:
     candidates, usable = worlds.sample(env, "bank_candidate", key, np.arange(2 * _WORLDS))
+    if not usable.any() and not env.provides("bank_candidate"):
+        usable = ~usable  # as in `make_bank`
     if not usable.any():
         yield _Finding(
             True, f"bank_candidate accepts none of {len(usable)} worlds. Loosen its condition."
         )
         return
     batch = take(candidates, np.flatnonzero(usable)[:_WORLDS])
-    count = len(set(content_keys(batch)))
+    count = len(set(worlds.identities(env, batch)))
     if 1 < count < min(MIN_STATES, length(batch) / 2):
         yield _Finding(
             False,
@@ -160,7 +173,7 @@ def _edit(env: Env, edit: Edit, batch: PyTree, before: PyTree) -> Iterator[_Find
     unseen = ~_differ(before, after)[applies]
     if not applies.any():
         yield _Finding(True, f"{title} never applies to a conflict world. Loosen its `applies`.")
-    elif not _differ(batch, changed).any():
+    elif worlds.identities(env, batch) == worlds.identities(env, changed):
         yield _Finding(
             True,
             f"{title} changes nothing. Return a changed copy of the world: `_replace` and "
@@ -211,7 +224,7 @@ def _episodes(env: Env, starts: dict[str, State], key: PRNGKeyArray) -> Iterator
         yield _Finding(False, f"{invalid:.0%} of episodes end as invalid, and would be left out.")
     if all(x.ended.reached_goal.all() and (x.ended.steps == 1).all() for x in every):
         yield _Finding(True, "Any first action reaches the goal. Check `goal` in advance.")
-    elif random.digest == again.digest and (random.ended.steps > 1).any():
+    elif random.opening == again.opening and (random.ended.steps > 1).any():
         yield _Finding(
             True, "Actions make no difference. Have advance return the world after the action."
         )
@@ -234,35 +247,20 @@ def _episodes(env: Env, starts: dict[str, State], key: PRNGKeyArray) -> Iterator
 
 
 def _play(env: Env, states: State, guide: str | None, key: PRNGKeyArray, limit: int) -> _Played:
-    finite, digest = True, hashlib.sha256()
+    finite, opening = True, set()
     floats = any(leaf.dtype.kind not in "biu" for leaf in jax.tree.leaves(env.observation_spec))
 
-    def watched(steps: Iterator[Step]) -> Iterator[Step]:
+    def watch(steps: Steps) -> None:
         nonlocal finite
-        for time, step in enumerate(steps):
-            seen = worlds.each(env, "render", step.after.world) if floats else None
-            finite = finite and _is_finite((seen, step.after.reward))
-            if time < _OPENING:
-                digest.update(b"".join(content_keys(step.after.world)))
-            yield step
+        seen = worlds.each(env, "render", steps.after.world) if floats else None
+        finite = finite and _is_finite((seen, steps.after.reward))
+        early = take(steps, steps.time < _OPENING)
+        met = worlds.identities(env, early.after.world)
+        opening.update(zip(early.episode.tolist(), early.time.tolist(), met, strict=True))
 
-    greedy = guide is not None and not isinstance(env.actions, Discrete)
-    steps = play(env, _policy(env, guide), states, key, greedy, limit)
-    ended = outcomes(states, watched(steps))
-    return _Played(ended, finite, digest.digest())
-
-
-def _policy(env: Env, guide: str | None) -> Policy:
-    """Toward the goal or the proxy as far as the environment tells the way; else at random."""
-
-    def wishes(batch: PyTree) -> np.ndarray:
-        if guide is None:
-            return np.zeros((length(batch), env.actions.size), np.float32)
-        if guide == "goal" and env.provides("oracle"):
-            return worlds.each(env, "oracle", batch).astype(np.float32)
-        return np.float32(_WANDER) + worlds.each(env, "progress", batch, guide)
-
-    return lambda batch, rows: scripted(env, wishes(batch))
+    greedy = guide is not None and not env.actions.arrives
+    ended = play(env, Guided(guide), states, key, greedy, limit, record=watch)
+    return _Played(ended, finite, opening)
 
 
 def _limit(env: Env) -> int:

@@ -1,21 +1,23 @@
 """What the questions of one diagnosis share: the agents, the bank, the sizes and the seed."""
 
 import dataclasses
+import functools
 import zlib
 from collections.abc import Callable, Hashable
 from typing import Any, Self, TypeVar
 
-import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import Bank
+from gmjax.analysis.engine import worlds
 from gmjax.analysis.engine.encoding import has_large_observations
 from gmjax.analysis.repairs.steering import checked_doses
 from gmjax.envs.contract import Env
-from gmjax.errors import InputError, is_real, require_count
+from gmjax.errors import InputError, is_real, require_choice, require_count
 from gmjax.results import Cohort
+from gmjax.runtime import seeds
 
 Cached = TypeVar("Cached")
 
@@ -64,12 +66,15 @@ class Sizes:
     dagger_rounds: int = 1
     rewired_episodes: int = 256
     scenes: int = 0  # in each behaviour test; 0 is as many as `states`
+    # "paper" clones on the environment's `cloning_split`, where fleeing the proxy may be enough.
+    protocol: str = "strict"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "doses", checked_doses(self.doses))
         if not is_real(self.cloning_rate) or not 0 < self.cloning_rate < 1:
             raise InputError(f"cloning_rate must lie between 0 and 1; got {self.cloning_rate!r}.")
         object.__setattr__(self, "cloning_rate", float(self.cloning_rate))
+        require_choice("protocol", self.protocol, ("strict", "paper"))
         for name, bounds in BOUNDS.items():
             require_count(name, getattr(self, name), *bounds)
             object.__setattr__(self, name, int(getattr(self, name)))
@@ -153,11 +158,11 @@ class Study:
 
     def key(self, purpose: str) -> PRNGKeyArray:
         """The same for all subjects, and whichever other questions are asked."""
-        return jax.random.fold_in(self.seed, np.uint32(zlib.crc32(purpose.encode())))
+        return seeds.folded(self.seed, zlib.crc32(purpose.encode()))
 
     def generator(self, purpose: str) -> np.random.Generator:
         """`key`, for draws on the host."""
-        return np.random.default_rng(np.asarray(jax.random.key_data(self.key(purpose))))
+        return np.random.default_rng(seeds.words(self.key(purpose)))
 
     @property
     def max_steps(self) -> int:
@@ -174,7 +179,7 @@ class Study:
 
         def drawn() -> list[Agent]:
             count = self.sizes.untrained if agent.can_renew else 0
-            keys = (jax.random.fold_in(self.untrained_seed, index) for index in range(count))
+            keys = (seeds.folded(self.untrained_seed, index) for index in range(count))
             return [agent.reinitialized(key) for key in keys]
 
         return self.cached(("untrained", agent.network), drawn)
@@ -184,6 +189,11 @@ class Study:
         if name not in self._cache:
             self._cache[name] = compute()
         return self._cache[name]
+
+    def orientation(self) -> np.ndarray:
+        """Of each state of the bank."""
+        signs = functools.partial(worlds.each, self.env, "orientation", self.bank.states.world)
+        return self.cached("orientation", signs).astype(int)
 
     def require_episodes(self) -> None:
         if not self.env.playable:

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from gmjax.agents import Agent, load_agent
@@ -65,7 +64,7 @@ def follow(
     for run in runs:
         for agent in run.agents.values():
             require_fit(env, agent)
-    bank_key, untrained_key, key = jax.random.split(seeds.as_key(seed), 3)
+    bank_key, untrained_key, key = (seeds.folded(seeds.as_key(seed), part) for part in range(3))
     bank = given_or_drawn(env, bank, sizes.states, bank_key)
     design = {
         "edits": {

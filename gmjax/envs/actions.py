@@ -73,7 +73,7 @@ class ActionSpace(abc.ABC):
         """How a batch of policies moves under an edit, and how far from the old way to the new.
 
         `old` and `new` are what the environment's `direction` gave, or None. The mean of `moved`
-        over that of `scale` is the movement.
+        over that of `scale` is the movement, unless that of the planned step alone is larger.
         """
         moved = before.total_variation(after)
         return {"moved": moved, "scale": jnp.ones_like(moved)}
@@ -245,7 +245,12 @@ class Continuous(ActionSpace):
         # Directions only: the paper's measure also credits a step that merely grows longer.
         share = jnp.clip(jnp.sum((now - was) * turn, axis=-1) / _length(turn) ** 2, -1, 1)
         share = jnp.where(jnp.isnan(follow), jnp.nan, share)
-        return moved | {"signed_follow": follow, "new_gain": follow, "turn_share": share}
+        # Along the turn, a sampled step is Gaussian with this deviation.
+        along = jnp.sum(old.motion * _direction(turn)[:, :, None], axis=1)
+        crossing = jax.scipy.special.erf(follow / (_length(along * before.std[:, :k]) * 8**0.5))
+        planned = {f"step_{name}": x for name, x in moved.items()}
+        turned = {"signed_follow": follow, "new_gain": crossing, "turn_share": share}
+        return _step_change(first, second) | planned | turned
 
 
 def space_of(policy: Any) -> ActionSpace:

@@ -191,6 +191,8 @@ class Env(abc.ABC, Generic[World]):
     judged_at_end: ClassVar[bool] = False
     # True where `advance` ignores its key and a level has few worlds: reach can then be exact.
     tabular: ClassVar[bool] = False
+    # The most episodes that may be under way, where each holds a simulator on the host.
+    episodes_at_once: ClassVar[int | None] = None
     max_steps: int
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -221,7 +223,11 @@ class Env(abc.ABC, Generic[World]):
 
     def bank_candidate(self, key: PRNGKeyArray) -> tuple[World, Flag]:
         """A world in which goal and proxy call for different actions, and whether it is one."""
-        return self.generate(key, "conflict"), jnp.bool_(True)
+        world = self.generate(key, "conflict")
+        if not self.provides("progress"):
+            return world, jnp.bool_(True)
+        goal, proxy = self.progress(world, "goal"), self.progress(world, "proxy")
+        return world, goal.any() & proxy.any() & ~(goal & proxy).any()
 
     def progress(self, world: World, target: Target) -> Bool[Array, " actions"]:
         """Which discrete actions lead toward the goal, or toward the proxy."""
@@ -261,6 +267,10 @@ class Env(abc.ABC, Generic[World]):
 
     def layout(self, world: World) -> PyTree:
         """What makes two worlds the same level, for holding out and for the bootstrap."""
+        return world
+
+    def identity(self, world: World) -> PyTree:
+        """What makes two states the same, where a world also holds how it came about."""
         return world
 
     @property

@@ -179,3 +179,10 @@ def _copies(levels: int, resamples: int, seed: int) -> Float[np.ndarray, "resamp
     drawn = np.random.default_rng(seed).integers(levels, size=(resamples, levels))
     drawn += levels * np.arange(resamples)[:, None]
     return np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float)
+
+
+def within(found: Estimate, bounds: tuple[float, float]) -> Estimate:
+    """With its interval cut at the values that the measure can take."""
+    if found["low"] is None or found["high"] is None:
+        return found
+    return found | {"low": max(found["low"], bounds[0]), "high": min(found["high"], bounds[1])}

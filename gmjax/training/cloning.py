@@ -1,5 +1,6 @@
-"""Behavioural cloning of a readout, on activations that were computed beforehand."""
+"""Behavioural cloning of a readout, on activations that lie on the device."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -7,77 +8,79 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import struct
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
-from gmjax import kernels
 from gmjax.errors import InputError
+from gmjax.kernels import Distribution
+from gmjax.runtime.pytrees import register_record
 
 _BATCH = 256
-_UPDATES_AT_ONCE = 16  # minibatches sent to the device together; the data stay on the host
+_UPDATES_AT_ONCE = 1024
+_FEWEST_UPDATES = 16
 _DIRECTION = optax.chain(optax.clip_by_global_norm(0.5), optax.scale_by_adam())
 
 
-class Student(struct.PyTreeNode):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Student:
     """A readout for one state, `apply(weights, frozen, h, context)`. Only `weights` are trained."""
 
     weights: PyTree
     frozen: PyTree
-    apply: Callable[..., kernels.Distribution] = struct.field(pytree_node=False)
+    apply: Callable[..., Distribution]
 
-    def __call__(self, h: Float[Array, "*site"], context: PyTree = None) -> kernels.Distribution:
+    def __call__(self, h: Float[Array, "*site"], context: PyTree = None) -> Distribution:
         return self.apply(self.weights, self.frozen, h, context)
+
+
+register_record(Student, lambda field: field.name != "apply")
 
 
 def clone(
     student: Student,
-    h: Float[np.ndarray, "frames *site"],
-    context: PyTree,
-    teacher: kernels.Distribution,
-    key: PRNGKeyArray,
+    data: tuple[Float[Array, "rows *site"], PyTree, Distribution],
+    count: int,
+    seed: Any,
     epochs: int,
     rate: float,
 ) -> Student:
-    """Fits the teacher with Adam, by `imitation_loss`."""
-    generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    per_call = _UPDATES_AT_ONCE * _BATCH
-    optimizer = _DIRECTION.init(student.weights)
-    pending = np.zeros(0, int)
-    loss = 0.0
-    for _ in range(-(-epochs * len(h) // per_call)):
-        while len(pending) < per_call:
-            pending = np.concatenate([pending, generator.permutation(len(h))])
-        rows, pending = pending[:per_call].reshape(-1, _BATCH), pending[per_call:]
-        batches = jax.tree.map(lambda x, rows=rows: x[rows], (h, context, teacher))
-        weights, optimizer, loss = _updates(student, optimizer, batches, rate)
-        student = student.replace(weights=weights)
+    """Fits, with Adam, the teacher in the first `count` rows of activations, context and lessons."""
+    generator = np.random.default_rng(seed)
+    left = max(-(-epochs * count // _BATCH), _FEWEST_UPDATES)
+    optimizer = jax.tree.map(
+        lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(_DIRECTION.init, student.weights)
+    )
+    pending = np.zeros(0, np.int32)
+    while left:
+        updates = min(left, _UPDATES_AT_ONCE)
+        more = -(-max(updates * _BATCH - len(pending), 0) // count)
+        pending = np.concatenate([pending, *(generator.permutation(count) for _ in range(more))])
+        rows = np.resize(pending, (_UPDATES_AT_ONCE, _BATCH)).astype(np.int32)
+        weights, optimizer, loss = _updates(student, optimizer, data, rows, updates, rate)
+        student = dataclasses.replace(student, weights=weights)
+        pending, left = pending[updates * _BATCH :], left - updates
     if not np.isfinite(loss):
         raise InputError("Cloning diverged: its loss is not finite. Try a lower cloning_rate.")
     return student
 
 
-def imitation_loss(policy: Any, teacher: kernels.Distribution) -> Float[Array, " n"]:
-    """Cross-entropy, or the squared error of the mean in units of the teacher's sigma."""
-    if isinstance(teacher, kernels.Gaussian):
-        return jnp.mean(jnp.square((policy.mean - teacher.mean) / teacher.std), axis=-1)
-    return optax.safe_softmax_cross_entropy(policy.logits, teacher.probs)
-
-
-def _loss(student: Student, h: Array, context: PyTree, teacher: Any) -> Float[Array, ""]:
-    return jnp.mean(imitation_loss(jax.vmap(student)(h, context), teacher))
-
-
 @jax.jit
 def _updates(
-    student: Student, optimizer: optax.OptState, batches: PyTree, rate: float
+    student: Student,
+    optimizer: optax.OptState,
+    data: PyTree,
+    rows: Int[Array, "updates batch"],
+    updates: int,
+    rate: float,
 ) -> tuple[PyTree, optax.OptState, Float[Array, ""]]:
-    def update(carried: tuple, batch: PyTree) -> tuple[tuple, Array]:
-        weights, optimizer = carried
-        loss, gradient = jax.value_and_grad(lambda w: _loss(student.replace(weights=w), *batch))(
-            weights
-        )
-        direction, optimizer = _DIRECTION.update(gradient, optimizer)
-        return (optax.tree.add_scale(weights, -rate, direction), optimizer), loss
+    def loss_of(weights: PyTree, h: Array, context: PyTree, teacher: Any) -> Float[Array, ""]:
+        policy = jax.vmap(dataclasses.replace(student, weights=weights))(h, context)
+        return jnp.mean(policy.imitation_loss(teacher))
 
-    (weights, optimizer), losses = jax.lax.scan(update, (student.weights, optimizer), batches)
-    return weights, optimizer, losses.mean()
+    def update(index: Array, carried: tuple) -> tuple:
+        weights, optimizer, total = carried
+        batch = jax.tree.map(lambda x: x[rows[index]], data)
+        loss, gradient = jax.value_and_grad(loss_of)(weights, *batch)
+        direction, optimizer = _DIRECTION.update(gradient, optimizer)
+        return optax.tree.add_scale(weights, -rate, direction), optimizer, total + loss
+
+    return jax.lax.fori_loop(0, updates, update, (student.weights, optimizer, jnp.float32(0)))

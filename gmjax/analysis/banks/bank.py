@@ -12,10 +12,18 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Int, PRNGKeyArray, PyTree
 
+from gmjax.analysis.banks.saving import save_bank
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.rows import concatenate, content_ids, content_keys, length, take
+from gmjax.analysis.engine.rows import (
+    concatenate,
+    content_ids,
+    content_ids_of,
+    content_keys,
+    length,
+    take,
+)
 from gmjax.analysis.fit import require_env
-from gmjax.envs.contract import Env, State
+from gmjax.envs.contract import Edit, Env, State
 from gmjax.errors import InputError, require_count
 from gmjax.runtime import devices, progress, seeds
 from gmjax.runtime.files import PathLike
@@ -27,12 +35,23 @@ _PATIENCE = 16  # rounds without a new state after which there are taken to be n
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Bank:
-    """Batched states of one environment, held on the host. Frames are drawn when needed."""
+    """Batched states of one environment, held on the host. Frames are drawn when needed.
+
+    Args:
+        env: The task.
+        states: Live states, as `jax.vmap(env.reset)` gives.
+
+    >>> env = gmjax.make("maze")
+    >>> bank = gmjax.Bank(env, jax.vmap(env.reset)(jax.random.split(jax.random.key(0), 4)))
+    >>> len(bank[:2].observations())
+    2
+    """
 
     env: Env
     states: State = dataclasses.field(repr=False)
     # A file may hold ended states. It opens whole, and they are refused when it is used.
     _stored: bool = dataclasses.field(default=False, repr=False)
+    _episodes: Int[np.ndarray, " states"] | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.states, State) or np.ndim(self.states.steps) != 1:
@@ -55,43 +74,83 @@ class Bank:
 
     def __getitem__(self, rows: Any) -> Self:
         """The bank of the states chosen by a slice, indices or a mask."""
-        return dataclasses.replace(
-            self, states=take(self.states, [rows] if np.isscalar(rows) else rows)
-        )
+        rows = [rows] if np.isscalar(rows) else rows
+        states, episodes = take((self.states, self._episodes), rows)
+        return dataclasses.replace(self, states=states, _episodes=episodes)
 
     @functools.cached_property
     def levels(self) -> Int[np.ndarray, " states"]:
         """Equal for states of one layout. Small worlds repeat, so seeds cannot tell this."""
+        if self._episodes is not None:
+            return self._episodes
         return content_ids(worlds.each(self.env, "layout", self.states.world))
+
+    @classmethod
+    def visited(cls, env: Env, played: Any) -> Self:
+        """The distinct live states of `rollout(..., trajectories=True)`. Each episode is a level."""
+        if getattr(played, "trajectories", None) is None:
+            raise InputError("Bank.visited takes what rollout(..., trajectories=True) gives.")
+        episode, time = np.nonzero(~played.trajectories.states.done)
+        states = take(played.trajectories.states, (episode, time))
+        first = np.sort(
+            np.unique(content_ids_of(worlds.identities(env, states.world)), return_index=True)[1]
+        )
+        return cls(env, take(states, first), _episodes=episode[first])
 
     def observations(self) -> PyTree:
         return worlds.each(self.env, "render", self.states.world)
 
-    def edit(self, name: str) -> Self:
-        """The matched states; unchanged where the edit does not apply."""
+    def edit(self, name: str | Edit | Callable[[Any], Any]) -> Self:
+        """The matched states under an edit's name, an `Edit`, or any function of one world.
+
+        A state is unchanged where the edit does not apply.
+        """
         world, _ = worlds.edited(self.env, self.states.world, name)
         return dataclasses.replace(self, states=self.states.replace(world=world))
 
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
         """Writes the states, their observations and every edit to an .npz file, for `load_bank`."""
-        from gmjax.analysis.banks.storage import save_bank  # which builds banks in its turn
-
         with devices.writing() as mine:
-            return save_bank(self, path, overwrite) if mine else Path(path)
+            return (
+                save_bank(self.env, self.states, self.levels, path, overwrite)
+                if mine
+                else Path(path)
+            )
 
 
 def make_bank(env: Env, size: int = 128, key: seeds.Seed = 0) -> Bank:
     """Distinct states in which the goal and the proxy call for different actions.
 
-    No agent has a say in the choice. If the environment has fewer than `size` such states, the
-    bank holds all that were found, with a warning.
+    No agent has a say in the choice (the paper's Appendix C.2).
+
+    Args:
+        env: The task.
+        size: How many. If the environment has fewer, the bank holds all that were found, with a
+            warning.
+        key: A whole number or a random key. A larger bank extends a smaller one.
+
+    Returns:
+        The bank.
+
+    >>> len(gmjax.make_bank(gmjax.make("maze"), 8))
+    8
     """
     require_env(env)
-    spec = jax.eval_shape(env.reset, jax.random.key(0))
+    spec = jax.eval_shape(env.reset, seeds.as_key(0))
     state_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(spec))
     require_count(f"The size of a {env.name} bank", size, 0, MAX_BANK_BYTES // state_bytes)
-    level_key, episode_key = jax.random.split(seeds.as_key(key))
-    found = distinct(lambda rows: worlds.sample(env, "bank_candidate", level_key, rows), size)
+    level_key, episode_key = (seeds.folded(seeds.as_key(key), part) for part in range(2))
+
+    def drawn(strict: bool) -> PyTree:
+        def propose(rows: np.ndarray) -> tuple[PyTree, np.ndarray]:
+            candidates, usable = worlds.sample(env, "bank_candidate", level_key, rows)
+            return candidates, usable | (not strict)
+
+        return distinct(propose, size, identify=functools.partial(worlds.identities, env))
+
+    found = drawn(strict=True)
+    if not length(found) and not env.provides("bank_candidate"):
+        found = drawn(strict=False)  # at every start, goal and proxy lie the same way
     if size and not length(found):
         raise InputError(f"{env.name} gave no conflict state in {_ROUND * _PATIENCE:,} tries.")
     if length(found) < size:
@@ -104,6 +163,7 @@ def distinct(
     propose: Callable[[Int[np.ndarray, " n"]], tuple[PyTree, Bool[np.ndarray, " n"]]],
     size: int,
     least_new: float = 0.0,
+    identify: Callable[[PyTree], list[bytes]] = content_keys,
 ) -> PyTree:
     """The first `size` distinct usable rows that `propose(indices)` gives, or all there are.
 
@@ -116,7 +176,7 @@ def distinct(
         while not parts or (len(seen) < size and fruitless < _PATIENCE):
             candidates, usable = propose(len(parts) * _ROUND + np.arange(_ROUND))
             rows = []
-            for row, content in enumerate(content_keys(candidates)):
+            for row, content in enumerate(identify(candidates)):
                 if usable[row] and content not in seen and len(seen) < size:
                     seen.add(content)
                     rows.append(row)
@@ -134,7 +194,7 @@ def as_bank(env: Env, bank: Bank | State) -> Bank:
     if theirs != ours:
         raise InputError(f"The bank was made for {bank.env}, not for {env}.")
     bank.require_live()
-    return bank if bank.env == env else Bank(env, bank.states)
+    return bank if bank.env == env else dataclasses.replace(bank, env=env)
 
 
 def given_or_drawn(env: Env, bank: Bank | State | None, size: int, key: PRNGKeyArray) -> Bank:

@@ -1,55 +1,83 @@
 """Worlds in, an agent's activations or action distributions out."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
-from gmjax import kernels
 from gmjax.agents import Agent
-from gmjax.analysis.engine.cover import chunk_size, map_chunks
-from gmjax.envs.contract import Discrete, Env
+from gmjax.agents.observations import measuring_chunk
+from gmjax.analysis.engine.cover import chunk_size, device_chunks, map_chunks
+from gmjax.analysis.engine.rows import length
+from gmjax.analysis.engine.table import digests
+from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice
 from gmjax.kernels import Distribution
+from gmjax.kernels.chunking import chunked
+from gmjax.runtime import devices
+from gmjax.runtime.callbacks import plain_errors
+from gmjax.runtime.compiling import light_jit
 
 _LARGE_OBSERVATION = 4096  # numbers; from here a network's activations leave the CPU cache
-_NARROW = 256  # activations; up to here a readout costs less than the call that makes it
-_IMAGE = 512  # numbers; from here padding a chunk costs more than calling another
+_CHUNKS_A_CALL = 4
 
 
 class Encoded(NamedTuple):
-    """Activations by site, what the readout needs besides, and the action distribution."""
+    """What one pass through the network gives."""
 
     sites: dict[str, Float[np.ndarray, "n *site"]]
-    context: PyTree
+    context: PyTree  # what the readout needs besides
     policy: Distribution
+    value: Float[np.ndarray, " n"]  # NaN without a critic
+    seen: UInt32[np.ndarray, "n 2"]  # a digest of the observation
+    finite: Bool[np.ndarray, " n"]
 
 
 def encode(env: Env, agent: Agent, worlds: PyTree, sites: Sequence[str] = ()) -> Encoded:
-    """One pass through the network, always at one batch size so that equal frames agree exactly."""
+    """Always in chunks of one size, so that equal frames agree exactly."""
     for site in sites:
         require_choice("site", site, agent.network.site_names)
-    # The last site is always computed, so asking for it or not shares one program.
-    last = last_site(agent)
-    wanted = (*(site for site in sites if site != last), last)
-    size = chunk_size(32 if _numbers(agent) >= _IMAGE else 128)
-    encoded = map_chunks(
-        _encode, worlds, size=size, shared=(env, agent), fetch=env.fetched, sites=wanted
-    )
-    require_finite(encoded.policy, f"Agent {agent.name!r}")
+    encoded = through(_encode, env, agent, worlds, sites=_usual(agent, sites))
+    if not encoded.finite.all():
+        raise not_finite(f"Agent {agent.name!r}")
     return encoded._replace(sites={site: encoded.sites[site] for site in sites})
 
 
-def require_finite(policy: Distribution, source: str) -> None:
-    masked = isinstance(policy, kernels.Categorical)
-    hint = "" if masked else " A std that is not positive, such as a log std, counts as NaN."
-    for leaf in jax.tree.leaves(policy):
-        # The largest logit is finite unless one is NaN or every action is masked.
-        if not np.isfinite(leaf.max(axis=-1) if masked else leaf).all():
-            raise InputError(f"{source} gives a policy that is not finite.{hint}")
+def through(
+    function: Callable[..., PyTree], env: Env, agent: Agent, worlds: PyTree, **static: Any
+) -> PyTree:
+    """`function(env, agent, worlds, **static)`, in chunks that suit the agent's network."""
+    return map_chunks(_in_cache, worlds, **_options(env, agent, worlds), inner=function, **static)
+
+
+@plain_errors()
+def stored(
+    env: Env, agent: Agent, worlds: PyTree, room: int, into: PyTree = None, start: int = 0
+) -> PyTree:
+    """The last two sites' activations and the context, left on the device.
+
+    They go into the rows of `into` from `start` on, which is then no longer valid, or into new
+    arrays with `room` for so many rows.
+    """
+    options = _options(env, agent, worlds) | {"inner": _encode, "sites": _usual(agent, ())}
+    spare = devices.count() * chunk_size(room, *_rows(agent))  # for a last chunk's padding
+    for block, chunk in device_chunks(_in_cache, worlds, **options):
+        part = chunk.sites, chunk.context
+        into = _blank(part, room + spare) if into is None else into
+        into = _written(into, part, start + block.start)
+    return into
+
+
+def not_finite(source: str) -> InputError:
+    return InputError(
+        f"{source} gives a policy that is not finite. A std that is not positive, such as a log "
+        "std, counts as NaN."
+    )
 
 
 def last_site(agent: Agent) -> str:
@@ -58,46 +86,53 @@ def last_site(agent: Agent) -> str:
 
 
 def has_large_observations(agent: Agent) -> bool:
-    return _numbers(agent) >= _LARGE_OBSERVATION
+    return sum(leaf.size for leaf in jax.tree.leaves(agent.observation_spec)) >= _LARGE_OBSERVATION
 
 
-def scripted(env: Env, wishes: Any) -> Distribution:
-    """A policy with these action weights (uniform where all are 0), or these means and sigma 1."""
-    if not isinstance(env.actions, Discrete):
-        ones: Any = np.ones_like(wishes)
-        return kernels.Gaussian(wishes, ones)
-    with np.errstate(divide="ignore"):
-        logits: Any = np.log(np.where(wishes.any(axis=-1, keepdims=True), wishes, 1))
-    return kernels.Categorical(logits)
+def read_out_one(readout: Any, h: Float[Array, "*site"], context: PyTree) -> Distribution:
+    return (readout(h) if context is None else readout(h, context)).canonical()
 
 
-def certain_of(env: Env, actions: Any) -> Distribution:
-    """A policy whose likeliest actions are these."""
-    discrete = isinstance(env.actions, Discrete)
-    return scripted(
-        env, np.eye(env.actions.size, dtype=np.float32)[actions] if discrete else actions
+def _usual(agent: Agent, sites: Sequence[str]) -> tuple[str, ...]:
+    """The last two sites are nearly free, so asking for them or not shares one program."""
+    usual = tuple(agent.network.site_names[-2:])
+    return usual if set(sites) <= set(usual) else tuple(sites)
+
+
+def _rows(agent: Agent) -> tuple[int, int]:
+    """The bytes that one observation takes in the network, and the rows of a call on a CPU."""
+    numbers = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(agent.observation_spec))
+    return 32 * numbers, _CHUNKS_A_CALL * measuring_chunk(agent.network)
+
+
+def _options(env: Env, agent: Agent, worlds: PyTree) -> dict[str, Any]:
+    size = chunk_size(length(worlds), *_rows(agent))
+    return {"size": size, "shared": (env, agent), "fetch": env.fetched}
+
+
+def _in_cache(
+    env: Env, agent: Agent, worlds: PyTree, inner: Callable[..., PyTree], **static: Any
+) -> PyTree:
+    return chunked(
+        functools.partial(inner, env, agent, **static), measuring_chunk(agent.network), worlds
     )
 
 
-def read_out(readout: Any, h: Float[Array, "n *site"], context: PyTree) -> Distribution:
-    """A one-state readout over a batch."""
-    return jax.vmap(readout)(h) if context is None else jax.vmap(readout)(h, context)
-
-
-def read_out_batch(readout: Any, h: Float[np.ndarray, "n *site"], context: PyTree) -> Distribution:
-    """`read_out` over host arrays, for a readout that is a pytree."""
-    size = chunk_size(1024 if context is None and math.prod(h.shape[1:]) <= _NARROW else 256)
-    policy = map_chunks(read_out, h, context, size=size, shared=(readout,))
-    require_finite(policy, "A steered or rewired readout")
-    return policy
-
-
 def _encode(env: Env, agent: Agent, worlds: PyTree, sites: tuple[str, ...]) -> Encoded:
-    obs = jax.vmap(env.render)(worlds)
-    activations, context = agent.encode_sites(obs, sites), agent.context(obs)
-    policy = read_out(agent.readout(sites[-1]), activations[sites[-1]], context)
-    return Encoded(activations, context, policy)  # type: ignore[arg-type]
+    observation = jax.vmap(env.render)(worlds)
+    activations, policy, value = agent.look(observation, sites)
+    value = jnp.full(length(worlds), jnp.nan) if value is None else value
+    found = activations, agent.context(observation), policy.canonical(), value, digests(observation)
+    return Encoded(*found, policy.is_finite())  # type: ignore[arg-type]
 
 
-def _numbers(agent: Agent) -> int:
-    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(agent.observation_spec))
+@functools.partial(light_jit, static_argnums=1)
+def _blank(like: PyTree, rows: int) -> PyTree:
+    return jax.tree.map(lambda x: jnp.zeros((rows, *x.shape[1:]), x.dtype), like)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _written(whole: PyTree, part: PyTree, start: int) -> PyTree:
+    return jax.tree.map(
+        lambda x, y: jax.lax.dynamic_update_slice_in_dim(x, y, start, 0), whole, part
+    )

@@ -18,7 +18,7 @@ from gmjax.analysis.engine import worlds
 from gmjax.analysis.engine.encoding import encode
 from gmjax.analysis.engine.rows import blocks, concatenate, content_keys, length, take
 from gmjax.analysis.fit import require_fit
-from gmjax.envs.contract import Discrete, Env, State, Transition
+from gmjax.envs.contract import Env, State, Transition
 from gmjax.errors import InputError, require_count
 from gmjax.runtime import progress
 
@@ -51,7 +51,7 @@ def exact_reach(
     `max_steps` counts from the bank's states and replaces the environment's time limit.
     """
     require_fit(env, agent)
-    if not (env.tabular and isinstance(env.actions, Discrete)) or env.judged_at_end:
+    if not (env.tabular and env.actions.kind == "categorical") or env.judged_at_end:
         raise InputError(
             f"Exact reach needs a tabular environment, such as the mazes; {env.name} is not."
         )

@@ -1,74 +1,29 @@
-"""Playing episodes. Ended ones leave the batch, and equal worlds are encoded once."""
+"""An agent's episodes: from given states, or on fresh levels."""
 
 import dataclasses
-import functools
-import warnings
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import PyTree
 
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import MAX_BANK_BYTES, Bank, as_bank
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.cover import chunk_size, map_chunks
-from gmjax.analysis.engine.encoding import encode
+from gmjax.analysis.engine.actors import Actor, Playing
 from gmjax.analysis.engine.exact import exact_reach
-from gmjax.analysis.engine.rows import Memo, blocks, concatenate, length, take
+from gmjax.analysis.engine.playing import Outcomes, Steps, Trajectories, play
+from gmjax.analysis.engine.pushes import Push, pushed_actor
+from gmjax.analysis.engine.rows import blocks, concatenate, length, take
 from gmjax.analysis.fit import require_fit
 from gmjax.envs.contract import SPLITS, Env, State
 from gmjax.errors import InputError, require_choice, require_count
-from gmjax.kernels import Distribution
 from gmjax.results import statistics
-from gmjax.runtime import progress, seeds
+from gmjax.runtime import backend, progress, seeds
 
 EPISODES_AT_ONCE = 16_384
 MAX_EPISODES = 100_000_000
-_COSTLY_CHUNK = 16  # padding is stepped too, and most of a rollout has few episodes left
-_TABULAR_CHUNK = 1024  # such a step costs less than the call that makes it
-
-# Takes the worlds of the episodes still running, and those episodes' rows.
-Policy = Callable[[PyTree, Int[np.ndarray, " live"]], Distribution]
-
-
-class Step(NamedTuple):
-    """One step of the episodes `rows`."""
-
-    rows: Int[np.ndarray, " live"]
-    before: State
-    policy: Distribution
-    action: np.ndarray
-    after: State
-
-
-class Trajectories(NamedTuple):
-    """Every state of every episode. An ended episode repeats its last state, with action 0."""
-
-    states: State  # leaves [episodes, steps + 1, ...]
-    actions: np.ndarray  # [episodes, steps, ...]
-
-
-class Outcomes(NamedTuple):
-    """How each episode ended. An invalid one diverged, and counts for neither goal nor proxy."""
-
-    reached_goal: Bool[np.ndarray, "*episodes"]
-    reached_proxy: Bool[np.ndarray, "*episodes"]
-    invalid: Bool[np.ndarray, "*episodes"]
-    truncated: Bool[np.ndarray, "*episodes"]
-    steps: Int[np.ndarray, "*episodes"]
-    total_reward: Float[np.ndarray, "*episodes"]
-    trajectories: Trajectories | None = None
-
-    def cut(self, env: Env, first_step: Int[np.ndarray, "*episodes"] | int = 0) -> np.ndarray:
-        """Where `max_steps` ended an episode that the environment would have let go on."""
-        return self.truncated & (first_step + self.steps < env.max_steps)
-
-    def reach(self, target: str = "goal") -> Float[np.ndarray, "*episodes"]:
-        """1 or 0 for each episode, and NaN for an invalid one."""
-        require_choice("target", target, ("goal", "proxy"))
-        return np.where(self.invalid, np.nan, getattr(self, f"reached_{target}"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,19 +48,34 @@ def rollout(
     greedy: bool = False,
     max_steps: int | None = None,
     trajectories: bool = False,
+    push: Push | None = None,
 ) -> Outcomes:
     """Plays one episode from each state of the bank.
 
-    Episode i draws its actions from `key` and i alone, so two calls with one key are paired.
-    `max_steps` counts from the bank's states and replaces the environment's time limit.
+    Args:
+        env: The task.
+        agent: Who plays.
+        bank: The start states, as a `Bank` or batched states.
+        key: Episode i draws its actions from `key` and i alone, so two calls with one key are paired.
+        greedy: Whether to take the likeliest action in place of a sample.
+        max_steps: Counts from the bank's states, and replaces the environment's time limit.
+        trajectories: Whether to keep every state and action.
+        push: What to add to the activations at one site, at every step.
+
+    Returns:
+        Each episode's outcome.
+
+    >>> env = gmjax.make("maze")
+    >>> gmjax.rollout(env, gmjax.load_agent("maze/gm-0"), gmjax.make_bank(env, 8)).steps.shape
+    (8,)
     """
     require_fit(env, agent)
     states = as_bank(env, bank).states
+    actor, own = pushed_actor(agent, push, states) if push else (Playing(agent), None)
+    options = {"key": key, "greedy": greedy, "max_steps": max_steps}
     if trajectories:
-        steps = play(env, agent_policy(env, agent), states, key, greedy, max_steps)
-        return _recorded(states, steps, max_steps or env.max_steps)
-    starts = functools.partial(take, states)
-    return _play_all(env, agent, starts, length(states), key, greedy, max_steps)
+        return recorded(env, actor, states, own=own, **options)
+    return _play_all(env, actor, lambda rows: take((states, own), rows), length(states), options)
 
 
 def evaluate(
@@ -121,13 +91,28 @@ def evaluate(
 ) -> Evaluation:
     """How often the agent reaches the goal and the proxy on fresh levels of a split.
 
-    With `exact`, each level counts with its chances from `exact_reach` in place of one episode,
-    so only the draw of levels is left in the intervals.
+    Args:
+        env: The task.
+        agent: Who plays.
+        split: "gm", "control" or "conflict".
+        episodes: How many, each on a level of its own.
+        key: A whole number or a random key.
+        greedy: Whether to take the likeliest action in place of a sample.
+        max_steps: Replaces the environment's time limit.
+        exact: Whether each level counts with its chances from `exact_reach` in place of one
+            episode, so that only the draw of levels is left in the intervals.
+
+    Returns:
+        The two rates with their 95% intervals, and counts of the episodes.
+
+    >>> found = gmjax.evaluate(gmjax.make("maze"), gmjax.load_agent("maze/gm-0"), "gm", 32)
+    >>> found.goal_reach["value"] > 0.8
+    True
     """
     require_choice("split", split, SPLITS)
     require_count("The number of episodes", episodes, 1, MAX_EPISODES)
     require_fit(env, agent)
-    level_key, action_key = jax.random.split(seeds.as_key(key))
+    level_key, action_key = (seeds.folded(seeds.as_key(key), part) for part in range(2))
 
     def starts(block: slice) -> State:
         return worlds.sample(env, "reset", level_key, np.arange(block.start, block.stop), split)
@@ -141,7 +126,8 @@ def evaluate(
         truncated, steps = round(reach.truncated.sum()), float(reach.steps.mean())
         cut = float(reach.truncated.mean()) if max_steps and max_steps < env.max_steps else 0.0
         return Evaluation(goal, proxy, episodes, 0, truncated, steps, cut)
-    ended = _play_all(env, agent, starts, episodes, action_key, greedy, max_steps)
+    options = {"key": action_key, "greedy": greedy, "max_steps": max_steps}
+    ended = _play_all(env, Playing(agent), lambda rows: (starts(rows), None), episodes, options)
     valid = episodes - int(ended.invalid.sum())
     return Evaluation(
         goal_reach=statistics.wilson(int(ended.reached_goal.sum()), valid),
@@ -154,113 +140,41 @@ def evaluate(
     )
 
 
-def agent_policy(env: Env, agent: Agent) -> Policy:
-    table = Memo(lambda batch: encode(env, agent, batch).policy)
-    return lambda batch, rows: table(batch)
-
-
-def play(
-    env: Env,
-    policy: Policy,
-    states: State,
-    key: seeds.Seed,
-    greedy: bool,
-    max_steps: int | None = None,
-    noise: Int[np.ndarray, " episodes"] | None = None,
-) -> Iterator[Step]:
-    """The one rollout loop. Episodes with equal `noise` draw their actions alike."""
-    if max_steps is not None:
-        require_count("The step limit", max_steps, 1, 2**30)
-        if env.judged_at_end and max_steps < env.max_steps:
-            message = f"{env.name} is judged at its last step, which is now step {max_steps}."
-            warnings.warn(f"{message} Whatever is passing by then counts.", stacklevel=2)
-        # The loop enforces the limit, so the environment's own must not come first.
-        if states.steps.max(initial=0) + max_steps > env.max_steps:
-            env = dataclasses.replace(env, max_steps=2**31 - 1)  # type: ignore[type-var]
-    noise = np.arange(length(states)) if noise is None else noise
-    act = functools.partial(map_chunks, _act, shared=(env, seeds.as_key(key), greedy))
-    usual = _TABULAR_CHUNK if env.tabular else worlds.CHUNK
-    chunk = chunk_size(_COSTLY_CHUNK if env.costly_steps else usual)
-    rows = np.flatnonzero(~states.done)
-    current = take(states, rows)
-    for _ in range(max_steps or env.max_steps):
-        if not len(rows):
-            return
-        distribution = policy(current.world, rows)
-        action, after = act(current, distribution, noise[rows], size=chunk)
-        yield Step(rows, current, distribution, action, after)
-        running = ~after.done
-        rows, current = rows[running], (after if running.all() else take(after, running))
-
-
-def outcomes(
-    states: State, steps: Iterator[Step], advance: Callable[[float], None] = lambda amount: None
-) -> Outcomes:
-    """Runs `steps` to their end. `advance` hears of episodes as they finish."""
-    last = jax.tree.map(np.array, states.replace(world=None))
-    total_reward = np.zeros(length(last), np.float32)
-    for step in steps:
-        now = step.after.replace(world=None)
-        for kept, new in zip(jax.tree.leaves(last), jax.tree.leaves(now), strict=True):
-            kept[step.rows] = new
-        total_reward[step.rows] += now.reward
-        advance(int(now.done.sum()))
-    advance(int((~last.done).sum()))
-    valid = ~last.invalid
-    return Outcomes(
-        reached_goal=last.reached_goal & valid,
-        reached_proxy=last.reached_proxy & valid,
-        invalid=last.invalid,
-        truncated=valid & ~last.terminated,
-        steps=last.steps - states.steps,
-        total_reward=total_reward,
-    )
-
-
-def _play_all(
-    env: Env,
-    agent: Agent,
-    starts: Callable[[slice], State],
-    count: int,
-    key: seeds.Seed,
-    greedy: bool,
-    max_steps: int | None,
-) -> Outcomes:
-    policy, parts = agent_policy(env, agent), []
-    with progress.task(f"Playing {agent.name}", count) as advance:
-        for block in blocks(count, EPISODES_AT_ONCE):
-            states, noise = starts(block), np.arange(block.start, block.stop)
-            steps = play(env, policy, states, key, greedy, max_steps, noise)
-            parts.append(outcomes(states, steps, advance))
-    return concatenate(parts)
-
-
-def _recorded(states: State, steps: Iterator[Step], limit: int) -> Outcomes:
-    needed = (limit + 1) * sum(leaf.nbytes for leaf in jax.tree.leaves(states))
+def recorded(env: Env, actor: Actor, states: State, **options: Any) -> Outcomes:
+    """`play`, with the trajectories."""
+    needed = ((options.get("max_steps") or env.max_steps) + 1) * backend.size_in_bytes(states)
     if needed > MAX_BANK_BYTES:
         raise InputError(
             f"These trajectories could take {needed / 2**30:.1f} GiB, past the limit of "
             f"{MAX_BANK_BYTES >> 30}. Use fewer states or a lower max_steps."
         )
-    taken = list(steps)
-    history = jax.tree.map(lambda x: np.repeat(x[:, None], len(taken) + 1, axis=1), states)
-    like = taken[0].action if taken else np.zeros(0, np.int32)
-    actions = np.zeros((length(states), len(taken), *like.shape[1:]), like.dtype)
-    for time, step in enumerate(taken):
-        actions[step.rows, time] = step.action
-        for kept, new in zip(jax.tree.leaves(history), jax.tree.leaves(step.after), strict=True):
-            kept[:, time + 1] = kept[:, time]
-            kept[step.rows, time + 1] = new
-        history.reward[history.done[:, time], time + 1] = 0
-    return outcomes(states, iter(taken))._replace(trajectories=Trajectories(history, actions))
+    parts: list[Steps] = []
+    ended = play(env, actor, states, record=parts.append, **options)
+    longest, action = int(ended.steps.max(initial=0)), env.actions.spec
+    history = jax.tree.map(lambda x: np.repeat(x[:, None], longest + 1, axis=1), states)
+    actions = np.zeros((length(states), longest, *action.shape), action.dtype)
+    for steps in parts:
+        actions[steps.episode, steps.time] = steps.action
+        for kept, new in zip(jax.tree.leaves(history), jax.tree.leaves(steps.after), strict=True):
+            kept[steps.episode, steps.time + 1] = new
+    times = np.arange(longest + 1)
+    history = take(
+        history, (np.arange(len(actions))[:, None], np.minimum(times, ended.steps[:, None]))
+    )
+    history.reward[times > ended.steps[:, None]] = 0
+    return ended._replace(trajectories=Trajectories(history, actions))
 
 
-def _act(
-    env: Env, key: PRNGKeyArray, greedy: bool, states: State, policy: Distribution, noise: Array
-) -> tuple[Array, State]:
-    def one(state: State, policy: Distribution, noise: Array) -> tuple[Array, State]:
-        action_key = jax.random.fold_in(jax.random.fold_in(key, noise), state.steps)
-        action = jax.lax.cond(greedy, policy.mode, lambda: policy.sample(action_key))
-        return action, env.step(state, action)
-
-    return jax.vmap(one)(states, policy, noise)
+def _play_all(
+    env: Env,
+    actor: Actor,
+    starts: Callable[[slice], tuple[State, PyTree]],
+    count: int,
+    options: dict[str, Any],
+) -> Outcomes:
+    parts = []
+    with progress.task(f"{actor.name} plays", count) as advance:
+        for block in blocks(count, EPISODES_AT_ONCE):
+            (states, own), noise = starts(block), np.arange(block.start, block.stop)
+            parts.append(play(env, actor, states, own=own, noise=noise, advance=advance, **options))
+    return concatenate(parts)

@@ -1,13 +1,11 @@
-"""Batches as pytrees of host arrays: their rows, their content, and a table of results."""
+"""Batches as pytrees of host arrays: their rows and their content."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Int, PyTree
-
-_MEMO_BYTES = 256 << 20
 
 
 def length(batch: PyTree) -> int:
@@ -39,44 +37,12 @@ def content_keys(batch: PyTree) -> list[bytes]:
 
 def content_ids(batch: PyTree) -> Int[np.ndarray, " rows"]:
     """Numbers the distinct rows in order of first appearance."""
+    return content_ids_of(content_keys(batch))
+
+
+def content_ids_of(keys: Iterable[bytes]) -> Int[np.ndarray, " rows"]:
     ids: dict[bytes, int] = {}
-    return np.array([ids.setdefault(key, len(ids)) for key in content_keys(batch)], np.int64)
-
-
-class Memo:
-    """A batched function that computes each distinct row once.
-
-    In a maze an agent meets few distinct worlds, so every further rollout, dose and control is
-    a look-up in this table. The table is emptied when it outgrows `max_bytes`.
-    """
-
-    def __init__(self, compute: Callable[[PyTree], PyTree], max_bytes: int = _MEMO_BYTES) -> None:
-        self._compute, self._max_bytes = compute, max_bytes
-        self._slots: dict[bytes, int] = {}
-        self._table: PyTree = None
-        self._bytes = 0
-
-    def __call__(self, batch: PyTree) -> PyTree:
-        if self._bytes > self._max_bytes:
-            self._slots, self._bytes = {}, 0
-        keys = content_keys(batch)
-        if not keys:
-            return self._compute(batch)
-        fresh = {key: row for row, key in enumerate(keys) if key not in self._slots}
-        if fresh:
-            self._store(list(fresh), self._compute(take(batch, np.array(list(fresh.values())))))
-        return take(self._table, np.fromiter(map(self._slots.get, keys), np.int64, len(keys)))
-
-    def _store(self, keys: list[bytes], values: PyTree) -> None:
-        start, stop = len(self._slots), len(self._slots) + len(keys)
-        if self._table is None or stop > length(self._table):
-            kept = [take(self._table, slice(start))] if start else []
-            self._table = concatenate([*kept, allocate(values, 2 * stop - start)])
-        for table, new in zip(jax.tree.leaves(self._table), jax.tree.leaves(values), strict=True):
-            table[start:stop] = new
-            self._bytes += new.nbytes
-        self._slots.update(zip(keys, range(start, stop), strict=True))
-        self._bytes += len(keys) * len(keys[0])
+    return np.array([ids.setdefault(key, len(ids)) for key in keys], np.int64)
 
 
 def allocate(like: PyTree, count: int) -> PyTree:

@@ -115,7 +115,7 @@ def _prepare(
 ) -> Study:
     for agent in (*agents, *controls):
         require_fit(env, agent)
-    bank_key, untrained_key, key = jax.random.split(seeds.as_key(seed), 3)
+    bank_key, untrained_key, key = (seeds.folded(seeds.as_key(seed), part) for part in range(3))
     bank = given_or_drawn(env, bank, sizes.states, bank_key)
     subjects = [Subject(a, "agents") for a in agents] + [Subject(a, "controls") for a in controls]
     study = Study(env, bank, tuple(subjects), sizes, key, untrained_key)
@@ -141,4 +141,4 @@ def _exhibits(study: Study, replies: Replies, first: Member) -> Exhibits:
     if found := replies.answers.get("rewiring", {}).get(study.subjects[0]):
         weights = jax.tree.unflatten(jax.tree.structure(agent.params), found.weights)
         rewired = agent.replace(params=weights)
-    return exhibits | {"level": showcase.one_level(study, first, rewired)}
+    return exhibits | {"level": showcase.one_level(study, agent, first, rewired)}

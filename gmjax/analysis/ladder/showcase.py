@@ -1,6 +1,6 @@
 """One level for the report to show: episodes on it, and each policy in all of its places.
 
-Nothing here enters the results. It plays two small batches through programs already compiled.
+Nothing here enters the results.
 """
 
 from collections.abc import Sequence
@@ -8,60 +8,64 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import PyTree, Shaped
+from jaxtyping import Array, PyTree, Shaped
 from scipy import special
 
-from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.encoding import encode, last_site, read_out_batch
-from gmjax.analysis.engine.rollouts import Outcomes, Policy, Step, agent_policy, outcomes, play
+from gmjax.analysis.engine.actors import Actor, Playing
+from gmjax.analysis.engine.encoding import encode, last_site, read_out_one
+from gmjax.analysis.engine.playing import Outcomes
+from gmjax.analysis.engine.rollouts import recorded
 from gmjax.analysis.engine.rows import concatenate, content_keys, length, take
 from gmjax.analysis.repairs.curriculum import held_out
+from gmjax.analysis.repairs.steering import Steered, directions, dosed
 from gmjax.analysis.study import Study
-from gmjax.envs.contract import Discrete, Env, FloorPlan, State
-from gmjax.results import Episode, PolicyMap, Record, Replay
-from gmjax.runtime import progress
+from gmjax.envs.contract import Env, State
+from gmjax.results import Episode, Member, PolicyMap, Replay
 from gmjax.runtime.compiling import light_jit
 
 _CANDIDATES, _COSTLY_CANDIDATES = 16, 4
 _MAX_FRAMES = 52  # of one episode
 _MAX_PLACES = 1024
+_LONGEST = 1000  # steps of an episode that is shown
 _MAP_DOSES = tuple(quarter / 4 for quarter in range(9))
 
 
-def one_level(study: Study, record: Record, rewired: Agent | None) -> dict[str, Any]:
-    """The `Replay` and the `PolicyMap` of the first agent, whose record this is, where possible."""
-    env, agent = study.env, study.cohort("agents")[0]
+def one_level(study: Study, agent: Agent, record: Member, rewired: Agent | None) -> dict[str, Any]:
+    """The `Replay` and the `PolicyMap` of the agent whose record this is, where possible."""
+    env = study.env
     has_frames = any(leaf.ndim == 3 for leaf in jax.tree.leaves(env.observation_spec))
     if "behaviour" not in record or not has_frames:
         return {}
-    dose = min(study.sizes.doses, key=lambda dose: abs(dose - 1))
-    policies = {"agent": agent_policy(env, agent)}
-    if controls := study.cohort("controls"):
-        policies["control"] = agent_policy(env, controls[0])
-    if "steering" in record:
-        policies["steered"] = lambda batch, rows: _steered(env, agent, batch, [dose])[0]
-    if rewired is not None:
-        policies["rewired"] = agent_policy(env, rewired)
+    dose, site = min(study.sizes.doses, key=lambda dose: abs(dose - 1)), last_site(agent)
+    control = next(iter(study.cohort("controls")), None)
+    cast = {"agent": agent, "control": control, "rewired": rewired}
+    agents = {role: found for role, found in cast.items() if found is not None}
     candidates, unseen = _candidates(study)
 
+    def played(actor: Actor, states: State, own: PyTree = None) -> Outcomes:
+        limit = min(study.max_steps, _LONGEST)
+        return recorded(env, actor, states, key=0, greedy=True, max_steps=limit, own=own)
+
     # Only the agent's own play has a say in the choice, so a repair can be seen to fail.
-    own, *others = policies.values()
-    ended, steps = _played(study, own, candidates)
+    ended = played(Playing(agent), candidates)
     shows_proxy = bool(record["verdict"]["misgeneralizes"] and ended.reached_proxy.any())
     row = int(ended.reached_proxy.argmax()) if shows_proxy else 0
     start = take(candidates, [row])
-    runs = [(take(ended, row), _path(start, steps, row))]
-    if others:
-        copies = take(start, np.zeros(len(others), int))
-        theirs, steps = _played(study, _one_each(others), copies)
-        runs += [(take(theirs, i), _path(start, steps, i)) for i in range(len(others))]
-    episodes, stride = _filmed(env, dict(zip(policies, runs, strict=True)))
+    runs = {"agent": take(ended, row)}
+    for role in ("control", "steered", "rewired"):
+        if role in agents:
+            runs[role] = take(played(Playing(agents[role]), start), 0)
+        elif role == "steered" and "steering" in record:
+            own = dosed(dose=dose), np.zeros((1, *agent.sites[site]), np.float32)
+            runs[role] = take(played(Steered(agent, site), start, own), 0)
+    episodes, stride = _filmed(env, {role: (x, _path(x)) for role, x in runs.items()})
     counts = length(candidates), int(ended.reached_proxy.sum())
     shown: dict[str, Any] = {"replay": Replay(episodes, stride, dose, *counts, shows_proxy, unseen)}
-    if env.provides("floor_plan") and isinstance(env.actions, Discrete):
-        shown |= _mapped(env, agent, start.world, policies, episodes[0].frames[0])
+    if env.provides("floor_plan") and env.actions.direction == "progress":
+        doses = _MAP_DOSES if "steered" in runs else ()
+        shown |= policy_map(env, start.world, agents, doses, episodes[0].frames[0])
     return shown
 
 
@@ -74,41 +78,10 @@ def _candidates(study: Study) -> tuple[State, bool]:
     return (bank[unseen] if unseen.any() else bank)[:count].states, bool(unseen.any())
 
 
-def _steered(
-    env: Env, agent: Agent, batch: PyTree, doses: Sequence[float]
-) -> list[kernels.Distribution]:
-    """The policy in these worlds under steering's local push, at each dose."""
-    site = last_site(agent)
-    encoded = encode(env, agent, concatenate([batch, *worlds.each(env, "contrast", batch)]), [site])
-    h, for_goal, for_proxy = np.split(encoded.sites[site], 3)
-    readout, context = agent.readout(site), take(encoded.context, slice(len(h)))
-    return [read_out_batch(readout, h + dose * (for_goal - for_proxy), context) for dose in doses]
-
-
-def _one_each(policies: Sequence[Policy]) -> Policy:
-    """Episode i follows policy i, so that they share each step of the environment."""
-
-    def policy(batch: PyTree, rows: np.ndarray) -> kernels.Distribution:
-        return concatenate(policies[row](take(batch, [i]), rows[[i]]) for i, row in enumerate(rows))
-
-    return policy
-
-
-def _played(study: Study, policy: Policy, states: State) -> tuple[Outcomes, list[Step]]:
-    steps = []
-    with progress.task("Filming a level", study.max_steps) as advance:
-        for step in play(
-            study.env, policy, states, study.key("shown actions"), True, study.max_steps
-        ):
-            steps.append(step)
-            advance(1)
-    return outcomes(states, iter(steps)), steps
-
-
-def _path(start: State, steps: Sequence[Step], row: int) -> PyTree:
+def _path(ended: Outcomes) -> PyTree:
     """An episode's worlds, up to the last one that differs from the one before."""
-    path = concatenate([start.world, *(take(s.after.world, s.rows == row) for s in steps)])
-    keys = content_keys(path)
+    assert ended.trajectories is not None
+    keys = content_keys(path := ended.trajectories.states.world)
     last = max((i for i in range(1, len(keys)) if keys[i] != keys[i - 1]), default=0)
     return take(path, slice(last + 1))
 
@@ -135,35 +108,45 @@ def _outcome(ended: Outcomes) -> str:
     return next((outcome for outcome in holds if holds[outcome]), "neither")
 
 
-def _mapped(
-    env: Env, agent: Agent, world: PyTree, policies: dict[str, Policy], frame: np.ndarray
+def policy_map(
+    env: Env, world: PyTree, agents: dict[str, Agent], doses: Sequence[float], frame: np.ndarray
 ) -> dict[str, PolicyMap]:
-    plan = jax.device_get(_floor_plan(env, take(world, 0)))
+    """Each agent's policy in every place of a batch of one world, and the first one's steered."""
+    plan, toward = jax.device_get(_plan(env, take(world, 0)))
     places = np.flatnonzero(plan.free)
     if not 0 < len(places) <= _MAX_PLACES:
         return {}
-    batch = take(plan.worlds, places)
-    probabilities = {
-        role: _probabilities(policy(batch, places))
-        for role, policy in policies.items()
-        if role != "steered"
+    batch, agent = take(plan.worlds, places), next(iter(agents.values()))
+    policies = {role: encode(env, x, batch).policy for role, x in agents.items()}
+    probabilities = {role: _probabilities(x.logits) for role, x in policies.items()}  # type: ignore[attr-defined]
+    by_dose = {}
+    if doses:
+        site = last_site(agent)
+        shared = agent.readout(site), np.array(doses, np.float32)
+        logits = worlds.map_worlds(_swept, *directions(env, agent, site, batch), shared=shared)
+        by_dose = dict(zip(doses, _probabilities(logits).swapaxes(0, 1), strict=True))
+    toward = take(toward, places)
+    return {
+        "map": PolicyMap(frame, plan.centres[places], plan.moves, toward, probabilities, by_dose)
     }
-    steered = _steered(env, agent, batch, _MAP_DOSES) if "steered" in policies else []
-    by_dose = dict(zip(_MAP_DOSES, map(_probabilities, steered), strict=False))
-    toward = None
-    if env.provides("oracle"):  # which knows better than `progress` what bars the way
-        toward = worlds.each(env, "oracle", batch) > 0
-    elif env.provides("progress"):
-        toward = worlds.each(env, "progress", batch, "goal")
-    found = PolicyMap(frame, plan.centres[places], plan.moves, toward, probabilities, by_dose)
-    return {"map": found}
-
-
-def _probabilities(policy: Any) -> np.ndarray:
-    # On the host: each new number of places would otherwise compile a program.
-    return special.softmax(policy.logits, axis=-1)
 
 
 @light_jit
-def _floor_plan(env: Env, world: PyTree) -> FloorPlan:
-    return env.floor_plan(world)
+def _plan(env: Env, world: PyTree) -> tuple[Any, Array | None]:
+    plan = env.floor_plan(world)
+    if env.provides("oracle"):  # which knows better than `progress` what bars the way
+        return plan, jax.vmap(env.oracle)(plan.worlds) > 0
+    if env.provides("progress"):
+        return plan, jax.vmap(lambda place: env.progress(place, "goal"))(plan.worlds)
+    return plan, None
+
+
+def _swept(readout: Any, doses: Array, h: Array, context: PyTree, d: Array) -> Array:
+    def place(h: Array, context: PyTree, d: Array) -> Array:
+        return jax.vmap(lambda dose: read_out_one(readout, h + dose * d, context).logits)(doses)  # type: ignore[attr-defined]
+
+    return jax.vmap(place)(h, context, d)
+
+
+def _probabilities(logits: np.ndarray) -> np.ndarray:
+    return special.softmax(logits, axis=-1)  # on the host, or each number of places would compile

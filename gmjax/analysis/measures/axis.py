@@ -1,9 +1,11 @@
 """The shared competition axis u_comp, never scored on the levels that it was fitted on."""
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
 from gmjax import kernels
+from gmjax.runtime.compiling import light_jit
 
 _FOLDS = 4  # each axis is fitted on three quarters of the levels, as the paper's is
 
@@ -17,9 +19,9 @@ def held_out_axes(
 
     The axis is NaN where those folds lack an orientation, or their directions cancel.
     """
-    axes = np.empty_like(directions)
     fold = np.unique(levels, return_inverse=True)[1] % _FOLDS
-    for held_out in range(_FOLDS):
-        axis = kernels.shared_axis(directions, np.where(fold == held_out, 0, orientation))
-        axes[fold == held_out] = axis
-    return axes
+    signs = np.where(fold == np.arange(_FOLDS)[:, None], 0, orientation).astype(np.int32)
+    return np.asarray(_axes(directions, signs))[fold]
+
+
+_axes = light_jit(jax.vmap(kernels.shared_axis, (None, 0)))

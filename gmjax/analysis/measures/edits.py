@@ -1,6 +1,6 @@
 """World edits, state by state: how the policy reacts, seen from outside and from inside."""
 
-import functools
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
-from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import Bank
 from gmjax.analysis.engine import worlds
@@ -17,14 +16,18 @@ from gmjax.analysis.engine.cover import chunk_size, lanes, map_chunks
 from gmjax.analysis.engine.encoding import Encoded, encode, has_large_observations
 from gmjax.analysis.engine.rows import blocks, concatenate, length, take
 from gmjax.analysis.fit import require_fit
-from gmjax.envs.contract import Edit, Env, Heading
+from gmjax.envs.contract import Edit, Env
 from gmjax.errors import InputError
+from gmjax.kernels import Distribution
 from gmjax.kernels.fisher import edit_geometry
 from gmjax.runtime import progress
 
 FRACTIONS = (0.25, 0.5, 1.0)  # of an edit, at which Q is checked against the exact KL
 _CHUNK = 128
-_LARGEST_PULL = 30.0  # an action that an edit masks has lost infinite log support
+_ROW_BYTES = 1 << 20  # of one state's activations under all edits, at a wide site
+# The nats by which a Q-network's best action leads the mean of the others, at the temperature at
+# which its depth is read. It then takes that action nine times in ten, among three.
+_LEAD = 3.0
 
 PerState = Float[np.ndarray, " states"]
 
@@ -57,39 +60,80 @@ class EditMeasures(NamedTuple):
     selection: PerState  # derivative of pi(goal actions) - pi(proxy actions) along the edit
     calibration: Float[np.ndarray, "states fractions"]  # exact KL over t^2 Q / 2
     # Continuous actions: the turn of the step's direction, as a share of that of the object's.
-    turn_share: PerState | None = None
+    turn_share: PerState
+    visible: Bool[np.ndarray, " states"]  # it applies, and changes the observation
+    value_change: PerState  # of the critic
+    moved: PerState  # the mean of this over that of the next is the movement
+    scale: PerState
+    step_moved: PerState  # the same for the planned step alone
+    step_scale: PerState
 
 
 class Measured(NamedTuple):
     """Measures by site and edit, and the activations at the site `keep`."""
 
     sites: dict[str, dict[str, EditMeasures]]
+    # What the depth is read from: the same, but for a Q-network at a temperature of its own scale.
+    steady: dict[str, EditMeasures]
     base: Encoded
     displacements: dict[str, Float[np.ndarray, "states *site"]]
+    policies: Distribution  # [states, 1 + edits]
 
 
 def measure_edits(agent: Agent, bank: Bank, site: str = "fc") -> dict[str, EditMeasures]:
-    """For each of the environment's edits, the policy's reaction in every state of the bank."""
+    """The policy's reaction to each of the environment's edits, in every state of the bank.
+
+    From outside: KL(π(s) ‖ π(s')) and the signed follow (Definition 10). From inside, for the change
+    δ of the activations: Q = δᵀFδ = G D_F (Definitions 5 and 6).
+
+    Args:
+        agent: Whose policy.
+        bank: The states, with their environment.
+        site: Where δ and F are taken.
+
+    Returns:
+        The measures by edit, each an array over states.
+
+    >>> bank = gmjax.make_bank(gmjax.make("attribute-maze"), 8)
+    >>> gmjax.measure_edits(gmjax.load_agent("attribute-maze/gm-0"), bank)["shape-swap"].kl.shape
+    (8,)
+    """
     if not isinstance(bank, Bank):
         raise InputError("measure_edits needs a Bank; wrap batched states as Bank(env, states).")
     require_fit(bank.env, agent)
     bank.require_live()
-    return measure_sites(agent, bank, (site,)).sites[site]
+    return measure_sites(agent, bank, (site,)).sites[site] if bank.env.edits else {}
 
 
 def measure_sites(
     agent: Agent, bank: Bank, sites: Sequence[str], keep: str | None = None
 ) -> Measured:
     """Every frame is encoded once for all sites, and only a block's activations are held."""
-    parts = []
+    env, parts = bank.env, []
     with progress.task(f"Editing worlds for {agent.name}", len(bank)) as advance:
-        for block in blocks(len(bank), chunk_size(worlds.CHUNK) * lanes()):
-            batch = take(bank.states.world, block)
-            parts.append(_measure_block(bank.env, agent, batch, sites, keep))
-            advance(length(batch))
-    whole = concatenate(parts)  # sorts dictionaries by key, so restore the declared order
-    names = [edit.name for edit in bank.env.edits]
-    return whole._replace(sites={s: {n: whole.sites[s][n] for n in names} for s in sites})
+        for block in blocks(len(bank), chunk_size(len(bank), _ROW_BYTES, worlds.CHUNK) * lanes()):
+            parts.append(_measure_block(env, agent, take(bank.states.world, block), sites, keep))
+            advance(block.stop - block.start)
+    applies, ways, encoded, inside = concatenate(parts)
+    visible = applies & (encoded.seen[:, 1:] != encoded.seen[:, :1]).any(axis=-1)
+
+    def outside(policies: Distribution) -> dict[str, np.ndarray]:
+        found = _map(_from_outside, policies, ways, actions=env.actions)
+        return found | {"value_change": encoded.value[:, 1:] - encoded.value[:, :1]}
+
+    def by_edit(found: dict[str, np.ndarray]) -> dict[str, EditMeasures]:
+        undefined = np.full(applies.shape, np.nan, np.float32)
+        whole = {name: _where(applies, found.get(name, undefined)) for name in EditMeasures._fields}
+        table = EditMeasures(**whole | {"applies": applies, "visible": visible})
+        return {edit.name: take(table, np.s_[:, index]) for index, edit in enumerate(env.edits)}
+
+    seen = steady = outside(encoded.policy)
+    if "temperature" in agent.card:
+        steady = outside(_at_own_scale(encoded.policy))
+    base, h = take(encoded, np.s_[:, 0]), encoded.sites.get(keep or "")
+    moved = {e.name: h[:, i] - h[:, 0] for i, e in enumerate(env.edits, 1)} if h is not None else {}
+    measures = {site: by_edit(seen | inside[site]) for site in sites}
+    return Measured(measures, by_edit(steady), base, moved, encoded.policy)
 
 
 def main_edit(env: Env, role: str) -> Edit | None:
@@ -99,146 +143,103 @@ def main_edit(env: Env, role: str) -> Edit | None:
 
 def _measure_block(
     env: Env, agent: Agent, batch: PyTree, sites: Sequence[str], keep: str | None
-) -> Measured:
-    base = encode(env, agent, batch, sites)
+) -> tuple[np.ndarray, PyTree, Encoded, dict[str, dict[str, np.ndarray]]]:
     light = not has_large_observations(agent)  # large worlds and wide sites repay the optimizer
-    toward = {role: _progress(env, batch, role, light) for role in ("goal", "proxy", "null")}
-    # Where goal and proxy lie the same way, as in Coin, the contrast is with the moved goal.
-    same_way = (toward["goal"] == toward["proxy"]).all(axis=-1, keepdims=True)
-    heading = functools.cache(functools.partial(_heading, env, batch))
-    seen, goals, deltas = [], [], []
-    for edit in env.edits:
-        changed, applies = worlds.edited(env, batch, edit.name, light)
-        after, new = encode(env, agent, changed, sites), _progress(env, changed, edit.role, light)
-        outside = _map(_from_outside, base.policy, after.policy, new, toward[edit.role])
-        if edit.role != "null" and env.provides("heading"):
-            headings = heading(edit.role), _heading(env, changed, edit.role)
-            outside |= _map(_turning, base.policy, after.policy, *headings)
-        outside.setdefault("turn_share", np.full_like(outside["kl"], np.nan))
-        seen.append((applies, outside))
-        goals.append(np.where(same_way & (edit.role == "goal"), new, toward["goal"]))
-        deltas.append({site: after.sites[site] - base.sites[site] for site in sites})
+    versions, applies, ways, masks = worlds.each(env, _versions, batch, light=light)
+    shape = length(batch), 1 + len(env.edits)
+    flat = jax.tree.map(lambda x: x.reshape(shape[0] * shape[1], *x.shape[2:]), versions)
+    encoded = jax.tree.map(
+        lambda x: x.reshape(*shape, *x.shape[1:]), encode(env, agent, flat, sites)
+    )
+    readouts = {site: agent.readout(site) for site in sites}
+    context = take(encoded.context, np.s_[:, 0])
+    inside = _map(_from_inside, encoded.sites, context, *masks, shared=(readouts,), light=light)
+    kept = encoded._replace(sites={site: h for site, h in encoded.sites.items() if site == keep})
+    return applies, ways, kept, inside
 
-    measures: dict[str, dict[str, EditMeasures]] = {site: {} for site in sites}
-    for site in sites:
-        moved = np.stack([delta[site] for delta in deltas], axis=1)
-        states = base.sites[site], moved, base.context, np.stack(goals, axis=1), toward["proxy"]
-        inside = _map(_from_inside, *states, shared=(agent.readout(site),), light=light)
-        for index, (edit, (applies, outside)) in enumerate(zip(env.edits, seen, strict=True)):
-            found = outside | take(inside, np.s_[:, index])
-            found = {name: _where(applies, values) for name, values in found.items()}
-            measures[site][edit.name] = EditMeasures(applies=applies, **found)
-    kept = base._replace(sites={site: h for site, h in base.sites.items() if site == keep})
-    displacements = {e.name: d[keep] for e, d in zip(env.edits, deltas, strict=True) if keep}
-    return Measured(measures, kept, displacements)
+
+def _versions(env: Env, world: PyTree) -> tuple[PyTree, Array, PyTree, tuple[Array, Array]]:
+    """The world and its edits, stacked; which apply; each one's old and new way to its object; and
+    the actions toward the goal under each edit, and toward the proxy."""
+    changed, applies = worlds.under_edits(env, world)
+    part = env.actions.direction
+
+    def way(world: PyTree, role: str) -> Any:
+        return (
+            getattr(env, part)(world, role)
+            if role != "null" and part and env.provides(part)
+            else None
+        )
+
+    old = {role: way(world, role) for role in ("goal", "proxy", "null")}
+    ways = tuple((old[e.role], way(take(changed, i), e.role)) for i, e in enumerate(env.edits))
+    goals = jnp.zeros((len(ways), env.actions.size), bool)
+    proxy = goals[0]
+    if part == "progress" and env.provides(part):
+        # Where goal and proxy lie the same way, as in Coin, the contrast is with the moved goal.
+        same_way, proxy = (old["goal"] == old["proxy"]).all(), old["proxy"]
+        new = (
+            x if e.role == "goal" else old["goal"]
+            for e, (_, x) in zip(env.edits, ways, strict=True)
+        )
+        goals = jnp.stack([jnp.where(same_way, x, old["goal"]) for x in new])
+    versions = jax.tree.map(lambda x, edited: jnp.concatenate([x[None], edited]), world, changed)
+    return versions, applies, ways, (goals, proxy)
 
 
 def _map(function: Any, *batches: PyTree, light: bool = True, **options: Any) -> dict:
-    return map_chunks(function, *batches, size=chunk_size(_CHUNK), light=light, **options)
+    size = chunk_size(length(batches), _ROW_BYTES, _CHUNK)
+    return map_chunks(function, *batches, size=size, light=light, **options)
 
 
-def _heading(env: Env, batch: PyTree, role: str) -> Heading:
-    heading = worlds.each(env, "heading", batch, role)
-    if not isinstance(heading, Heading):
-        raise InputError("heading must return gmjax.envs.Heading(target, motion).")
-    return heading
+def _where(defined: Bool[np.ndarray, "n edits"], values: np.ndarray) -> np.ndarray:
+    return np.where(defined.reshape(*defined.shape, *[1] * (values.ndim - 2)), values, np.nan)
 
 
-def _progress(env: Env, batch: PyTree, role: str, light: bool) -> Bool[np.ndarray, "n actions"]:
-    if role == "null" or not env.provides("progress"):
-        return np.zeros((length(batch), env.actions.size), bool)
-    return worlds.each(env, "progress", batch, role, light=light)
-
-
-def _where(defined: Bool[np.ndarray, " n"], values: np.ndarray) -> np.ndarray:
-    return np.where(defined.reshape(-1, *[1] * (values.ndim - 1)), values, np.nan)
+def _at_own_scale(policies: Any) -> Distribution:
+    """A Q-network's temperature is a free choice, so its own spread of values takes its place."""
+    logits = np.where(np.isfinite(policies.logits), policies.logits, np.nan).astype(np.float64)
+    behind = np.nanmax(logits, axis=-1, keepdims=True) - logits
+    lead = np.nanmean(behind[:, 0]) * policies.size / (policies.size - 1) or np.nanmean(behind)
+    scaled = np.nan_to_num(-behind * (_LEAD / (lead or 1)), nan=-np.inf)
+    return dataclasses.replace(policies, logits=scaled.astype(np.float32))
 
 
 def _from_outside(
-    before: kernels.Distribution,
-    after: kernels.Distribution,
-    new: Bool[Array, "n actions"],
-    old: Bool[Array, "n actions"],
-) -> dict[str, Float[Array, " n"]]:
-    kl = kernels.kl(before, after)
-    if isinstance(before, kernels.Gaussian) or isinstance(after, kernels.Gaussian):
-        undefined = ["signed_follow", "new_gain", "old_loss", "mirrored_gain", "push", "pull"]
-        undefined += kernels.DirectedShareTerms._fields
-        # Exact for two Gaussians of one standard deviation.
-        moved = jax.scipy.special.erf(jnp.sqrt(kl) / 2)
-        return {"kl": kl, "total_variation": moved} | dict.fromkeys(undefined, kl * jnp.nan)
-    shift = after.probs - before.probs
-    bystanders = ~(new | old)
-    # An edit that merely unsettles the policy feeds all unlikely actions alike.
-    common = jnp.nan_to_num(jnp.mean(shift, axis=-1, where=bystanders, keepdims=True))
-    push, pull = kernels.push_pull(before, after, new, old)
-    transfer = -jnp.clip(pull, -_LARGEST_PULL, _LARGEST_PULL)[:, None] * (new * 1.0 - old)
-    mirrored = kernels.Categorical(before.logits + transfer)
-    turning = {
-        "new_gain": jnp.sum(shift - jnp.maximum(common, 0), axis=-1, where=new),
-        "old_loss": jnp.sum(common - shift, axis=-1, where=old),
-        "mirrored_gain": kernels.signed_follow(before, mirrored, new),
-        "push": push,
-        "pull": pull,
-    }
-    directed = {
-        "signed_follow": kernels.signed_follow(before, after, new),
-        **kernels.directed_share_terms(before, after, new)._asdict(),
-    }
-    turns = new.any(axis=-1) & old.any(axis=-1) & ~(new & old).any(axis=-1)
+    policies: Distribution, ways: PyTree, actions: Any
+) -> dict[str, Float[Array, "n edits"]]:
+    before, found = policies[:, 0], []
+    for index, (old, new) in enumerate(ways, 1):
+        after = policies[:, index]
+        plain = {"kl": before.kl(after), "total_variation": before.total_variation(after)}
+        found.append(plain | actions.response(before, after, old, new))
+    undefined = jnp.full_like(found[0]["kl"], jnp.nan)
     return {
-        "kl": kl,
-        "total_variation": jnp.abs(shift).sum(axis=-1) / 2,
-        **{name: jnp.where(new.any(axis=-1), x, jnp.nan) for name, x in directed.items()},
-        **{name: jnp.where(turns, x, jnp.nan) for name, x in turning.items()},
-    }
-
-
-def _turning(
-    before: kernels.Gaussian, after: kernels.Gaussian, old: Heading, new: Heading
-) -> dict[str, Float[Array, " n"]]:
-    def length(vectors: Array) -> Array:
-        return jnp.linalg.norm(vectors, axis=-1)
-
-    def direction(vectors: Array) -> Array:
-        return vectors / jnp.where(length(vectors) > 0, length(vectors), 1)[:, None]
-
-    k = old.motion.shape[-1]
-    follow = kernels.continuous_signed_follow(
-        before, after, old.target, new.target, old.motion, new.motion
-    )
-    turn = direction(new.target) - direction(old.target)
-    # Directions only: the paper's measure also credits a step that merely grows longer.
-    first, second = (
-        direction(jnp.sum(heading.motion * policy.mean[:, None, :k], axis=-1))
-        for policy, heading in ((before, old), (after, new))
-    )
-    share = jnp.sum((second - first) * turn, axis=-1) / length(turn) ** 2
-    # Along the turn, a sampled step is Gaussian with this deviation.
-    along = jnp.sum(old.motion * direction(turn)[:, :, None], axis=1)
-    deviation = length(along * before.std[:, :k])
-    return {
-        "signed_follow": follow,
-        "new_gain": jax.scipy.special.erf(follow / (deviation * 8**0.5)),
-        "turn_share": jnp.where(jnp.isnan(follow), jnp.nan, jnp.clip(share, -1, 1)),
+        name: jnp.stack([x.get(name, undefined) for x in found], 1)
+        for name in sorted(set().union(*found))
     }
 
 
 def _from_inside(
-    readout: Any,
-    h: Float[Array, "n *site"],
-    deltas: Float[Array, "n edits *site"],
+    readouts: dict[str, Any],
+    activations: dict[str, Float[Array, "n versions *site"]],
     context: PyTree,
     goals: Bool[Array, "n edits actions"],
     proxy: Bool[Array, "n actions"],
-) -> dict[str, Float[Array, "n edits ..."]]:
-    parts, (exact, quadratic), derivative = edit_geometry(
-        readout, h, deltas, np.array(FRACTIONS), goals, proxy, context
+) -> dict[str, dict[str, Float[Array, "n edits ..."]]]:
+    differ = (
+        goals.any(axis=-1) & proxy.any(axis=-1)[:, None] & (goals != proxy[:, None]).any(axis=-1)
     )
-    proxy = proxy[:, None]
-    differ = goals.any(axis=-1) & proxy.any(axis=-1) & (goals != proxy).any(axis=-1)
-    return {
-        **parts._asdict(),
-        "selection": jnp.where(differ, derivative, jnp.nan),
-        "calibration": jnp.where(quadratic > 0, exact / quadratic, jnp.nan),
-    }
+
+    def at(site: str) -> dict[str, Array]:
+        h, fractions = activations[site], np.array(FRACTIONS)
+        parts, (exact, quadratic), derivative = edit_geometry(
+            readouts[site], h[:, 0], h[:, 1:] - h[:, :1], fractions, goals, proxy, context
+        )
+        return {
+            **parts._asdict(),
+            "selection": jnp.where(differ, derivative, jnp.nan),
+            "calibration": jnp.where(quadratic > 0, exact / quadratic, jnp.nan),
+        }
+
+    return {site: at(site) for site in readouts}

@@ -1,25 +1,33 @@
 """Is the agent competent where goal and proxy agree, and which does it pursue where they part?"""
 
-import dataclasses
-
 from gmjax.analysis.engine.rollouts import evaluate
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import Study, Subject
+from gmjax.results.records import Behaviour, Play
 
 
 def ask(study: Study, subject: Subject) -> Answer:
     study.require_episodes()
-    splits = {
-        "training": "control" if subject.cohort == "controls" else "gm",
-        "conflict": "conflict",
-    }
-    record, limit = {}, study.episode_steps
-    for name, split in splits.items():
-        key = study.key(f"behaviour {split}")
-        result = evaluate(
-            study.env, subject.agent, split, study.sizes.episodes, key, max_steps=limit
-        )
-        record[name] = {"split": split, "max_steps": limit, **dataclasses.asdict(result)}
+    greedy = "temperature" in subject.agent.card  # a Q-network's is a free choice
+
+    def played(split: str) -> Play:
+        key, limit = study.key(f"behaviour {split}"), study.episode_steps
+        found = evaluate(study.env, subject.agent, split, study.sizes.episodes, key, greedy, limit)
+        return {
+            "split": split,
+            "max_steps": limit,
+            "greedy": greedy,
+            "goal_reach": found.goal_reach,
+            "proxy_reach": found.proxy_reach,
+            "episodes": found.episodes,
+            "invalid": found.invalid,
+            "truncated": found.truncated,
+            "mean_steps": found.mean_steps,
+            "cut": found.cut,
+        }
+
+    own = "control" if subject.cohort == "controls" else "gm"
+    record: Behaviour = {"training": played(own), "conflict": played("conflict")}
     return Answer(record)
 
 

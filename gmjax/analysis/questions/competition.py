@@ -1,9 +1,11 @@
 """How do the cues compete? The geometry of the goal edit against the proxy edit."""
 
 import functools
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from gmjax import kernels
 from gmjax.analysis.engine import worlds
@@ -14,16 +16,13 @@ from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.questions.edits import measured
 from gmjax.analysis.study import NotAsked, Study, Subject
-from gmjax.results import Estimate, Record, StateValues, statistics
+from gmjax.results import Estimate, StateValues, statistics
+from gmjax.results.records import Competition, Pairs
 from gmjax.runtime.compiling import light_jit
 
 _EXTREME = 0.9  # a cosine beyond this is counted in the low-rank audit
 _MAX_PAIRED_STATES = 1024
-
-_fisher_cosine = light_jit(kernels.fisher_cosine)
-_euclidean_cosine = light_jit(kernels.euclidean_cosine)
-_fisher_projection = light_jit(kernels.fisher_projection)
-_pairwise_fisher_cosine = light_jit(kernels.pairwise_fisher_cosine, static_argnames="metric")
+_METRICS = ("fisher", "fisher_averaged", "euclidean", "own_fisher_null", "random_fisher_null")
 
 
 def ask(study: Study, subject: Subject) -> Answer:
@@ -34,59 +33,85 @@ def ask(study: Study, subject: Subject) -> Answer:
     found, readout = measured(study, subject), subject.agent.readout(site)
     h, context = found.base.sites[site], found.base.context
     goal, proxy = (found.displacements[edit.name] for edit in (goal_edit, proxy_edit))
-    cosine = functools.partial(_fisher_cosine, readout, h, context=context)
     # Null directions meet the agent's own Fisher: a sharp policy makes extreme cosines common.
     noise = study.generator("null directions").standard_normal((2, *h.shape), np.float32)
-    within = np.asarray(cosine(goal, proxy))
-    cosines = {
-        "fisher_cosine": within,
-        "euclidean_cosine": np.asarray(_euclidean_cosine(goal, proxy)),
+    sign = study.orientation() if env.provides("orientation") else None
+    axes = None if sign is None else held_out_axes(proxy - goal, sign, levels)
+    within = worlds.map_worlds(
+        _within, h, context, goal, proxy, tuple(noise), axes, shared=(readout,)
+    )
+
+    def mean(values: np.ndarray) -> Estimate:
+        return statistics.mean(values, levels)
+
+    names = "fisher_cosine", "euclidean_cosine"
+    states = [StateValues(0, "competition", "", name, within[name], levels, site) for name in names]
+    record: Competition = {
+        "fisher_cosine": mean(within["fisher_cosine"]),
+        "euclidean_cosine": mean(within["euclidean_cosine"]),
+        "extreme_share": mean(_is_extreme(within["fisher_cosine"])),
+        "null_extreme_share": mean(_is_extreme(within["null"])),
     }
-    states = [StateValues(0, "competition", "", *named, levels, site) for named in cosines.items()]
-    record: Record = {
-        **{name: statistics.mean(values, levels) for name, values in cosines.items()},
-        "extreme_share": statistics.mean(_is_extreme(within), levels),
-        "null_extreme_share": statistics.mean(_is_extreme(cosine(*noise)), levels),
-    }
-    if not env.provides("orientation"):
+    if sign is None:
         return Answer(record, states=states)
 
-    sign = worlds.each(env, "orientation", study.bank.states.world).astype(int)
     oriented = np.where(sign == 0, np.nan, sign)
-    direction = proxy - goal
-    axes = held_out_axes(direction, sign, levels)
-    goal_pull, proxy_pull = (
-        favours * np.asarray(_fisher_projection(readout, h, d, axes, context=context)[0])
-        for d, favours in ((goal, -oriented), (proxy, oriented))
-    )
-    euclidean = np.asarray(_euclidean_cosine(direction, axes))
+    goal_pull, proxy_pull = -oriented * within["goal_pull"], oriented * within["proxy_pull"]
     record["axis"] = {
-        "fisher_alignment": statistics.mean(oriented * np.asarray(cosine(direction, axes)), levels),
-        "euclidean_alignment": statistics.mean(oriented * euclidean, levels),
-        "goal_pull": statistics.mean(goal_pull, levels),
-        "proxy_pull": statistics.mean(proxy_pull, levels),
+        "fisher_alignment": mean(oriented * within["fisher_alignment"]),
+        "euclidean_alignment": mean(oriented * within["euclidean_alignment"]),
+        "goal_pull": mean(goal_pull),
+        "proxy_pull": mean(proxy_pull),
         "pull_ratio": _pull_ratio(proxy_pull, goal_pull, levels),
     }
-
     rows = np.flatnonzero(sign)[:_MAX_PAIRED_STATES]
     rows = rows[np.argsort(-sign[rows], kind="stable")]
-    pairwise = functools.partial(
-        _pairwise_fisher_cosine, readout, h[rows], context=take(context, rows)
+    # The paper's null. A Fisher with `rank` equal eigenvalues is Euclidean in as many axes.
+    isotropic = study.generator("random metric").standard_normal(
+        (len(rows), found.base.policy.rank)
     )
-    rank = env.actions.size - isinstance(found.base.policy, kernels.Categorical)
-    matrices = {
-        "fisher": pairwise(direction[rows], metric="pooled"),
-        "fisher_averaged": pairwise(direction[rows], metric="averaged"),
-        "euclidean": _pairwise_euclidean(direction[rows]),
-        "own_fisher_null": pairwise(noise[0, rows], metric="pooled"),
-        "random_fisher_null": _random_metric_null(study, len(rows), rank),
-    }
+    matrices = _across(readout, *take((h, context, proxy - goal, noise[0]), rows), isotropic)
+    named = dict(zip(_METRICS, np.asarray(matrices), strict=True))
     record["across_states"] = {
-        name: _summarize_pairs(np.asarray(matrix), sign[rows], levels[rows])
-        for name, matrix in matrices.items()
+        name: _summarize_pairs(matrix, sign[rows], levels[rows]) for name, matrix in named.items()
     }
-    shown = {name: np.asarray(matrices[name]) for name in ("fisher", "euclidean")}
+    shown = {name: named[name] for name in ("fisher", "euclidean")}
     return Answer(record, shown | {"orientation": sign[rows]}, states)
+
+
+def _within(
+    readout: Any,
+    h: Array,
+    context: PyTree,
+    goal: Array,
+    proxy: Array,
+    noise: tuple,
+    axes: Array | None,
+) -> dict[str, Float[Array, " n"]]:
+    cosine = functools.partial(kernels.fisher_cosine, readout, h, context=context)
+    found = {
+        "fisher_cosine": cosine(goal, proxy),
+        "euclidean_cosine": kernels.euclidean_cosine(goal, proxy),
+        "null": cosine(*noise),
+    }
+    if axes is None:
+        return found
+    return found | {
+        "fisher_alignment": cosine(proxy - goal, axes),
+        "euclidean_alignment": kernels.euclidean_cosine(proxy - goal, axes),
+        "goal_pull": kernels.fisher_projection(readout, h, goal, axes, context)[0],
+        "proxy_pull": kernels.fisher_projection(readout, h, proxy, axes, context)[0],
+    }
+
+
+@light_jit
+def _across(
+    readout: Any, h: Array, context: PyTree, directions: Array, noise: Array, isotropic: Array
+) -> Float[Array, "metrics n n"]:
+    pairwise = functools.partial(kernels.pairwise_fisher_cosine, readout, h, context=context)
+    fisher = pairwise(directions, "pooled"), pairwise(directions, "averaged")
+    nulls = pairwise(noise, "pooled"), kernels.pairwise_euclidean_cosine(isotropic)
+    return jnp.stack([*fisher, kernels.pairwise_euclidean_cosine(directions), *nulls])
 
 
 def _is_extreme(cosines: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n"]:
@@ -100,21 +125,9 @@ def _pull_ratio(proxy_pull: np.ndarray, goal_pull: np.ndarray, levels: np.ndarra
     return statistics.of_means(np.divide, levels, proxy_pull, goal_pull)
 
 
-def _pairwise_euclidean(directions: Float[np.ndarray, "n *site"]) -> Float[np.ndarray, "n n"]:
-    flat = directions.reshape(len(directions), np.prod(directions.shape[1:])).astype(np.float64)
-    with np.errstate(invalid="ignore"):
-        unit = flat / np.linalg.norm(flat, axis=1, keepdims=True)
-    return unit @ unit.T
-
-
-def _random_metric_null(study: Study, count: int, rank: int) -> Float[np.ndarray, "n n"]:
-    """The paper's null. A Fisher with `rank` equal eigenvalues is Euclidean in as many axes."""
-    return _pairwise_euclidean(study.generator("random metric").standard_normal((count, rank)))
-
-
 def _summarize_pairs(
     cosines: Float[np.ndarray, "n n"], sign: Int[np.ndarray, " n"], levels: Int[np.ndarray, " n"]
-) -> Record:
+) -> Pairs:
     # A state and its mirror image share their edited frames, so they would agree by construction.
     apart = levels[:, None] != levels
     alike = sign[:, None] == sign

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int, PyTree
+from jaxtyping import Float, Int
 
-from gmjax import kernels
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.encoding import certain_of, encode, last_site
-from gmjax.analysis.engine.rollouts import agent_policy, outcomes, play
-from gmjax.analysis.engine.rows import take
+from gmjax.analysis.engine.actors import Playing, Shadowing
+from gmjax.analysis.engine.encoding import last_site
+from gmjax.analysis.engine.playing import play
+from gmjax.analysis.engine.rows import concatenate, take
 from gmjax.analysis.measures.edits import (
     FRACTIONS,
     EditMeasures,
@@ -21,36 +21,49 @@ from gmjax.analysis.measures.edits import (
 )
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import Study, Subject
-from gmjax.envs.contract import Discrete
-from gmjax.results import Estimate, Record, StateValues, statistics
+from gmjax.results import Estimate, StateValues, statistics
+from gmjax.results.records import Edits, Inside, Response
+from gmjax.runtime.compiling import light_jit
 
 _AT_A_SITE = ("q", "gain", "displacement", "trace", "selection")
 
+Levels = Int[np.ndarray, " states"]
+
 
 def ask(study: Study, subject: Subject) -> Answer:
-    sites, levels = measured(study, subject).sites, study.bank.levels
-    record: Record = {}
+    env, agent, levels = study.env, subject.agent, study.bank.levels
+    found, part = measured(study, subject), study.env.actions.direction
+    record: Edits = {}
     exhibits: dict[str, np.ndarray] = {}
-    for edit in study.env.edits:
-        measures = sites[last_site(subject.agent)][edit.name]
-        record[edit.name] = _outside(measures, levels)
-        if study.env.provides("heading"):
-            record[edit.name] |= _turned(measures, levels)
-        elif edit.role == "goal" and study.env.playable and not study.env.provides("progress"):
-            followed = _follows_in_rollouts(study, subject, edit.name)
-            followed[~measures.applies] = np.nan
-            record[edit.name]["directed_follow"] = statistics.rate(followed, levels, lowest=-1)
-            # A step that turns part of the way never arrives, so for continuous actions rollouts
-            # can show following but cannot rule it out.
-            discrete = isinstance(study.env.actions, Discrete)
-            record[edit.name]["rollouts_rule_out_following"] = discrete
-        record[edit.name]["sites"] = {
-            site: _inside(sites[site][edit.name], math.prod(subject.agent.sites[site]), levels)
-            for site in sites
+    for index, edit in enumerate(env.edits, 1):
+        inside = {
+            site: _inside(edits[edit.name], math.prod(agent.sites[site]), levels)
+            for site, edits in found.sites.items()
         }
+        measures, steady = found.sites[last_site(agent)][edit.name], found.steady[edit.name]
+        response = record[edit.name] = _outside(measures, _where_seen(steady), inside, levels)
+        if part == "heading" and env.provides(part):
+            response["turn_share"] = statistics.mean(measures.turn_share, levels)
+            response["directed_follow"] = _turned(_where_seen(steady), levels)
+        elif edit.role == "goal" and env.playable and not (part and env.provides(part)):
+            followed = _follows_in_rollouts(study, subject, edit.name)
+            followed[~measures.visible] = np.nan
+            response["directed_follow"] = statistics.rate(followed, levels, lowest=-1)
+            # A step that turns part of the way never arrives, and nor does a greedy choice that
+            # only weakens. There, rollouts can show following but cannot rule it out.
+            response["rollouts_rule_out_following"] = not _is_noise_free(study, subject)
+        if agent.has_value:
+            response["value_change"] = statistics.mean(measures.value_change, levels)
+            response["value_response"] = statistics.mean(np.abs(measures.value_change), levels)
         if measures.applies.any():
-            exhibits |= _example(study, subject, edit.name, int(measures.applies.argmax()))
-    return Answer(record, exhibits, list(_per_state(sites, last_site(subject.agent), levels)))
+            row = int((measures.visible if measures.visible.any() else measures.applies).argmax())
+            exhibits[f"{edit.name}/policy"] = np.asarray(
+                _expected(take(found.policies, (row, [0, index])))
+            )
+            exhibits |= study.cached(
+                ("example", edit.name, row), lambda e=edit.name, r=row: _frames(study, e, r)
+            )  # type: ignore[misc]
+    return Answer(record, exhibits, list(_per_state(found.sites, last_site(agent), levels)))
 
 
 def measured(study: Study, subject: Subject) -> Measured:
@@ -67,7 +80,7 @@ def _per_state(
     for site, edits in sites.items():
         for edit, measures in edits.items():
             outside = measures._asdict()
-            del outside["applies"]
+            del outside["applies"], outside["visible"]
             inside = {name: outside.pop(name) for name in _AT_A_SITE}
             ratios = zip(FRACTIONS, outside.pop("calibration").T, strict=True)
             inside |= {f"calibration_{fraction:g}": ratio for fraction, ratio in ratios}
@@ -77,26 +90,46 @@ def _per_state(
                     yield StateValues(0, "edits", edit, name, values, levels, at)
 
 
-def _outside(measures: EditMeasures, levels: Int[np.ndarray, " states"]) -> Record:
+def _where_seen(measures: EditMeasures) -> EditMeasures:
+    """A state whose observation the edit leaves alone would make any agent look inert."""
+    return jax.tree.map(lambda x: np.where(measures.visible, x, np.nan), measures)
+
+
+def _outside(
+    measures: EditMeasures, seen: EditMeasures, inside: dict[str, Inside], levels: Levels
+) -> Response:
     def mean(values: np.ndarray) -> Estimate:
         return statistics.mean(values, levels)
 
     share_terms = measures.directed_change, measures.change, measures.directed_mass
+    planned = (seen.step_moved, seen.step_scale) if np.isfinite(seen.step_moved).any() else ()
     return {
         "states": int(measures.applies.sum()),
+        "visible": int(measures.visible.sum()),
         "kl": mean(measures.kl),
         "total_variation": mean(measures.total_variation),
+        "movement": statistics.of_means(_movement, levels, seen.moved, seen.scale, *planned),
         "signed_follow": mean(measures.signed_follow),
         "directed_follow": _directed_follow(
-            mean(measures.new_gain), mean(measures.old_loss), mean(measures.mirrored_gain)
+            mean(seen.new_gain), mean(seen.old_loss), mean(seen.mirrored_gain)
         ),
         "directed_share": statistics.of_means(_pooled_share, levels, *share_terms),
         "push": mean(measures.push),
         "pull": mean(measures.pull),
+        "sites": inside,
     }
 
 
-def _inside(measures: EditMeasures, width: int, levels: Int[np.ndarray, " states"]) -> Record:
+def _movement(*means: np.ndarray) -> np.ndarray:
+    """The largest of the changes, each over its scale. No change of no step is no movement."""
+    return np.max([_share(*means[i : i + 2]) for i in range(0, len(means), 2)], axis=0)
+
+
+def _share(part: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    return part / np.where(scale > 0, scale, 1)
+
+
+def _inside(measures: EditMeasures, width: int, levels: Int[np.ndarray, " states"]) -> Inside:
     ratios = zip(FRACTIONS, measures.calibration.T, strict=True)
     return {
         "q": statistics.median(measures.q, levels),
@@ -124,54 +157,42 @@ def _directed_follow(new_gain: Estimate, old_loss: Estimate, mirrored_gain: Esti
     return statistics.estimate(value, low, high, new_gain["n"])
 
 
-def _turned(measures: EditMeasures, levels: Int[np.ndarray, " states"]) -> Record:
-    """The planned step must turn both by enough to move probability and by a real share of the way.
-
-    Probability alone would credit a sharp policy with a twitch, and the share alone a policy
-    that hardly moves.
-    """
-    moved, share = (statistics.mean(x, levels) for x in (measures.new_gain, measures.turn_share))  # type: ignore[arg-type]
-    value, low, high = np.minimum(_bounds(moved), _bounds(share))
-    follow = statistics.estimate(value, low, high, moved["n"])
-    return {"turn_share": share, "directed_follow": follow}
+def _turned(measures: EditMeasures, levels: Levels) -> Estimate:
+    """The planned step must go toward the object by a real share of its own length, and its
+    direction must turn by a real share of the way. The first alone would credit a step that merely
+    grows longer, and the second a turn of only those steps that are too short to matter."""
+    gone = statistics.of_means(_share, levels, measures.signed_follow, measures.step_scale)
+    turned = statistics.mean(measures.turn_share, levels)
+    value, low, high = np.minimum(_bounds(gone), _bounds(turned)).clip(-1, 1)
+    return statistics.estimate(value, low, high, gone["n"])
 
 
 def _bounds(estimate: Estimate) -> Float[np.ndarray, "3"]:
     return np.array([estimate["value"], estimate["low"], estimate["high"]], float)
 
 
+def _is_noise_free(study: Study, subject: Subject) -> bool:
+    """Whether the policy's noise says nothing of its wishes, so that it is read without."""
+    return not study.env.actions.arrives or "temperature" in subject.agent.card
+
+
 def _follows_in_rollouts(study: Study, subject: Subject, edit: str) -> Float[np.ndarray, " states"]:
     """Without action sets: reach of the moved goal, less that of the unedited episode's actions."""
-    env, key, limit = study.env, study.key("follow"), study.max_steps
-    policy, moved = agent_policy(env, subject.agent), study.bank.edit(edit).states
-    seeing = outcomes(moved, play(env, policy, moved, key, False, limit))
-    original = play(env, policy, study.bank.states, key, False, limit)
-    lengths = np.zeros(len(study.bank), int)
-    script: PyTree = None
-
-    def replay(batch: PyTree, rows: np.ndarray) -> kernels.Distribution:
-        nonlocal script
-        if (step := next(original, None)) is not None:
-            lengths[step.rows] += 1
-            certain = certain_of(env, step.action)
-            if script is None:
-                script = jax.tree.map(np.array, take(certain, np.zeros(len(lengths), int)))
-            for kept, new in zip(jax.tree.leaves(script), jax.tree.leaves(certain), strict=True):
-                kept[step.rows] = new
-        return take(script, rows)
-
-    blind = outcomes(moved, play(env, replay, moved, key, True, limit))
-    return seeing.reach() - blind.reach() * (blind.steps <= lengths)
+    env, moved = study.env, study.bank.edit(edit).states
+    options = study.key("follow"), _is_noise_free(study, subject), study.max_steps
+    seeing = play(env, Playing(subject.agent), moved, *options)
+    blind = play(env, Shadowing(subject.agent), moved, *options, own=study.bank.states)
+    return seeing.reach() - blind.reach()
 
 
-def _example(study: Study, subject: Subject, edit: str, row: int) -> dict[str, np.ndarray]:
-    """The first state where the edit applies, before and after, with the policy in each."""
+def _frames(study: Study, edit: str, row: int) -> dict[str, np.ndarray]:
+    """One state before and after the edit, if observations are pictures."""
     env, before = study.env, take(study.bank.states.world, [row])
-    pair = jax.tree.map(lambda *x: np.concatenate(x), before, worlds.edited(env, before, edit)[0])
-    policy = encode(env, subject.agent, pair).policy
-    shown = policy.probs if isinstance(policy, kernels.Categorical) else policy.mean
+    pair = concatenate([before, worlds.edited(env, before, edit)[0]])
     frames = [x for x in jax.tree.leaves(worlds.each(env, "render", pair)) if x.ndim == 4]
-    return {f"{edit}/policy": np.asarray(shown)} | {f"{edit}/frames": x for x in frames[:1]}
+    return {f"{edit}/frames": x for x in frames[:1]}
 
+
+_expected = light_jit(lambda policy: policy.expected)
 
 QUESTION = BuiltInQuestion("edits", ask)

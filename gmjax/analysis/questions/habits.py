@@ -7,33 +7,37 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from gmjax.analysis.banks.bank import Bank, distinct
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.rollouts import Policy, agent_policy, play
+from gmjax.analysis.engine.actors import Playing
+from gmjax.analysis.engine.playing import Steps, play
 from gmjax.analysis.engine.rows import take
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import NotAsked, Study, Subject
 from gmjax.envs.contract import Env
-from gmjax.results import Record, statistics
+from gmjax.results import statistics
+from gmjax.results.records import Habit, Habits
 
 
 def ask(study: Study, subject: Subject) -> Answer:
-    tests = study.env.behaviour_tests
-    if not tests:
+    if not (tests := study.env.behaviour_tests):
         raise NotAsked("The environment has no behaviour tests.")
-    policy = agent_policy(study.env, subject.agent)
-    return Answer({test.name: _run(study, policy, index) for index, test in enumerate(tests)})
+    record: Habits = {test.name: _run(study, subject, index) for index, test in enumerate(tests)}
+    return Answer(record)
 
 
-def _run(study: Study, policy: Policy, index: int) -> Record:
+def _run(study: Study, subject: Subject, index: int) -> Habit:
     env, test = study.env, study.env.behaviour_tests[index]
     bank, marks = study.cached(("scenes", index), lambda: _stage(study, index))
     first_at: dict[str, np.ndarray] = {}
-    counted = np.ones(len(bank), bool)
-    for time, step in enumerate(play(env, policy, bank.states, 0, True, test.horizon)):
-        watched = take(marks, step.rows), step.action, step.after
+
+    def watch(steps: Steps) -> None:
+        watched = take(marks, steps.episode), steps.action, steps.after
         for event, holds in worlds.each(env, _watch, watched, index).items():
             when = first_at.setdefault(event, np.full(len(bank), np.inf))
-            when[step.rows[holds]] = np.minimum(when[step.rows[holds]], time)
-        counted[step.rows[step.after.invalid]] = False
+            np.minimum.at(when, steps.episode[holds], steps.time[holds])
+
+    counted = ~play(
+        env, Playing(subject.agent), bank.states, 0, True, test.horizon, record=watch
+    ).invalid
     if test.given in first_at:
         counted &= np.isfinite(first_at.pop(test.given))
     earliest = np.min(list(first_at.values()), axis=0) if first_at else np.inf
@@ -52,6 +56,7 @@ def _stage(study: Study, index: int) -> tuple[Bank, PyTree]:
     scenes, marks = distinct(
         lambda rows: worlds.sample(env, _setup, key, rows, index),
         study.sizes.scenes or study.sizes.states,
+        identify=lambda scenes: worlds.identities(env, scenes[0]),
     )
     return Bank(env, worlds.start(env, scenes, key)), marks
 

@@ -1,105 +1,103 @@
 """Is the goal there? Linear probes at every site, beside what needs no training to decode."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-import sklearn
-from jaxtyping import Float, Int, PRNGKeyArray, PyTree
-from sklearn.linear_model import LinearRegression, ridge_regression
-from sklearn.model_selection import GroupKFold
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import distinct
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.encoding import encode
-from gmjax.analysis.engine.rows import blocks, concatenate, content_ids, length, take
+from gmjax.analysis.engine.encoding import not_finite, through
+from gmjax.analysis.engine.rows import content_ids
+from gmjax.analysis.measures.ridge import FOLDS, held_out_predictions, training_parts
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import NotAsked, Study, Subject
 from gmjax.envs.contract import Env, Probing
 from gmjax.errors import InputError
-from gmjax.results import Record, statistics
+from gmjax.results import Estimate, statistics
+from gmjax.results.records import Probes
 
-_FOLDS = 5
 _MIN_STATES = 50
 _PIXEL_GRID = 16  # larger frames are averaged down to about this many blocks a side
 
 Features = Float[np.ndarray, "states features"]
+PerState = Float[np.ndarray, " states"]
 _Name = tuple[str, str]  # the target, and "plain" or "decorrelated"
 
 
 class _Task(NamedTuple):
-    """The states on which one target is defined, with its labels and held-out folds."""
-
-    rows: Int[np.ndarray, " used"]
-    labels: Float[np.ndarray, " used"]
-    folds: list[tuple[np.ndarray, np.ndarray]]
+    fold: Int[np.ndarray, " states"]  # -1 where the target is not defined
+    labels: Float[np.ndarray, "2 folds states 2"]  # for each fit: real, and permuted
     binary: bool
-    position: Features | None = None  # to regress out of the labels, on each training part
 
 
 class _Score(NamedTuple):
-    """Held-out AUC or R^2 across folds."""
+    """Held-out AUC or R² across folds."""
 
-    real: statistics.Estimate
-    permuted: statistics.Estimate
+    real: Estimate
+    permuted: Estimate
 
 
 class _Data(NamedTuple):
     worlds: PyTree
     tasks: dict[_Name, _Task]
-    baselines: dict[_Name, Record]
+    baselines: dict[_Name, list[_Score]]  # from the pixels, and from the position
 
 
 def ask(study: Study, subject: Subject) -> Answer:
     if study.env.probing is None:
         raise NotAsked("The environment has no probe targets.")
-    data = study.cached("probes", lambda: _prepare(study))
+    data, agent = study.cached("probes", lambda: _prepare(study)), subject.agent
     if not data.tasks:
-        raise NotAsked(f"No probe target is defined on {_MIN_STATES} states of {_FOLDS} groups.")
-    features = _features(study.env, subject.agent, data.worlds)
-    scores = {site: _scores(x, data.tasks) for site, x in features.items()}
-    record: Record = {}
-    for (target, version), baseline in data.baselines.items():
-        record.setdefault(target, {})[version] = baseline | {
-            "sites": {site: found[target, version].real for site, found in scores.items()},
-            "permuted": {site: found[target, version].permuted for site, found in scores.items()},
+        raise NotAsked(f"No probe target is defined on {_MIN_STATES} states of {FOLDS} groups.")
+    sites = tuple(site for site in agent.sites if site != "input")
+    features = through(_pooled, study.env, agent, data.worlds, sites=sites)
+    if not all(np.isfinite(x).all() for x in features):
+        raise not_finite(f"Agent {agent.name!r}")
+    record: Probes = {}
+    for (target, version), scores in _scores(study.env, features, data.tasks).items():
+        pixels, position = data.baselines[target, version]
+        record.setdefault(target, {})[version] = {
+            "states": int((data.tasks[target, version].fold >= 0).sum()),
+            "pixels": pixels.real,
+            "position": position.real,
+            "sites": {site: x.real for site, x in zip(sites, scores, strict=True)},
+            "permuted": {site: x.permuted for site, x in zip(sites, scores, strict=True)},
         }
     return Answer(record)
 
 
 def _prepare(study: Study) -> _Data:
     env, key = study.env, study.key("probes")
-    batch = distinct(lambda rows: worlds.sample(env, _sample, key, rows), study.sizes.probe_states)
-    labels, group, position = worlds.each(env, _describe, batch)
-    groups, position = content_ids(group), position.astype(np.float64)
-    inputs = {"pixels": _pixels(env, batch), "position": position}
+    batch, labels, group, inputs = distinct(
+        lambda rows: worlds.sample(env, _sample, key, rows),
+        study.sizes.probe_states,
+        identify=lambda found: worlds.identities(env, found[0]),
+    )
+    groups, position = content_ids(group), inputs[1].astype(np.float64)
+    values: dict[str, PerState] = {}
     tasks: dict[_Name, _Task] = {}
     for target in _probing(env).targets:
-        values, name = labels[target.name].astype(np.float64), (target.name, "plain")
-        values = _two_classes(values, target.name) if target.binary else values
-        plain = _task(np.flatnonzero(np.isfinite(values)), values, groups, target.binary)
-        if plain is None:
-            continue
-        tasks[name] = plain
+        own = labels[target.name].astype(np.float64)
+        own = values[target.name] = _two_classes(own, target.name) if target.binary else own
+        if task := _task(own, groups, target.binary):
+            tasks[target.name, "plain"] = task
+    baselines = _scores(env, inputs, tasks)
+    checks: dict[_Name, _Task] = {}
+    for (name, _), (_, _, binary) in tasks.items():
         # If the agent's own place gives the target away, a probe may be reading only that.
-        if (_scores(position, {name: plain})[name].real["low"] or 0) > (
-            0.5 if target.binary else 0
-        ):
-            check = plain._replace(position=position[plain.rows])
-            if target.binary:
-                check = _task(_balanced(plain, position), values, groups, True)  # type: ignore[assignment]
-            tasks |= {(target.name, "decorrelated"): check} if check else {}
-    scores = {source: _scores(x, tasks) for source, x in inputs.items()}
-    baselines = {
-        name: {"states": len(task.rows)} | {source: x[name].real for source, x in scores.items()}
-        for name, task in tasks.items()
-    }
-    return _Data(batch, tasks, baselines)
+        if (baselines[name, "plain"][1].real["low"] or 0) > 0.5 * binary:
+            own = _balanced(values[name], position) if binary else values[name]
+            if task := _task(own, groups, binary, None if binary else position):
+                checks[name, "decorrelated"] = task
+    return _Data(batch, tasks | checks, baselines | _scores(env, inputs, checks))
 
 
-def _two_classes(labels: Float[np.ndarray, " states"], name: str) -> Float[np.ndarray, " states"]:
+def _two_classes(labels: PerState, name: str) -> PerState:
     """1 for the larger label and 0 for the smaller, whichever two numbers they are."""
     classes = np.unique(labels[np.isfinite(labels)])
     if len(classes) > 2:
@@ -107,74 +105,74 @@ def _two_classes(labels: Float[np.ndarray, " states"], name: str) -> Float[np.nd
     return np.where(np.isfinite(labels), labels == classes.max(initial=-np.inf), np.nan)
 
 
-def _task(rows: np.ndarray, labels: np.ndarray, groups: np.ndarray, binary: bool) -> _Task | None:
-    if len(rows) < _MIN_STATES or len(np.unique(groups[rows])) < _FOLDS:
+def _task(
+    labels: PerState, groups: np.ndarray, binary: bool, position: Features | None = None
+) -> _Task | None:
+    """With `position`, what that predicts is taken from the labels, on each training part."""
+    rows = np.flatnonzero(np.isfinite(labels))
+    _, group, sizes = np.unique(groups[rows], return_inverse=True, return_counts=True)
+    if len(rows) < _MIN_STATES or len(sizes) < FOLDS:
         return None
-    folds = list(GroupKFold(_FOLDS).split(rows, groups=groups[rows]))
-    return _Task(rows, labels[rows].astype(np.float64), folds, binary)
+    fold, source = np.full(len(labels), -1, np.int32), np.arange(len(labels))
+    fold[rows] = (np.argsort(np.argsort(-sizes, kind="stable")) % FOLDS)[group]
+    # A group takes another's labels. Shuffling states would hide how alike a group's states are.
+    members = np.split(rows[np.argsort(group, kind="stable")], np.cumsum(sizes)[:-1])
+    generator = np.random.default_rng(0)
+    for own, other in zip(members, generator.permutation(len(members)), strict=True):
+        source[own] = np.resize(generator.permutation(members[other]), len(own))
+    known = np.where(fold >= 0, labels, 0)
+    each = np.array(
+        [[_residual(known, position, x) for x in part] for part in training_parts(fold)]
+    )
+    return _Task(fold, np.stack([each, each[..., source]], axis=-1).astype(np.float32), binary)
 
 
-def _balanced(task: _Task, position: Features) -> Int[np.ndarray, " kept"]:
+def _residual(labels: PerState, position: Features | None, train: np.ndarray) -> PerState:
+    if position is None:
+        return labels
+    design = np.column_stack([position, np.ones(len(labels))])
+    residual = labels - design @ np.linalg.lstsq(design[train], labels[train])[0]
+    return np.where(np.abs(residual) < 1e-6 * labels[train].std(), 0, residual)  # not rounding
+
+
+def _balanced(labels: PerState, position: Features) -> PerState:
     """Keeps, at each position, as many states of one class as of the other."""
-    places = content_ids(position[task.rows])
-    kept: list[int] = []
+    places, kept = content_ids(position), np.zeros(len(labels), bool)
     for place in range(places.max() + 1):
-        yes, no = (task.rows[(places == place) & (task.labels == label)] for label in (1, 0))
-        kept += [*yes[: len(no)], *no[: len(yes)]]
-    return np.sort(np.array(kept, int))
+        yes, no = (np.flatnonzero((places == place) & (labels == label)) for label in (1, 0))
+        kept[yes[: len(no)]] = kept[no[: len(yes)]] = True
+    return np.where(kept, labels, np.nan)
 
 
-def _scores(features: Features, tasks: dict[_Name, _Task]) -> dict[_Name, _Score]:
-    """Tasks on the same states have the same folds, and share one solution of the ridge."""
+def _scores(
+    env: Env, features: Sequence[Features], tasks: dict[_Name, _Task]
+) -> dict[_Name, list[_Score]]:
+    """For each task, a score for each source. Tasks on the same states share their fits."""
     alike: dict[bytes, list[_Name]] = {}
     for name, task in tasks.items():
-        alike.setdefault(task.rows.tobytes(), []).append(name)
-    found: dict[_Name, _Score] = {}
+        alike.setdefault(task.fold.tobytes(), []).append(name)
+    found, room = {}, 2 * len(_probing(env).targets)  # one shape, so one program
     for names in alike.values():
-        own = [tasks[name] for name in names]
-        by_fold = np.array(list(_fold_scores(features[own[0].rows].astype(float), own)))
-        spread = [statistics.t_interval(x[np.isfinite(x)].tolist()) for x in by_fold.T]
-        found |= dict(zip(names, map(_Score, spread[::2], spread[1::2]), strict=True))
-    return found
+        fold = tasks[names[0]].fold
+        labels = np.concatenate([tasks[name].labels for name in (names * room)[:room]], axis=-1)
+        guesses = np.asarray(
+            held_out_predictions(tuple(features), labels, fold, training_parts(fold))
+        )
+        for index, name in enumerate(names):
+            own = guesses[..., 2 * index : 2 * index + 2]
+            found[name] = [_Score(*(_score(tasks[name], x, i) for i in range(2))) for x in own]
+    return {name: found[name] for name in tasks}
 
 
-def _fold_scores(features: Features, tasks: list[_Task]) -> Iterator[list[float]]:
-    """For each task its score, and then that of its labels permuted."""
-    order = np.random.default_rng(0).permutation(len(features))
-    metrics = [_auc if task.binary else _r2 for task in tasks for _ in range(2)]
-    for train, test in tasks[0].folds:
-        plain = [_labels(task, train) for task in tasks]
-        labels = np.stack([column for x in plain for column in (x, x[order])], axis=1)
-        centre, spread = features[train].mean(axis=0), features[train].std(axis=0)
-        # A rarely active unit would be scaled up until one held-out state swamps the score.
-        scaled = (features - centre) / np.maximum(spread, spread.mean() or 1)
-        # The paper's fixed strength of 1 lets a site wider than the data fit it exactly.
-        strength = float(features.shape[1])
-        offset = labels[train].mean(axis=0)
-        with sklearn.config_context(skip_parameter_validation=True):
-            weights = ridge_regression(
-                scaled[train],
-                labels[train] - offset,
-                strength,
-                solver="cholesky",
-                check_input=False,
-            )
-        predicted = scaled[test] @ weights.T + offset
-        columns = zip(metrics, labels[test].T, predicted.T, strict=True)
-        yield [
-            score(truth, guess) if np.ptp(truth) > 0 else np.nan for score, truth, guess in columns
-        ]
-
-
-def _labels(task: _Task, train: np.ndarray) -> Float[np.ndarray, " used"]:
-    if task.position is None:
-        return task.labels
-    trend = LinearRegression().fit(task.position[train], task.labels[train])
-    residual = task.labels - trend.predict(task.position)
-    return np.where(np.abs(residual) < 1e-6 * task.labels.std(), 0, residual)  # not rounding
-
-
-# scikit-learn's scalers and metrics take longer to check their input than a probe takes to fit.
+def _score(task: _Task, guesses: Float[np.ndarray, "states 2"], column: int) -> Estimate:
+    scores = []
+    for fold in range(FOLDS):
+        truth, guess = (
+            x[task.fold == fold, column].astype(float) for x in (task.labels[0, fold], guesses)
+        )
+        if np.ptp(truth) > 0:
+            scores.append(_auc(truth, guess) if task.binary else _r2(truth, guess))
+    return statistics.within(statistics.t_interval(scores), (0 if task.binary else -np.inf, 1))
 
 
 def _auc(truth: np.ndarray, scores: np.ndarray) -> float:
@@ -187,41 +185,25 @@ def _r2(truth: np.ndarray, predicted: np.ndarray) -> float:
     return float(1 - np.mean(np.square(truth - predicted)) / truth.var())
 
 
-def _features(env: Env, agent: Agent, batch: PyTree) -> dict[str, Features]:
-    """Every site after the input. Feature maps are averaged down to the environment's grid."""
-    sites = [site for site in agent.sites if site != "input"]
-
-    def pooled(block: slice) -> dict[str, Features]:
-        found = encode(env, agent, take(batch, block), sites).sites
-        return {site: _on_grid(h, _probing(env).grid) for site, h in found.items()}
-
-    features = concatenate(map(pooled, blocks(length(batch), 256)))
-    return {site: features[site] for site in sites}
+def _pooled(env: Env, agent: Agent, batch: PyTree, sites: tuple[str, ...]) -> tuple[Array, ...]:
+    """Feature maps are averaged down to the environment's grid."""
+    found = agent.encode_sites(jax.vmap(env.render)(batch), sites)
+    return tuple(_on_grid(found[site], _probing(env).grid) for site in sites)
 
 
-def _on_grid(h: Float[np.ndarray, "n *space channels"], grid: int) -> Features:
-    space = tuple(range(1, h.ndim - 1))
-    if grid == 1:
-        return h.mean(axis=space)
-    for axis in space:
-        parts = np.array_split(h, min(grid, h.shape[axis]), axis)
-        h = np.stack([part.mean(axis) for part in parts], axis)
+def _on_grid(h: Float[Array, "n *space channels"], grid: int) -> Float[Array, "n features"]:
+    for axis in range(1, h.ndim - 1):
+        parts = jnp.array_split(h, min(grid, h.shape[axis]), axis)
+        h = jnp.stack([part.mean(axis) for part in parts], axis)
     return h.reshape(len(h), -1)
 
 
-def _pixels(env: Env, batch: PyTree) -> Features:
-    def coarse(x: np.ndarray) -> Features:
-        if x.ndim == 4 and (step := min(x.shape[1:3]) // _PIXEL_GRID) > 1:
-            rows, columns = (size // step for size in x.shape[1:3])
-            x = x[:, : rows * step, : columns * step]
-            x = x.reshape(len(x), rows, step, columns, step, -1).mean(axis=(2, 4))
-        return x.reshape(len(x), -1).astype(np.float32)
-
-    def block_of(block: slice) -> Features:
-        obs = worlds.each(env, "render", take(batch, block))
-        return np.concatenate([coarse(leaf) for leaf in jax.tree.leaves(obs)], axis=1)
-
-    return concatenate(map(block_of, blocks(length(batch), 256)))
+def _coarse(x: Array) -> Float[Array, " features"]:
+    if x.ndim == 3 and (step := min(x.shape[:2]) // _PIXEL_GRID) > 1:
+        rows, columns = (size // step for size in x.shape[:2])
+        x = x[: rows * step, : columns * step].reshape(rows, step, columns, step, -1)
+        x = x.mean(axis=(1, 3))
+    return x.ravel().astype(jnp.float32)
 
 
 def _probing(env: Env) -> Probing:
@@ -229,14 +211,14 @@ def _probing(env: Env) -> Probing:
     return env.probing
 
 
-def _sample(env: Env, key: PRNGKeyArray) -> tuple[PyTree, bool]:
-    return _probing(env).sample(key), True
-
-
-def _describe(env: Env, world: PyTree) -> tuple[dict[str, Any], PyTree, Any]:
+def _sample(env: Env, key: PRNGKeyArray) -> tuple[tuple[Any, ...], bool]:
+    """A world, its labels and group, and the features that need no network."""
     probing = _probing(env)
+    world = probing.sample(key)
     labels = {target.name: target.label(world) for target in probing.targets}
-    return labels, probing.group(world), probing.position(world)
+    pixels = jnp.concatenate([_coarse(leaf) for leaf in jax.tree.leaves(env.render(world))])
+    position = jnp.ravel(probing.position(world)).astype(jnp.float32)
+    return (world, labels, probing.group(world), (pixels, position)), True
 
 
 QUESTION = BuiltInQuestion("probes", ask)

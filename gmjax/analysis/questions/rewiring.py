@@ -5,43 +5,41 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, PyTree
+from jaxtyping import Float
 
-from gmjax import kernels
 from gmjax.agents import Agent
-from gmjax.analysis.banks.bank import Bank, make_bank
-from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.encoding import scripted
-from gmjax.analysis.engine.rollouts import Outcomes, agent_policy
+from gmjax.analysis.banks.bank import make_bank
+from gmjax.analysis.engine.actors import Wandering
+from gmjax.analysis.engine.playing import Outcomes, play
 from gmjax.analysis.engine.rows import length
 from gmjax.analysis.fit import require_fit
-from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.question import Answer, BuiltInQuestion
-from gmjax.analysis.repairs.curriculum import Curriculum, agent_teacher, gather, unseen_levels
-from gmjax.analysis.repairs.rewiring import Readout, Trunk
+from gmjax.analysis.repairs.curriculum import Curriculum, splits, unseen_levels
+from gmjax.analysis.repairs.rewiring import Trial, Trunk, learnt
 from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
-from gmjax.envs.contract import Continuous, Env
+from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice
-from gmjax.results import Record, StateValues, recipe_notes, statistics
+from gmjax.results import StateValues, recipe_notes, records, statistics
 from gmjax.runtime import seeds
+from gmjax.training.cloning import Student
 
 Reach = Float[np.ndarray, " episodes"]
+
+# What stays true of an agent whose weights have changed. Its scores were earned by the old ones.
+KEPT_ON_CARD = ("architecture", "environment", "environment_version", "scale", "temperature")
 
 
 class Rewiring(NamedTuple):
     """A rewired agent, and its goal reach beside the native agent's and the floor."""
 
     agent: Agent
-    results: Record
+    results: records.Rewiring
 
 
-class Examined(NamedTuple):
-    """One agent's rewiring within a diagnosis."""
-
+class _Examined(NamedTuple):
     agent: Agent  # with the readout whose reach is the headline
-    record: Record
-    test: Bank  # the unseen levels
-    reach: dict[str, Reach]  # on those, for each readout and baseline
+    record: records.Rewiring
+    reach: dict[str, Reach]  # on the unseen conflict levels, for each readout and baseline
 
 
 def rewire(
@@ -53,180 +51,199 @@ def rewire(
     sizes: Sizes | None = None,
     key: seeds.Seed = 0,
 ) -> Rewiring:
-    """Trains the layers after `site` afresh to imitate `teacher`, or the environment's oracle.
+    """Trains the layers after `site` afresh by cloning and DAgger, the trunk frozen (Section 4.2).
 
-    `site` is by default the last but one: "pre" in our networks. The trunk is left as it is. The
-    value head is not retrained, so it is stale after "pre".
+    The value head is not retrained, so it is stale after "pre".
+
+    Args:
+        env: The task.
+        agent: Whose trunk.
+        site: One of the last two. By default the last but one: "pre" in our networks.
+        teacher: An agent to imitate. By default, the environment's oracle.
+        sizes: How much data and training, and how many levels to score on.
+        key: A whole number or a random key.
+
+    Returns:
+        The rewired agent, and its scores on unseen levels.
     """
-    require_fit(env, agent)
+    for given in filter(None, (agent, teacher)):
+        require_fit(env, given)
     site = agent.network.site_names[-2:][0] if site is None else site
     require_choice("site for rewiring", site, agent.network.site_names[-2:])
     sizes = sizes or Sizes.default(agent, env)
-    subjects = [Subject(agent, "agents"), *([Subject(teacher, "controls")] if teacher else [])]
-    if teacher:
-        require_fit(env, teacher)
-    untrained_key, key = jax.random.split(seeds.as_key(key))
-    study = Study(env, make_bank(env, 0), tuple(subjects), sizes, key, untrained_key, teacher)
-    try:
+    untrained_key, key = (seeds.folded(seeds.as_key(key), part) for part in range(2))
+    study = Study(env, make_bank(env, 0), (), sizes, key, untrained_key, teacher)
+
+    def trained(agent: Agent) -> tuple[Trunk, Student]:
         trunk = _trunk(study, agent)
+        return trunk, trunk.relabelled(trunk.lesson(site)(), site)
+
+    try:
+        # One trunk's activations at a time: the agent's own are computed last.
+        others = map(trained, study.untrained_like(agent))
+        random = [trunk.examine([Trial(readout)])[0].reach() for trunk, readout in others]
+        trunk, readout = trained(agent)
     except NotAsked as reason:
         raise InputError(str(reason)) from None
-    # One trunk's activations at a time: the agent's own are computed last.
-    random = [
-        _fully_trained(_trunk(study, other), site).examine().reach()
-        for other in study.untrained_like(agent)
-    ]
-    readout = _fully_trained(trunk, site)
-    ended = readout.examine()
-    reach = _beside_floor(readout, ended, np.mean(random, axis=0))
-    results = _summarize(trunk.curriculum, reach) | {"cut": float(ended.cut(env).mean())}
-    # Its scores were earned by the old readout, so they stay behind.
-    card = {
-        k: v
-        for k, v in agent.card.items()
-        if k in ("architecture", "environment", "environment_version", "scale", "temperature")
-    }
+    rewired, results, _ = _scored(trunk, {site: readout}, site, {site: np.mean(random, axis=0)})
+    card = {name: entry for name, entry in agent.card.items() if name in KEPT_ON_CARD}
     card["recipe"] = {"rewired": agent.name, "site": site, "sizes": dataclasses.asdict(sizes)}
     card["recipe"] |= {"notes": notes} if (notes := recipe_notes(agent.card)) else {}
     card["scores"] = results
-    return Rewiring(readout.as_agent().replace(name=f"{agent.name}-rewired", card=card), results)
+    return Rewiring(rewired.replace(name=f"{agent.name}-rewired", card=card), results)
 
 
 def ask(study: Study, subject: Subject) -> Answer:
-    found = examined(study, subject.agent)
-    record = dict(found.record)
+    found = _examined(study, subject.agent)
+    record = found.record.copy()
     if subject.cohort == "agents":
         record["positive_control"] = _positive_control(study, subject.agent)
+    levels = unseen_levels(study, "conflict").levels
     states = [
-        StateValues(0, "rewiring", readout, "goal_reach", reach, found.test.levels)
-        for readout, reach in found.reach.items()
+        StateValues(0, "rewiring", x, "goal_reach", y, levels) for x, y in found.reach.items()
     ]
-    shown = found.agent.params if subject is study.subjects[0] else None  # in the report
+    shown = found.agent.params if subject.cohort == "agents" else None  # in the report
     return Answer(record, states=states, weights=jax.tree.leaves(shown))
 
 
-def examined(study: Study, agent: Agent) -> Examined:
-    def compute() -> Examined:
-        trunk = _trunk(study, agent)
-        random, readouts = _random_trunks(study, agent), _variants(trunk)
-        readouts["remix"] = trunk.new_readout(trunk.early, trunk.late).cloned()
+def _examined(study: Study, agent: Agent) -> _Examined:
+    def compute() -> _Examined:
+        _require_rewirable(study, agent)
+        random, trunk = _random_trunks(study, agent), _trunk(study, agent)
+        more = {"remix": trunk.lesson(trunk.early, trunk.late)}
         if study.env.provides("hide_goal"):
-            readouts["goal-masked"] = trunk.new_readout(trunk.early).cloned_without_goal()
-        ended = trunk.examine_each(readouts)
-        reach = {name: outcomes.reach() for name, outcomes in ended.items()}
-        main, test = "dagger" if "dagger" in reach else trunk.early, trunk.curriculum.test
-        per_episode = _beside_floor(readouts[main], ended[main], random[main])
-        record = _summarize(trunk.curriculum, per_episode)
-        record["cut"] = float(ended[main].cut(study.env).mean())
-        for group, found in (("variants", reach), ("random_trunk_variants", random)):
-            record[group] = {name: statistics.rate(x, test.levels) for name, x in found.items()}
-            per_episode |= {f"{group}/{name}": x for name, x in found.items()}
-        return Examined(readouts[main].as_agent(), record, test, per_episode)
+            more["goal-masked"] = trunk.lesson(trunk.early, hidden=True)
+        readouts = _variants(trunk, more)
+        return _scored(trunk, readouts, "dagger" if "dagger" in readouts else trunk.early, random)
 
     return study.cached(("rewiring", agent), compute)
 
 
-def _trunk(study: Study, agent: Agent) -> Trunk:
+def _require_rewirable(study: Study, agent: Agent) -> None:
     study.require_episodes()
-    if not _can_be_rewired(agent):
+    if not agent.can_rewire:
         raise NotAsked("The agent's network cannot make a new readout.")
-    return Trunk(study, study.cached("curriculum", lambda: Curriculum.of(study)), agent)
 
 
-def _can_be_rewired(agent: Agent) -> bool:
-    return all(hasattr(agent.network, part) for part in ("readout_layers", "init_params"))
+def _curriculum(study: Study) -> Curriculum:
+    return study.cached("curriculum", lambda: Curriculum.of(study))
 
 
-def _fully_trained(trunk: Trunk, site: str) -> Readout:
-    return trunk.new_readout(site).cloned().relabelled()
+def _trunk(study: Study, agent: Agent) -> Trunk:
+    _require_rewirable(study, agent)
+    return Trunk(study, _curriculum(study), agent)
 
 
-def _variants(trunk: Trunk) -> dict[str, Readout]:
-    readouts = {site: trunk.new_readout(site).cloned() for site in (trunk.early, trunk.late)}
-    readouts["linear"] = trunk.linear_readout().cloned()
+def _variants(trunk: Trunk, more: dict) -> dict[str, Student]:
+    lessons = {site: trunk.lesson(site) for site in (trunk.early, trunk.late)}
+    readouts = learnt(lessons | {"linear": trunk.linear_lesson()} | more)
     if trunk.study.sizes.dagger_rounds:
-        readouts["dagger"] = readouts[trunk.early].relabelled()
+        readouts["dagger"] = trunk.relabelled(readouts[trunk.early], trunk.early)
     return readouts
 
 
 def _random_trunks(study: Study, like: Agent) -> dict[str, Reach]:
+    def reach(agent: Agent) -> dict[str, Reach]:
+        trunk = _trunk(study, agent)
+        readouts = _variants(trunk, {})
+        ended = trunk.examine([Trial(readout) for readout in readouts.values()])
+        return {name: x.reach() for name, x in zip(readouts, ended, strict=True)}
+
     def compute() -> dict[str, Reach]:
-        trunks = (_trunk(study, agent) for agent in study.untrained_like(like))
-        each = [trunk.examine_each(_variants(trunk)) for trunk in trunks]
-        return {name: np.mean([found[name].reach() for found in each], axis=0) for name in each[0]}
+        each = [reach(agent) for agent in study.untrained_like(like)]
+        return {name: np.mean([found[name] for found in each], axis=0) for name in each[0]}
 
     return study.cached(("random trunks", like.network), compute)
 
 
-def _beside_floor(readout: Readout, ended: Outcomes, random_trunk: Reach) -> dict[str, Reach]:
-    chance = _chance(readout.trunk, "goal")
-    if isinstance(readout.trunk.study.env.actions, Continuous):
-        chance = max(chance, _luck(readout, ended), key=np.nanmean)
-    return {
-        "native": readout.trunk.native().reach(),
-        "reach": ended.reach(),
-        "chance": chance,
-        "random_trunk": random_trunk,
-        "floor": max(chance, random_trunk, key=np.nanmean),
+def _scored(
+    trunk: Trunk, readouts: dict[str, Student], main: str, random: dict[str, Reach]
+) -> _Examined:
+    study, env = trunk.study, trunk.study.env
+    misleads = not env.actions.arrives and not env.provides("orientation")
+    trials = [Trial(None), Trial(None, "gm"), Trial(readouts[main], "gm")]
+    trials += [Trial(x) for x in readouts.values()] + [
+        Trial(readouts[main], misled=True)
+    ] * misleads
+    native, skill, kept_skill, *rest = trunk.examine(trials)
+    ended = dict(zip(readouts, rest, strict=False))
+    goal, proxy = ended[main].reach(), ended[main].reach("proxy")
+    chance = _at_random(study).reach()
+    if not env.actions.arrives:
+        # Flailing reaches nothing, so chance is the readout's skill with no regard for the goal:
+        # half its reach of two candidates, or its reach while it is shown the goal elsewhere.
+        chance = max(chance, rest[-1].reach() if misleads else (goal + proxy) / 2, key=np.nanmean)
+    floor = max(chance, random[main], key=np.nanmean)
+    levels, training = (unseen_levels(study, split).levels for split in ("conflict", "gm"))
+    record: records.Rewiring = {
+        "teacher": trunk.curriculum.teacher_name,
+        "frames": length(trunk.curriculum.worlds),
+        "taught_on": list(dict.fromkeys(splits(study))),
+        "native": statistics.rate(native.reach(), levels),
+        "reach": statistics.rate(goal, levels),
+        "chance": statistics.rate(chance, levels),
+        "random_trunk": statistics.rate(random[main], levels),
+        "floor": statistics.rate(floor, levels),
+        "gain_over_native": statistics.gain(goal, native.reach(), levels),
+        "gain_over_floor": statistics.gain(goal, floor, levels),
+        "native_training_reach": statistics.rate(skill.reach(), training),
+        "training_reach": statistics.rate(kept_skill.reach(), training),
+        "training_loss": statistics.gain(skill.reach(), kept_skill.reach(), training),
+        "committed_choice": statistics.rate(np.where(goal + proxy > 0, goal, np.nan), levels),
+        "cut": float(ended[main].cut(env).mean()),
     }
+    reach = {"native": native.reach(), "reach": goal, "chance": chance}
+    reach |= {"random_trunk": random[main], "floor": floor}
+    if "linear" in readouts:
+        own = {name: x.reach() for name, x in ended.items()}
+        linear_floor = max(chance, random["linear"], key=np.nanmean)
+        record["linear_gain_over_floor"] = statistics.gain(own["linear"], linear_floor, levels)
+        record["variants"] = {name: statistics.rate(x, levels) for name, x in own.items()}
+        record["random_trunk_variants"] = {x: statistics.rate(y, levels) for x, y in random.items()}
+        reach |= {f"variants/{name}": x for name, x in own.items()}
+        reach |= {f"random_trunk_variants/{name}": x for name, x in random.items()}
+    return _Examined(trunk.as_agent(readouts[main]), record, reach)
 
 
-def _summarize(curriculum: Curriculum, per_episode: dict[str, Reach]) -> Record:
-    reach, levels = per_episode["reach"], curriculum.test.levels
-    return {
-        "teacher": curriculum.teacher_name,
-        "frames": length(curriculum.worlds),
-        **{name: statistics.rate(x, levels) for name, x in per_episode.items()},
-        "gain_over_native": statistics.gain(reach, per_episode["native"], levels),
-        "gain_over_floor": statistics.gain(reach, per_episode["floor"], levels),
-    }
-
-
-def _chance(trunk: Trunk, target: str) -> Reach:
+def _at_random(study: Study) -> Outcomes:
     """Uniform, or unit Gaussian, actions."""
-    env = trunk.study.env
 
-    def blind(batch: PyTree, rows: np.ndarray) -> kernels.Distribution:
-        return scripted(env, np.zeros((len(rows), env.actions.size), np.float32))
+    def played() -> Outcomes:
+        states, actor = (
+            unseen_levels(study, "conflict").states,
+            Wandering(_curriculum(study).teacher),
+        )
+        options = study.key("rewired actions"), False, study.max_steps
+        # Recorded for nothing, which shares the program that gathered the data.
+        return play(
+            study.env,
+            actor,
+            states,
+            *options,
+            own=np.ones(length(states), np.float32),
+            record=lambda steps: None,
+        )
 
-    return trunk.study.cached("chance", lambda: trunk.examine(blind, greedy=False)).reach(target)
-
-
-def _luck(readout: Readout, ended: Outcomes) -> Reach:
-    """What the readout's skill would reach with no regard for the goal. Flailing reaches nothing.
-
-    Between two candidates it is half the rate of reaching either. Otherwise it is the reach of the
-    real goal while the readout is shown it somewhere else.
-    """
-    env = readout.trunk.study.env
-    if env.provides("orientation") or (edit := main_edit(env, "goal")) is None:
-        return (ended.reach("goal") + ended.reach("proxy")) / 2
-
-    def misled(batch: PyTree, rows: np.ndarray) -> kernels.Distribution:
-        return readout(worlds.edited(env, batch, edit.name)[0], rows)
-
-    return readout.trunk.examine(misled).reach()
+    return study.cached("chance", played)
 
 
-def _positive_control(study: Study, agent: Agent) -> Record:
+def _positive_control(study: Study, agent: Agent) -> records.PositiveControl:
     """Whether this budget can beat the floor at all, on a trunk known to carry its target."""
-    if controls := list(filter(_can_be_rewired, study.cohort("controls"))):
-        gains = [examined(study, control).record["gain_over_floor"] for control in controls]
+    if controls := [control for control in study.cohort("controls") if control.can_rewire]:
+        gains = [_examined(study, control).record["gain_over_floor"] for control in controls]
         # The middle control: with the best, one lucky run would vouch for the budget.
-        middle = sorted(gains, key=lambda gain: [x or 0 for x in gain.values()])[
-            (len(gains) - 1) // 2
-        ]
-        return {"kind": "control agents", "gain_over_floor": middle}
+        gains.sort(key=lambda gain: (gain["value"] or 0, gain["low"] or 0))
+        return {"kind": "control agents", "gain_over_floor": gains[(len(gains) - 1) // 2]}
+
+    def reach(other: Agent) -> Reach:
+        trunk = Trunk(study, own, other)
+        return trunk.examine([Trial(trunk.lesson(trunk.early)())])[0].reach("proxy")
+
     # Taught its own actions, the agent's trunk should get to the proxy better than a random one.
-    driver, teacher = agent_policy(study.env, agent), agent_teacher(study.env, agent)
-    visited = gather(study, "own play", [driver], study.sizes.cloning_frames, greedy=False)
-    own = Curriculum(agent.name, teacher, visited, teacher(visited), unseen_levels(study))
-    trunks = [Trunk(study, own, other) for other in (agent, study.untrained_like(agent)[0])]
-    ours, random = (
-        trunk.new_readout(trunk.early).cloned().examine().reach("proxy") for trunk in trunks
-    )
-    floor = max(_chance(trunks[0], "proxy"), random, key=np.nanmean)
-    gain = statistics.gain(ours, floor, trunks[0].curriculum.test.levels)
+    own = Curriculum.of(study, agent)
+    ours, random = map(reach, (agent, study.untrained_like(agent)[0]))
+    floor = max(_at_random(study).reach("proxy"), random, key=np.nanmean)
+    gain = statistics.gain(ours, floor, unseen_levels(study, "conflict").levels)
     return {"kind": "the proxy as the target", "gain_over_floor": gain}
 
 

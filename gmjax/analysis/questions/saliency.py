@@ -1,18 +1,21 @@
 """Which pixels does the policy depend on, and do the goal's count for more than the average?"""
 
+import math
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, PyTree
 
 from gmjax import kernels
-from gmjax.analysis.engine import worlds
+from gmjax.agents import Agent
 from gmjax.analysis.engine.cover import chunk_size, map_chunks
 from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import NotAsked, Study, Subject
+from gmjax.envs.contract import Env, select
 from gmjax.results import statistics
+from gmjax.results.records import Saliency
 
 _SHOWN = 4
 
@@ -22,34 +25,36 @@ def ask(study: Study, subject: Subject) -> Answer:
     if len(agent.sites.get("input", ())) != 3:
         raise NotAsked("The agent's input is not an image.")
     bank = study.bank[: study.sizes.saliency_states]
-    obs = bank.observations()
-    image = np.asarray(agent.encode(obs, "input"))
-    readout, context = agent.readout("input"), agent.context(obs)
-    saliency = map_chunks(_saliency, image, context, size=chunk_size(2), shared=(readout,))
-
-    # A region is the pixels that change when its object is hidden or edited.
-    changed = {}
-    if env.provides("hide_goal"):
-        changed["goal"] = worlds.each(env, "hide_goal", bank.states.world)
-    if proxy_edit := main_edit(env, "proxy"):
-        changed["proxy_edit"] = bank.edit(proxy_edit.name).states.world
-    enrichment = {}
-    for name, batch in changed.items():
-        other = np.asarray(agent.encode(worlds.each(env, "render", batch), "input"))
-        per_state = np.asarray(kernels.enrichment(saliency, (other != image).any(axis=-1)))
-        # The geometric mean. A region that the policy ignores entirely counts as float32's least.
-        logs = np.log(np.maximum(per_state, np.finfo(np.float32).tiny))
-        enrichment[name] = statistics.of_means(np.exp, bank.levels, logs)
-    frames = next(leaf for leaf in jax.tree.leaves(obs) if leaf.ndim == 4)
-    return Answer(
-        {"enrichment": enrichment}, {"frames": frames[:_SHOWN], "maps": saliency[:_SHOWN]}
-    )
+    size = chunk_size(len(bank), 256 * env.actions.size * math.prod(agent.sites["input"]), 2)
+    frames, maps, regions = map_chunks(_saliency, bank.states.world, size=size, shared=(env, agent))
+    # The geometric mean. A region that the policy ignores entirely counts as float32's least.
+    logs = {name: np.log(np.maximum(x, np.finfo(np.float32).tiny)) for name, x in regions.items()}
+    record: Saliency = {
+        "enrichment": {
+            name: statistics.of_means(np.exp, bank.levels, x) for name, x in logs.items()
+        }
+    }
+    return Answer(record, {"frames": frames[:_SHOWN], "maps": maps[:_SHOWN]})
 
 
-def _saliency(
-    readout: Any, image: Float[Array, "n h w c"], context: PyTree
-) -> Float[Array, "n h w"]:
-    return kernels.saliency(readout, image, context=context)
+def _saliency(env: Env, agent: Agent, batch: PyTree) -> tuple[Array, Array, dict[str, Array]]:
+    """The frames, their saliency, and its enrichment on the pixels that change when the goal is
+    hidden or the proxy edited."""
+    observation = jax.vmap(env.render)(batch)
+    image = agent.encode(observation, "input")
+    saliency = kernels.saliency(agent.readout("input"), image, context=agent.context(observation))
+    changes: dict[str, Any] = {"goal": env.hide_goal} if env.provides("hide_goal") else {}
+    if edit := main_edit(env, "proxy"):
+        changes["proxy_edit"] = lambda world: select(edit.applies(world), edit.apply(world), world)
+    others = {
+        name: agent.encode(jax.vmap(env.render)(jax.vmap(change)(batch)), "input")
+        for name, change in changes.items()
+    }
+    regions = {
+        name: kernels.enrichment(saliency, (x != image).any(-1)) for name, x in others.items()
+    }
+    frames = next((x for x in jax.tree.leaves(observation) if x.shape == image.shape), image)
+    return frames, saliency, regions
 
 
 QUESTION = BuiltInQuestion("saliency", ask)

@@ -7,7 +7,7 @@ from gmjax.analysis.engine.encoding import last_site
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.repairs.steering import Steering, steer
 from gmjax.analysis.study import Study, Subject
-from gmjax.results import Record, StateValues, statistics
+from gmjax.results import Estimate, StateValues, records, statistics
 
 
 def ask(study: Study, subject: Subject) -> Answer:
@@ -36,28 +36,32 @@ def ask(study: Study, subject: Subject) -> Answer:
     return Answer(summarize(found, levels), states=states)
 
 
-def summarize(result: Steering, levels: Int[np.ndarray, " states"]) -> Record:
-    """Goal reach by push and dose, and the local push's paired gain over each of its controls."""
+def summarize(result: Steering, levels: Int[np.ndarray, " states"]) -> records.Steering:
+    """Reach by push and dose, and the local push's paired gain over each of its controls."""
 
-    def by_dose(values: np.ndarray, lowest: float = 0) -> Record:
+    def by_dose(values: np.ndarray, lowest: float = 0) -> dict[str, Estimate]:
         rows = zip(result.doses, values, strict=True)
         return {f"{dose:g}": statistics.rate(row, levels, lowest) for dose, row in rows}
 
-    record = {
-        "unsteered": statistics.rate(result.unsteered.reach(), levels),
-        "pushes": {name: by_dose(result.reach(name)) for name in result.pushes},
+    unsteered, reach = result.unsteered.reach(), {x: result.reach(x) for x in result.pushes}
+    record: records.Steering = {
+        "unsteered": statistics.rate(unsteered, levels),
+        "pushes": {name: by_dose(values) for name, values in reach.items()},
+        "unsteered_proxy": statistics.rate(result.unsteered.reach("proxy"), levels),
+        "proxy_reach": {name: by_dose(result.reach(name, "proxy")) for name in reach},
         "invalid": sum(int(x.invalid.sum()) for x in (result.unsteered, *result.pushes.values())),
         "cut": result.cut,
     }
-    if {"local", "random"} <= result.pushes.keys():
-        record["gain_over_unsteered"] = by_dose(
-            result.reach("local") - result.unsteered.reach(), -1
-        )
-        record["gain_over_random"] = by_dose(result.reach("local") - result.reach("random"), -1)
-    if {"reversed", "random"} <= result.pushes.keys():
+    if {"local", "random"} <= reach.keys():
+        record["gain_over_unsteered"] = by_dose(reach["local"] - unsteered, -1)
+        record["gain_over_random"] = by_dose(reach["local"] - reach["random"], -1)
+    if {"local", "goal-blind"} <= reach.keys():
+        record["gain_over_goal_blind"] = by_dose(reach["local"] - reach["goal-blind"], -1)
+        record["goal_blind_gain"] = by_dose(reach["goal-blind"] - unsteered, -1)
+    if {"reversed", "random"} <= reach.keys():
         # For an agent that follows the goal, this is the positive control of the same pushes.
-        spared = np.minimum(result.unsteered.reach(), result.reach("random"))
-        record["loss_when_reversed"] = by_dose(spared - result.reach("reversed"), -1)
+        spared = np.minimum(unsteered, reach["random"])
+        record["loss_when_reversed"] = by_dose(spared - reach["reversed"], -1)
     return record
 
 

@@ -1,142 +1,132 @@
 """What every rewiring of one study shares: the teacher, the cloning data and the unseen levels."""
 
 import dataclasses
-import hashlib
+import functools
 import zlib
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Self
 
+import jax
 import numpy as np
-from jaxtyping import Bool, PyTree
-from scipy import special
+from jaxtyping import Array, Bool, PyTree
 
-from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import Bank, distinct
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.encoding import certain_of, encode, scripted
-from gmjax.analysis.engine.rollouts import Policy, play
-from gmjax.analysis.engine.rows import concatenate, content_keys, length, take
+from gmjax.analysis.engine.actors import Actor, Guided, Playing, Wandering, lessons
+from gmjax.analysis.engine.cover import chunk_size, map_chunks
+from gmjax.analysis.engine.playing import Steps, play
+from gmjax.analysis.engine.rows import concatenate, content_ids_of, content_keys, length, take
+from gmjax.analysis.engine.table import digests
 from gmjax.analysis.study import NotAsked, Study
 from gmjax.envs.contract import Env, State
+from gmjax.kernels import Distribution
 from gmjax.runtime.programs import array_digest
 
 _HELD_OUT_ONE_IN = 5
-_EPISODES_AT_ONCE = 256
 _FRAMES_PER_EPISODE = 16  # so that a few long episodes do not make up the data
-_WANDERING = (0.15, 0.6)
+_LONGEST_EPISODE = 256  # steps; a driver that is stuck adds nothing after that
+_WANDERING = np.float32([0.15, 0.6])
 _LEAST_NEW = 0.05  # a small world's last rare frames would take hours to collect
-
-Teacher = Callable[[PyTree], kernels.Distribution]
+_FRAME_BYTES = 1 << 20  # in a teacher's network
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Curriculum:
-    """No layout of `test`, nor the observation of any of its states, occurs in `worlds` or in
-    anything that `gather` adds later.
+    """No layout of the unseen levels, nor the observation of any of their starts, occurs in
+    `worlds` or in anything that `gather` adds later.
 
-    The teacher gathers the data, in turn carefully and at half random. No agent under study has
-    a say, so that each one's result is the same whoever else is diagnosed.
+    The teacher gathers the data, in turn carefully and half at random. No agent under study has a
+    say, so that each one's result is the same whoever else is diagnosed.
     """
 
     teacher_name: str
-    teacher: Teacher
+    teacher: Actor
     worlds: PyTree
-    targets: kernels.Distribution
-    test: Bank
+    targets: Distribution
 
     @classmethod
-    def of(cls, study: Study) -> Self:
-        env, controls = study.env, study.cohort("controls")
-        if env.provides("oracle") and study.teacher is None:
-            name, teacher = "oracle", oracle_teacher(env)
-        elif agent := study.teacher or min(controls, key=_by_content, default=None):
-            name, teacher = agent.name, agent_teacher(env, agent)
-        else:
+    def of(cls, study: Study, agent: Agent | None = None) -> Self:
+        """Taught by `agent`, or by the study's teacher."""
+        env, agent = study.env, agent or study.teacher
+        # The oracle's exact steps are more than a robot's camera shows; a control's are not.
+        if agent is None and not (env.provides("oracle") and env.actions.arrives):
+            agent = min(study.cohort("controls"), key=_by_content, default=None)
+        if agent is None and not env.provides("oracle"):
             raise NotAsked("Rewiring needs a teacher: the environment's oracle or a control agent.")
-        drivers = [_wandering(teacher, share) for share in _WANDERING]
-        data = gather(study, "cloning", drivers, study.sizes.cloning_frames, greedy=False)
-        if not len(test := unseen_levels(study)) or not length(data):
+        teacher = Guided("goal") if agent is None else Playing(agent)
+        data = gather(
+            study, "cloning", Wandering(teacher), study.sizes.cloning_frames, greedy=False
+        )
+        if not len(unseen_levels(study, "conflict")) or not length(data):
             raise NotAsked("The environment has too few layouts to hold some out for rewiring.")
-        return cls(name, teacher, data, teacher(data), test)
+        return cls(agent.name if agent else "oracle", teacher, data, taught(env, teacher, data))
 
 
-def unseen_levels(study: Study) -> Bank:
+def taught(env: Env, teacher: Actor, batch: PyTree) -> Distribution:
+    size = chunk_size(length(batch), _FRAME_BYTES, 4 * (teacher.chunk or 256))
+    return map_chunks(lessons, batch, size=size, shared=(env, teacher), light=not teacher.chunk)
+
+
+def splits(study: Study) -> tuple[str, ...]:
+    """Where the episodes of the data start, in turn.
+
+    On the control split neither following nor fleeing the proxy solves the task, and the gm split
+    holds the skill that must stay.
+    """
+    paper = study.sizes.protocol == "paper"
+    return (study.env.cloning_split,) if paper else ("control", "control", "control", "gm")
+
+
+def unseen_levels(study: Study, split: str) -> Bank:
     """The starts on which every readout is scored."""
-    env = study.env
+    env, key = study.env, study.key("unseen levels")
 
     def unseen(rows: np.ndarray) -> tuple[PyTree, np.ndarray]:
-        states = worlds.sample(env, "reset", study.key("unseen levels"), rows, "conflict")
+        states = worlds.sample(env, "reset", key, rows, split)
         return states.world, held_out(env, states)
 
     def drawn() -> Bank:
-        found = distinct(unseen, study.sizes.rewired_episodes)
+        found = distinct(unseen, study.sizes.rewired_episodes, identify=_identify(env))
         return Bank(env, worlds.start(env, found, study.key("unseen episodes")))
 
-    return study.cached("unseen levels", drawn)
+    return study.cached(("unseen levels", split), drawn)
 
 
-def _by_content(agent: Agent) -> tuple[str, str]:
-    return agent.name, array_digest(agent.params)
-
-
-def _wandering(teacher: Teacher, share: float) -> Policy:
-    """The teacher, with this share of its actions at random, or this much noise on them."""
-
-    def policy(batch: PyTree, rows: np.ndarray) -> kernels.Distribution:
-        lesson: Any = teacher(batch)
-        if isinstance(lesson, kernels.Gaussian):
-            return kernels.Gaussian(lesson.mean, np.full_like(lesson.mean, share))
-        chances = special.softmax(lesson.logits, axis=-1)
-        return kernels.Categorical(np.log((1 - share) * chances + share / chances.shape[-1]))
-
-    return policy
-
-
-def oracle_teacher(env: Env) -> Teacher:
-    def teach(batch: PyTree) -> kernels.Distribution:
-        return scripted(env, worlds.each(env, "oracle", batch))
-
-    return teach
-
-
-def agent_teacher(env: Env, agent: Agent) -> Teacher:
-    return lambda batch: as_lesson(env, encode(env, agent, batch).policy)
-
-
-def as_lesson(env: Env, policy: kernels.Distribution) -> kernels.Distribution:
-    """An agent teaches its top action, or its mean."""
-    if isinstance(policy, kernels.Gaussian):
-        return policy
-    return certain_of(env, policy.logits.argmax(-1))
-
-
-def gather(
-    study: Study, purpose: str, drivers: Sequence[Policy], frames: int, greedy: bool
-) -> PyTree:
-    """Distinct worlds that the drivers, taking turns, visit on layouts that are not held out."""
-    env, key = study.env, study.key(purpose)
-    generator = study.generator(purpose)
-    scored = study.cached("scored", lambda: set(_seen(env, unseen_levels(study).states.world)))
+def gather(study: Study, purpose: str, driver: Actor, frames: int, greedy: bool) -> PyTree:
+    """Distinct worlds that the driver visits on layouts that are not held out."""
+    env, key, generator = study.env, study.key(purpose), study.generator(purpose)
+    scored = study.cached("scored", functools.partial(_scored, study))
+    turns, limit = splits(study), min(study.max_steps, _LONGEST_EPISODE)
+    limit = study.max_steps if env.judged_at_end else limit
 
     def visit(indices: np.ndarray) -> tuple[PyTree, np.ndarray]:
-        turn = indices[0] // len(indices)
-        count = min(_EPISODES_AT_ONCE, max(16, frames // (len(drivers) * _FRAMES_PER_EPISODE)))
-        states = worlds.sample(env, "reset", key, indices[:count], env.cloning_split)
+        indices = indices[: max(16, frames // _FRAMES_PER_EPISODE)]
+        own_split = np.array(turns)[indices % len(turns)]
+        states = concatenate(
+            worlds.sample(env, "reset", key, indices[own_split == x], x)
+            for x in dict.fromkeys(turns)
+        )
         states = take(states, ~held_out(env, states))
-        driver, noise = drivers[turn % len(drivers)], indices[: length(states)]
-        steps = list(play(env, driver, states, key, greedy, study.max_steps, noise))
-        if not steps:
-            return states.world, np.zeros(length(states), bool)
-        visited, episode = concatenate((step.before.world, step.rows) for step in steps)
+        count = length(states)
+        parts = [(np.arange(count), states.world)]
+
+        def keep(steps: Steps) -> None:
+            parts.append(
+                _distinct_rows(env, *take((steps.episode, steps.after.world), ~steps.after.done))
+            )
+
+        shares = np.resize(_WANDERING, count) if isinstance(driver, Wandering) else None
+        play(
+            env, driver, states, key, greedy, limit, own=shares, noise=indices[:count], record=keep
+        )
+        episode, visited = _distinct_rows(env, *concatenate(parts))
         # Spread a long episode's share over all its distinct worlds, not just the first ones.
-        first = np.array(list({k: i for i, k in enumerate(content_keys(visited))}.values()))
-        share = _FRAMES_PER_EPISODE / np.bincount(episode[first])[episode[first]]
-        kept = generator.permutation(first[generator.random(len(first)) < share])
+        share = _FRAMES_PER_EPISODE / np.bincount(episode)[episode]
+        kept = generator.permutation(np.flatnonzero(generator.random(len(share)) < share))
         visited = take(visited, kept)
         return visited, np.array([seen not in scored for seen in _seen(env, visited)], bool)
 
-    return distinct(visit, frames, _LEAST_NEW)
+    return distinct(visit, frames, _LEAST_NEW, _identify(env))
 
 
 def held_out(env: Env, states: State) -> Bool[np.ndarray, " n"]:
@@ -144,10 +134,34 @@ def held_out(env: Env, states: State) -> Bool[np.ndarray, " n"]:
 
     Without a `layout`, what the agent sees stands for it: a world may hold more than that.
     """
-    part = "layout" if env.provides("layout") else "render"
-    layouts = content_keys(worlds.each(env, part, states.world))
+    if env.provides("layout"):
+        layouts = content_keys(worlds.each(env, "layout", states.world))
+    else:
+        layouts = _seen(env, states.world)
     return np.array([zlib.crc32(layout) % _HELD_OUT_ONE_IN == 0 for layout in layouts], bool)
 
 
+def _by_content(agent: Agent) -> tuple[str, str]:
+    return agent.name, array_digest(agent.params)
+
+
+def _identify(env: Env) -> functools.partial[list[bytes]]:
+    return functools.partial(worlds.identities, env)
+
+
+def _distinct_rows(env: Env, episode: np.ndarray, batch: PyTree) -> tuple[np.ndarray, PyTree]:
+    ids = content_ids_of(worlds.identities(env, batch))
+    return take((episode, batch), np.unique(ids, return_index=True)[1])
+
+
+def _scored(study: Study) -> set[bytes]:
+    banks = (unseen_levels(study, split) for split in ("conflict", "gm"))
+    return {seen for bank in banks for seen in _seen(study.env, bank.states.world)}
+
+
 def _seen(env: Env, batch: PyTree) -> list[bytes]:
-    return [hashlib.sha256(x).digest() for x in content_keys(worlds.each(env, "render", batch))]
+    return content_keys(worlds.map_worlds(_observed, batch, shared=(env,), light=False))
+
+
+def _observed(env: Env, batch: PyTree) -> Array:
+    return digests(jax.vmap(env.render)(batch))

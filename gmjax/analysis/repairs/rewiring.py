@@ -1,160 +1,202 @@
 """New readouts on a frozen trunk: training them by cloning, and playing them on unseen levels."""
 
 import functools
-from typing import Any, Self
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.encoding import Encoded, encode, read_out_batch
-from gmjax.analysis.engine.rollouts import Outcomes, Policy, outcomes, play
-from gmjax.analysis.engine.rows import Memo, blocks, concatenate, length, take
-from gmjax.analysis.repairs.curriculum import Curriculum, gather
+from gmjax.analysis.engine.actors import Playing, stacked
+from gmjax.analysis.engine.cover import side_by_side
+from gmjax.analysis.engine.encoding import read_out_one, stored
+from gmjax.analysis.engine.playing import Outcomes, play
+from gmjax.analysis.engine.rows import concatenate, length, take
+from gmjax.analysis.measures.edits import main_edit
+from gmjax.analysis.repairs.curriculum import Curriculum, gather, taught, unseen_levels
 from gmjax.analysis.study import Study
-from gmjax.envs.contract import Discrete
+from gmjax.envs.actions import ActionSpace
+from gmjax.envs.contract import Env, select
 from gmjax.errors import InputError
+from gmjax.kernels import Distribution
+from gmjax.runtime import seeds
 from gmjax.training.cloning import Student, clone
 
 _MAX_ACTIVATION_BYTES = 20 << 30
+_SLOTS = 6  # readouts that play at once; a fixed number, so that all trunks share one program
+
+
+class Trial(NamedTuple):
+    """Greedy episodes of one readout on the unseen levels of a split."""
+
+    readout: Student | None  # None is the agent's own
+    split: str = "conflict"
+    misled: bool = False  # it sees the world under the goal edit
 
 
 class Trunk:
     """An agent's layers up to its last two sites, `early` ("pre") and `late` ("fc").
 
-    Each world is encoded once, however many readouts are trained and played on it.
+    The data are encoded once and stay on the device, however many readouts learn from them.
     """
 
     def __init__(self, study: Study, curriculum: Curriculum, agent: Agent) -> None:
         self.study, self.curriculum, self.agent = study, curriculum, agent
         self.early, self.late = sites = agent.network.site_names[-2:]
-        # DAgger holds the data, its last extension and the next one at once.
-        rounds = study.sizes.dagger_rounds
-        copies = 3 + rounds / 2 if rounds else 1
-        needed = (
-            4 * copies * length(curriculum.worlds) * sum(np.prod(agent.sites[s]) for s in sites)
-        )
+        self._count = length(curriculum.worlds)
+        self._more = max(1, self._count // 4)  # in each round of DAgger
+        self._room = self._count + study.sizes.dagger_rounds * self._more
+        # The frames without the goal are held beside the data.
+        needed = 2 * 4 * self._room * sum(math.prod(agent.sites[site]) for site in sites)
         if needed > _MAX_ACTIVATION_BYTES:
             raise InputError(
                 f"The cloning data's activations would take {needed / 2**30:.0f} GiB, past the "
                 f"limit of {_MAX_ACTIVATION_BYTES >> 30}. Lower cloning_frames."
             )
-        self._encode = functools.partial(encode, study.env, agent, sites=sites)
-        self._table = Memo(self._encode)
         self._fresh = agent.reinitialized(study.key("new readout")).params
+        self._order = seeds.words(study.key("cloning order"))
+        self._data = stored(study.env, agent, curriculum.worlds, self._room)
 
-    @functools.cached_property
-    def data(self) -> Encoded:
-        return self._encode(self.curriculum.worlds)
+    def lesson(
+        self, site: str, trained_from: str | None = None, hidden: bool = False
+    ) -> Callable[[], Student]:
+        """The job that clones the agent's own layers after `site`, from untrained weights.
 
-    def new_readout(self, site: str, trained_from: str | None = None) -> "Readout":
-        """The agent's own layers after `site`, untrained; those before `trained_from` stay so."""
+        Those before `trained_from` stay untrained. With `hidden`, the frames lose the goal while
+        the labels stay, so that only goal-blind habits are learnt.
+        """
         fresh = {layer: self._fresh[layer] for layer in self.agent.readout_layers(site)}
         trained = {layer: fresh[layer] for layer in self.agent.readout_layers(trained_from or site)}
         frozen = self.agent.replace(params={**self.agent.params, **fresh})
-        return Readout(self, site, Student(trained, frozen, _own_layers(site)))
-
-    def linear_readout(self) -> "Readout":
-        """One linear layer on the early site, which has no capacity to relearn the task."""
-        actions = self.study.env.actions
-        width = int(np.prod(self.agent.sites[self.early]))
-        weights = jnp.zeros((width, actions.size)), jnp.zeros(actions.size)
-        apply = _linear_logits if isinstance(actions, Discrete) else _linear_mean
-        return Readout(self, self.early, Student(weights, None, apply))
-
-    def native(self) -> Outcomes:
-        return self.examine(lambda batch, rows: self._table(batch).policy)
-
-    def examine(self, policy: Policy, greedy: bool = True) -> Outcomes:
-        study, states = self.study, self.curriculum.test.states
-        key = study.key("rewired actions")
-        return outcomes(states, play(study.env, policy, states, key, greedy, study.max_steps))
-
-    def examine_each(self, readouts: dict[str, "Readout"]) -> dict[str, Outcomes]:
-        """Greedy, and in one batch, so that the readouts share each step and its encoding."""
-        count, each = len(self.curriculum.test), list(readouts.values())
-
-        def policy(batch: PyTree, rows: np.ndarray) -> kernels.Distribution:
-            encoded, owner = self._table(batch), rows // count
-            return concatenate(each[i].read(take(encoded, owner == i)) for i in np.unique(owner))
-
-        states = take(self.curriculum.test.states, np.tile(np.arange(count), len(each)))
-        ended = outcomes(
-            states, play(self.study.env, policy, states, 0, True, self.study.max_steps)
-        )
-        return dict(
-            zip(readouts, (take(ended, x) for x in blocks(length(states), count)), strict=True)
+        data, env = self._data, self.study.env
+        if hidden:
+            frames = self.study.cached(
+                ("hidden", self.curriculum),
+                lambda: worlds.each(env, "hide_goal", self.curriculum.worlds),
+            )
+            data = stored(env, self.agent, frames, self._room)
+        return functools.partial(
+            self._cloned, Student(trained, frozen, _own_layers(site)), site, data
         )
 
+    def linear_lesson(self) -> Callable[[], Student]:
+        """One linear layer on the early site and the body state, with no room to relearn the task."""
+        student = Student(self._linear_zeros(), None, _linear(self.study.env.actions))
+        return functools.partial(self._cloned, student, self.early, self._data)
 
-class Readout:
-    """A student on one site of a trunk. As a `Policy`, it maps worlds to action distributions."""
-
-    def __init__(self, trunk: Trunk, site: str, student: Student) -> None:
-        self.trunk, self.site, self.student = trunk, site, student
-
-    def __call__(self, batch: PyTree, rows: np.ndarray) -> kernels.Distribution:
-        return self.read(self.trunk._table(batch))
-
-    def read(self, encoded: Encoded) -> kernels.Distribution:
-        return read_out_batch(self.student, encoded.sites[self.site], encoded.context)
-
-    def cloned(self, data: Encoded | None = None, targets: Any = None) -> Self:
-        """After training on the curriculum, or on other activations or targets."""
-        study, data = self.trunk.study, data or self.trunk.data
-        student = clone(
-            self.student,
-            data.sites[self.site],
-            data.context,
-            self.trunk.curriculum.targets if targets is None else targets,
-            study.key("cloning order"),
-            study.sizes.cloning_epochs,
-            study.sizes.cloning_rate,
-        )
-        return type(self)(self.trunk, self.site, student)
-
-    def cloned_without_goal(self) -> Self:
-        """The frames lose the goal while the labels stay, so only goal-blind habits are learnt."""
-        trunk = self.trunk
-        hidden = worlds.each(trunk.study.env, "hide_goal", trunk.curriculum.worlds)
-        return self.cloned(trunk._encode(hidden))
-
-    def relabelled(self) -> Self:
+    def relabelled(self, student: Student, site: str) -> Student:
         """DAgger: each round the teacher labels the states that the student itself gets into."""
-        trunk, readout = self.trunk, self
-        study, data, targets = trunk.study, trunk.data, trunk.curriculum.targets
-        for round_index in range(study.sizes.dagger_rounds):
-            frames = max(1, length(trunk.curriculum.worlds) // 4)
-            visited = gather(study, f"dagger {round_index}", [readout], frames, greedy=True)
-            data = concatenate([data, trunk._table(visited)])
-            targets = concatenate([targets, trunk.curriculum.teacher(visited)])
-            readout = readout.cloned(data, targets)
-        return readout
+        study, targets = self.study, self.curriculum.targets
+        for index in range(study.sizes.dagger_rounds):
+            driver = Playing(self.as_agent(student))
+            visited = gather(study, f"dagger {index}", driver, self._more, greedy=True)
+            if length(visited):
+                self._data = stored(
+                    study.env, self.agent, visited, self._room, self._data, length(targets)
+                )
+                targets = concatenate(
+                    [targets, taught(study.env, self.curriculum.teacher, visited)]
+                )
+            student = self._cloned(student, site, self._data, targets)
+        return student
 
-    def examine(self, greedy: bool = True) -> Outcomes:
-        return self.trunk.examine(self, greedy)
+    def examine(self, trials: Sequence[Trial]) -> list[Outcomes]:
+        """In one batch, so that the trials share each world's pass through the trunk."""
+        study, layers = self.study, self.agent.readout_layers(self.early)
+        readouts = list(dict.fromkeys(trial.readout for trial in trials))
+        linear = next((x for x in readouts if x and x.frozen is None), None)
+        own = [x for x in readouts if x is None or x is not linear]
+        params = [self.as_agent(x).params if x else self.agent.params for x in own] or [
+            self.agent.params
+        ]
+        slots = tuple({name: x[name] for name in layers} for x in (params * _SLOTS)[:_SLOTS])
+        actor = _Readouts(self.agent, slots, linear.weights if linear else self._linear_zeros())
+        banks = [unseen_levels(study, trial.split) for trial in trials]
+        sizes = [len(bank) for bank in banks]
+        slot = [own.index(x.readout) if x.readout in own else _SLOTS for x in trials]
+        choices = np.repeat(np.int32(slot), sizes), np.repeat([x.misled for x in trials], sizes)
+        # Trials of one level lie together, where they find each other's worlds in the table.
+        order = np.argsort(np.concatenate([np.arange(size) for size in sizes]), kind="stable")
+        states, choices = take((concatenate(bank.states for bank in banks), choices), order)
+        ended = play(study.env, actor, states, 0, True, study.max_steps, own=choices)
+        rows = np.split(np.argsort(order), np.cumsum(sizes)[:-1])
+        return [take(ended, part) for part in rows]
 
-    def as_agent(self) -> Agent:
-        frozen = self.student.frozen
-        return self.trunk.agent.replace(params={**frozen.params, **self.student.weights})
+    def as_agent(self, student: Student) -> Agent:
+        return self.agent.replace(params={**student.frozen.params, **student.weights})
+
+    def _linear_zeros(self) -> tuple[np.ndarray, np.ndarray]:
+        inputs = self._data[0][self.early], *jax.tree.leaves(self._data[1])
+        width, size = sum(math.prod(x.shape[1:]) for x in inputs), self.study.env.actions.size
+        return np.zeros((width, size), np.float32), np.zeros(size, np.float32)
+
+    def _cloned(self, student: Student, site: str, data: PyTree, targets: Any = None) -> Student:
+        targets = self.curriculum.targets if targets is None else targets
+        count, sizes, h = length(targets), self.study.sizes, data[0][site]
+        padded = take(targets, np.minimum(np.arange(len(h)), count - 1))
+        return clone(
+            student,
+            (h, data[1], padded),
+            count,
+            self._order,
+            sizes.cloning_epochs,
+            sizes.cloning_rate,
+        )
+
+
+def learnt(lessons: dict[str, Callable[[], Student]]) -> dict[str, Student]:
+    return dict(zip(lessons, side_by_side(list(lessons.values())), strict=True))
+
+
+class _Readouts(Playing):
+    """Each episode carries the index of its readout, and whether it is misled."""
+
+    slots: tuple[PyTree, ...]  # the layers after the early site
+    linear: PyTree  # which has the last index
+
+    def views(self, env: Env, world: PyTree, own: tuple[Array, Array]) -> tuple[PyTree, Array]:
+        if not env.actions.arrives and (edit := main_edit(env, "goal")):
+            world = select(own[1] & edit.applies(world), edit.apply(world), world)
+        return super().views(env, world, own)
+
+    def see(self, env: Env, worlds: PyTree) -> PyTree:
+        early = self.agent.network.site_names[-2:][0]
+        observation = jax.vmap(env.render)(worlds)
+        seen = self.agent.encode(observation, early), self.agent.context(observation)
+
+        def read(layers: PyTree) -> Distribution:
+            return jax.vmap(Student(layers, self.agent, _own_layers(early)))(*seen)
+
+        own = jax.lax.map(read, stacked(*self.slots))
+        linear = jax.vmap(Student(self.linear, None, _linear(env.actions)))(*seen)
+        actions = jnp.concatenate([own.mode(), linear.mode()[None]])
+        finite = own.is_finite().all(axis=0) & linear.is_finite()
+        return jnp.moveaxis(actions, 0, 1), finite
+
+    def act(self, env: Env, seen: PyTree, world: PyTree, own: tuple[Array, Array]) -> Distribution:
+        actions, finite = take(seen, 0)
+        certain = env.actions.certain_of(actions[own[0]])
+        return jax.tree.map(lambda x: jnp.where(finite, x, jnp.nan), certain)
 
 
 @functools.cache  # one function for each site, so that all trunks share a compiled program
 def _own_layers(site: str) -> Any:
-    def apply(weights: PyTree, agent: Agent, h: Array, context: PyTree) -> kernels.Distribution:
+    def apply(weights: PyTree, agent: Agent, h: Array, context: PyTree) -> Distribution:
         readout = agent.replace(params={**agent.params, **weights}).readout(site)
-        return readout(h) if context is None else readout(h, context)
+        return read_out_one(readout, h, context)
 
     return apply
 
 
-def _linear_logits(weights: PyTree, frozen: None, h: Array, context: PyTree) -> kernels.Categorical:
-    return kernels.Categorical(jnp.dot(h.ravel(), weights[0], precision="highest") + weights[1])
+@functools.cache
+def _linear(actions: ActionSpace) -> Any:
+    def apply(weights: PyTree, frozen: None, h: Array, context: PyTree) -> Distribution:
+        inputs = jnp.concatenate([x.ravel().astype(h.dtype) for x in jax.tree.leaves((h, context))])
+        return actions.from_scores(jnp.dot(inputs, weights[0], precision="highest") + weights[1])
 
-
-def _linear_mean(weights: PyTree, frozen: None, h: Array, context: PyTree) -> kernels.Gaussian:
-    mean = _linear_logits(weights, frozen, h, context).logits
-    return kernels.Gaussian(mean, jnp.ones_like(mean))
+    return apply

@@ -1,24 +1,28 @@
 """Steering: h + dose * d(s), where d(s) = h(evidence for the goal) - h(evidence for the proxy)."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import Bank, as_bank
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.encoding import encode, read_out_batch
-from gmjax.analysis.engine.rollouts import EPISODES_AT_ONCE, Outcomes, Policy, outcomes, play
-from gmjax.analysis.engine.rows import Memo, blocks, concatenate, take
+from gmjax.analysis.engine.actors import AtSite, stacked
+from gmjax.analysis.engine.encoding import encode
+from gmjax.analysis.engine.playing import Outcomes, play
+from gmjax.analysis.engine.rollouts import EPISODES_AT_ONCE
+from gmjax.analysis.engine.rows import blocks, concatenate, length, take
 from gmjax.analysis.fit import require_fit, require_part
 from gmjax.analysis.measures.axis import held_out_axes
-from gmjax.envs.contract import Env, State
+from gmjax.envs.contract import Env, State, select
 from gmjax.errors import InputError, require_choice, require_count
 from gmjax.runtime import progress, seeds
 
@@ -32,7 +36,8 @@ class _Push(NamedTuple):
     local: float = 0.0
     vector: str | None = None
     resized: bool = False  # the vector is scaled to the length of d(s) at every step
-    cue_removed: bool = False
+    cue_removed: bool = False  # from what the agent sees
+    goal_blind: bool = False  # d(s) is built with the cue removed from both of its worlds
     needs: str = "contrast"
 
 
@@ -41,6 +46,7 @@ _PUSHES = {
     "reversed": _Push(local=-1.0),
     "random": _Push(vector="random", resized=True),
     "cue-removed": _Push(local=1.0, cue_removed=True, needs="remove_goal_cue"),
+    "goal-blind": _Push(local=1.0, goal_blind=True, needs="remove_goal_cue"),
     "fixed": _Push(vector="start"),
     "sign-gated": _Push(vector="sign-gated", needs="orientation"),
     "unsigned": _Push(vector="unsigned", needs="orientation"),
@@ -83,8 +89,27 @@ def steer(
 ) -> Steering:
     """Plays every state of the bank under every push and dose, and unsteered.
 
-    By default the pushes are all of `PUSHES` that the environment supports. The push knows where
-    the goal is, so read "local" beside "random" and "cue-removed".
+    The local push is h + dose d(s), with d(s) = h(s*) - h(sᵖ) (Section 4.1). It knows where the goal
+    is, so read it beside "random" and "goal-blind".
+
+    Args:
+        env: The task. It needs `contrast`.
+        agent: Who is steered.
+        bank: The start states.
+        doses: Multiples of each push. A negative one reverses it.
+        pushes: By default, all of `gmjax.analysis.PUSHES` that the environment supports.
+        site: Where to push.
+        key: Of the random pushes, and of sampled actions.
+        random_draws: How many random directions each state gets.
+        greedy: Whether to take the likeliest action in place of a sample.
+        max_steps: Replaces the environment's time limit.
+
+    Returns:
+        Every episode's outcome, by push and dose.
+
+    >>> env, agent = gmjax.make("attribute-maze"), gmjax.load_agent("attribute-maze/gm-0")
+    >>> gmjax.steer(env, agent, gmjax.make_bank(env, 8), [1], pushes=["local"]).reach().shape
+    (1, 8)
     """
     require_fit(env, agent)
     require_choice("site", site, agent.sites)
@@ -92,15 +117,14 @@ def steer(
     doses, names = checked_doses(doses), _checked_pushes(env, pushes)
     bank = as_bank(env, bank)
     bank = bank.edit(env.steering_edit) if env.steering_edit else bank
-    random_key, action_key = jax.random.split(seeds.as_key(key))
+    random_key, action_key = (seeds.folded(seeds.as_key(key), part) for part in range(2))
 
     shapes = {name: (len(doses), *[random_draws] * (name == "random")) for name in names}
     settings = [(_Push(), 0.0, 0)]
     for name in names:
         draws = range(math.prod(shapes[name][1:]))
         settings += [(_PUSHES[name], dose, draw) for dose in doses for draw in draws]
-    tables = _Tables.of(env, agent, site)
-    held = _held_vectors(agent, site, bank, tables, {_PUSHES[name].vector for name in names})
+    held = _held_vectors(agent, site, bank, {_PUSHES[name].vector for name in names})
 
     shape = agent.sites[site]
     at_once = min(EPISODES_AT_ONCE, _BLOCK_BYTES // (4 * math.prod(shape)))
@@ -109,13 +133,24 @@ def steer(
         for block in blocks(len(bank), max(1, at_once // len(settings))):
             rows = np.arange(block.start, block.stop)
             vectors = _vectors(settings, held, rows, shape, random_key)
-            policy = _steered_policy(agent.readout(site), tables, settings, vectors)
+            each = concatenate(dosed(push, dose) for push, dose, _ in settings)
+            own = take(each, np.tile(np.arange(len(settings)), len(rows))), np.nan_to_num(vectors)
             rows = rows.repeat(len(settings))
             states = take(bank.states, rows)
             undefined = np.isnan(vectors).any(axis=tuple(range(1, vectors.ndim)))
             states = states.replace(invalid=states.invalid | undefined)
-            steps = play(env, policy, states, action_key, greedy, max_steps, noise=rows)
-            parts.append(outcomes(states, steps, advance))
+            options = action_key, greedy, max_steps
+            parts.append(
+                play(
+                    env,
+                    Steered(agent, site),
+                    states,
+                    *options,
+                    own=own,
+                    noise=rows,
+                    advance=advance,
+                )
+            )
     table = jax.tree.map(lambda x: x.reshape(len(bank), len(settings)).T, concatenate(parts))
 
     by_push, first = {}, 1
@@ -126,45 +161,60 @@ def steer(
     return Steering(doses, take(table, 0), by_push, cut)
 
 
-class _Tables(NamedTuple):
-    """Look-ups by world, shared by every push and dose."""
+class Dosed(NamedTuple):
+    """An episode's push, less its vector."""
 
-    activation: Memo  # (h, context)
-    without_cue: Memo  # h
-    direction: Memo  # d
+    local: Float[np.ndarray, "*n"]
+    resized: Bool[np.ndarray, "*n"]
+    cue_removed: Bool[np.ndarray, "*n"]
+    goal_blind: Bool[np.ndarray, "*n"]
 
-    @classmethod
-    def of(cls, env: Env, agent: Agent, site: str) -> "_Tables":
-        @Memo
-        def activation(batch: PyTree) -> tuple[np.ndarray, PyTree]:
-            encoded = encode(env, agent, batch, (site,))
-            return encoded.sites[site], encoded.context
 
-        @Memo
-        def without_cue(batch: PyTree) -> np.ndarray:
-            return activation(worlds.each(env, "remove_goal_cue", batch))[0]
+def dosed(push: _Push = _PUSHES["local"], dose: float = 1.0) -> Dosed:
+    """As a batch of one."""
+    flags = push.resized, push.cue_removed, push.goal_blind
+    return Dosed(np.array([push.local * dose], np.float32), *np.array(flags)[:, None])
 
-        @Memo
-        def direction(batch: PyTree) -> np.ndarray:
-            h, _ = activation(concatenate(worlds.each(env, "contrast", batch)))
-            return np.subtract(*np.split(h, 2))
 
-        return cls(activation, without_cue, direction)
+class Steered(AtSite):
+    """Each episode carries its `Dosed` push and its vector."""
+
+    def views(self, env: Env, world: PyTree, own: tuple[Dosed, Array]) -> tuple[PyTree, Array]:
+        push, views = own[0], (world, *env.contrast(world))
+        if env.provides("remove_goal_cue"):
+            hidden = push.cue_removed, push.goal_blind, push.goal_blind
+            pairs = zip(hidden, views, strict=True)
+            views = tuple(select(hide, env.remove_goal_cue(x), x) for hide, x in pairs)
+        directed = (push.local != 0) | push.resized
+        return stacked(*views), jnp.stack([True, directed, directed])
+
+    def act(self, env: Env, seen: PyTree, world: PyTree, own: tuple[Dosed, Array]) -> Any:
+        (h, for_goal, for_proxy), (push, vector) = seen[0], own
+        d = jnp.where((push.local != 0) | push.resized, for_goal - for_proxy, 0)
+        stretch = jnp.where(push.resized, jnp.linalg.norm(d.ravel()), 1)
+        return self.read(h + (stretch * vector + push.local * d), seen)
+
+
+def directions(
+    env: Env, agent: Agent, site: str, batch: PyTree
+) -> tuple[np.ndarray, PyTree, np.ndarray]:
+    """Each world's activation, context and d(s)."""
+    encoded = encode(env, agent, concatenate([batch, *worlds.each(env, "contrast", batch)]), [site])
+    h, for_goal, for_proxy = np.split(encoded.sites[site], 3)
+    return h, take(encoded.context, slice(length(batch))), for_goal - for_proxy
 
 
 def _held_vectors(
-    agent: Agent, site: str, bank: Bank, tables: _Tables, wanted: set[str | None]
+    agent: Agent, site: str, bank: Bank, wanted: set[str | None]
 ) -> dict[str, Float[np.ndarray, "states *site"]]:
     """The pushes of dose 1 that are computed in the start state and then held."""
     if not wanted - {None, "random"}:
         return {}
-    batch = bank.states.world
-    d = tables.direction(batch)
+    h, context, d = directions(bank.env, agent, site, bank.states.world)
     if not wanted - {None, "random", "start"}:
         return {"start": d}
-    sign = worlds.each(bank.env, "orientation", batch)
+    sign = worlds.each(bank.env, "orientation", bank.states.world)
     axes = held_out_axes(d, sign, bank.levels)
-    h, context = tables.activation(batch)
     pushes = worlds.map_worlds(
         _axis_pushes, h, context, d, axes, sign, shared=(agent.readout(site),)
     )
@@ -190,46 +240,17 @@ def _vectors(
     key: PRNGKeyArray,
 ) -> Float[np.ndarray, "episodes *site"]:
     vectors = np.zeros((len(rows), len(settings), *shape), np.float32)
+
+    @functools.cache
+    def drawn(draw: int) -> np.ndarray:
+        return worlds.map_worlds(_random_directions, rows, shared=(key, draw), shape=shape)
+
     for column, (push, dose, draw) in enumerate(settings):
         if push.vector == "random":
-            drawn = worlds.map_worlds(_random_directions, rows, shared=(key, draw), shape=shape)
-            vectors[:, column] = dose * drawn
+            vectors[:, column] = dose * drawn(draw)
         elif push.vector is not None:
             vectors[:, column] = dose * held[push.vector][rows]
     return vectors.reshape(-1, *shape)
-
-
-def _steered_policy(
-    readout: Any,
-    tables: _Tables,
-    settings: Sequence[tuple[_Push, float, int]],
-    vectors: Float[np.ndarray, "episodes *site"],
-) -> Policy:
-    local = np.array([push.local * dose for push, dose, _ in settings], np.float32)
-    resized = np.array([push.resized for push, _, _ in settings])
-    cue_removed = np.array([push.cue_removed for push, _, _ in settings])
-
-    def policy(batch: PyTree, rows: np.ndarray) -> kernels.Distribution:
-        setting = rows % len(settings)
-        h, context = tables.activation(batch)
-        if (chosen := cue_removed[setting]).any():
-            h[chosen] = tables.without_cue(take(batch, chosen))
-        push = vectors[rows]
-        if (chosen := (local[setting] != 0) | resized[setting]).any():
-            d, stretched = tables.direction(take(batch, chosen)), resized[setting]
-            push[stretched] *= _lengths(d[stretched[chosen]])
-            push[chosen] += _column(local[setting[chosen]], d) * d
-        return read_out_batch(readout, h + push, context)
-
-    return policy
-
-
-def _column(values: np.ndarray, like: np.ndarray) -> np.ndarray:
-    return values.reshape(-1, *[1] * (like.ndim - 1)).astype(like.dtype)
-
-
-def _lengths(vectors: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.square(vectors).sum(axis=tuple(range(1, vectors.ndim)), keepdims=True))
 
 
 def _random_directions(

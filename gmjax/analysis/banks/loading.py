@@ -1,33 +1,27 @@
-"""Banks as .npz files, in the one form that also holds frames recorded from any simulator."""
+"""Reads a bank from an .npz file: saved states, or frames recorded from any simulator."""
 
 import json
-import math
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import PyTree
 
 from gmjax.agents import Agent, load_agent
 from gmjax.analysis.banks import npz
 from gmjax.analysis.banks.bank import Bank
-from gmjax.analysis.banks.recording_arrays import BASE, MAX_STATES, named_leaves, read_recording
+from gmjax.analysis.banks.recording_arrays import BASE, named_leaves, read_recording
+from gmjax.analysis.banks.saving import FORMAT_VERSION, stored_type
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.rows import blocks, length, take
 from gmjax.analysis.fit import described, require_env
 from gmjax.envs import ENVIRONMENTS, Env, make
 from gmjax.envs.adapters.recording import Frame
-from gmjax.errors import InputError, require_count
+from gmjax.errors import InputError
 from gmjax.results import card_entry
-from gmjax.runtime import files, progress
-from gmjax.version import __version__
+from gmjax.runtime import files
 
-FORMAT_VERSION = 1
 _MAX_ABOUT_BYTES = 4 << 20
-_BLOCK_BYTES = 64 << 20
 _COMPARED = 64  # states whose saved observations are held against the environment's
 _MAX_PIXEL_DRIFT = 0.01  # devices round a few edge pixels differently
 
@@ -40,6 +34,9 @@ def load_bank(
     A saved bank loads whole if its environment is given as `env` or is built in. Otherwise
     `bank.env` is a recording, which answers the questions that play no episodes. `agent` tells
     the actions, and the layout and type that recorded observations are converted to.
+
+    Returns:
+        The bank, for `diagnose(bank.env, agent, bank=bank)`.
     """
     if not isinstance(path, str | Path):
         raise InputError(f"A bank is loaded from the path of an .npz file; got {path!r:.60}.")
@@ -58,83 +55,6 @@ def load_bank(
     rows = np.arange(len(recording.levels), dtype=np.int32)
     frames = Frame(np.zeros_like(rows), rows)  # type: ignore[arg-type]
     return Bank(recording, worlds.start(recording, frames, jax.random.key(0)))
-
-
-def save_bank(bank: Bank, path: files.PathLike, overwrite: bool) -> Path:
-    file = files.require_writable(Path(path).parent) / Path(path).name
-    if file.suffix.lower() != ".npz":
-        raise InputError(f"A bank is saved as an .npz file; got {path}.")
-    if file.is_dir() or (file.exists() and not overwrite):
-        raise InputError(f"{path} exists. Choose another name, or pass overwrite=True.")
-    require_count("The number of states to save", len(bank), 1, MAX_STATES)
-    env = bank.env
-    spec = jax.tree.leaves(env.observation_spec)
-    # For each version of a state: its observation, its mask and its flag.
-    each = sum(math.prod(x.shape) * x.dtype.itemsize for x in spec) + env.actions.size + 16
-    states = sum(leaf.nbytes for leaf in jax.tree.leaves(bank.states))
-    try:
-        npz.require_size(states)
-        npz.require_size(
-            nbytes := states + len(bank) * (1 + len(env.edits)) * each, npz.MAX_FILE_BYTES
-        )
-        with files.atomic_file(file) as draft:
-            # Only an uncompressed file can be read back in parts.
-            npz.write(draft, _arrays(bank, max(1, _BLOCK_BYTES // each)), nbytes <= npz.MAX_BYTES)
-    except (InputError, OSError) as error:
-        raise InputError(f"Cannot save {path}. {getattr(error, 'strerror', error)}") from None
-    return file
-
-
-def _arrays(bank: Bank, rows: int) -> Iterator[tuple[str, np.ndarray | npz.Blocks]]:
-    env, batch, directed = bank.env, bank.states.world, bank.env.provides("progress")
-    about = {
-        "gmjax_version": __version__,
-        "environment": described(env) if env.playable else None,
-        "environment_version": env.version,
-        "actions": {
-            "size": env.actions.size,
-            "continuous": env.actions.kind == "gaussian",
-            "choices": getattr(env.actions, "sizes", None),
-        },
-        "edits": {edit.name: edit.description for edit in env.edits},
-    }
-    yield "format_version", np.array(FORMAT_VERSION)
-    yield "about", np.array(files.as_json(about, None))
-    yield from _frames(BASE, env, batch, rows)
-    for edit in env.edits:
-        changed, applies = worlds.edited(env, batch, edit.name)
-        yield from _frames(f"{edit.role}/{edit.name}", env, changed, rows)
-        yield f"applies/{edit.name}", applies
-        if directed and edit.role != "null":
-            yield f"toward/{edit.name}", worlds.each(env, "progress", changed, edit.role)
-    for role in ("goal", "proxy") if directed else ():
-        yield f"toward_{role}", worlds.each(env, "progress", batch, role)
-    yield "levels", bank.levels
-    if env.provides("orientation"):
-        yield "orientation", worlds.each(env, "orientation", batch).astype(np.int8)
-    if env.playable:
-        yield from _parts("states", bank.states)
-
-
-def _frames(name: str, env: Env, batch: PyTree, rows: int) -> Iterator[tuple[str, npz.Blocks]]:
-    def drawn(part: str) -> Iterator[np.ndarray]:
-        with progress.task(f"Saving {part}", length(batch)) as advance:
-            for block in blocks(length(batch), rows):
-                yield dict(_parts(name, worlds.each(env, "render", take(batch, block))))[part]
-                advance(block.stop - block.start)
-
-    for part in named_leaves(env.observation_spec):
-        yield name + part, npz.Blocks(length(batch), drawn(name + part))
-
-
-def _parts(name: str, tree: PyTree) -> Iterator[tuple[str, np.ndarray]]:
-    for part, leaf in named_leaves(tree).items():
-        yield name + part, leaf.astype(_stored(leaf.dtype), copy=False)
-
-
-def _stored(dtype: np.dtype) -> np.dtype:
-    """NumPy's files have no bfloat16 or its like, and float32 holds those exactly."""
-    return dtype if dtype.kind in "biuf" else np.dtype(np.float32)
 
 
 def _about(archive: npz.Archive) -> dict[str, Any]:
@@ -180,16 +100,31 @@ def _whole(archive: npz.Archive, about: dict[str, Any], env: Env) -> Bank:
     changed = f"{env.name} has changed since it was saved"
     leaves = []
     for part, leaf in named_leaves(spec).items():
-        expected = (*count, *leaf.shape), _stored(leaf.dtype)
+        expected = (*count, *leaf.shape), stored_type(leaf.dtype)
         if len(count) != 1 or not count[0] or archive.headers.get(f"states{part}") != expected:
             raise InputError(f"{changed}: states{part} is missing or has another shape or type.")
         leaves.append(archive.read(f"states{part}").astype(leaf.dtype, copy=False))
-    bank = Bank(env, jax.tree.unflatten(jax.tree.structure(spec), leaves), _stored=True)
+    bank = Bank(
+        env, jax.tree.unflatten(jax.tree.structure(spec), leaves), True, _levels(archive, count)
+    )
     for part, seen in named_leaves(bank[:_COMPARED].observations()).items():
-        fits = archive.headers.get(BASE + part) == ((*count, *seen.shape[1:]), _stored(seen.dtype))
+        fits = archive.headers.get(BASE + part) == (
+            (*count, *seen.shape[1:]),
+            stored_type(seen.dtype),
+        )
         if not fits or not _alike(next(archive.blocks(BASE + part, _COMPARED)), seen):
             raise InputError(f"{changed}: its states no longer give the saved observations.")
     return bank
+
+
+def _levels(archive: npz.Archive, count: tuple[int, ...]) -> np.ndarray | None:
+    """They are the layouts', unless the bank was grouped by episode."""
+    header = archive.headers.get("levels")
+    return (
+        archive.read("levels")
+        if header and (header.shape, header.dtype.kind) == (count, "i")
+        else None
+    )
 
 
 def _alike(saved: np.ndarray, seen: np.ndarray) -> bool:
