@@ -8,7 +8,8 @@ import pytest
 from gmjax.analysis.banks.bank import distinct
 from gmjax.analysis.engine import cover as chunks
 from gmjax.analysis.engine.cover import map_chunks
-from gmjax.analysis.engine.rows import Memo, content_ids
+from gmjax.analysis.engine.rows import content_ids
+from gmjax.analysis.engine.table import digests, empty_table, looked_up
 
 
 @pytest.mark.parametrize("count", [0, 1, 4, 5, 11])
@@ -29,21 +30,31 @@ def test_rows_differing_only_in_trailing_zero_bytes_are_distinct():
     assert content_ids(batch).tolist() == [0, 1, 0, 2]
 
 
-@pytest.mark.parametrize("max_bytes", [0, 300, 1 << 20])
-def test_memo_agrees_with_the_function_whatever_it_forgets(max_bytes):
+@pytest.mark.parametrize("slots", [4, 1024])
+def test_the_table_agrees_with_the_function_whatever_it_forgets(slots):
     computed = []
 
     def square(x):
-        computed.extend(x.tolist())
+        jax.debug.callback(lambda x: computed.extend(set(x.tolist())), x)
         return x**2
 
-    memo, generator = Memo(square, max_bytes), np.random.default_rng(0)
+    look = jax.jit(lambda table, x, needed: looked_up(table, square, x, needed, 3))
+    table = jax.tree.map(lambda x: x[:slots], empty_table(jax.ShapeDtypeStruct((), jnp.int32)))
+    generator = np.random.default_rng(0)
     for _ in range(30):
-        x = generator.integers(40, size=generator.integers(0, 12))
-        answer = memo(x)
-        np.testing.assert_array_equal(answer, x**2)
-        answer[:] = -1  # callers may write to what they get
-    assert (len(computed) == len(set(computed))) == (max_bytes == 1 << 20)
+        x, needed = generator.integers(12, size=10, dtype=np.int32), generator.random(10) < 0.7
+        table, answer = look(table, x, needed)
+        np.testing.assert_array_equal(np.asarray(answer)[needed], x[needed] ** 2)
+    jax.effects_barrier()
+    assert (len(computed) == 12) == (slots == 1024)
+
+
+def test_digests_tell_apart_rows_that_differ_in_one_bit_or_in_order():
+    bits = np.unpackbits(np.arange(2**16, dtype=np.uint16).view(np.uint8)).reshape(-1, 16)
+    batch = bits[:, :7].astype(bool), bits[:, 7:13].astype(np.float32), bits[:, 13:].astype("f2")
+    found = np.asarray(jax.jit(digests)(batch))
+    assert len(np.unique(found, axis=0)) == 2**16
+    assert all(len(np.unique(lane)) > 2**16 - 8 for lane in found.T)  # 1 collision is expected
 
 
 def test_collecting_stops_at_a_trickle_only_when_asked_to():

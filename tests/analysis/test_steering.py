@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -44,16 +45,24 @@ def test_results_do_not_depend_on_the_block_size(corridor, bank, monkeypatch):
     np.testing.assert_array_equal(run().steps, whole.steps)
 
 
-def test_a_sweep_encodes_each_world_once(corridor, bank, monkeypatch):
-    encoded, encode = [], steering.encode
+def test_a_sweep_encodes_few_worlds_twice(corridor, bank):
+    encoded = []
 
-    def counting(env, agent, worlds, sites):
-        encoded.extend(zip(*(leaf.tolist() for leaf in worlds), strict=True))
-        return encode(env, agent, worlds, sites)
+    def noted(x):
+        encoded.extend(np.unique(x.reshape(-1, 4), axis=0).tolist())
+        return x
 
-    monkeypatch.setattr(steering, "encode", counting)
-    gmjax.steer(corridor, weigher(1, 2), bank, np.linspace(0, 2, 12))
-    assert len(encoded) == len(set(encoded)) > len(bank)
+    agent = weigher(1, 2).intervene(
+        "input", lambda x: jax.pure_callback(noted, x, x, vmap_method="expand_dims")
+    )
+    result = gmjax.steer(corridor, agent, bank[:20], np.linspace(0, 2, 40), pushes=["local"])
+    assert 20 < len(encoded) < result.pushes["local"].steps.sum() / 4
+
+
+def test_a_push_built_without_the_cue_moves_only_the_proxy(corridor, bank):
+    """It adds 2 * 2 to the lean of 1 - 2, where the local push adds 2 * (1 + 2)."""
+    result = gmjax.steer(corridor, weigher(1, 2), bank, [0.24, 0.26], pushes=["goal-blind"])
+    assert result.reach("goal-blind").mean(axis=1).tolist() == [0, 1]
 
 
 def test_the_axis_of_a_state_owes_nothing_to_its_own_level():
