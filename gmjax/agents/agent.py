@@ -247,7 +247,7 @@ class Agent:
         last = activations[network.site_names[-1]]
         policy, value = network.heads(self.params, last, _context(network, observation))
         if isinstance(network, HasSeparateCritic):
-            value = network.value_from(self.params, observation, activations)
+            return policy, network.value_from(self.params, observation, activations)  # type: ignore
         return policy, value
 
 

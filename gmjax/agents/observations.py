@@ -36,7 +36,7 @@ def takes_batch(network: Network, observation: PyTree) -> bool:
     """Whether each part of `observation` is a batch of that part, in one of the layouts."""
     leaves, structure = jax.tree.flatten(observation)
     return any(
-        structure == wanted_structure and all(map(_fits, leaves, wanted))
+        structure == wanted_structure and all(map(_fits, leaves, wanted))  # type: ignore[operator]
         for wanted, wanted_structure in map(jax.tree.flatten, _layouts(network))
     )
 

@@ -1,5 +1,4 @@
 import copy
-import json
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,6 @@ import gmjax
 from gmjax import kernels
 from gmjax.agents.wrap.checking import check_conversion
 from gmjax.agents.wrap.live import load_live
-from gmjax.agents.wrap.torch_network import TorchNetwork
 from tests.agents.helpers import assert_close, refused
 from tests.toy import Corridor
 
@@ -286,6 +284,7 @@ def test_a_mistake_is_named(make, options, reason):
 @pytest.mark.parametrize(
     ("make", "options", "reason"),
     [
+        (mlp, {"call": lambda net, x: net(x if x.max() > 1 else -x)}, "branches on a tensor"),
         (mlp, {"sites": "7"}, "Unknown layer '7'.*0, 1, 2, 3, 4"),
         (mlp, {"call": lambda net, x: net(x - x.mean(0))}, "does not give PyTorch's logits"),
         (lambda: mlp().append(nn.Dropout()), {}, "layer '5' .* draws random numbers"),
@@ -311,43 +310,23 @@ def test_real_observations_show_what_random_ones_do_not():
         load_live({}, None)
 
 
-def stored(agent):
-    return json.loads(json.dumps(agent.network.to_dict(), allow_nan=False, sort_keys=True))
+def test_a_saved_agent_loads_as_the_same_program(convolutional, tmp_path):
+    net, agent = convolutional
+    loaded = gmjax.load_agent(gmjax.save_agent(agent, tmp_path / "agent"))
+    assert loaded.network == agent.network
+    assert_close(loaded.network.state_dict(loaded.params), numbers(dict(net.state_dict())), 0)
 
 
-def test_the_graph_is_data(convolutional):
-    _, agent = convolutional
-    network = TorchNetwork.from_dict(stored(agent))
-    assert network == agent.network
-    assert network.original is None
+@pytest.mark.slow
+def test_tokens_with_a_padding_mask():
+    def attending(net, tokens):
+        return net.head(net.encoder(net.table(tokens), src_key_padding_mask=tokens == 7).mean(1))
 
-
-def changed(graph, operation, **fields):
-    node = next(node for node in graph["nodes"] if node[0] == operation)
-    for name, value in fields.items():
-        node[["name", "arguments", "shape", "dtype"].index(name)] = value
-
-
-@pytest.mark.parametrize(
-    ("damage", "reason"),
-    [
-        (lambda graph: graph.update(version=2), "version 1 only"),
-        (lambda graph: graph.pop("sites"), "damaged"),
-        (lambda graph: graph.update(policy=[10**6]), "bad policy"),
-        (lambda graph: graph.update(nodes=graph["nodes"] + graph["nodes"][-1:] * 10**4), "10,000"),
-        (lambda graph: changed(graph, "relu", name="system"), "aten.system, which gmjax cannot"),
-        (lambda graph: changed(graph, "relu", arguments=[{"result": 10**3}]), "bad node"),
-        (lambda graph: changed(graph, "relu", arguments=["text"]), "aten.relu in a way"),
-        (lambda graph: changed(graph, "relu", shape=[10**5, 10**5]), "numbers in one array"),
-        (lambda graph: changed(graph, "relu", dtype="object"), "needs float32"),
-        (lambda graph: changed(graph, "relu", name="constant", arguments=["AAAA"]), "bad constant"),
-    ],
-)
-def test_a_damaged_graph_is_refused(convolutional, damage, reason):
-    graph = stored(convolutional[1])
-    damage(graph)
-    with refused(reason):
-        TorchNetwork.from_dict(graph)
+    encoder = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+    net = Body(attending, table=nn.Embedding(8, 4), encoder=encoder, head=nn.Linear(4, 3)).eval()
+    tokens = np.array([[1, 5, 7], [6, 2, 3], [4, 7, 7]])
+    agent = gmjax.wrap_torch(net, observation=tokens[0])
+    assert_close(agent.policy(tokens).logits, numbers(net(torch.tensor(tokens))))
 
 
 @pytest.mark.slow

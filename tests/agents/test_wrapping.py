@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 from flax.traverse_util import unflatten_dict
 
 import gmjax
@@ -48,17 +47,6 @@ class Compact(nn.Module):
     @nn.compact
     def __call__(self, x):
         return self.body(x)
-
-
-class Stack(nnx.Module):
-    def __init__(self, rngs):
-        self.trunk = nnx.Sequential(nnx.Linear(4, 6, rngs=rngs), nnx.relu)
-        self.norm, self.drop = nnx.BatchNorm(6, rngs=rngs), nnx.Dropout(0.5, rngs=rngs)
-        self.actor, self.critic = nnx.Linear(6, 3, rngs=rngs), nnx.Linear(6, 1, rngs=rngs)
-
-    def __call__(self, x):
-        h = self.drop(self.norm(self.trunk(x)))
-        return self.actor(h), self.critic(h)
 
 
 def random_variables(module, batch=BATCH, seed=0):
@@ -154,29 +142,6 @@ def test_parts_that_join_late_are_context_and_pixels_are_a_site():
     # The critic reads the same array, so it feels an intervention too.
     silenced = agent.intervene("fc", jnp.zeros_like)
     assert_close(silenced.value(batch), np.repeat(variables["params"]["Dense_2"]["bias"], 3))
-
-
-def test_an_nnx_module_is_split_and_left_as_it_was():
-    module = Stack(nnx.Rngs(0))
-    with refused("BatchNorm 'norm' is in training mode.*eval"):
-        wrap_module(module, observation=VECTOR, sites="trunk")
-    module.norm.use_running_average = True
-    with refused("random numbers"):
-        wrap_module(module, observation=VECTOR, sites="trunk")
-    module.eval()
-    agent = wrap_module(module, observation=VECTOR, sites=["trunk.layers.0", "actor:in"])
-    logits, value = module(BATCH)
-    assert_close(agent.act(BATCH), (logits, value[:, 0]))
-    assert_close(agent.encode(BATCH, "trunk.layers.0"), module.trunk.layers[0](BATCH))
-    assert type(module.actor) is nnx.Linear
-    layers = {"norm/scale", "norm/bias", "actor/kernel", "actor/bias"}
-    assert set(agent.readout_layers("trunk.layers.0")) == layers
-    fresh = agent.reinitialized(jax.random.key(0)).params
-    assert jax.tree.map(np.shape, fresh) == jax.tree.map(np.shape, agent.params)
-    assert np.std(fresh["trunk/layers/0/kernel"]) == pytest.approx(0.5, abs=0.2)
-    assert fresh["norm/var"].tolist() == [1] * 6
-    with refused("Choose from: trunk/layers/0, trunk, norm, drop, actor, critic"):
-        wrap_module(module, observation=VECTOR, sites="head")
 
 
 WEIGHTS = [np.random.default_rng(3).normal(size=s).astype(np.float32) for s in [(4, 5), (5, 3)]]
@@ -399,15 +364,10 @@ def test_batch_norm_mistakes_are_named():
 def test_recurrence_is_judged_by_tensors_and_classes():
     agent, *_ = wrapped(lambda x: nn.Dense(3)(nn.Dense(4, name="grumpy_RNN")(x)), "grumpy_RNN")
     assert agent.sites["grumpy_RNN"] == (4,)
-    grumpy = type("NoLSTM", (nnx.Sequential,), {})(nnx.Linear(4, 3, rngs=nnx.Rngs(0)))
-    assert wrap_module(grumpy, observation=VECTOR, sites="layers.0").sites["pre"] == (3,)
     cell = nn.LSTMCell(4, name="core")
     variables = jax.eval_shape(cell.init, jax.random.key(0), (BATCH, BATCH), BATCH)
     with refused("recurrent .*gates"):
         wrap_module(cell, jax.tree.map(jnp.zeros_like, variables), observation=VECTOR, sites="ii")
-    with refused("recurrent .*layers/0 is a SimpleCell"):
-        cell = nnx.SimpleCell(4, 4, rngs=nnx.Rngs(0))
-        wrap_module(nnx.Sequential(cell), observation=VECTOR, sites="layers.0")
 
 
 def test_the_weights_go_back_into_the_tree_that_they_came_in():

@@ -2,6 +2,9 @@
 
 Each takes its arguments in the order of PyTorch's schema, less those about types and devices. At a
 kink, such as a tie in a pool, each has the derivative that PyTorch gives it.
+
+Arguments may come from a damaged file, so two of them are never multiplied by Python's own `*`,
+which would repeat a text or a tuple without limit.
 """
 
 import functools
@@ -43,7 +46,7 @@ def _clamp(x: Array, low: Any, high: Any) -> Array:
 
 
 def _scaled(x: Array, factor: float) -> Array:
-    return x if factor == 1 else x * factor
+    return x if factor == 1 else jnp.multiply(x, factor)
 
 
 def _reduction(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -247,7 +250,7 @@ OPERATIONS: dict[str, Callable[..., Array]] = {
     "abs": lambda x: x * jnp.sign(x),
     "add": lambda a, b, alpha: a + _scaled(b, alpha),
     "sub": lambda a, b, alpha: a - _scaled(b, alpha),
-    "mul": operator.mul,
+    "mul": jnp.multiply,
     "div": _divide,
     "pow": _power,
     "reciprocal": lambda x: 1 / x,
@@ -260,13 +263,13 @@ OPERATIONS: dict[str, Callable[..., Array]] = {
     "relu": jax.nn.relu,
     "sigmoid": jax.nn.sigmoid,
     "hardtanh": lambda x, low, high: jnp.where(x <= low, low, jnp.where(x >= high, high, x)),
-    "leaky_relu": lambda x, slope: jnp.where(x > 0, x, slope * x),
+    "leaky_relu": lambda x, slope: jnp.where(x > 0, x, _scaled(x, slope)),
     "elu": lambda x, alpha, scale, inner: (
         scale * jnp.where(x > 0, x, alpha * jnp.expm1(inner * _clamp(x, None, 0)))
     ),
     "gelu": lambda x, approximate: jax.nn.gelu(x, approximate == "tanh"),
     "softplus": lambda x, beta, linear: jnp.where(
-        beta * x > linear, x, jax.nn.softplus(beta * x) / beta
+        _scaled(x, beta) > linear, x, jax.nn.softplus(_scaled(x, beta)) / beta
     ),
     "mish": jax.nn.mish,
     "_softmax": lambda x, axis, _: jax.nn.softmax(x, axis),

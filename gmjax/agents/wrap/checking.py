@@ -99,7 +99,8 @@ def random_batches(
         return generator.random(shape) if spread is None else generator.normal(0, spread, shape)
 
     for spread in (None, 1, 30):
-        yield structure.unflatten(draw(i, x, spread).astype(x.dtype) for i, x in enumerate(parts))
+        drawn = [draw(i, part, spread).astype(part.dtype) for i, part in enumerate(parts)]
+        yield jax.tree.unflatten(structure, drawn)
 
 
 def require_logits(policy: Distribution) -> None:

@@ -48,7 +48,7 @@ def full_name(thing: object) -> str:
 def _as_distribution(policy: Any) -> Distribution:
     if isinstance(policy, Distribution):
         lists = {k: jnp.asarray(x) for k, x in vars(policy).items() if k in ("low", "high")}
-        return dataclasses.replace(policy, **lists)
+        return dataclasses.replace(policy, **lists)  # type: ignore[type-var]
     if hasattr(policy, "dtype") and hasattr(policy, "shape"):
         if not jnp.issubdtype(policy.dtype, jnp.floating):
             raise InputError(f"The policy is {policy.dtype} numbers, like actions. {_ACCEPTED}")

@@ -1,6 +1,7 @@
 """Tracing someone else's policy into an `Agent`, and checking that nothing changed on the way."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -165,8 +166,9 @@ def _renewable(network: SplitNetwork, foreign: Foreign) -> SplitNetwork:
                 f"The weights {key} have shape {needed}, but initializing gives {found}. "
                 "Pass init, from a random key to new weights like these."
             )
+    network = dataclasses.replace(network, identity=(network.identity, program_digest(program)))
     return RenewableNetwork(
-        **vars(network) | {"identity": (network.identity, program_digest(program))},
+        **vars(network),
         draw=foreign.draw,
         trainable=frozenset(k for k in foreign.trainable if _is_float(foreign.weights[k])),
     )

@@ -18,10 +18,10 @@ from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.dqn.policies import DQNPolicy
 from stable_baselines3.sac.policies import SACPolicy
 
-from gmjax import kernels
 from gmjax.agents.origin import Origin
 from gmjax.agents.wrap.foreign import Call
 from gmjax.agents.wrap.foreign_outputs import full_name
+from gmjax.agents.wrap.torch_network import distribution
 from gmjax.errors import InputError
 
 
@@ -88,7 +88,7 @@ def _boxed(policy: Any, found: Any) -> Any:
         return found
     box = policy.action_space
     low, high = (torch.tensor(x.ravel().tolist()).to(found.loc) for x in (box.low, box.high))
-    return kernels.SquashedGaussian(found.loc, found.scale, low, high)
+    return distribution("squashed-gaussian", [found.loc, found.scale, low, high])
 
 
 def _statistics(model: Any, normalize: Any) -> VecNormalize | None:
@@ -131,12 +131,12 @@ def _normalizer(normalize: VecNormalize | None, device: torch.device) -> Any:
 
     def for_part(statistics: Any) -> Any:
         deviation = np.sqrt(statistics.var + normalize.epsilon)
-        tensors = (torch.tensor(x).float().to(device) for x in (statistics.mean, deviation))
-        return functools.partial(_normalized, *tensors, float(normalize.clip_obs))
+        mean, scale = (torch.tensor(x).float().to(device) for x in (statistics.mean, deviation))
+        return functools.partial(_normalized, mean, scale, float(normalize.clip_obs))
 
     if not isinstance(normalize.obs_rms, dict):
         return for_part(normalize.obs_rms)
-    each = {key: for_part(normalize.obs_rms[key]) for key in normalize.norm_obs_keys}
+    each = {key: for_part(normalize.obs_rms[key]) for key in normalize.norm_obs_keys or ()}
     return lambda observation: observation | {k: f(observation[k]) for k, f in each.items()}
 
 

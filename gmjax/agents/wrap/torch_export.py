@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import functools
+import io
 import itertools
 import math
 import operator
@@ -15,6 +16,7 @@ import numpy as np
 import torch
 from jaxtyping import PyTree
 from torch import nn
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from gmjax import kernels
 from gmjax.agents.wrap.calls import Calls, batch_statistics, first_argument, recurrent
@@ -76,12 +78,8 @@ def export(
 
     what = f"Exporting the module for shape {jax.tree.map(np.shape, example)}"
     advice = "Check `observation`; other methods, layouts or scaling go in `call`."
-    with blaming(what, advice), _tapping(policy.module, taps), warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # about PyTorch's own insides
-        table = torch.export.default_decompositions()
-        for operation in _KEPT_WHOLE:
-            table.pop(operation.default, None)
-        program = torch.export.export(Flat(), tuple(parts), strict=False).run_decompositions(table)
+    with blaming(what, advice), _tapping(policy.module, taps):
+        program = _exported(Flat(), tuple(parts))
     signature = program.graph_signature
     if changed := [*signature.buffers_to_mutate.values()]:
         raise InputError(
@@ -120,10 +118,28 @@ def export(
     return graph, built.weights
 
 
+def _exported(module: nn.Module, inputs: tuple[torch.Tensor, ...]) -> Any:
+    table = torch.export.default_decompositions()
+    for operation in _KEPT_WHOLE:
+        table.pop(operation.default, None)
+    try:
+        # PyTorch warns about its own insides, and prints its partial graphs when it fails.
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore", FutureWarning)
+            return torch.export.export(module, inputs, strict=False).run_decompositions(table)
+    except GuardOnDataDependentSymNode as error:
+        raise InputError(
+            "The module's Python code branches on a tensor's values, as `if x.max() > 1` does, so "
+            "it is not one graph. Remove the branch, or use torch.where."
+        ) from error
+
+
 def _require_convertible(module: nn.Module) -> None:
     for name, layer in module.named_modules():
         if isinstance(layer, nn.RNNBase | nn.RNNCellBase):
             raise recurrent(f"{name or 'it'} is a {type(layer).__name__}")
+        if isinstance(layer, torch.jit.ScriptModule):
+            raise InputError("TorchScript hides a module's layers; pass the module as written.")
     for name, tensor in module.named_parameters():
         if nn.parameter.is_lazy(tensor):
             raise InputError(f"The weights {name} are lazy; run the module once first.")

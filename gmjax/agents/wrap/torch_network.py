@@ -95,8 +95,8 @@ class TorchNetwork(RenewableNetwork):
         ]
 
 
-def distribution(kind: str, parts: Sequence[Any], sizes: tuple[int, ...]) -> kernels.Distribution:
-    """The policy of this kind, from its arrays."""
+def distribution(kind: str, parts: Sequence[Any], sizes: tuple[int, ...] = ()) -> Any:
+    """The policy of this kind, from its arrays or tensors."""
     if kind == "multi-categorical":
         return kernels.MultiCategorical(parts[0], sizes)
     classes = {"gaussian": kernels.Gaussian, "squashed-gaussian": kernels.SquashedGaussian}

@@ -15,6 +15,7 @@ from gmjax.agents.wrap.checking import Results
 from gmjax.agents.wrap.foreign import Call
 from gmjax.agents.wrap.foreign_outputs import as_outputs, full_name
 from gmjax.agents.wrap.splitting import blaming
+from gmjax.agents.wrap.torch_network import distribution
 from gmjax.errors import InputError
 
 PREFIX = "module."
@@ -96,19 +97,20 @@ def _as_distribution(policy: Any) -> Any:
     if isinstance(policy, torch.Tensor):
         if not policy.is_floating_point():
             raise InputError(f"The policy is {policy.dtype} numbers, like actions. {_ACCEPTED}")
-        return kernels.Categorical(policy)
+        return distribution("categorical", [policy])
     if _are_choices(policy):
         logits = [_as_distribution(choice).logits for choice in policy]
-        return kernels.MultiCategorical(torch.cat(logits, -1), tuple(x.shape[-1] for x in logits))
+        sizes = tuple(x.shape[-1] for x in logits)
+        return distribution("multi-categorical", [torch.cat(logits, -1)], sizes)
     if isinstance(policy, distributions.Categorical):
         # Its own `logits` would give a masked action a probability of 1e-7.
         given = policy.logits if "logits" in vars(policy) else policy.probs.log()
-        return kernels.Categorical(given)
+        return distribution("categorical", [given])
     if isinstance(policy, distributions.Bernoulli):
-        logits = torch.stack([torch.zeros_like(policy.logits), policy.logits], -1).flatten(-2)
-        return kernels.MultiCategorical(logits, (2,) * policy.logits.shape[-1])
+        pairs = torch.stack([torch.zeros_like(policy.logits), policy.logits], -1).flatten(-2)
+        return distribution("multi-categorical", [pairs], (2,) * policy.logits.shape[-1])
     if isinstance(policy, distributions.Normal):
-        return kernels.Gaussian(policy.loc, policy.scale)
+        return distribution("gaussian", [policy.loc, policy.scale])
     found = full_name(policy)
     if isinstance(policy, distributions.Independent):
         return _as_distribution(policy.base_dist)
