@@ -108,7 +108,7 @@ class Agent:
     @property
     def has_value(self) -> bool:
         """Whether the agent has a critic, so that `value` works."""
-        return precise_outputs.eval_shape(self, batch_spec(self.observation_spec))[1] is not None
+        return _look.eval_shape(self, batch_spec(self.observation_spec), ())[2] is not None
 
     def takes(self, observation_spec: PyTree[jax.ShapeDtypeStruct]) -> bool:
         """Whether the agent accepts observations of these shapes and types (no batch axis)."""
@@ -116,13 +116,11 @@ class Agent:
 
     def policy(self, observation: PyTree) -> Distribution:
         """The action distribution for each observation of a batch."""
-        require_batch(observation, self.network)
-        return precise_outputs(self, observation)[0]
+        return self.look(observation)[1]
 
     def value(self, observation: PyTree) -> Float[Array, " n"]:
         """The value estimate for each observation of a batch."""
-        require_batch(observation, self.network)
-        value = precise_outputs(self, observation)[1]
+        value = self.look(observation)[2]
         if value is None:
             raise InputError(f"Agent {self.name!r} has no value estimate.")
         return value
@@ -150,12 +148,27 @@ class Agent:
 
     def encode_sites(self, observation: PyTree, sites: Iterable[str]) -> dict[str, Activations]:
         """The activations at several sites, from one pass."""
-        sites = (sites,) if isinstance(sites, str) else tuple(sites)
-        for site in sites:
-            self._require_site(site)
+        sites = self._required_sites(sites)
         require_batch(observation, self.network)
         activations = _encode(self, observation, sites)
         return {site: activations[site] for site in sites}
+
+    def look(
+        self, observation: PyTree, sites: Iterable[str] = ()
+    ) -> tuple[dict[str, Activations], Distribution, Float[Array, " n"] | None]:
+        """What `encode_sites`, `policy` and `value` give, from one pass.
+
+        Args:
+            observation: a batch that fits `observation_spec`.
+            sites: those whose activations are wanted.
+
+        Returns:
+            The activations by site, the policy, and the value, which is None without a critic.
+        """
+        sites = self._required_sites(sites)
+        require_batch(observation, self.network)
+        activations, policy, value = _look(self, observation, sites)
+        return {site: activations[site] for site in sites}, policy, value
 
     def context(self, observation: PyTree) -> PyTree:
         """What a readout needs besides the activation, such as a robot's body state, or None."""
@@ -217,6 +230,12 @@ class Agent:
     def _require_site(self, site: str) -> None:
         require_choice("site", site, self.network.site_names)
 
+    def _required_sites(self, sites: Iterable[str]) -> tuple[str, ...]:
+        sites = (sites,) if isinstance(sites, str) else tuple(sites)
+        for site in sites:
+            self._require_site(site)
+        return sites
+
     def _sites_after(self, site: str) -> tuple[str, ...]:
         names = tuple(self.network.site_names)
         return names[names.index(site) + 1 :]
@@ -243,8 +262,10 @@ class Agent:
         return activations
 
     def _forward(self, observation: PyTree) -> Outputs:
-        network, activations = self.network, self._activations(observation)
-        last = activations[network.site_names[-1]]
+        return self._outputs(observation, self._activations(observation))
+
+    def _outputs(self, observation: PyTree, activations: dict[str, Activations]) -> Outputs:
+        network, last = self.network, activations[self.network.site_names[-1]]
         policy, value = network.heads(self.params, last, _context(network, observation))
         if isinstance(network, HasSeparateCritic):
             return policy, network.value_from(self.params, observation, activations)  # type: ignore
@@ -308,11 +329,14 @@ class _Readout:
         return jax.tree.map(lambda x: x[0], distribution)
 
 
-@jax.jit
-def precise_outputs(agent: Agent, observation: PyTree) -> Outputs:
-    """The policy and the value (or None) at full precision, for a batch that is known to fit."""
+@functools.partial(jax.jit, static_argnums=2)
+def _look(agent: Agent, observation: PyTree, sites: tuple[str, ...]) -> tuple[Any, ...]:
+    def look(x: PyTree) -> tuple[Any, ...]:
+        activations = agent._activations(x)
+        return {site: activations[site] for site in sites}, *agent._outputs(x, activations)
+
     with full_precision():
-        return chunked(agent._forward, measuring_chunk(agent.network), observation)
+        return chunked(look, measuring_chunk(agent.network), observation)
 
 
 @jax.jit

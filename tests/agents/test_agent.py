@@ -240,3 +240,11 @@ def test_interventions_of_different_classes_never_share_a_program():
     first, *others = map(jax.tree.structure, agents)
     assert first not in others
     assert [agent.encode(np.ones((1, 2)), "h")[0, 0] for agent in agents] == list(range(6))
+
+
+def test_one_look_gives_the_sites_the_policy_and_the_value():
+    activations, policy, value = AGENT.look(FRAMES, ["pre", "fc"])
+    assert list(activations) == ["pre", "fc"]
+    assert_close(activations, AGENT.encode_sites(FRAMES, ["pre", "fc"]))
+    assert_close((policy, value), AGENT.act(FRAMES))
+    assert Agent(WithoutCritic(), {}).look(np.ones((1, 2)))[2] is None

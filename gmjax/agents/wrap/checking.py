@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from gmjax.agents.agent import Agent, precise_outputs
+from gmjax.agents.agent import Agent
 from gmjax.agents.network import Params
 from gmjax.agents.wrap.foreign import named_leaves
 from gmjax.errors import InputError
@@ -60,7 +60,7 @@ def differing_part(
     agent: Agent, batch: PyTree, expected: Results, tolerance: float = TOLERANCE
 ) -> str | None:
     """The first output, such as "logits", in which the agent departs from `expected`."""
-    policy, value = jax.device_get(precise_outputs(agent.replace(interventions={}), batch))
+    _, policy, value = jax.device_get(agent.replace(interventions={}).look(batch))
     if type(policy) is not type(expected[0]):
         return "kind of policy"
     ours, theirs = named_leaves(policy), named_leaves(expected[0])
