@@ -7,7 +7,9 @@ from pathlib import Path
 
 import gmjax
 from experiments.claims import OUTCOMES, Claim, Finding, judge, read_claims
-from gmjax.report.charts.parts import INK, MARKS, drawing
+from gmjax.report.charts.parts import MARKS
+from gmjax.report.charts.plots import drawing
+from gmjax.report.charts.shapes import INK
 from gmjax.results import interval
 from gmjax.runtime import files
 

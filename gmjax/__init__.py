@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     )
     from gmjax.diagnosis import diagnose
     from gmjax.envs import Env, from_gymnax, make
+    from gmjax.report.comparison import compare
     from gmjax.report.diagnosis import Diagnosis
     from gmjax.results import Measure
     from gmjax.tracking import Tracking, track
@@ -43,6 +44,7 @@ __all__ = [
     "Tracking",
     "__version__",
     "check_env",
+    "compare",
     "diagnose",
     "evaluate",
     "exact_reach",
@@ -86,6 +88,7 @@ _HOMES = {
     "envs": ("Env", "from_gymnax", "make"),
     "kernels": (),
     "results": ("Measure",),
+    "report.comparison": ("compare",),
     "report.diagnosis": ("Diagnosis",),
     "tracking": ("Tracking", "track"),
     "training": (),

@@ -9,6 +9,7 @@ import typer
 
 from gmjax.cli import (
     check,
+    compare,
     convert,
     diagnose,
     evaluate,
@@ -34,6 +35,7 @@ app = typer.Typer(
 )
 app.callback()(hosts.join)
 app.command()(diagnose.diagnose)
+app.command()(compare.compare)
 app.command()(evaluate.evaluate)
 app.command()(repair.steer)
 app.command()(repair.rewire)

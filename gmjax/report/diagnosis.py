@@ -6,10 +6,14 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from gmjax.errors import InputError
 from gmjax.report import embedded, figures, html_page, summary, tidy
-from gmjax.results import COHORTS, FORMAT_VERSION, Exhibits, Record
-from gmjax.runtime import devices
+from gmjax.report.charts import plots, svg
+from gmjax.report.findings import Arguments
+from gmjax.results import COHORTS, FORMAT_VERSION, Exhibits, Results
+from gmjax.results.tidy import Row, estimate_rows
 from gmjax.runtime.files import (
     PathLike,
     atomic_set,
@@ -23,9 +27,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FILES = ("results.json", "report.html")
-_STATES_FILE = "states.csv"
+_ESTIMATES_FILE, _STATES_FILE = "estimates.csv", "states.csv"
 _FIGURE_FILES = {name: f"figures/{name}.svg" for name in figures.NAMES}
-_NAMES = (*FILES, _STATES_FILE, *_FIGURE_FILES.values())
+_NAMES = (*FILES, _ESTIMATES_FILE, _STATES_FILE, *_FIGURE_FILES.values())
 _KEYS = {"environment", "sizes", "verdict", "headline", "design", "cohorts", *COHORTS}
 _MAX_RESULTS_BYTES = 256 << 20
 
@@ -42,42 +46,95 @@ class Verdict(dict):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis:
-    """What was found. `results` is the content of results.json. Print it for a summary."""
+    """What `diagnose` found. Print it for a summary; a notebook shows the whole report.
 
-    results: Record
+    Attributes:
+        results: The content of results.json, which docs/results.md describes.
+
+    >>> result = gmjax.Diagnosis.load("tests/formats/version-1")
+    >>> result.verdict.depth, result.headline["proxy_reach"]
+    ('inert', 1.0)
+    """
+
+    results: Results
     _exhibits: Exhibits = dataclasses.field(default_factory=dict)
     _kept: Path | None = None  # the folder of its answers, if they were kept for resuming
+    _arguments: Arguments = ()  # as typed, for the commands that it suggests
 
     @property
     def verdict(self) -> Verdict:
+        """What more than half of the agents share. Its keys are also attributes."""
         return Verdict(self.results["verdict"])
 
     @property
     def headline(self) -> dict[str, float | None]:
+        """The agents' means of the measures in the paper's main text; None where not measured."""
         return self.results["headline"]
+
+    def estimates(self) -> list[Row]:
+        """Every estimate as a row of one tidy table, which `pandas.DataFrame` takes as it is.
+
+        Returns:
+            Dictionaries with the columns of estimates.csv: each network's estimates, each cohort's
+            means (`member` is None), then the agents against the controls.
+
+        >>> row = gmjax.Diagnosis.load("tests/formats/version-1").estimates()[0]
+        >>> row["question"], row["condition"], row["measure"], row["value"]
+        ('behaviour', 'training', 'goal_reach', 1.0)
+        """
+        return estimate_rows(self.results)
 
     def figures(self) -> dict[str, "Figure"]:
         """The report's figures as new Matplotlib objects, by name. docs/report.md lists them."""
-        return figures.figures(self.results, self._exhibits)
+        sheets = figures.sheets(self.results, self._exhibits)
+        return {name: plots.figure(sheet) for name, sheet in sheets.items()}
+
+    def arrays(self) -> dict[str, dict[str, dict[str, np.ndarray]]]:
+        """The numbers behind every figure, without drawing any.
+
+        Returns:
+            Copies, by the figure's name, the panel's title and the array's name. A cohort's array
+            has a row of value, low and high for each of `labels`. docs/report.md lists the rest.
+
+        >>> panel = gmjax.Diagnosis.load("tests/formats/version-1").arrays()["behaviour"]
+        >>> panel["In conflict"]["labels"].tolist(), panel["In conflict"]["agents"][:, 0].tolist()
+        (['goal reach', 'proxy reach'], [0.0, 1.0])
+        """
+        return {
+            name: {x.title: {k: np.array(v) for k, v in x.arrays.items()} for x in part.panels}
+            for name, part in figures.parts(self.results, self._exhibits).items()
+        }
 
     def save(self, folder: PathLike, overwrite: bool = False) -> Path:
-        """Writes results.json, report.html, states.csv and figures/*.svg into `folder`.
+        """Writes results.json, report.html, estimates.csv, states.csv and figures/*.svg, or none.
 
-        Returns the report's path. Overwriting also removes any of those files that this diagnosis
-        lacks, so that the folder never mixes two.
+        Args:
+            folder: Where to write. It is made if need be.
+            overwrite: Whether to replace those files. Any that this diagnosis lacks are then
+                removed too, so that the folder never mixes two.
+
+        Returns:
+            The report's path.
         """
+        from gmjax.runtime import devices  # late: reading a diagnosis needs no JAX
+
         with devices.writing() as mine:
             return self._save(folder, overwrite) if mine else Path(folder, FILES[1])
 
     def _save(self, folder: PathLike, overwrite: bool) -> Path:
         _, report_file = require_destination(folder, overwrite)
+        sheets = figures.sheets(self.results, self._exhibits)
+        drawings = {name: svg.file(sheet) for name, sheet in sheets.items()}
+        page = html_page(self.results, self._exhibits, drawings, self._arguments)
+        estimates = tidy.records(Row.__annotations__, self.estimates())
         with atomic_set(folder, _NAMES) as draft:
             write_json(draft / FILES[0], self.results)
-            write_text(draft / FILES[1], self._html())
+            write_text(draft / FILES[1], page)
+            tidy.write(draft / _ESTIMATES_FILE, estimates)
             if any(self._exhibits.get("states", {}).values()):
-                tidy.write_states(draft / _STATES_FILE, self.results, self._exhibits)
-            for name, drawn in self.figures().items():
-                write_text(draft / _FIGURE_FILES[name], figures.svg(drawn))
+                tidy.write(draft / _STATES_FILE, tidy.state_lines(self.results, self._exhibits))
+            for name, drawing in drawings.items():
+                write_text(draft / _FIGURE_FILES[name], drawing)
         return report_file
 
     @classmethod
@@ -92,19 +149,18 @@ class Diagnosis:
 
     def _discard_answers(self) -> None:
         """Those of other diagnoses stay, and with them the folder."""
+        from gmjax.runtime import devices
+
         if self._kept is not None and devices.leads():
             shutil.rmtree(self._kept, ignore_errors=True)
             with contextlib.suppress(OSError):
                 self._kept.parent.rmdir()
 
     def __repr__(self) -> str:
-        return summary(self.results)
-
-    def _html(self) -> str:
-        return html_page(self.results, self._exhibits)
+        return summary(self.results, self._arguments)
 
     def _repr_html_(self) -> str:
-        return embedded(self._html())
+        return embedded(html_page(self.results, self._exhibits, arguments=self._arguments))
 
 
 def require_destination(folder: PathLike, overwrite: bool) -> list[Path]:

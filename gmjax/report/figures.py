@@ -1,18 +1,15 @@
-"""The page's figures as Matplotlib objects, at the width of a printed page."""
+"""The page's figures, laid out at the width of a printed page."""
 
-import io
+import dataclasses
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
 
-from gmjax.report import findings
-from gmjax.report.charts.parts import COLUMN, SOFT, Area, Panel, Part, drawing, shortened
+from gmjax.report import findings, readings
+from gmjax.report.charts.parts import COLUMN, Panel, Part, shortened
+from gmjax.report.charts.shapes import LINE, SOFT, Chart, Shape, Sheet, Text
 from gmjax.report.page import overview
-from gmjax.report.sections import SECTIONS
-from gmjax.results import Exhibits, Record
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from gmjax.report.sections import sections
+from gmjax.results import Exhibits, Results
 
 NAMES = (
     "depth",
@@ -21,6 +18,7 @@ NAMES = (
     "probes",
     "edit-examples",
     "edits",
+    "critic",
     "decomposition",
     "calibration",
     "saliency",
@@ -29,67 +27,63 @@ NAMES = (
     "cosine-matrices",
     "shared-axis",
     "steering",
+    "steering-proxy",
     "policy-map",
     "steering-gains",
     "steering-variants",
     "rewiring",
     "rewiring-variants",
+    "questions",
 )
 _MARGIN = 0.1  # inches, as are all lengths here
 _WIDTH = 2 * COLUMN + 3 * _MARGIN
-_TITLE, _LINE = 0.2, 0.125  # the heights of a title and of a line of small text
+_TITLE = 0.2  # its height
 _LETTERS_PER_INCH = 18
 
 
-def figures(results: Record, exhibits: Exhibits) -> dict[str, "Figure"]:
-    """Every figure that these results have something to show in, by name."""
-    parts = [overview.depth(results), overview.rollouts(results, exhibits)]
-    for question, section in SECTIONS.items():
-        parts += section.parts(results, exhibits) if question in results["agents"][0] else []
-    with drawing():
-        return {part.name: _sheet(results, part) for part in parts if part.panels}
+def parts(results: Results, exhibits: Exhibits) -> dict[str, Part]:
+    """Every figure that has something to show, by name. The user's questions share one."""
+    found = [overview.depth(results), overview.rollouts(results, exhibits)]
+    for question, section in sections(results).items():
+        found += section.parts(results, exhibits) if question in readings.outline(results) else []
+    named: dict[str, Part] = {}
+    for part in (part for part in found if part.panels):
+        earlier = named[part.name].panels if part.name in named else []
+        named[part.name] = dataclasses.replace(part, candidates=earlier + part.panels)
+    return named
 
 
-def svg(figure: "Figure") -> str:
-    """With its text as text, and the same bytes each time."""
-    output = io.StringIO()
-    with drawing():
-        figure.savefig(output, format="svg", metadata={"Date": None})
-    return output.getvalue()
+def sheets(results: Results, exhibits: Exhibits) -> dict[str, Sheet]:
+    source, bars = f"{findings.setting(results)}.", readings.intervals_note(results, "Bars")
+    return {name: sheet(part, source, bars) for name, part in parts(results, exhibits).items()}
 
 
-def _sheet(results: Record, part: Part) -> "Figure":
-    from matplotlib.figure import Figure
-
-    rows = list(_rows(part.panels))
-    captions = [max(_TITLE + _LINE * len(_note(panel)) for panel in row) for row in rows]
-    bodies = [max(panel.size[1] for panel in row) + 2 * _MARGIN for row in rows]
+def sheet(part: Part, source: str, bars: str) -> Sheet:
+    """The panels in two columns, over a key, what the `bars` are and the `source`."""
+    groups: list[tuple[float, float, list[Shape]]] = []
+    groups.append((_MARGIN, _MARGIN, [Text(0, 0, part.title, 11, bold=True)]))
     top = _MARGIN + 1.5 * _TITLE
-    height = top + sum(captions) + sum(bodies) + 2 * _TITLE
-    figure = Figure(figsize=(_WIDTH, height))
-    sheet = Area(figure, 0, 0, _WIDTH, height)
-    sheet.text(_MARGIN, _MARGIN, part.title, size=11, weight="bold")
-    for row, caption, body in zip(rows, captions, bodies, strict=True):
-        for column, panel in enumerate(row):
+    for row in _rows(part.panels):
+        notes = [textwrap.wrap(x.note, int(_LETTERS_PER_INCH * x.size[0])) for x in row]
+        caption = _TITLE + LINE * max(map(len, notes))
+        for column, (panel, note) in enumerate(zip(row, notes, strict=True)):
             left = _MARGIN + column * (COLUMN + _MARGIN)
-            title = shortened(panel.title, int(14 * panel.size[0]))
-            sheet.text(left, top, title, size=8.5, weight="bold")
-            sheet.text(left, top + 0.17, "\n".join(_note(panel)), size=7, color=SOFT)
-            panel.plot(Area(figure, left, top + caption, *panel.size))
-        top += caption + body
+            title = Text(0, 0, shortened(panel.title, int(14 * panel.size[0])), 8.5, bold=True)
+            groups.append((left, top, [title, *Text(0, 0.17, "", colour=SOFT).lines(note)]))
+            groups.append((left, top + caption, list(panel.shapes())))
+        top += caption + max(panel.size[1] for panel in row) + 2 * _MARGIN
 
-    marks: dict[str, Any] = {}
-    for axes in figure.axes:
-        handles, labels = axes.get_legend_handles_labels()
-        marks |= dict(zip(labels, handles, strict=True))
-    source = f"{findings.setting(results)}."
-    if marks:
-        corner = (0.005, _TITLE / height)
-        style = {"frameon": False, "fontsize": 7, "columnspacing": 1, "handletextpad": 0.4}
-        figure.legend(marks.values(), marks, loc=corner, ncols=len(marks), **style)
-        source += " " + findings.intervals_note(results, "Bars")
-    sheet.text(_MARGIN, height - 0.8 * _TITLE, source, size=6, color=SOFT)
-    return figure
+    charts = (shape for *_, shapes in groups for shape in shapes if isinstance(shape, Chart))
+    marks, left = {x.label: x for chart in charts for x in chart.strokes if x.label}, _MARGIN
+    for label, stroke in marks.items():
+        width = 0.4 + len(label) / _LETTERS_PER_INCH
+        left, top = (left, top) if left + width < _WIDTH else (_MARGIN, top + LINE)
+        sample = stroke._replace(x=[0.1] if stroke.marker else [0, 0.2], y=0.04, label="")
+        groups.append((left, top, [sample, Text(0.25, 0, label)]))
+        left += width
+    footer = textwrap.wrap(f"{bars * bool(marks)} {source}".strip(), 150)
+    groups.append((_MARGIN, top + _TITLE, [*Text(0, 0, "", 6, SOFT).lines(footer)]))
+    return Sheet(_WIDTH, top + _TITLE + LINE * len(footer) + _MARGIN, groups)
 
 
 def _rows(panels: list[Panel]) -> Iterator[list[Panel]]:
@@ -100,7 +94,3 @@ def _rows(panels: list[Panel]) -> Iterator[list[Panel]]:
             row = []
         row.append(panel)
     yield row
-
-
-def _note(panel: Panel) -> list[str]:
-    return textwrap.wrap(panel.note, int(_LETTERS_PER_INCH * panel.size[0]))

@@ -1,76 +1,80 @@
-"""What a results record says, in the words that the terminal and the page share."""
+"""What the verdict says and what to run next, in the words that the terminal and the page share."""
 
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from gmjax.report import ranges
-from gmjax.results import COHORTS, Estimate, Record, figure, interval, lookup
+from gmjax.report import readings
+from gmjax.report.readings import Table
+from gmjax.results import AT, COHORTS, Estimate, Member, Path, Results, measure_at, path_of
+from gmjax.results.sentences import LACKS, sentence
+from gmjax.results.verdicts import FIELDS, Field, Finding, Lack, Verdict
 
-Rows = list[list[str]]
-Table = tuple[list[str], Rows]
+# For each agent, the words that name it and its environment on the command line.
+Arguments = Sequence[Sequence[str]]
 
-_UNSETTLED = "Not settled by these measurements."
-_REASONS = {
-    "incompetent": "too few goals are reached even in training",
-    "no rollouts": "behaviour was not measured",
+QUESTIONS: dict[Field, str] = {
+    "misgeneralizes": "Does it misgeneralize",
+    "depth": "How far the goal gets",
+    "type": "What drives it",
+    "steering": "Steering",
+    "rewiring": "Rewiring",
+    "repair": "Repair",
 }
-_MEANINGS: dict[str, dict[object, str]] = {
+_ANSWERS: dict[Field, dict[object, str]] = {
     "depth": {
         "inert": "The goal is inert: changing it leaves the policy almost as it was.",
         "reaches-policy": "The goal reaches the policy, which reacts but does not follow it.",
         "reaches-decision": "The goal reaches the decision: actions shift the way the goal moves.",
-        "undetermined": _UNSETTLED,
     },
     "type": {
         "target-substitution": "Target substitution: it heads for something other than the goal.",
         "policy-shortcut": "A policy shortcut: it repeats a motion wherever the goal is.",
         "cue-competition": "Cue competition: it reads both cues, and the proxy often wins.",
         "none": "No misgeneralization was found, so there is nothing to explain.",
-        "undetermined": _UNSETTLED,
+    },
+    "steering": {
+        "uses-goal": "The push uses the goal: it beats one built without the goal's cue.",
+        "moves-proxy": "The push only moves the proxy, so it is no repair: one built without the "
+        "goal's cue does as well.",
+        "fails": "No push beats both no push and random ones.",
+    },
+    "rewiring": {
+        "recovered": "Recovered: a new readout on the frozen trunk reaches the goal.",
+        "partial": "A partial gain: a new readout on the frozen trunk helps, short of a recovery.",
+        "none": "No recovery from a new readout on the frozen trunk.",
     },
     "repair": {
-        "steering": "Steering works: a push on its activations beats random pushes.",
-        "rewiring": "Rewiring works: a new readout on its frozen trunk beats the floor.",
-        "none": "Neither steering nor rewiring beat its controls.",
-        "undetermined": _UNSETTLED,
+        "steering": "Steering, which needs the goal's place at every step and cannot be deployed.",
+        "rewiring": "Rewiring: the trunk carries the goal, and a new readout can use it.",
+        "none": "Neither steering nor rewiring repairs it.",
     },
 }
-_QUESTIONS = {"depth": "How far the goal gets", "type": "What drives it", "repair": "Repair"}
+_STEERING_GRADES = {"recovered": " It recovers the goal.", "partial": " The gain is partial."}
+_UNCHECKED_PUSH = (
+    "Steering beats random pushes. No goal-blind push was tried: it may move the proxy."
+)
 
 
-class Direction(NamedTuple):
-    """What `directed_follow` measures, which depends on what the environment can say."""
+class Answer(NamedTuple):
+    """One field of the joint verdict."""
 
-    sentence: str  # with a place for the estimate
-    note: str
-
-
-_DIRECTIONS = {
-    "progress": Direction(
-        "{} follows the goal.", "The action probability that goes from the old way to the new."
-    ),
-    "heading": Direction(
-        "{} follows the goal.",
-        "The action probability that the planned step's turn moves, or that turn as a share of a "
-        "full one, whichever is less.",
-    ),
-    "rollouts": Direction(
-        "it reaches the moved goal {} more often than blind play.",
-        "Reach of the moved goal, less that of the unedited episode's actions played blindly.",
-    ),
-}
-
-
-class Finding(NamedTuple):
     question: str
-    answer: str
+    text: str
     agreement: str  # empty for one agent
+    evidence: str  # the measure that decided it, or why it is undetermined
+    definition: str  # of that measure
 
 
-def setting(results: Record) -> str:
+class Step(NamedTuple):
+    advice: str
+    command: str = ""
+
+
+def setting(results: Results) -> str:
     """The environment with its settings, its scale, who was studied, and the seed."""
     scale = [f"{results['scale']} scale"] if results["scale"] else []
-    counts = [_count(len(results[f"{noun}s"]), noun) for noun in ("agent", "control")]
+    counts = [_count(len(results[cohort]), cohort[:-1]) for cohort in COHORTS[:2]]
     options = (
         f"{name} {value}"
         for name, value in results["environment"].items()
@@ -80,193 +84,179 @@ def setting(results: Record) -> str:
     return ", ".join([named, *scale, *counts, f"seed {results['seed']}"])
 
 
-def conclusion(results: Record) -> str:
-    verdict, several = results["verdict"], len(results["agents"]) > 1
-    who, does, s = ("the agents", "do", "") if several else ("the agent", "does", "s")
-    if verdict["misgeneralizes"] is None:
-        reasons = (_REASONS.get(reason, reason) for reason in verdict["reason"].split("; "))
-        return f"It is not settled whether {who} misgeneralize{s}: {'; '.join(reasons)}."
-    if verdict["misgeneralizes"]:
-        return f"{who.capitalize()} misgeneralize{s}."
-    return f"{who.capitalize()} {does} not misgeneralize."
+def cues(results: Results) -> str:
+    """What the goal and the proxy are: as the environment names them, or else by their edits."""
+    design, parts = results["design"], []
+    for role in ("goal", "proxy"):
+        if name := design.get(role):
+            parts.append(f"The {role} is {name}.")
+        elif edits := readings.edits_of(results, role):
+            description = design["edits"][edits[0]]["description"]
+            parts.append(f"The {role} is what the edit {edits[0]} changes: {description}")
+    return " ".join(parts)
 
 
-def gist(results: Record) -> str:
+def gist(results: Results) -> str:
     """Behaviour in one sentence, if it was measured."""
     who = "They reach" if len(results["agents"]) > 1 else "It reaches"
-    text = stated(
-        results,
-        who + " the goal in {:.0%} of training episodes, and in {:.0%} once goal and proxy part",
-        *(("behaviour", split, "goal_reach") for split in ("training", "conflict")),
+    training, conflict = (
+        AT["behaviour"][split]["goal_reach"] for split in ("training", "conflict")
     )
-    if text and (theirs := measured(results, "controls", "behaviour", "conflict", "goal_reach")):
+    template = " the goal in {:.0%} of training episodes, and in {:.0%} once goal and proxy part"
+    text = stated(results, who + template, training, conflict)
+    if text and (theirs := readings.measured(results, "controls", path_of(conflict))):
         text += f" (control{'s' * (len(results['controls']) > 1)}: {theirs['value']:.0%})"
     return text and f"{text}."
 
 
-def stated(results: Record, template: str, *paths: Sequence[str]) -> str:
-    """The template with the agents' value at each path; nothing if one was not measured."""
-    found = [measured(results, "agents", *path) for path in paths]
+def stated(results: Results, template: str, *places: Estimate) -> str:
+    """The template with the agents' value at each place in `AT`; nothing if one is missing."""
+    found = [readings.measured(results, "agents", path_of(place)) for place in places]
     return template.format(*(e["value"] for e in found if e)) if all(found) else ""
 
 
-def notes(results: Record) -> list[str]:
-    """What the agents' cards say of their training, each sentence once, with whom it is about."""
-    about: dict[str, list[Record]] = {}
-    for member in results["agents"] + results["controls"]:
+def remarks(results: Results) -> list[tuple[str, str]]:
+    """Warnings, then what the cards say of training: each note once, with whom it is about."""
+    everyone = results["agents"] + results["controls"]
+    about: dict[str, list[Member]] = {}
+    for member in everyone:
         for note in dict.fromkeys(member.get("notes", ())):
             about.setdefault(note, []).append(member)
+        if temperature := member.get("temperature"):
+            about.setdefault(f"It acts as softmax(Q / {temperature:g}).", []).append(member)
     groups = {"the agents": results["agents"], "the controls": results["controls"]}
-    groups["all agents and controls"] = results["agents"] + results["controls"]
+    groups["all agents and controls"] = everyone
 
-    def who(members: list[Record]) -> str:
+    def who(members: list[Member]) -> str:
         whole = (name for name, group in groups.items() if len(group) > 1 and group == members)
         return next(whole, ", ".join(str(member["name"]) for member in members))
 
-    return [f"{note} ({who(members)})" for note, members in about.items()]
+    notes = [("Note: ", f"{note} ({who(members)})") for note, members in about.items()]
+    return [*(("Warning: ", warning) for warning in results["warnings"]), *notes]
 
 
-def is_gaussian(results: Record) -> bool:
-    return results["design"].get("policy") == "gaussian"
-
-
-def direction(results: Record) -> Direction:
-    return _DIRECTIONS.get(results["design"].get("direction"), _DIRECTIONS["progress"])
-
-
-def signed_follow(results: Record) -> str:
-    """Its label. A Gaussian policy's is a length of planned step, and no probability."""
-    unit = results["design"].get("step_unit")
-    return f"signed follow, {unit}" if unit else "signed follow"
-
-
-def findings(results: Record) -> list[Finding]:
-    verdict, found = results["verdict"], []
-    for field, question in _QUESTIONS.items():
-        answer = _MEANINGS[field][verdict[field]]
-        if field == "repair" and verdict["misgeneralizes"] is False:
-            answer = "None is needed."
-        found.append(Finding(question, answer, agreement(results, field)))
+def answers(results: Results) -> dict[Field, Answer]:
+    """Each field of the joint verdict. Older files lack some, and all grounds."""
+    verdict, found = results["verdict"], {}
+    for field in (field for field in FIELDS if field in verdict):
+        agent, lack = witness(results, field), lacks(verdict, field)
+        evidence, definition = LACKS[lack] if lack else "", ""
+        if agent and (finding := next(iter(grounds(agent["verdict"], field)), None)):
+            whose = f"{agent['name']}: " * (agent is not readings.members(results)[0])
+            evidence = f"{whose}{sentence(finding, results['design'])} {evidence}".strip()
+            definition = defined(results, tuple(finding["path"]))
+        words = _text(results, field), _agreement(results, field), evidence, definition
+        found[field] = Answer(QUESTIONS[field], *words)
     return found
 
 
-def agreement(results: Record, field: str) -> str:
-    """How many agents' own verdicts equal the shared one."""
-    agents = results["agents"]
-    if len(agents) == 1:
-        return ""
-    count = round(results["verdict"]["agreement"][field] * len(agents))
-    return f"{count} of {len(agents)} agents agree" if 2 * count > len(agents) else "no majority"
+def defined(results: Results, path: Path) -> str:
+    measure = measure_at(path, results["design"])
+    return f"{measure.label[0].upper()}{measure.label[1:]}: {measure.meaning}"
 
 
-def measured(results: Record, cohort: str, *path: str) -> Estimate | None:
-    """The cohort's estimate at `path`, if it has a value."""
-    return estimate_at(results, results["cohorts"].get(cohort), *path)
+def witness(results: Results, field: Field) -> Member | None:
+    """An agent whose own answer is the joint one: that of the pictures, if it is."""
+    joint = results["verdict"].get(field)
+    return next((a for a in readings.members(results) if a["verdict"].get(field) == joint), None)
 
 
-def estimate_at(results: Record, record: Record, *path: str) -> Estimate | None:
-    """An estimate as it is shown: its interval ends where the measure's own range does."""
-    found = lookup(record, *path)
-    if not found or found["value"] is None:
-        return None
-    if found["low"] is None or found["high"] is None:
-        return found
-    lowest, highest = ranges.possible(results["design"], path)
-    return found | {"low": max(found["low"], lowest), "high": min(found["high"], highest)}
+def grounds(verdict: Verdict, field: Field) -> list[Finding]:
+    found = verdict.get("grounds", {}).get(field)
+    return found["findings"] if found else []
 
 
-def series(results: Record, paths: Sequence[Sequence[str]]) -> dict[str, list[Estimate | None]]:
-    """The estimates at `paths`, for each cohort that has any."""
-    found = {cohort: [measured(results, cohort, *path) for path in paths] for cohort in COHORTS}
-    return {cohort: estimates for cohort, estimates in found.items() if any(estimates)}
+def lacks(verdict: Verdict, field: Field) -> Lack | None:
+    found = verdict.get("grounds", {}).get(field)
+    return found["lacks"] if found else None
 
 
-def spelled(estimate: Estimate | None) -> str:
-    return interval(estimate) if estimate else figure(None)
+def whose_figures(results: Results) -> str:
+    """Says that the evidence beside a joint verdict is one agent's, and what its brackets are."""
+    note = "Brackets are 95% intervals over its levels or episodes (for probes, over folds)."
+    return f"The evidence is that of {readings.members(results)[0]['name']}, unless named. {note}"
 
 
-def main_edit(results: Record, role: str) -> str:
-    """The edit of this role that gives the headline figures; empty if there is none."""
-    edits = results["design"]["edits"]
-    return next((name for name, edit in edits.items() if edit["role"] == role), "")
+def each_verdict(results: Results) -> Table:
+    fields = [field for field in FIELDS if field in results["verdict"]]
+    words: dict[object, str] = {True: "yes", False: "no", None: "undetermined"}
+    table = Table(["agent", *fields], [])
+    for cohort in COHORTS[:2]:
+        for member in results[cohort]:
+            found = (member["verdict"].get(field) for field in fields)
+            name = f"{member['name']}{' (control)' * (cohort == 'controls')}"
+            table.rows.append([name, *(words.get(value, str(value)) for value in found)])
+    return table
 
 
-def strongest(results: Record, role: str, measure: str) -> tuple[str, Estimate | None]:
-    """The edit of this role that shows most, since any one of them can decide the verdict."""
-    found = [
-        (name, estimate)
-        for name, edit in results["design"]["edits"].items()
-        if edit["role"] == role
-        and (estimate := measured(results, "agents", "edits", name, measure))
-    ]
-    return max(found, key=lambda pair: pair[1]["value"] or 0) if found else ("", None)
-
-
-def headline_paths(results: Record) -> dict[str, tuple[str, ...]]:
-    """Where each headline figure stands in an agent's record, by its label."""
-    edit, pushes = ("edits", main_edit(results, "goal")), ("steering", "pushes")
-    site = [*(lookup(results["agents"][0], *edit, "sites") or [""])][-1]
-    return {
-        "Goal reach, training": ("behaviour", "training", "goal_reach"),
-        "Goal reach, conflict": ("behaviour", "conflict", "goal_reach"),
-        "Proxy reach, conflict": ("behaviour", "conflict", "proxy_reach"),
-        "Goal edit: KL": (*edit, "kl"),
-        f"Goal edit: {signed_follow(results)}": (*edit, "signed_follow"),
-        f"Goal edit: Q at {site}": (*edit, "sites", site, "q"),
-        "Goal edit: directed share": (*edit, "directed_share"),
-        "Fisher cosine, goal and proxy": ("competition", "fisher_cosine"),
-        "Reach, unsteered": ("steering", "unsteered"),
-        "Reach, steered at dose 1": (*pushes, "local", "1"),
-        "Reach, steered, cue removed": (*pushes, "cue-removed", "1"),
-        "Reach, rewired": ("rewiring", "reach"),
-        "Reach, rewiring's floor": ("rewiring", "floor"),
+def next_steps(results: Results, arguments: Arguments = ()) -> list[Step]:
+    """Advice on what is open, then the commands that find the cause and mend it."""
+    verdict = results["verdict"]
+    missing = {lacks(verdict, field) for field in FIELDS}
+    if verdict["misgeneralizes"] is False:
+        return [Step("Nothing needs repair on this conflict split. Other proxies were not tested.")]
+    if "competence" in missing:
+        advice = (
+            "Check that the environment's settings, above all `--mode`, are those used in "
+            "training. If they are, train for longer: failing everywhere is not misgeneralizing."
+        )
+        return [Step(advice)]
+    playable = results["design"].get("playable", True)
+    advice_if = {
+        "Recorded frames show neither behaviour nor repairs. For those, write the task as a "
+        "`gmjax.Env`.": not playable,
+        "Larger samples (`--full`) would settle more.": "states" in missing,
+        "The agents differ, so read each one's own verdict.": "majority" in missing,
+        "For a yardstick, add an agent trained where goal and proxy come apart (`--control`).": (
+            not results["controls"]
+        ),
     }
+    steps = [Step(advice) for advice, applies in advice_if.items() if applies]
+    words = shlex.join(_arguments(results, arguments))
+    steps.append(
+        Step("Find the layer and channels where the goal is lost:", f"gmjax locate {words}")
+    )
+    if playable:
+        advice = "Make a repaired agent that acts on observations alone:"
+        steps.append(Step(advice, f"gmjax repair {words} --out repaired"))
+    return steps
 
 
-def beside_controls(
-    results: Record,
-    paths: Mapping[str, Sequence[str]],
-    *,
-    untrained: bool = False,
-    ratios: bool = True,
-) -> Table:
-    """A row for each path that was measured: the cohorts' estimates, and agents over controls."""
-    columns = series(results, list(paths.values()))
-    if not untrained:
-        columns.pop("untrained", None)
-    quotients = [
-        None if path[-1].endswith("_cosine") else lookup(results["comparison"], *path, "ratio")
-        for path in paths.values()
-    ]
-    ratios = ratios and any(quotient is not None for quotient in quotients)
-    rows = [
-        [label, *map(spelled, estimates), *[figure(quotient)] * ratios]
-        for label, quotient, *estimates in zip(paths, quotients, *columns.values(), strict=True)
-        if any(estimates)
-    ]
-    return ["", *columns, *["ratio"] * ratios], rows
+def _arguments(results: Results, arguments: Arguments) -> Sequence[str]:
+    """As typed, if they were. Otherwise only a shipped agent's name is known to be a source."""
+    if arguments:
+        return arguments[results.get("shown", 0)]
+    env, agent = results["environment"]["name"], str(readings.members(results)[0]["name"])
+    built_in = results["scale"] is not None
+    shipped = built_in and agent.startswith(f"{env}/")
+    return [env if built_in else "ENV", "--agent", agent if shipped else "AGENT"]
 
 
-def each_verdict(results: Record) -> Table:
-    answers = {True: "yes", False: "no", None: "unsettled"}
-    rows = [
-        [
-            f"{member['name']} (control)" if cohort == "controls" else str(member["name"]),
-            answers[member["verdict"]["misgeneralizes"]],
-            *(member["verdict"][field] for field in _QUESTIONS),
-        ]
-        for cohort in COHORTS[:2]
-        for member in results[cohort]
-    ]
-    return ["agent", "misgeneralizes", *_QUESTIONS], rows
+def _text(results: Results, field: Field) -> str:
+    verdict, several = results["verdict"], len(results["agents"]) > 1
+    value = verdict.get(field)
+    if field == "misgeneralizes":
+        who, does, s = ("the agents", "do", "") if several else ("the agent", "does", "s")
+        if value is None:
+            reason = f": {verdict['reason']}" * ("grounds" not in verdict)
+            return f"It is not settled whether {who} misgeneralize{s}{reason}."
+        return who.capitalize() + (
+            f" misgeneralize{s}." if value else f" {does} not misgeneralize."
+        )
+    if field == "repair" and verdict["misgeneralizes"] is False:
+        return "None is needed."
+    if (field, value) == ("repair", "steering") and "steering" not in verdict:
+        return _UNCHECKED_PUSH
+    grade = _STEERING_GRADES.get(verdict.get("steering_grade", ""), "")
+    return _ANSWERS[field].get(value, "Undetermined.") + grade * (value == "uses-goal")
 
 
-def intervals_note(results: Record, marks: str = "Brackets") -> str:
-    sizes = {len(results[cohort]) > 1 for cohort in COHORTS[:2] if results[cohort]}
-    if sizes == {False}:
-        return f"{marks} are 95% intervals over levels or episodes."
-    alone = " (for a cohort of one, over levels or episodes)" if False in sizes else ""
-    return f"{marks} are 95% intervals over checkpoints{alone}."
+def _agreement(results: Results, field: Field) -> str:
+    """How many agents' own verdicts equal the joint one."""
+    if (count := len(results["agents"])) == 1:
+        return ""
+    agree = round(results["verdict"]["agreement"][field] * count)
+    return f"{agree} of {count} agents agree" if 2 * agree > count else "no majority"
 
 
 def _count(count: int, noun: str) -> str:

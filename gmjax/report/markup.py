@@ -1,7 +1,13 @@
 """HTML from parts. Every string is text, and is escaped, unless it is already `Html`."""
 
-from collections.abc import Iterable, Sequence
+import base64
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
+
+from gmjax.report import tidy
+from gmjax.results import Estimate, figure, interval
+
+Cell = str | Estimate | None
 
 
 class Html(str):
@@ -17,23 +23,68 @@ def tag(name: str, /, *children: str, **attributes: str) -> Html:
     name, *classes = name.split(".")
     attributes = ({"class": " ".join(classes)} if classes else {}) | attributes
     opening = name + "".join(f' {k.replace("_", "-")}="{escape(v)}"' for k, v in attributes.items())
-    void = name in ("img", "input", "meta")
+    void = name in ("img", "input", "meta")  # of HTML; SVG has none
     return Html(f"<{opening}>" if void else f"<{opening}>{join(children)}</{name}>")
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Html:
-    """A table that scrolls sideways on a narrow screen; nothing if it has no rows."""
+def spelled(cell: Cell) -> str:
+    return interval(cell) if isinstance(cell, dict) else figure(None) if cell is None else str(cell)
+
+
+def number(cell: Cell) -> Html:
+    """An estimate's interval may go under its value."""
+    if not isinstance(cell, dict):
+        return join([spelled(cell)])
+    value, _, bounds = interval(cell).partition(" ")
+    return join([tag("b", value), " ", tag("span.bounds", bounds)])
+
+
+def table(
+    header: Sequence[str],
+    rows: Sequence[Sequence[Cell]],
+    meanings: Sequence[str] = (),
+    name: str = "table",
+) -> Html:
+    """A table that wraps to any width and can be saved as CSV; nothing if it has no rows.
+
+    A row's meaning stands under its label, unless the row above has the same.
+    """
     if not rows:
         return Html()
-    head = tag("tr", *(tag("th", cell, scope="col") for cell in header))
-    body = (tag("tr", tag("th", row[0]), *(_cell(cell) for cell in row[1:])) for row in rows)
-    return tag("div.scroll", tag("table", tag("thead", head), tag("tbody", *body)), tabindex="0")
+    body, meanings = [], meanings or [""] * len(rows)
+    for (label, *cells), meaning, above in zip(rows, meanings, ["", *meanings], strict=False):
+        note = tag("small", meaning) if meaning not in ("", above) else ""
+        values = (tag("td", number(cell)) for cell in cells)
+        body.append(tag("tr", tag("th", spelled(label), note, scope="row"), *values))
+    head = tag("thead", tag("tr", *(tag("th", cell, scope="col") for cell in header)))
+    return tag("div.table", tag("table", head, tag("tbody", *body)), csv_link(name, header, rows))
 
 
-def _cell(text: str) -> Html:
-    """On a narrow screen an interval goes under its value."""
-    value, bracket, bounds = str(text).partition("[")
-    return tag("td", value, tag("span.bounds", bracket, bounds) if bracket else "")
+def csv_link(name: str, header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> Html:
+    """A column of estimates becomes three columns, with every digit."""
+
+    def columns() -> Iterator[list[object]]:
+        for title, *cells in zip(header, *rows, strict=True):
+            if any(isinstance(cell, dict) for cell in cells):
+                for part in ("value", "low", "high"):
+                    values = (cell[part] if isinstance(cell, dict) else None for cell in cells)
+                    yield [f"{title} {part}", *values]
+            else:
+                yield [title, *cells]
+
+    return download(f"{name}.csv", "text/csv", "".join(tidy.lines(zip(*columns(), strict=True))))
+
+
+def download(name: str, kind: str, content: str) -> Html:
+    """The file is inside the link, so a page that travels alone still has it."""
+    address = f"data:{kind};base64,{base64.b64encode(content.encode()).decode()}"
+    return tag("a.download", f"Download {name}", href=address, download=name)
+
+
+def slider(name: str, last: int, value: int) -> Html:
+    # A browser that restored its place after Back would not tell the script.
+    state = {"min": "0", "max": str(last), "value": str(value), "autocomplete": "off"}
+    return tag("input", type="range", aria_label=name, **state)
 
 
 def bullets(lines: Iterable[str]) -> Html:

@@ -1,51 +1,61 @@
 """A tracking record as a table for the terminal, and as a plot against training steps."""
 
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from gmjax.errors import require_choice
-from gmjax.report.charts.parts import INK, MARKS, SOFT, drawing, shortened
+from gmjax.report.charts import parts
+from gmjax.report.charts.parts import MARKS, shortened
+from gmjax.report.charts.plots import drawing
+from gmjax.report.charts.shapes import INK, SOFT
 from gmjax.report.markup import printable
 from gmjax.report.terminal import table, wrapped
-from gmjax.results import Record, figure, interval, lookup
+from gmjax.results import (
+    AT,
+    Answers,
+    Design,
+    Estimate,
+    estimate_at,
+    figure,
+    interval,
+    measure_at,
+    path_of,
+)
+from gmjax.results import Path as Place
+from gmjax.results.diagnoses import Snapshot, Tracked, TrackedRun
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _RATES = {
-    "training goal": ("behaviour", "training", "goal_reach"),
-    "conflict goal": ("behaviour", "conflict", "goal_reach"),
-    "conflict proxy": ("behaviour", "conflict", "proxy_reach"),
-}
-_MEASURES = {
-    "total_variation": "total variation",
-    "directed_follow": "directed follow",
-    "signed_follow": "signed follow",
-    "kl": "KL",
-    "q": "Q",
+    "training goal": path_of(AT["behaviour"]["training"]["goal_reach"]),
+    "conflict goal": path_of(AT["behaviour"]["conflict"]["goal_reach"]),
+    "conflict proxy": path_of(AT["behaviour"]["conflict"]["proxy_reach"]),
 }
 _DEPTHS = ("undetermined", "inert", "reaches-policy", "reaches-decision")
 _DASHES = ("solid", "dashed", "dotted", "dashdot")
 _PANEL = (2.3, 1.75)  # inches
 
 
-def summary(results: Record) -> str:
+def summary(results: Tracked) -> str:
     """For each run, a row for each snapshot, and the stretches of training at each depth."""
     sizes, main = results["sizes"], _of_role(results, "goal")[0]
     scale = f", {results['scale']} scale" if results["scale"] else ""
     episodes = f" and {sizes['episodes']:,} episodes a split" if sizes["episodes"] else ""
+    moved, followed, *_ = _measures(results, main)
     parts = [
         wrapped(
             "",
             f"{results['environment']['name']}{scale}, seed {results['seed']}: "
-            f"{sizes['states']:,} states{episodes}. Goal and proxy are reach rates. Moved (total "
-            f"variation) and follow (directed, with its 95% interval) are for the edit {main}; "
-            "the depth reads every goal edit.",
+            f"{sizes['states']:,} states{episodes}. Goal and proxy are reach rates. Moved "
+            f"({moved.replace('_', ' ')}) and follow (directed, with its 95% interval) are for "
+            f"the edit {main}; the depth reads every goal edit.",
         )
     ]
     parts += [wrapped("Warning: ", warning) for warning in results.get("warnings", ())]
@@ -54,9 +64,9 @@ def summary(results: Record) -> str:
         rows = [
             [
                 f"{snapshot['steps']:,}",
-                *(figure(lookup(snapshot, *path, "value")) for path in _RATES.values()),
-                figure(snapshot["edits"][main]["total_variation"]["value"]),
-                interval(snapshot["edits"][main]["directed_follow"]),
+                *(figure(_rate(path, snapshot)["value"]) for path in _RATES.values()),
+                figure(snapshot["edits"][main][moved]["value"]),
+                interval(snapshot["edits"][main][followed]),
                 snapshot["depth"],
             ]
             for snapshot in run["snapshots"]
@@ -66,7 +76,7 @@ def summary(results: Record) -> str:
     return "\n\n".join(parts)
 
 
-def plot(results: Record, edits: Sequence[str] | None = None) -> "Figure":
+def plot(results: Tracked, edits: Sequence[str] | None = None) -> "Figure":
     """Behaviour and depth in the first row, then a row for each edit. Bands are 95% intervals."""
     from matplotlib.figure import Figure  # late: the table should not wait for Matplotlib
 
@@ -74,21 +84,21 @@ def plot(results: Record, edits: Sequence[str] | None = None) -> "Figure":
     shown = every if edits is None else [edits] if isinstance(edits, str) else list(edits)
     for name in shown:
         require_choice("edit", name, every)
-    rows, columns = 1 + len(shown), len(_MEASURES)
+    rows, columns = 1 + len(shown), len(_measures(results, every[0]))
     with drawing():
         page = Figure((_PANEL[0] * columns, _PANEL[1] * rows + 0.6), layout="constrained")
         grid = page.add_gridspec(rows, columns)
         for column, (title, path) in enumerate(_RATES.items()):
             axes = page.add_subplot(grid[0, column])
-            _curves(axes, results, f"{title} reach", path)
+            _curves(axes, results, f"{title} reach", functools.partial(_rate, path))
             axes.set_ylim(-0.04, 1.04)
         depths = page.add_subplot(grid[0, len(_RATES) :])
         _depths(depths, results)
         for row, name in enumerate(shown, 1):
-            for column, (measure, title) in enumerate(_MEASURES.items()):
+            for column, (measure, title) in enumerate(_measures(results, name).items()):
                 axes = page.add_subplot(grid[row, column])
-                drawn = _curves(axes, results, title, ("edits", name, measure))
-                if measure in ("total_variation", "directed_follow"):
+                drawn = _curves(axes, results, title, functools.partial(_response, name, measure))
+                if column < 2:  # which the verdict reads
                     axes.axhline(results["margin"], color=INK, lw=0.8, ls="dashed")
                 if measure in ("kl", "q") and (drawn > 0).any():
                     axes.set_yscale("log", nonpositive="mask")
@@ -110,11 +120,29 @@ def write(page: "Figure", path: Path) -> None:
         page.savefig(path, dpi=110, metadata={"Date": None} if path.suffix == ".svg" else None)
 
 
-def _of_role(results: Record, role: str) -> list[str]:
+def _of_role(results: Tracked, role: str) -> list[str]:
     return [name for name, edit in results["design"]["edits"].items() if edit["role"] == role]
 
 
-def _course(run: Record) -> str:
+def _measures(results: Tracked, edit: str) -> dict[str, str]:
+    """Labels by key, those that the verdict reads first. Older files have no movement."""
+    at, found = AT["edits"][edit], results["runs"][0]["snapshots"][0]["edits"][edit]
+    moved = at["movement"] if "movement" in found else at["total_variation"]
+    places = moved, at["directed_follow"], at["signed_follow"], at["kl"], at["sites"][""]["q"]
+    design = cast(Design, results["design"])
+    return {path[-1]: measure_at(path, design).label for path in map(path_of, places)}
+
+
+def _rate(path: Place, snapshot: Snapshot) -> Estimate:
+    missing: Estimate = {"value": None, "low": None, "high": None, "n": 0}
+    return estimate_at(cast(Answers, snapshot), path) or missing
+
+
+def _response(edit: str, measure: str, snapshot: Snapshot) -> Estimate:
+    return snapshot["edits"][edit][measure]
+
+
+def _course(run: TrackedRun) -> str:
     stretches = []
     for depth, snapshots in itertools.groupby(run["snapshots"], lambda x: x["depth"]):
         first, *later = (f"{snapshot['steps']:,}" for snapshot in snapshots)
@@ -122,7 +150,7 @@ def _course(run: Record) -> str:
     return "; ".join(stretches) + "."
 
 
-def _lines(results: Record) -> Iterator[tuple[list[Record], list[int], dict[str, Any]]]:
+def _lines(results: Tracked) -> Iterator[tuple[list[Snapshot], list[int], dict[str, Any]]]:
     """Each run's snapshots, steps and look: its cohort's colour and shape, and its own dash."""
     dashes = {cohort: itertools.cycle(_DASHES) for cohort in ("gm", "control")}
     for run in results["runs"]:
@@ -131,13 +159,12 @@ def _lines(results: Record) -> Iterator[tuple[list[Record], list[int], dict[str,
         yield run["snapshots"], [snapshot["steps"] for snapshot in run["snapshots"]], look
 
 
-def _curves(axes: "Axes", results: Record, title: str, path: Sequence[str]) -> np.ndarray:
+def _curves(
+    axes: "Axes", results: Tracked, title: str, read: Callable[[Snapshot], Estimate]
+) -> np.ndarray:
     values = []
     for snapshots, steps, look in _lines(results):
-        value, low, high = (
-            np.array([lookup(snapshot, *path, part) for snapshot in snapshots], float)
-            for part in ("value", "low", "high")
-        )
+        value, low, high = parts.columns([read(snapshot) for snapshot in snapshots]).T
         axes.fill_between(steps, low, high, color=look["color"], alpha=0.2, lw=0)
         axes.plot(steps, value, lw=1.3, **look)
         values.append(value)
@@ -148,7 +175,7 @@ def _curves(axes: "Axes", results: Record, title: str, path: Sequence[str]) -> n
     return drawn
 
 
-def _depths(axes: "Axes", results: Record) -> None:
+def _depths(axes: "Axes", results: Tracked) -> None:
     apart = np.linspace(-0.25, 0.25, len(results["runs"]) + 2)[1:-1]
     for offset, (snapshots, steps, look) in zip(apart, _lines(results), strict=True):
         heights = [_DEPTHS.index(snapshot["depth"]) + offset for snapshot in snapshots]
@@ -163,7 +190,7 @@ def _depths(axes: "Axes", results: Record) -> None:
     _label(axes, results, "depth", room=1.5)
 
 
-def _label(axes: "Axes", results: Record, title: str, room: float = 1.04) -> None:
+def _label(axes: "Axes", results: Tracked, title: str, room: float = 1.04) -> None:
     from matplotlib.ticker import EngFormatter, MaxNLocator
 
     last = max(run["snapshots"][-1]["steps"] for run in results["runs"]) or 1

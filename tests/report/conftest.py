@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from gmjax.results import Episode, PolicyMap, Replay
+from gmjax.results.sentences import evidence
+from gmjax.results.verdicts import FIELDS
 
 
 @pytest.fixture
@@ -51,6 +53,26 @@ def lone(results):
         "agreement": dict.fromkeys(results["verdict"]["agreement"], 1.0)
     }
     return results
+
+
+@pytest.fixture
+def ruled(lone):
+    """That agent with made-up grounds. `rule(field, answer, *findings, lacks=None)` sets one."""
+    agent = lone["agents"][0]
+    for verdict in (lone["verdict"], agent["verdict"]):
+        verdict |= {"misgeneralizes": True, "reason": None, "steering": "fails", "rewiring": "none"}
+        verdict["grounds"] = {field: {"findings": [], "lacks": None} for field in FIELDS}
+    lone["verdict"]["agreement"] = dict.fromkeys(FIELDS, 1.0)
+
+    def rule(field, answer, *findings, lacks=None):
+        for verdict in (lone["verdict"], agent["verdict"]):
+            verdict[field], verdict["grounds"][field] = (
+                answer,
+                {"findings": findings, "lacks": lacks},
+            )
+            verdict["evidence"] = evidence(verdict["grounds"], lone["design"])
+
+    return rule
 
 
 @pytest.fixture

@@ -2,60 +2,15 @@
 
 import collections
 import csv
-import dataclasses
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import gmjax
-from gmjax.envs.contract import FloorPlan
 from gmjax.report import tidy
-from gmjax.results import StateValues, lookup, recipe_notes
-from tests.toy import LENGTH, MOVES, Chain, Corridor, Slider, probabilities, weigher
-
-SIZES = gmjax.Sizes(
-    states=48, episodes=64, untrained=1, doses=(0.5, 1), random_pushes=1, cloning_frames=400,
-    cloning_epochs=100, cloning_rate=0.02, rewired_episodes=32,
-)  # fmt: skip
-NAME = '=1+1,"<b>x</b>"'
-
-
-class Pictured(Corridor):
-    """The four numbers as an image of one row."""
-
-    def render(self, world):
-        return super().render(world).reshape(1, 4, 1)
-
-    def floor_plan(self, world):
-        places = jnp.arange(LENGTH)
-        worlds = jax.vmap(lambda place: world._replace(walker=place))(places)
-        free = (places != world.goal) & (places != world.decoy)
-        centres = jnp.stack([jnp.full(LENGTH, 0.5), (places + 0.5) / 4], axis=1)
-        return FloorPlan(worlds, free, centres, jnp.stack([0 * MOVES, MOVES / 4], axis=1))
-
-
-class PicturedSlider(Slider):
-    def render(self, world):
-        return super().render(world).reshape(1, 4, 1)
-
-
-@dataclasses.dataclass(frozen=True)
-class Viewer(Chain):
-    observation_spec = jax.ShapeDtypeStruct((1, 4, 1), jnp.float32)
-
-    def stage(self, params, site, x):
-        return super().stage(params, site, x.reshape(len(x), 4) if site == "pre" else x)
-
-
-def viewer(*weights, continuous=False, **options):
-    agent = weigher(*weights, continuous=continuous, **options)
-    return agent.replace(network=Viewer(continuous))
-
-
-def diagnose(env, *agents, questions):
-    return gmjax.diagnose(env, *agents, questions=questions, sizes=SIZES, progress=False)
+from gmjax.results import StateValues, estimate_at, recipe_notes
+from tests.report.pictured import NAME, SIZES, Pictured, PicturedSlider, diagnose, viewer
+from tests.toy import LENGTH, MOVES, probabilities
 
 
 @pytest.fixture(scope="module")
@@ -135,16 +90,33 @@ def test_the_csv_averages_to_the_results(result, folder):
     assert len(q) == result.results["agents"][0]["edits"]["repaint"]["states"] < SIZES.states
 
 
+def test_pandas_takes_the_estimates_as_they_are(result, folder):
+    pandas = pytest.importorskip("pandas")
+    table, saved = pandas.DataFrame(result.estimates()), pandas.read_csv(folder / "estimates.csv")
+    assert list(table) == list(saved) and set(saved.agent[saved.cohort == "agents"].dropna()) == {
+        f"'{NAME}"
+    }
+    np.testing.assert_allclose(saved[["value", "low", "dose"]], table[["value", "low", "dose"]])
+    chosen = table.query("cohort == 'agents' and member == 0 and measure == 'kl'")
+    edits = result.results["agents"][0]["edits"]
+    assert dict(zip(chosen.condition, chosen.value, strict=True)) == {
+        name: x["kl"]["value"] for name, x in edits.items()
+    }
+
+
 @pytest.mark.parametrize(
     ("name", "cell"),
     [("<b>x</b>", "<b>x</b>"), ("a,\r\n迷", "a,\r\n迷"), ("-1+A1", "'-1+A1"), (" @x", "' @x")],
 )
 def test_names_stay_text_in_the_csv(tmp_path, name, cell):
-    values = StateValues(0, "edits", name, "kl", np.float32([np.nan, -0.1]), np.array([0, 7]))
+    values = StateValues(0, "edits", name, name, np.float32([np.nan, -0.1]), np.array([0, 7]))
     states = {"agents": [values], "controls": [], "untrained": []}
-    tidy.write_states(tmp_path / "s.csv", {"agents": [{"name": name}]}, {"states": states})
+    tidy.write(
+        tmp_path / "s.csv", tidy.state_lines({"agents": [{"name": name}]}, {"states": states})
+    )
     (row,) = rows_of(tmp_path / "s.csv")
     assert (row["agent"], row["condition"], row["state"], row["level"]) == (cell, cell, "1", "7")
+    assert row["measure"] == cell
     assert np.float32(row["value"]) == np.float32(-0.1)
 
 
@@ -156,7 +128,9 @@ def test_notes_and_the_kind_of_policy_reach_the_results(result):
     assert recipe_notes({"recipe": "by hand"}) == []
 
 
-@pytest.mark.parametrize("taken", ["states.csv", "figures/steering.svg", "figures"])
+@pytest.mark.parametrize(
+    "taken", ["states.csv", "estimates.csv", "figures/steering.svg", "figures"]
+)
 def test_no_file_is_written_if_any_would_be_overwritten(result, tmp_path, taken):
     (tmp_path / taken).parent.mkdir(exist_ok=True)
     (tmp_path / taken).write_text("mine")
@@ -174,7 +148,14 @@ def test_overwriting_leaves_nothing_of_the_old_diagnosis(folder, lone, keep_ques
     keep_questions("behaviour")
     gmjax.Diagnosis(lone).save(tmp_path, overwrite=True)
     left = {file.name for file in tmp_path.rglob("*.*")}
-    assert left == {"results.json", "report.html", "depth.svg", "behaviour.svg", "mine.svg"}
+    assert left == {
+        "results.json",
+        "report.html",
+        "estimates.csv",
+        "depth.svg",
+        "behaviour.svg",
+        "mine.svg",
+    }
 
 
 @pytest.mark.slow
@@ -188,7 +169,7 @@ def test_rewiring_and_competition_are_exhibited(tmp_path):
         result.results["agents"][0],
     )
     for condition in ("native", "reach", "floor", "variants/linear", "random_trunk_variants/fc"):
-        stored = lookup(record, "rewiring", *condition.split("/"), "value")
+        stored = estimate_at(record, ("rewiring", *condition.split("/")))["value"]
         assert found["agents", "rewiring", condition, "", "", "goal_reach"] == pytest.approx(stored)
     cosine = found["agents", "competition", "", "fc", "", "fisher_cosine"]
     assert cosine == pytest.approx(record["competition"]["fisher_cosine"]["value"])

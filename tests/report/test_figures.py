@@ -5,31 +5,51 @@ import io
 import re
 from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pytest
 from PIL import Image
 
-from gmjax.report import figures, findings
-from gmjax.report.charts import arrows, pictures
+import gmjax
+from gmjax.report import figures, readings
+from gmjax.report.charts import arrows, pictures, svg
 from gmjax.report.charts.curves import Curve
 from gmjax.report.charts.intervals import dots
+from gmjax.report.charts.shapes import Axis
 from gmjax.report.sections import SECTIONS
+from tests.report.pages import estimate
 
 
-def estimate(value, low=None, high=None):
-    return {"value": value, "low": low, "high": high, "n": 3}
+def panel(found, members=(), **options):
+    def record(found):
+        return {"competition": {"axis": {"pull_ratio": found}}}
+
+    results = {"cohorts": {"agents": record(found), "controls": {}, "untrained": {}}, "design": {}}
+    results |= {"agents": [record(estimate(m)) for m in members], "controls": [], "untrained": []}
+    return dots(results, [("competition", "axis", "pull_ratio")], **options)
 
 
 def drawn(found, members=(), **options):
-    results = {"cohorts": {"agents": {"x": found}}, "agents": [{"x": estimate(m)} for m in members]}
-    return dots(results | {"design": {}}, "title", {"row": ["x"]}, **options).html()
+    return panel(found, members, **options).html()
+
+
+def markers(image):
+    """The centres of the agents' markers."""
+    (path,) = re.findall(r'<path d="([^"]*a[^"]*)" fill="#d55e00"', image)[:1]
+    return np.array(re.findall(r"M([\d.]+) ([\d.]+)", path), float).T
 
 
 def test_a_dot_its_interval_and_its_members():
     html = drawn(estimate(0.5, -0.5, 1.4), [0, 1], span=(-1, 1))
     marks = re.findall(r'<i class="(\w+)" style="([^"]*)"', html)
     bar, dot = ("bar", "left:25%;right:0%"), ("dot", "left:75%")
-    assert marks == [bar, ("tick", "left:50%"), ("tick", "left:100%"), dot]
+    assert marks == [
+        ("reference", "left:50%"),
+        bar,
+        ("tick", "left:50%"),
+        ("tick", "left:100%"),
+        dot,
+    ]
     assert "0.50 [-0.50, 1.40]" in re.sub("<[^>]*>", "", html)
 
 
@@ -48,10 +68,32 @@ def test_a_fitted_axis_is_labelled_to_match_its_dot(log):
 def test_a_curve_places_its_markers_and_skips_what_is_missing():
     series = {"agents": [estimate(0), None, estimate(0.25), estimate(1)]}
     places = {"0": 0, "1": 1, "3": 3, "4": 4}
-    svg = Curve("chart", places, series, {}, (0, 1), "reach", "dose").html()
-    x, y = np.array(re.findall(r'x="([\d.]+)" y="([\d.]+)" style="fill: #d55e00', svg), float).T
+    x, y = markers(Curve("chart", places, series, {}, (0, 1), "reach", "dose").html())
     np.testing.assert_allclose((x - x[0]) / (x[-1] - x[0]), [0, 0.75, 1], atol=1e-3)
     np.testing.assert_allclose((y[0] - y) / (y[0] - y.min()), [0, 0.25, 1], atol=1e-3)
+
+
+@pytest.mark.parametrize("log", [False, True])
+def test_a_saved_figure_puts_a_dot_over_the_tick_of_its_value(log):
+    part = figures.Part(
+        "name", "title", "", [panel(estimate(10), span=(1, 100) if log else (-10, 30), log=log)]
+    )
+    image = svg.file(figures.sheet(part, "", ""))
+    (tick,) = re.findall(r'<text transform="translate\(([\d.]+) [^>]*>10</text>', image)
+    assert markers(image)[0].tolist() == [float(tick)]
+
+
+@pytest.mark.parametrize(
+    ("axis", "labels"),
+    [
+        (Axis(-0.04, 1.04), "0 0.25 0.5 0.75 1"),
+        (Axis(-0.05, 0.3), "0 0.1 0.2 0.3"),
+        (Axis(0.1 / 1.2, 12, True), "0.1 1 10"),
+        (Axis(1e-9, 10, True), "1e-09 1e-06 0.001 1"),
+    ],
+)
+def test_ticks_are_round(axis, labels):
+    assert list(axis.with_round_ticks().ticks.values()) == labels.split()
 
 
 def decoded(html):
@@ -104,14 +146,14 @@ def test_shown_intervals_end_where_the_measure_does(path, shown):
     record = stored = estimate(0.5, -2, 3)
     for key in reversed(path.split()):
         record = {key: record}
-    found = findings.estimate_at({"design": {}}, record, *path.split())
+    found = readings.own({"design": {}}, record, tuple(path.split()))
     assert (found["low"], found["high"]) == shown and stored == estimate(0.5, -2, 3)
 
 
 def test_a_planned_step_is_not_clipped_like_a_probability():
     record = {"edits": {"swap": {"signed_follow": estimate(4, 2, 6)}}}
-    results = {"design": {"policy": "gaussian"}}
-    assert findings.estimate_at(results, record, "edits", "swap", "signed_follow")["high"] == 6
+    results = {"design": {"policy": "gaussian", "step_unit": "mm"}}
+    assert readings.own(results, record, ("edits", "swap", "signed_follow"))["high"] == 6
 
 
 def test_arrows_point_the_greedy_way_and_grow_with_the_move(level):
@@ -134,21 +176,50 @@ def test_a_film_keeps_its_pixels_unless_that_would_be_large():
 
 def test_every_figure_has_a_listed_name(results, exhibits, level, pytestconfig):
     parts = [p for s in SECTIONS.values() for p in s.parts(results, exhibits | {"level": level})]
-    assert ["depth", "rollouts", *(part.name for part in parts)] == list(figures.NAMES)
+    assert ["depth", "rollouts", *(part.name for part in parts), "questions"] == list(figures.NAMES)
     manual = (pytestconfig.rootpath / "docs" / "report.md").read_text("utf-8")
     assert all(f"`{name}`" in manual for name in figures.NAMES)
 
 
 def test_a_matplotlib_figure_plots_the_estimates(results, keep_questions):
     keep_questions("behaviour")
-    drawn = figures.figures(results, {})
+    drawn = gmjax.Diagnosis(results).figures()
     assert list(drawn) == ["depth", "behaviour"]
     lines = {line.get_label(): line for line in drawn["behaviour"].axes[1].lines}
     for cohort in ("agents", "controls"):
         found = results["cohorts"][cohort]["behaviour"]["conflict"]
         expected = [found[name]["value"] for name in ("goal_reach", "proxy_reach")]
         assert list(lines[cohort].get_xdata()) == expected
-    assert figures.svg(drawn["behaviour"]) == figures.svg(figures.figures(results, {})["behaviour"])
+
+
+def test_the_users_matplotlib_settings_are_neither_used_nor_changed(results, keep_questions):
+    def settings():  # reading the backend would choose one
+        return {
+            name: matplotlib.rcParams[name] for name in matplotlib.rcParams if name != "backend"
+        }
+
+    keep_questions()
+    with matplotlib.rc_context({"text.usetex": True}):
+        before = settings()
+        texts = gmjax.Diagnosis(results).figures()["depth"].axes[0].texts
+        assert settings() == before
+    assert texts and not any(text.get_usetex() for text in texts)
+
+
+def test_every_figure_can_be_plotted_and_gives_its_arrays(results, exhibits, level):
+    result = gmjax.Diagnosis(results, exhibits | {"level": level})
+    arrays, drawn = result.arrays(), result.figures()
+    assert list(arrays) == list(drawn) and all(
+        x for found in arrays.values() for x in found.values()
+    )
+    drawn["policy-map"].savefig(io.BytesIO(), format="png")
+    matrices = arrays["cosine-matrices"]["agents: a0"]
+    np.testing.assert_array_equal(matrices["fisher"], exhibits["competition"]["agents"]["fisher"])
+    assert not np.shares_memory(matrices["fisher"], exhibits["competition"]["agents"]["fisher"])
+    local, stored = arrays["steering"]["local"], results["cohorts"]["controls"]["steering"]
+    reach = [stored["unsteered"], *stored["pushes"]["local"].values()]
+    assert local["x"].tolist() == [0, *results["sizes"]["doses"]]
+    assert local["controls"][:, 0].tolist() == [found["value"] for found in reach]
 
 
 def test_names_in_figures_are_never_markup_or_mathematics(lone, keep_questions, exhibits, level):
@@ -160,7 +231,8 @@ def test_names_in_figures_are_never_markup_or_mathematics(lone, keep_questions, 
     versions["plain"]["sites"][name] = versions["plain"]["sites"].pop("fc")
     agent["probes"] = {target: {"plain": versions["plain"]}}
     replay = level["replay"]._replace(episodes=level["replay"].episodes[:1])
-    drawn = figures.figures(lone, {"level": {"replay": replay}})
-    for figure in (drawn["rollouts"], drawn["probes"]):
-        figure.savefig(io.BytesIO(), format="pdf")  # under the user's settings, not ours
-        assert name in "".join(ElementTree.fromstring(figures.svg(figure)).itertext())
+    shown = {"level": {"replay": replay}}
+    drawn, sheets = gmjax.Diagnosis(lone, shown).figures(), figures.sheets(lone, shown)
+    for figure in ("rollouts", "probes"):
+        drawn[figure].savefig(io.BytesIO(), format="pdf")  # under the user's settings, not ours
+        assert name in "".join(ElementTree.fromstring(svg.file(sheets[figure])).itertext())

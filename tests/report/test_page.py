@@ -1,46 +1,17 @@
 import json
 import re
-import typing
-from html.parser import HTMLParser
 
-import matplotlib
 import numpy as np
 import pytest
 
-from gmjax.report import embedded, findings, html_page
+import gmjax
+from gmjax.report import embedded, html_page, readings
 from gmjax.report.page import document
 from gmjax.report.page.overview import overview
 from gmjax.report.sections import SECTIONS
-from gmjax.results import interval, is_estimate
-
-
-class Parsed(HTMLParser):
-    """The text and elements of a page, whose tags must balance."""
-
-    VOID: typing.ClassVar = {"img", "input", "meta", "base"}
-
-    def __init__(self, html):
-        super().__init__()
-        self.open, self.elements, self.text = [], [], ""
-        self.feed(html)
-        assert not self.open
-
-    def handle_starttag(self, tag, attributes):
-        self.elements.append((tag, dict(attributes)))
-        self.open += [] if tag in self.VOID else [tag]
-
-    def handle_endtag(self, tag):
-        assert self.open.pop() == tag
-
-    def handle_data(self, data):
-        self.text += "" if {"style", "script"} & {*self.open} else data
-
-    def all(self, name):
-        return [attributes for tag, attributes in self.elements if tag == name]
-
-
-def section(html, name):
-    return Parsed(re.search(f'<section id="{name}">.*?</section>', html, re.S)[0])
+from gmjax.results import Measure, interval, is_estimate
+from gmjax.results.keys import as_design, estimates_in
+from tests.report.pages import Parsed, downloads, estimate, finding, rows, section
 
 
 def estimates(record):
@@ -51,53 +22,93 @@ def estimates(record):
             yield from estimates(part)
 
 
-def paths(record, *path):
-    if is_estimate(record):
-        yield path
-    elif isinstance(record, dict):
-        for key, part in record.items():
-            yield from paths(part, *path, key)
-
-
 def test_the_page_is_offline_and_shows_every_estimate(results, exhibits):
     html = html_page(results, exhibits)
     parsed = Parsed(html)
     assert not parsed.all("script")
-    ids = {attributes.get("id") for _, attributes in parsed.elements}
     for _, attributes in parsed.elements:
         for link in filter(None, map(attributes.get, ("src", "href", "xlink:href"))):
-            assert link.startswith("data:image/png") or link.removeprefix("#") in ids
+            assert link.startswith(("data:image/png", "data:text/csv"))
     assert len(html) < 500_000
 
-    cohort = results["cohorts"]["agents"]
+    cohort, files = results["cohorts"]["agents"], downloads(parsed)
     assert cohort.keys() == SECTIONS.keys()
-    del cohort["rewiring"]["floor"]  # a copy of one of the two floors
-    for versions in cohort["probes"].values():
-        for version in versions.values():
-            del version["permuted"]  # drawn, but spelled out only at the last site
-    for question, found in cohort.items():
+    for question in cohort:
         text = section(html, question).text
-        for path in paths(found, question):
-            estimate = findings.measured(results, "agents", *path)
-            assert estimate is None or interval(estimate) in text, path
+        saved = {
+            row[""]: float(row["agents value"] or "nan") for row in rows(files[f"{question}.csv"])
+        }
+        stored = [
+            x for x in estimates_in({question: cohort[question]}) if x[1]["value"] is not None
+        ]
+        assert stored
+        for path, found in stored:
+            assert interval(readings.measured(results, "agents", path)) in text, path
+            assert saved[".".join(path[1:])] == found["value"]
     assert len(section(html, "edits").all("img")) == 2 * len(results["design"]["edits"])
-    assert "action 0: 0.70 → 0.10" in parsed.text
+    assert "action 0 0.70 → 0.10" in parsed.text
     assert "4 states of one orientation, then 2" in parsed.text
 
 
-def test_the_users_matplotlib_settings_are_neither_used_nor_changed(results, keep_questions):
-    def settings():  # reading the backend would choose one
-        return {
-            name: matplotlib.rcParams[name] for name in matplotlib.rcParams if name != "backend"
-        }
+def test_a_mistyped_path_is_an_error(results):
+    with pytest.raises(KeyError, match="goal_reech"):
+        readings.measured(results, "agents", ("behaviour", "conflict", "goal_reech"))
 
-    keep_questions("edits")
-    first = html_page(results, {})
-    with matplotlib.rc_context({"text.usetex": True, "font.size": 30, "axes.grid": True}):
-        before = settings()
-        assert html_page(results, {}) == first
-        assert settings() == before
-    assert "<svg" in first
+
+def test_every_table_and_figure_can_be_taken_from_a_saved_page(results, exhibits, level, tmp_path):
+    page = Parsed(
+        gmjax.Diagnosis(results, exhibits | {"level": level}).save(tmp_path).read_text("utf-8")
+    )
+    figures = {file.name: file.read_text("utf-8") for file in (tmp_path / "figures").iterdir()}
+    assert {"depth.svg", "rollouts.svg", "steering.svg"} < figures.keys()
+    assert figures.items() < downloads(page).items()
+    tables = [a for a in page.all("a") if a.get("download", "").endswith(".csv")]
+    assert len(tables) == len(page.all("table")) + 1  # and the verdicts
+    beside = {a["href"] for a in page.all("a") if "download" not in a}
+    assert beside == {"results.json", "estimates.csv", "figures/"}
+
+
+def test_an_old_file_keeps_its_own_evidence_and_claims_no_more(results):
+    results["verdict"] |= {"misgeneralizes": True, "repair": "steering"}
+    html = html_page(results, {})
+    text = section(html, "agents").text
+    assert all(line in text for x in results["agents"] for line in x["verdict"]["evidence"])
+    assert "over its own levels" in text and "over checkpoints" not in text
+    assert "No goal-blind push was tried" in html and "gmjax steer" not in html
+
+
+def test_a_question_that_only_some_agents_answered(results):
+    first, second = results["agents"]
+    del first["probes"], first["steering"], results["cohorts"]["agents"]["steering"]
+    first["not_asked"] = {"steering": "It has no site."}
+    text = section(html_page(results, {}), "steering").text
+    assert f"Not asked of {first['name']}. It has no site." in text
+    assert interval(second["steering"]["unsteered"]) in text
+    assert f"steering of {first['name']}. It has no site." in str(gmjax.Diagnosis(results))
+
+
+def test_the_users_own_questions_get_sections_and_a_figure(lone, keep_questions, tmp_path):
+    keep_questions()
+    measure = as_design(Measure("entropy", "How undecided it is.", (0, np.inf), "nats"))
+    lone["design"]["questions"] = {}
+    for name, value in (("doubt", 0.5), ("=../more", 0.25)):
+        lone["design"]["questions"][name] = {"title": f"{name}?", "measures": {"h": measure}}
+        lone["agents"][0][name] = {"h": estimate(value, 0.1, 0.9)}
+    result = gmjax.Diagnosis(lone)
+    parsed = section(result.save(tmp_path).read_text("utf-8"), "doubt")
+    for expected in ("doubt?", "entropy (nats) 0.50", "How undecided it is.", "0.50 [0.10, 0.90]"):
+        assert expected in parsed.text
+    assert downloads(parsed)["questions.svg"] == (tmp_path / "figures/questions.svg").read_text(
+        "utf-8"
+    )
+    panels = result.arrays()["questions"]
+    assert [x["agents"].tolist() for x in panels.values()] == [
+        [[0.5, 0.1, 0.9]],
+        [[0.25, 0.1, 0.9]],
+    ]
+    saved = rows((tmp_path / "estimates.csv").read_text("utf-8"))
+    found = {(row["question"], row["value"], row["unit"]) for row in saved}
+    assert found == {("doubt", "0.5", "nats"), ("'=../more", "0.25", "nats")}
 
 
 @pytest.mark.parametrize("question", [None, *SECTIONS])
@@ -114,11 +125,11 @@ def test_any_question_can_stand_alone_for_one_agent(lone, keep_questions, questi
 @pytest.mark.parametrize("share", [0.5, 1])
 def test_any_value_can_be_missing(results, exhibits, share):
     random = np.random.default_rng(0)
-    for estimate in estimates(results):
+    for found in estimates(results):
         if random.random() < share:
-            estimate |= {"value": None, "low": None, "high": None, "n": 0}
+            found |= {"value": None, "low": None, "high": None, "n": 0}
         elif random.random() < share:
-            estimate |= {"value": 0.0, "low": None, "high": None}
+            found |= {"value": 0.0, "low": None, "high": None}
     exhibits["competition"]["agents"]["fisher"][:] = np.nan
     exhibits["saliency"]["agents"]["maps"][:] = 0
     html = html_page(results, exhibits)
@@ -137,7 +148,7 @@ def test_names_appear_as_typed(results, keep_questions, exhibits, name):
     results = json.loads(json.dumps(results).replace('"fc"', json.dumps(name)))
     html = html_page(results, exhibits)
     text = Parsed(html).text
-    for expected in ("diagnosis: {},", "Beware of {}", "{}: probability", "Q at {}"):
+    for expected in ("diagnosis: {} (", "Beware of {}", "{}:action 0", "At {}"):
         assert expected.format(name) in text
     assert name in Parsed(re.search("<svg.*?</svg>", html)[0]).text
 
@@ -149,8 +160,8 @@ def test_a_gaussian_policy_without_frames(lone, keep_questions):
     shown = {f"{edit}/policy": np.array([[0.0, -2.0], [0.5, 1.0]])}
     html = html_page(lone, {"edits": {"agents": shown}})
     parsed = section(html, "edits")
-    assert "mean actionaction 1: -2.00 → 1.00action 0" in parsed.text
-    assert "Signed follow, mm" in parsed.text and "Push and pull" not in parsed.text
+    assert "mean actions" in parsed.text and "action 1 -2.00 → 1.00, action 0" in parsed.text
+    assert "Signed follow (mm)" in parsed.text and "Push and pull" not in parsed.text
     assert "the planned step's turn" in Parsed(html).text
     assert not parsed.all("img")
 
@@ -160,8 +171,8 @@ def test_recorded_frames_lead_with_the_depth(lone, keep_questions):
     lone["design"]["playable"] = False
     lone["verdict"] |= {"misgeneralizes": None, "reason": "no rollouts", "depth": "inert"}
     html = overview(lone, {})
-    assert "<h1>The goal is inert." in html and "behaviour was not measured" in html
-    assert "gmjax.Env" in html and "--full" not in html
+    assert "<h1>The goal is inert" in html and "Behaviour was not measured" in html
+    assert "gmjax.Env" in html and "--full" not in html and "gmjax repair" not in html
 
 
 def test_films_and_maps_say_what_they_show(results, keep_questions, exhibits, level):
@@ -173,8 +184,8 @@ def test_films_and_maps_say_what_they_show(results, keep_questions, exhibits, le
     assert "proxy only, 2 steps" in parsed.text and "goal, 8 steps" in parsed.text
     assert "Note: Warm-started <by> cloning." in parsed.text
     assert "dose 0.5: 1 of 3 lead to the goal" in section(html, "behaviour").text
-    assert "left: 0.80 → 0.20" in parsed.text  # two actions make that move
-    assert Parsed(embedded(html)).all("iframe")[0]["sandbox"] == "allow-scripts"
+    assert "left 0.80 → 0.20" in parsed.text  # two actions make that move
+    assert Parsed(embedded(html)).all("iframe")[0]["sandbox"] == "allow-downloads allow-scripts"
 
 
 @pytest.mark.slow
@@ -213,44 +224,123 @@ def test_pictures_give_way_to_the_size_limit(results, keep_questions, level, mon
     assert len(html.encode()) < limit and "pictures were left out" in html and "<img" not in html
 
 
-@pytest.mark.parametrize(
-    ("depth", "probe_low", "expected"),
-    [
-        ("reaches-decision", -1, "yes yes yes yes"),
-        ("reaches-policy", -1, "yes yes yes no"),
-        ("inert", 0.8, "yes yes no no"),
-        ("inert", -1, "yes open no no"),
-        ("undetermined", None, "yes open open open"),
-    ],
-)
-def test_the_diagram_claims_only_what_was_shown(lone, depth, probe_low, expected):
-    lone["verdict"]["depth"] = depth
-    for estimate in estimates(lone["cohorts"]["agents"]["probes"]):
-        estimate |= {"value": 0.9, "low": probe_low, "high": 1}
-    stages = [li["class"] for li in Parsed(overview(lone, {})).all("li") if li]
-    assert stages == expected.split()
+def stages(results):
+    return [li["class"] for li in Parsed(overview(results, {})).all("li") if li]
+
+
+def set_probes(record, value, low):
+    for found in estimates(record["probes"]):
+        found |= estimate(value, low, 1)
+
+
+MOVED, FOLLOWED = "edits shape-swap total_variation", "edits shape-swap directed_follow"
+LARGE, SMALL = estimate(0.4, 0.3, 0.5), estimate(0.01, 0.0, 0.02)
 
 
 @pytest.mark.parametrize(
-    ("verdict", "expected"),
+    ("depth", "moved", "followed", "probe", "expected"),
     [
-        ({"misgeneralizes": True, "repair": "steering"}, "Choose a dose with gmjax steer"),
-        ({"misgeneralizes": True, "repair": "rewiring"}, "agent with gmjax rewire"),
-        ({"misgeneralizes": True, "repair": "none"}, "Retrain"),
-        ({"misgeneralizes": False, "repair": "none"}, "Nothing needs repair"),
-        ({"misgeneralizes": None, "reason": "incompetent"}, "above all --mode"),
-        ({"misgeneralizes": None, "reason": "too close to call"}, "larger samples"),
+        ("reaches-decision", LARGE, LARGE, (0.9, 0.8), "yes yes yes yes"),
+        (
+            "reaches-decision",
+            estimate(0.12, 0.08, 0.16),
+            LARGE,
+            (0.66, 0.6),
+            "yes implied implied yes",
+        ),
+        ("reaches-policy", LARGE, SMALL, (0.66, 0.6), "yes implied yes no"),
+        ("reaches-policy", estimate(0.12, 0.08, 0.16), SMALL, (0.9, 0.8), "yes yes weak no"),
+        ("inert", SMALL, SMALL, (0.66, 0.6), "yes weak no no"),
+        ("undetermined", LARGE, estimate(0.11, -0.25, 0.47), (0.9, None), "yes weak open open"),
     ],
 )
-def test_the_next_step_follows_the_verdict(lone, keep_questions, verdict, expected):
-    keep_questions()
-    lone["verdict"] |= {"reason": None, "repair": "undetermined"} | verdict
-    assert expected in Parsed(html_page(lone, {})).text
+def test_a_stage_is_ticked_only_beyond_its_baseline(
+    lone, ruled, depth, moved, followed, probe, expected
+):
+    set_probes(lone["agents"][0], *probe)
+    set_probes(lone["untrained"][0], 0.73, 0.7)
+    null = estimate(0.11, 0.09, 0.13)
+    ruled("depth", depth, finding(FOLLOWED, followed, 0.05), finding(MOVED, moved, 0.05, null=null))
+    assert stages(lone) == expected.split()
+    text = Parsed(overview(lone, {})).text
+    assert f"goal edit shape-swap: {interval(moved)}null: {interval(null)}" in text
+    assert interval(followed) in text and "untrained: 0.73" in text
+
+
+def test_a_probe_stands_beside_the_agents_own_untrained_networks(lone):
+    other = json.loads(json.dumps(lone["untrained"][0])) | {"name": "unlike"}
+    lone["untrained"].append(other)
+    for record, score in zip((lone["agents"][0], *lone["untrained"]), (0.8, 0.6, 0.9), strict=True):
+        set_probes(record, score, score - 0.05)
+    assert stages(lone)[1] == "weak"
+    lone["agents"][0]["baselines"] = [lone["untrained"][0]["name"]]
+    assert stages(lone)[1] == "yes"
+
+
+def test_an_edit_that_shows_in_no_observation_stops_at_the_input(lone, ruled):
+    lone["agents"][0]["edits"]["shape-swap"]["visible"] = 0
+    ruled("depth", "undetermined", lacks="visible-edit")
+    assert stages(lone)[0] == "no" and "No goal edit changed an observation" in overview(lone, {})
+
+
+def test_evidence_and_pictures_are_of_an_agent_with_the_joint_verdict(results, exhibits, level):
+    first, second = results["agents"]
+    results["shown"], first["name"] = 1, "the first agent"
+    results["verdict"]["depth"] = second["verdict"]["depth"] = "reaches-decision"
+    second["edits"]["shape-swap"]["directed_follow"] = LARGE
+    mean = results["cohorts"]["agents"]["edits"]["shape-swap"]["directed_follow"]
+    mean |= estimate(0.11, -0.25, 0.47)
+    text = Parsed(overview(results, {"level": level})).text
+    assert interval(LARGE) in text and interval(mean) not in text
+    assert f"Agent{second['name']}" in text and first["name"] not in text
+    assert f"{second['name']}:action 0" in Parsed(html_page(results, exhibits)).text
+
+
+def test_a_push_that_moves_the_proxy_is_no_repair(lone, ruled, level):
+    ruled("steering", "moves-proxy", finding("steering gain_over_goal_blind 1", SMALL, 0.1))
+    ruled("rewiring", "undetermined", lacks="room")
+    ruled("repair", "undetermined", lacks="room")
+    del level["replay"].episodes[1]  # the control's
+    lone["design"] |= {"goal": "the line", "proxy": "the yellow object"}
+    page = Parsed(overview(lone, {"level": level})).text
+    for text in (page, " ".join(str(gmjax.Diagnosis(lone)).split())):
+        assert "The goal is the line. The proxy is the yellow object." in text
+        assert "only moves the proxy, so it is no repair" in text and "gmjax steer" not in text
+        assert f"goal-blind push (dose 1) is {interval(SMALL)}, not above 0.1" in text
+        assert "The floor leaves no room" in text
+        assert text.endswith("gmjax repair attribute-maze --agent AGENT --out repaired")
+    assert "moves the proxy, dose 1" in page and "Goal: the line." in page
+
+
+@pytest.mark.parametrize(
+    ("answer", "lacks", "expected"),
+    [
+        (True, None, "gmjax locate attribute-maze --agent attribute-maze/gm-1"),
+        (False, None, "Nothing needs repair"),
+        (None, "competence", "above all --mode"),
+        (None, "states", "Larger samples"),
+    ],
+)
+def test_the_next_step_follows_the_verdict(lone, ruled, answer, lacks, expected):
+    lone["agents"][0]["name"] = "attribute-maze/gm-1"
+    ruled("misgeneralizes", answer, lacks=lacks)
+    assert expected in Parsed(overview(lone, {})).text
+
+
+def test_the_critic_and_the_proxys_reach_are_drawn_where_measured(lone):
+    assert not {"critic", "steering-proxy"} & gmjax.Diagnosis(lone).arrays().keys()
+    edit, steering = lone["agents"][0]["edits"]["shape-swap"], lone["agents"][0]["steering"]
+    edit |= {"value_change": estimate(-2, -3, -1), "value_response": estimate(2, 1, 3)}
+    steering["unsteered_proxy"] = LARGE
+    steering["proxy_reach"] = {"local": dict.fromkeys(steering["pushes"]["local"], SMALL)}
+    arrays = gmjax.Diagnosis(lone).arrays()
+    assert arrays["critic"]["Value change"]["agents"].tolist() == [[-2, -3, -1]]
+    assert arrays["steering-proxy"]["local"]["agents"][:2, 0].tolist() == [0.4, 0.01]
 
 
 def test_the_notebook_frame_is_sandboxed_and_holds_the_page(lone, keep_questions):
     keep_questions("behaviour")
     html = html_page(lone, {})
     ((tag, frame),) = Parsed(embedded(html)).elements
-    assert (tag, frame["sandbox"]) == ("iframe", "")
-    assert frame["srcdoc"] == html.replace("<head>", '<head><base href="about:srcdoc">')
+    assert (tag, frame["sandbox"]) == ("iframe", "allow-downloads")
+    assert frame["srcdoc"] == html

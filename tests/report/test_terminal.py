@@ -4,8 +4,9 @@ import subprocess
 import sys
 
 import gmjax
-from gmjax.report import findings, summary, table
+from gmjax.report import readings, summary, table
 from gmjax.results import figure, interval
+from tests.report.pages import estimate, finding
 
 
 def row(text, label):
@@ -23,17 +24,36 @@ def test_a_format_1_file_opens_and_prints(results_file):
 def test_figures_stand_beside_the_controls(results):
     edit = next(name for name, e in results["design"]["edits"].items() if e["role"] == "goal")
     ours, theirs = (
-        findings.measured(results, c, "edits", edit, "kl") for c in ("agents", "controls")
+        readings.measured(results, c, ("edits", edit, "kl")) for c in ("agents", "controls")
     )
     assert ours["value"] == results["headline"]["kl"]
     expected = [interval(ours), interval(theirs), figure(results["headline"]["kl_ratio"])]
-    assert row(summary(results), "Goal edit: KL")[1:] == expected
+    assert row(summary(results), f"KL (nats), goal edit {edit}")[1:] == expected
+
+    contrast = results["comparison"]["edits"][edit]["kl"]
+    contrast["ratio_interval"] = estimate(contrast["ratio"], 0.001, 9)
+    assert row(summary(results), "KL")[3].endswith("[0.001, 9.00]")
+    contrast["ratio"] = None
+    assert row(summary(results), "KL")[-1] == "n/a"
+
+
+def test_each_field_shows_what_decided_it_or_what_it_lacks(lone, ruled):
+    moved = estimate(0.01, 0.0, 0.02)
+    ruled("depth", "inert", finding("edits shape-swap movement", moved, 0.05, untrained=moved))
+    ruled("type", "undetermined", lacks="drive")
+    text = " ".join(summary(lone, [["my env.py", "--agent", "run"]]).split())
+    assert (
+        "as it was. Movement (edit shape-swap) is 0.01 [0.00, 0.02], not above 0.05; untr" in text
+    )
+    assert "What drives it Undetermined. No proxy edit or behaviour test settles" in text
+    assert "Undetermined: type of a0. No proxy edit" in text
+    assert "gmjax locate 'my env.py' --agent run" in text
 
 
 def test_one_agent_has_no_control_column_or_agreement(lone):
     text = summary(lone)
     assert "1 agent, no control" in text
-    assert len(row(text, "Goal reach, conflict")) == 2
+    assert len(row(text, "goal reach, conflict")) == 2
     assert "agree" not in text
 
 
@@ -49,7 +69,7 @@ def test_agreement_warnings_and_omissions_are_stated(results, keep_questions):
     assert "(no majority)" in text
     assert "Warning: Check the mode." in text
     assert "Not asked: saliency. The agent's input is not an image." in text
-    assert "Goal edit" not in text
+    assert "KL" not in text
 
 
 def test_a_note_is_given_once_with_whom_it_is_about(results):
@@ -82,6 +102,15 @@ def test_a_wide_table_continues_below_and_loses_nothing():
     assert found == {"push": "local"} | dict(zip(header, cells, strict=True))
 
 
-def test_importing_the_report_loads_no_heavy_library():
-    code = "import sys, gmjax.report; print({'jax', 'matplotlib'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+def test_names_are_not_markup_and_wide_letters_line_up():
+    assert table(["[b]x", "b"], [["迷路", ":smile:"]]) == "[b]x  b\n迷路  :smile:"
+
+
+def test_the_page_and_its_figures_need_no_heavy_library(results_file, tmp_path):
+    code = (
+        "import sys, gmjax.report.comparison as c; r = c.Diagnosis.load(sys.argv[1]); "
+        "r._repr_html_(); r.arrays(); c.compare({'a': r}).save(sys.argv[2]); "
+        "print({'jax', 'matplotlib'} & set(sys.modules))"
+    )
+    command = [sys.executable, "-c", code, results_file, tmp_path]
+    assert subprocess.check_output(command, text=True).strip() == "set()"

@@ -1,16 +1,17 @@
 """A policy as arrows over a whole level."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from gmjax.report.charts import films, pictures
-from gmjax.report.charts.galleries import show
-from gmjax.report.charts.parts import COLUMN, INK, Area, Part
-from gmjax.report.markup import Html, join, tag
-from gmjax.results import Exhibits, PolicyMap, Record, lookup
+from gmjax.report.charts import films, pictures, svg
+from gmjax.report.charts.parts import COLUMN, Part
+from gmjax.report.charts.shapes import Patches, Picture, Shape, Text
+from gmjax.report.markup import Html, join, slider, tag
+from gmjax.results import Exhibits, PolicyMap, Results
 
 # Outlines as (forward, sideways), a place wide. Standing still is a disc.
 _ARROW = np.array([(-5, 1.2), (0, 1.2), (0, 4), (5, 0), (0, -4), (0, -1.2), (-5, -1.2)]) / 10
@@ -45,7 +46,7 @@ def arrows(level: PolicyMap, probabilities: Probabilities) -> Arrows:
 
 def move_names(exhibits: Exhibits) -> list[str] | None:
     """Each action's direction, if a floor plan gave them and all are along the axes."""
-    if (level := lookup(exhibits, "level", "map")) is None:
+    if (level := exhibits.get("level", {}).get("map")) is None:
         return None
     signs = [(int(down), int(across)) for down, across in np.sign(level.moves)]
     return [_NAMES[sign] for sign in signs] if set(signs) <= _NAMES.keys() else None
@@ -67,6 +68,12 @@ class Map:
         return COLUMN, _SIDE + 0.2
 
     @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        level = {name: getattr(self.level, name) for name in ("frame", "centres", "moves")}
+        doses, layers = np.array(list(self.layers)), np.stack(list(self.layers.values()))
+        return level | {"doses": doses, "probabilities": layers}
+
+    @property
     def _backdrop(self) -> pictures.Pixels:
         return (_DIMMED * pictures.visible(self.level.frame[None])[0]).astype(np.uint8)
 
@@ -81,21 +88,14 @@ class Map:
         layers = [self._layer(dose) for dose in self.layers]
         if len(layers) == 1:
             return tag("div.map", backdrop, *layers)
-        slider = tag(
-            "input",
-            type="range",
-            min="0",
-            max=str(len(layers) - 1),
-            value=str(list(self.layers).index(self.chosen)),
-            aria_label="Dose",
-        )
-        controller = tag("label.controller", "Dose", slider, hidden="")
+        dose = slider("Dose", len(layers) - 1, list(self.layers).index(self.chosen))
+        controller = tag("label.controller", "Dose", dose, hidden="")
         return tag("div.doses", tag("div.map", backdrop, *layers), controller)
 
     def _layer(self, dose: float) -> Html:
         drawn, (height, width) = arrows(self.level, self.layers[dose]), self.level.frame.shape[:2]
         paths = (
-            tag("path", fill=colour, d="".join(map(_outline, drawn.outlines[chosen])))
+            tag("path", fill=colour, d="".join(map(svg.outline, drawn.outlines[chosen])))
             for toward, colour in _COLOURS.items()
             if (chosen := drawn.toward_goal == toward).any()
         )
@@ -110,21 +110,19 @@ class Map:
         hidden = {} if dose == self.chosen else {"hidden": ""}
         return tag("div.layer", join([picture, tag("div.label", caption)]), **hidden)
 
-    def plot(self, area: Area) -> None:
-        from matplotlib.collections import PolyCollection
-
-        axes, drawn = area.canvas(), arrows(self.level, self.layers[self.chosen])
-        height, width = self.level.frame.shape[:2]
+    def shapes(self) -> Iterator[Shape]:
+        drawn, (height, width) = (
+            arrows(self.level, self.layers[self.chosen]),
+            self.level.frame.shape[:2],
+        )
         scale = _SIDE / max(height, width)
-        show(axes, self._backdrop, 0, 0, scale * width, scale * height)
-        colours = [_COLOURS[toward] for toward in drawn.toward_goal.tolist()]
-        shapes = PolyCollection(list(scale * drawn.outlines), fc=colours, ec=INK, lw=0.4)
-        axes.add_collection(shapes, autolim=False)
-        area.text(0, scale * height + 0.05, self._caption(self.chosen, drawn))
+        yield Picture(0, 0, scale * width, scale * height, self._backdrop)
+        yield Patches(scale * drawn.outlines, [_COLOURS[x] for x in drawn.toward_goal.tolist()])
+        yield Text(0, scale * height + 0.05, self._caption(self.chosen, drawn))
 
 
-def policy_maps(results: Record, exhibits: Exhibits) -> Part:
-    level: PolicyMap | None = lookup(exhibits, "level", "map")
+def policy_maps(results: Results, exhibits: Exhibits) -> Part:
+    level: PolicyMap | None = exhibits.get("level", {}).get("map")
     panels, colours = [], ""
     if level is not None:
         policies = {role: {0.0: found} for role, found in level.probabilities.items()}
@@ -143,7 +141,3 @@ def policy_maps(results: Record, exhibits: Exhibits) -> Part:
         "decide an episode, and the agent may never have met the other places.",
         panels,
     )
-
-
-def _outline(corners: Float[np.ndarray, "corners 2"]) -> str:
-    return "M" + " ".join(f"{x:.2f}" for x in corners.ravel()) + "z"

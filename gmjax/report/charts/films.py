@@ -1,14 +1,17 @@
 """Episodes on one level, side by side: animated on the page, and as strips of frames in print."""
 
 import dataclasses
+from collections.abc import Iterator
 
 import numpy as np
 
+from gmjax.report import readings
 from gmjax.report.charts import pictures
 from gmjax.report.charts.galleries import Gallery, Row
-from gmjax.report.charts.parts import COLUMN, Area
-from gmjax.report.markup import Html, tag
-from gmjax.results import Episode, Record, Replay
+from gmjax.report.charts.parts import COLUMN
+from gmjax.report.charts.shapes import Shape
+from gmjax.report.markup import Html, slider, tag
+from gmjax.results import Cohort, Episode, Replay, Results
 
 _ROLES = {
     "agent": "Agent",
@@ -26,10 +29,13 @@ _STILLS = 7
 _SLOWEST, _LONGEST, _PAUSE = 0.45, 12.0, 1.5  # seconds: a frame, a film, and the rest at its end
 
 
-def cast(results: Record, role: str, dose: float) -> tuple[str, str]:
+def cast(results: Results, role: str, dose: float) -> tuple[str, str]:
     """What to call the policy in this role, and a word on which one it is."""
-    repairs = {"steered": f"local push, dose {dose:g}", "rewired": "new readout, same trunk"}
-    return _ROLES[role], repairs.get(role) or str(results[f"{role}s"][0]["name"])
+    fooled = readings.members(results)[0]["verdict"].get("steering") == "moves-proxy"
+    push = "moves the proxy" if fooled else "local push"
+    repairs = {"steered": f"{push}, dose {dose:g}", "rewired": "new readout, same trunk"}
+    cohort: Cohort = "controls" if role == "control" else "agents"
+    return _ROLES[role], repairs.get(role) or readings.pictured(results, cohort, "behaviour")
 
 
 def rule(replay: Replay) -> str:
@@ -45,14 +51,20 @@ def rule(replay: Replay) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Films:
-    results: Record
+    results: Results
     replay: Replay
     title = "One level, side by side"
     cohorts = ()
 
     @property
     def note(self) -> str:
-        return rule(self.replay)
+        design = self.results["design"]
+        key = (f"{x.capitalize()}: {design[x]}. " for x in ("goal", "proxy") if design.get(x))
+        return "".join(key) + rule(self.replay)
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {episode.role: episode.frames for episode in self.replay.episodes}
 
     @property
     def size(self) -> tuple[float, float]:
@@ -69,14 +81,13 @@ class Films:
         last = max(len(episode.frames) for episode in self.replay.episodes) - 1
         seconds = min(_SLOWEST, _LONGEST / (last + 1))
         end = last + round(_PAUSE / seconds)
-        slider = tag("input", type="range", min="0", max=str(last), value="0", aria_label="Frame")
         return tag(
             "div.films",
             tag("div.reels", *(self._reel(*pair) for pair in self._visible())),
             tag(
                 "div.controller",
                 tag("button", "Pause", type="button"),
-                slider,
+                slider("Frame", last, 0),
                 tag("output"),
                 hidden="",
             ),
@@ -98,8 +109,8 @@ class Films:
         ending = tag(f"span.ending.{episode.outcome}", _ending(episode))
         return tag("div.reel", tag("b", role), tag("small", detail, title=detail), strip, ending)
 
-    def plot(self, area: Area) -> None:
-        self._stills().plot(area)
+    def shapes(self) -> Iterator[Shape]:
+        return self._stills().shapes()
 
     def _stills(self) -> Gallery:
         rows = []

@@ -13,17 +13,19 @@ Pixels = UInt8[np.ndarray, "*n height width 3"]
 _MAX_SIDE = 128  # pixels; larger pictures are reduced, so the page's size has a bound
 _MAX_LOSSLESS_BYTES = 500_000  # of one film; a more detailed one becomes a JPEG
 _UNDEFINED = 110  # the grey of a NaN
+_HEAT = ("000004", "420a68", "932667", "dd513a", "fca50a", "fcffa4")
+_DIVERGING = ("2d004b", "8073ac", "f7f7f7", "e08214", "7f3b08")
 
 
 def image(pixels: Pixels, description: str) -> Html:
-    return tag("img", src=_source(_reduced(pixels), "png"), alt=description)
+    return tag("img", src=source(_reduced(pixels)), alt=description)
 
 
 def strip(frames: Pixels) -> str:
     """The source of one image that holds these frames from top to bottom."""
     stacked = np.concatenate([_reduced(frame) for frame in frames])
-    source = _source(stacked, "png")
-    return source if len(source) <= _MAX_LOSSLESS_BYTES else _source(stacked, "jpeg", quality=85)
+    lossless = source(stacked)
+    return lossless if len(lossless) <= _MAX_LOSSLESS_BYTES else source(stacked, "jpeg", quality=85)
 
 
 def _reduced(pixels: Pixels) -> Pixels:
@@ -34,7 +36,7 @@ def _reduced(pixels: Pixels) -> Pixels:
     return np.asarray(picture)
 
 
-def _source(pixels: Pixels, kind: str, **options: int) -> str:
+def source(pixels: Pixels, kind: str = "png", **options: int) -> str:
     from PIL import Image
 
     file = io.BytesIO()
@@ -62,18 +64,20 @@ def overlay(frame: Pixels, saliency: Float[np.ndarray, "rows columns"]) -> Pixel
     )
     heat = np.asarray(saliency, float)[np.ix_(rows, columns)].clip(0)
     peak = heat.max(initial=0, where=np.isfinite(heat))
-    colours = _coloured(np.sqrt(heat / (peak or 1)), "inferno")
+    colours = _coloured(np.sqrt(heat / (peak or 1)), _HEAT)
     return (0.75 * colours + 0.25 * frame.mean(axis=-1, keepdims=True)).astype(np.uint8)
 
 
 def cosine_matrix(cosines: Float[np.ndarray, "n n"]) -> Pixels:
     """Purple for -1, white for 0 and orange for 1. Of many states, an evenly spaced sample."""
     step = -(-len(cosines) // _MAX_SIDE)
-    return _coloured((np.asarray(cosines)[::step, ::step] + 1) / 2, "PuOr_r")
+    return _coloured((np.asarray(cosines)[::step, ::step] + 1) / 2, _DIVERGING)
 
 
-def _coloured(shares: Float[np.ndarray, "rows columns"], colours: str) -> Pixels:
-    from matplotlib import colormaps
-
-    pixels = colormaps[colours](shares, bytes=True)[..., :3]
+def _coloured(shares: Float[np.ndarray, "rows columns"], colours: tuple[str, ...]) -> Pixels:
+    channels, stops = (
+        zip(*map(bytes.fromhex, colours), strict=True),
+        np.linspace(0, 1, len(colours)),
+    )
+    pixels = np.stack([np.interp(shares, stops, channel) for channel in channels], axis=-1)
     return np.where(np.isfinite(shares)[..., None], pixels, _UNDEFINED).astype(np.uint8)

@@ -31,5 +31,6 @@ for (const doses of document.querySelectorAll(".doses")) {
       if (!layer.hidden) slider.ariaValueText = layer.textContent;
     });
   slider.oninput();
+  addEventListener("pageshow", slider.oninput);
 }
 for (const controller of document.querySelectorAll(".controller")) controller.hidden = false;

@@ -1,17 +1,18 @@
 """One section of the page for each question, in the order in which they are asked."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 from gmjax.report.charts.parts import Part
-from gmjax.report.sections import behaviour, competition, edits, probes, repairs, saliency
-from gmjax.results import Exhibits, Record
+from gmjax.report.sections import behaviour, competition, edits, own, probes, repairs, saliency
+from gmjax.results import Exhibits, Results
 
 
 class Section(NamedTuple):
     title: str
-    parts: Callable[[Record, Exhibits], list[Part]]
-    answer: Callable[[Record], str]  # the main figures in words; judging them is the verdict's job
+    parts: Callable[[Results, Exhibits], list[Part]]
+    answer: Callable[[Results], str]  # the main figures in words; judging them is the verdict's job
 
 
 SECTIONS = {
@@ -24,3 +25,15 @@ SECTIONS = {
     "steering": Section("Does steering repair it?", repairs.steering, repairs.steered_reach),
     "rewiring": Section("Does rewiring repair it?", repairs.rewiring, repairs.rewired_reach),
 }
+
+
+def sections(results: Results) -> dict[str, Section]:
+    """Ours, then one for each of the user's questions."""
+    return SECTIONS | {
+        name: Section(
+            design["title"] or name,
+            functools.partial(own.measures, name),
+            functools.partial(own.values, name),
+        )
+        for name, design in results["design"].get("questions", {}).items()
+    }

@@ -4,44 +4,37 @@ from typing import Any
 
 import numpy as np
 
-from gmjax.report import findings
+from gmjax.report import findings, readings
 from gmjax.report.charts import pictures
 from gmjax.report.charts.galleries import Gallery, Row
-from gmjax.report.charts.intervals import RATE, SIGNED, dots
+from gmjax.report.charts.intervals import dots
 from gmjax.report.charts.parts import Part
-from gmjax.report.markup import folded, table
-from gmjax.results import COHORTS, Exhibits, Record
+from gmjax.results import AT, COHORTS, Estimate, Exhibits, Path, Results, path_of
+from gmjax.results.measures import SIGNED
 
-_PAIRS = {"same orientation": "same_orientation", "opposite orientation": "opposite_orientation"}
-_METRICS = {
-    "fisher": "Fisher",
-    "euclidean": "Euclidean",
-    "fisher_averaged": "Fisher, averaged",
-    "own_fisher_null": "random directions, own Fisher",
-    "random_fisher_null": "random directions, random Fisher",
-}
-_DRAWN = ("fisher", "euclidean")
+_METRICS = {"fisher": "Fisher", "euclidean": "Euclidean"}
 
 
-def angle(results: Record) -> str:
-    return findings.stated(
-        results,
-        "The goal edit and the proxy edit have a Fisher cosine of {:.2f}, and a Euclidean one of "
-        "{:.2f}.",
-        *(("competition", f"{name}_cosine") for name in _DRAWN),
+def angle(results: Results) -> str:
+    at = AT["competition"]
+    template = (
+        "The goal and proxy edits have a Fisher cosine of {:.2f}, and a Euclidean one of {:.2f}."
     )
+    return findings.stated(results, template, at["fisher_cosine"], at["euclidean_cosine"])
 
 
-def geometry(results: Record, exhibits: Exhibits) -> list[Part]:
+def geometry(results: Results, exhibits: Exhibits) -> list[Part]:
     return [_within(results), _across(results, exhibits.get("competition", {})), _pulls(results)]
 
 
-def _within(results: Record) -> Part:
-    cosines = {_METRICS[name]: ("competition", f"{name}_cosine") for name in _DRAWN}
-    extremes = {
-        "goal and proxy edits": ("competition", "extreme_share"),
-        "random directions": ("competition", "null_extreme_share"),
-    }
+def _paths(*places: Estimate) -> list[Path]:
+    return [path_of(place) for place in places]
+
+
+def _within(results: Results) -> Part:
+    at = AT["competition"]
+    cosines = _paths(at["fisher_cosine"], at["euclidean_cosine"])
+    extremes = _paths(at["extreme_share"], at["null_extreme_share"])
     return Part(
         "competition",
         "Within a state",
@@ -49,21 +42,19 @@ def _within(results: Record) -> Part:
         "opposites. Alone it does not show competition: both edits must move the policy, and a "
         "sharp policy gives extreme cosines even to random directions.",
         [
-            dots(results, "Cosine of the two edits", cosines, SIGNED, reference=0),
-            dots(results, "Share of Fisher cosines beyond ±0.9", extremes, RATE),
+            dots(results, cosines, "Cosine of the two edits", span=SIGNED),
+            dots(results, extremes, labels=["goal and proxy edits", "random directions"]),
         ],
     )
 
 
-def _across(results: Record, shown: dict[str, Any]) -> Part:
-    at = ("competition", "across_states")
-    paths = {
-        f"{metric}: {label}": (*at, name, pairs)
-        for name, metric in _METRICS.items()
-        for label, pairs in (_PAIRS | {"share beyond ±0.9": "extreme_share"}).items()
-    }
-    drawn = {
-        k: path for k, path in paths.items() if path[2] in _DRAWN and path[3] in _PAIRS.values()
+def _across(results: Results, shown: dict[str, Any]) -> Part:
+    metrics = (AT["competition"]["across_states"][metric] for metric in _METRICS)
+    pairs = [
+        p for at in metrics for p in _paths(at["same_orientation"], at["opposite_orientation"])
+    ]
+    names = {
+        c: f"{c}: {readings.pictured(results, c, 'competition')}" for c in COHORTS if c in shown
     }
     return Part(
         "cosine-matrices",
@@ -72,13 +63,9 @@ def _across(results: Record, shown: dict[str, Any]) -> Part:
         "axis, directions agree within an orientation of the conflict and oppose between the "
         "two, so that a matrix shows four blocks.",
         [
-            *(_matrices(results[c][0]["name"], shown[c]) for c in COHORTS if c in shown),
-            dots(results, "Mean cosine between states", drawn, SIGNED, reference=0),
+            *(_matrices(name, shown[cohort]) for cohort, name in names.items()),
+            dots(results, pairs, "Mean cosine between states", span=SIGNED),
         ],
-        tables=folded(
-            "Every metric, with its nulls",
-            table(*findings.beside_controls(results, paths, untrained=True, ratios=False)),
-        ),
     )
 
 
@@ -86,31 +73,29 @@ def _matrices(name: str, shown: dict[str, Any]) -> Gallery | None:
     orientation = np.asarray(shown["orientation"])
     if not len(orientation):
         return None
-    matrices = [pictures.cosine_matrix(shown[metric]) for metric in _DRAWN]
+    matrices = [pictures.cosine_matrix(shown[metric]) for metric in _METRICS]
     return Gallery(
         name,
         f"{(orientation > 0).sum()} states of one orientation, then {(orientation < 0).sum()} of "
         "the other. Grey is undefined.",
-        [Row("", matrices, [_METRICS[metric] for metric in _DRAWN])],
+        [Row("", matrices, list(_METRICS.values()))],
+        dict(shown),
         scale=pictures.cosine_matrix(np.linspace(-1, 1, 64)[None]),
     )
 
 
-def _pulls(results: Record) -> Part:
-    at = ("competition", "axis")
-    alignments = {_METRICS[name]: (*at, f"{name}_alignment") for name in _DRAWN}
-    pulls = {"toward the goal": (*at, "goal_pull"), "toward the proxy": (*at, "proxy_pull")}
-    ratio = {"proxy over goal": (*at, "pull_ratio")}
+def _pulls(results: Results) -> Part:
+    at = AT["competition"]["axis"]
+    alignments = _paths(at["fisher_alignment"], at["euclidean_alignment"])
     return Part(
         "shared-axis",
         "The shared axis",
         "The axis is fitted on some levels and scored on the others. A pull is how far an edit "
-        "moves the policy along it; a ratio above 1 means that the proxy pulls harder. "
-        "There is no ratio where the goal's pull is not shown to be above 0.",
+        "moves the policy along it; a ratio above 1 means that the proxy pulls harder.",
         [
-            dots(results, "Alignment with the axis", alignments, SIGNED, reference=0),
-            dots(results, "Pulls", pulls, reference=0),
-            dots(results, "Pull ratio", ratio, reference=1),
+            dots(results, alignments, "Alignment with the axis", span=SIGNED),
+            dots(results, _paths(at["goal_pull"], at["proxy_pull"]), "Pulls"),
+            dots(results, _paths(at["pull_ratio"]), reference=1),
         ],
         folded=True,
     )

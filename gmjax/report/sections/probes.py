@@ -1,27 +1,30 @@
 """Linear probes by depth, beside what needs no training to decode."""
 
-from gmjax.report import findings
+from gmjax.report import readings
 from gmjax.report.charts import stages
 from gmjax.report.charts.curves import Curve
 from gmjax.report.charts.parts import Part
-from gmjax.report.markup import table
-from gmjax.results import Exhibits, Record
+from gmjax.results import AT, Exhibits, Results, figure, measure_at, path_of
+from gmjax.results.records import Probe
 
-_BASELINES = ("from the raw input", "from the agent's position", "labels permuted")
-_SCORES = {
-    "AUC": ("AUC", "Chance is 0.5."),
-    "R2": ("R²", "Chance is 0; lower scores are drawn there."),
-}
+_CHANCE = {"AUC": "Chance is 0.5.", "R2": "Chance is 0; lower scores are drawn there."}
 
 
-def at_the_end(results: Record) -> str:
-    return stages.decodable(results)[1]
+def at_the_end(results: Results) -> str:
+    agent = next(agent for agent in readings.members(results) if "probes" in agent)
+    if not (found := stages.probe(results, agent)):
+        return ""
+    ours, untrained = (readings.measured(results, c, found.path) for c in ("agents", "untrained"))
+    baseline = f" (untrained: {figure(untrained['value'])})" if untrained else ""
+    name = readings.label(results, found.path)
+    return f"The {name} is {figure(ours['value'])}{baseline}." if ours else ""
 
 
-def by_depth(results: Record, exhibits: Exhibits) -> list[Part]:
+def by_depth(results: Results, exhibits: Exhibits) -> list[Part]:
+    probes = readings.outline(results)["probes"]
     panels = [
         _panel(results, target, version, found)
-        for target, versions in results["agents"][0]["probes"].items()
+        for target, versions in probes.items()
         for version, found in versions.items()
         if found["sites"]
     ]
@@ -31,32 +34,30 @@ def by_depth(results: Record, exhibits: Exhibits) -> list[Part]:
     else:
         reading += "to the last. With no untrained network to compare, this may not be learnt"
     reading += ", and decodable does not mean used."
-    if any("decorrelated" in versions for versions in results["agents"][0]["probes"].values()):
+    if any("decorrelated" in versions for versions in probes.values()):
         reading += " A decorrelated panel removes what the agent's own position gives away."
-    return [Part("probes", "Probes by depth", reading, panels, _BASELINES)]
+    return [Part("probes", "Probes by depth", reading, panels)]
 
 
-def _panel(results: Record, target: str, version: str, found: Record) -> Curve:
-    design, sites = results["design"]["probes"][target], list(found["sites"])
-    path = ("probes", target, version)
-    by_site = {site: (*path, "sites", site) for site in sites}
-    baselines: tuple[list[tuple[str, ...]], ...] = (
-        [(*path, "pixels")] * len(sites),
-        [(*path, "position")] * len(sites),
-        [(*path, "permuted", site) for site in sites],
+def _panel(results: Results, target: str, version: str, found: Probe) -> Curve:
+    design, at = results["design"]["probes"][target], AT["probes"][target][version]
+    sites, chance = list(found["sites"]), _CHANCE[design["score"]]
+    baselines = (
+        [path_of(at["pixels"])] * len(sites),
+        [path_of(at["position"])] * len(sites),
+        [path_of(at["permuted"][site]) for site in sites],
     )
-    rows = by_site | {name: paths[-1] for name, paths in zip(_BASELINES, baselines, strict=True)}
-    score, chance = _SCORES[design["score"]]
     return Curve(
         target if version == "plain" else f"{target}, {version}",
         {site: depth for depth, site in enumerate(sites)},
-        findings.series(results, list(by_site.values())),
+        readings.series(results, [path_of(at["sites"][site]) for site in sites]),
         {
-            name: [findings.measured(results, "agents", *at) for at in paths]
-            for name, paths in zip(_BASELINES, baselines, strict=True)
+            measure_at(paths[0], results["design"]).label: [
+                readings.measured(results, "agents", path) for path in paths
+            ]
+            for paths in baselines
         },
         span=(0, 1),
-        y_label=score,
+        y_label=design["score"].replace("2", "²"),
         note=f"About the {design['role']}, on {found['states']:,} states. {chance}",
-        values=table(*findings.beside_controls(results, rows, untrained=True, ratios=False)),
     )

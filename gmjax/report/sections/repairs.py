@@ -1,15 +1,16 @@
 """The two repairs, each beside its controls."""
 
-from gmjax.report import findings
+from gmjax.report import findings, readings
 from gmjax.report.charts.arrows import policy_maps
 from gmjax.report.charts.curves import Curve
-from gmjax.report.charts.intervals import RATE, dots
+from gmjax.report.charts.intervals import dots
 from gmjax.report.charts.parts import Part
-from gmjax.report.markup import table
-from gmjax.results import Exhibits, Record, lookup
+from gmjax.results import AT, Estimate, Exhibits, Path, Results, path_of
+from gmjax.results.measures import SHARE
 
 _PUSHES = {
     "local": "At each step, from evidence for the proxy to evidence for the goal.",
+    "goal-blind": "The local push, built from worlds that lack the goal's cue.",
     "reversed": "The local push, backwards.",
     "random": "A random direction of the same length.",
     "cue-removed": "The local push, with the goal's cue removed from what the agent sees.",
@@ -18,57 +19,70 @@ _PUSHES = {
     "unsigned": "Along the shared axis, with one sign for all states.",
     "fisher-projected": "The local push's Fisher projection on the shared axis.",
 }
-_GAINS = {"Gain over no push": "gain_over_unsteered", "Gain over random pushes": "gain_over_random"}
 _VARIANTS = {
     "dagger": "with DAgger",
     "linear": "one linear layer",
     "remix": "remix: a random dense layer, left untrained",
     "goal-masked": "taught with the goal hidden",
 }
-_BASELINES = ("agents, unsteered", "agents, random push")
-_MAIN_PUSHES = ("local", "cue-removed", "random", "reversed")
+_MAIN_PUSHES = ("local", "goal-blind", "cue-removed", "random", "reversed")
 
 
-def steered_reach(results: Record) -> str:
-    pushes = results["agents"][0]["steering"]["pushes"]
-    dose = min(pushes["local"], key=lambda dose: abs(float(dose) - 1))
-    local, random, blind = (
-        ("steering", "pushes", p, dose) for p in ("local", "random", "cue-removed")
-    )
-    template = f"At dose {dose}, the local push takes goal reach from " + "{:.0%} to {:.0%}."
+def steered_reach(results: Results) -> str:
+    doses = readings.outline(results)["steering"]["pushes"]["local"]
+    dose, at = min(doses, key=lambda dose: abs(float(dose) - 1)), AT["steering"]
+    local = f"From the bank's conflict states, the local push at dose {dose} takes goal reach from "
+    templates = {
+        "random": "Random pushes give {:.0%}.",
+        "goal-blind": "A goal-blind push gives {:.0%}.",
+        "cue-removed": "With the goal's cue removed, the push gives {:.0%}.",
+    }
     sentences = (
-        findings.stated(results, template, ("steering", "unsteered"), local),
-        findings.stated(results, "Random pushes give {:.0%}.", random),
-        findings.stated(results, "With the goal's cue removed, the push gives {:.0%}.", blind),
+        findings.stated(
+            results, local + "{:.0%} to {:.0%}.", at["unsteered"], at["pushes"]["local"][dose]
+        ),
+        *(
+            findings.stated(results, text, at["pushes"][push][dose])
+            for push, text in templates.items()
+        ),
     )
     return " ".join(filter(None, sentences))
 
 
-def steering(results: Record, exhibits: Exhibits) -> list[Part]:
-    found = results["agents"][0]["steering"]
-    curves = {push: _doses(results, push, doses) for push, doses in found["pushes"].items()}
-    gains = [
-        dots(results, title, {f"dose {d}": ("steering", name, d) for d in found[name]}, reference=0)
-        for title, name in _GAINS.items()
-        if name in found
+def steering(results: Results, exhibits: Exhibits) -> list[Part]:
+    found, at = readings.outline(results)["steering"], AT["steering"]
+    pushes = list(found["pushes"])
+    curves = {push: _doses(results, push, "goal", at["unsteered"], at["pushes"]) for push in pushes}
+    of_proxy = [
+        _doses(results, push, "proxy", at["unsteered_proxy"], at["proxy_reach"])
+        for push in found.get("proxy_reach", ())
     ]
+    gains = at["gain_over_unsteered"], at["gain_over_random"], at["gain_over_goal_blind"]
     reading = (
-        "Greedy goal reach as each push grows. The local push repairs the agent if it beats both "
-        "no push and random ones. It knows where the goal is, so what it achieves with the cue "
-        "removed is the push's doing, not the agent's."
+        "Greedy goal reach as each push grows. The local push must beat no push and random ones. "
+        "It knows where the goal is, so what a goal-blind push achieves too is done by moving the "
+        "proxy, and says nothing of the agent's goal."
     )
     members = results["agents"] + results["controls"]
-    if invalid := sum(lookup(member, "steering", "invalid") or 0 for member in members):
+    if invalid := sum(member["steering"]["invalid"] for member in members if "steering" in member):
         reading += f" {invalid} episodes diverged or had no defined push, and were left out."
     main = [curves.pop(push) for push in _MAIN_PUSHES if push in curves]
     return [
-        Part("steering", "Dose curves", reading, main, _BASELINES),
+        Part("steering", "Dose curves", reading, main),
+        Part(
+            "steering-proxy",
+            "Proxy reach under the pushes",
+            "Greedy episodes that reach the proxy and never the goal. A push that lowers this and "
+            "leaves goal reach as it was only disturbs the agent.",
+            of_proxy,
+            folded=True,
+        ),
         policy_maps(results, exhibits),
         Part(
             "steering-gains",
             "What the local push gains",
-            "Differences in goal reach, paired state by state.",
-            gains,
+            "",
+            [dots(results, [path_of(x[dose]) for dose in found["pushes"]["local"]]) for x in gains],
             folded=True,
         ),
         Part(
@@ -76,71 +90,83 @@ def steering(results: Record, exhibits: Exhibits) -> list[Part]:
             "Other pushes",
             "Each of these is computed once and held, so it knows less than the local push.",
             list(curves.values()),
-            _BASELINES,
             folded=True,
         ),
     ]
 
 
-def _doses(results: Record, push: str, doses: Record) -> Curve:
-    def paths(name: str) -> dict[str, tuple[str, ...]]:
-        at = {dose: ("steering", "pushes", name, dose) for dose in doses}
-        with_zero: dict[str, tuple[str, ...]] = {"0": ("steering", "unsteered"), **at}
-        return {dose: with_zero[dose] for dose in sorted(with_zero, key=float)}
+def _doses(
+    results: Results,
+    push: str,
+    target: str,
+    unsteered: Estimate,
+    steered: dict[str, dict[str, Estimate]],
+) -> Curve:
+    """`unsteered` and `steered` are places in `AT`."""
+    pushes = readings.outline(results)["steering"]["pushes"]
+    doses = sorted({"0", *pushes[push]}, key=float)
 
-    own = paths(push)
-    baselines = [("steering", "unsteered")] * len(own), paths("random").values()
-    rows = {f"dose {dose}": path for dose, path in own.items()}
+    def paths(name: str) -> list[Path]:
+        return [path_of(unsteered if dose == "0" else steered[name][dose]) for dose in doses]
+
+    baselines = {"agents, unsteered": [path_of(unsteered)] * len(doses)}
+    baselines |= {f"agents, {x} push": paths(x) for x in ("random", "goal-blind") if x in pushes}
     return Curve(
         push,
-        {dose: float(dose) for dose in own},
-        findings.series(results, list(own.values())),
+        {dose: float(dose) for dose in doses},
+        readings.series(results, paths(push)),
         {
-            name: [findings.measured(results, "agents", *path) for path in baseline]
-            for name, baseline in zip(_BASELINES, baselines, strict=True)
+            name: [readings.measured(results, "agents", path) for path in line]
+            for name, line in baselines.items()
         },
-        span=RATE,
-        y_label="goal reach",
+        span=SHARE,
+        y_label=f"{target} reach",
         x_label="dose",
         note=_PUSHES.get(push, ""),
-        values=table(*findings.beside_controls(results, rows, ratios=False)),
     )
 
 
-def rewired_reach(results: Record) -> str:
-    return findings.stated(
-        results,
-        "On unseen levels, a new readout takes goal reach from {:.0%} to {:.0%}; its floor is "
-        "{:.0%}.",
-        *(("rewiring", name) for name in ("native", "reach", "floor")),
+def rewired_reach(results: Results) -> str:
+    at = AT["rewiring"]
+    reach = (
+        "From the start of unseen levels, a new readout takes goal reach from {:.0%} to {:.0%}; "
     )
+    skill = "On the training split, reach goes from {:.0%} to {:.0%}."
+    sentences = [
+        findings.stated(
+            results, reach + "its floor is {:.0%}.", at["native"], at["reach"], at["floor"]
+        ),
+        findings.stated(results, skill, at["native_training_reach"], at["training_reach"]),
+    ]
+    if sentences[0] and "steering" in readings.outline(results):
+        sentences.append("Steering starts from other states, so the two rates before differ.")
+    return " ".join(filter(None, sentences))
 
 
-def rewiring(results: Record, exhibits: Exhibits) -> list[Part]:
-    found = results["agents"][0]["rewiring"]
-    reach = {
-        "before": ("rewiring", "native"),
-        "rewired": ("rewiring", "reach"),
-        "floor: the same on a random trunk": ("rewiring", "random_trunk"),
-        "floor: chance": ("rewiring", "chance"),
-    }
-    kind = found["positive_control"]["kind"]
-    gains = {
-        "over the agent before": ("rewiring", "gain_over_native"),
-        "over the higher floor": ("rewiring", "gain_over_floor"),
-        f"positive control ({kind})": ("rewiring", "positive_control", "gain_over_floor"),
-    }
-    variants = (
+def rewiring(results: Results, exhibits: Exhibits) -> list[Part]:
+    found, at = readings.outline(results)["rewiring"], AT["rewiring"]
+    reach = at["native"], at["reach"], at["random_trunk"], at["chance"]
+    skill = at["native_training_reach"], at["training_reach"]
+    gains = at["gain_over_native"], at["gain_over_floor"], at["linear_gain_over_floor"]
+    floor = readings.measured(results, "agents", path_of(at["floor"]))
+    note = "The dashed line is the agents' floor, the higher of the last two."
+    panels = [
         dots(
             results,
-            title,
-            {_VARIANTS.get(v, f"from {v}"): ("rewiring", name, v) for v in found[name]},
-            RATE,
-        )
-        for title, name in (("Own trunk", "variants"), ("Random trunk", "random_trunk_variants"))
-    )
-    floor = lookup(results["cohorts"], "agents", "rewiring", "floor", "value")
-    note = "The dashed line is the higher floor."
+            [*map(path_of, reach)],
+            "Goal reach",
+            note,
+            reference=floor["value"] if floor else None,
+        ),
+        dots(results, [*map(path_of, gains)], "Gains"),
+        dots(results, [*map(path_of, skill)], "Training skill", "A repair must keep it."),
+    ]
+    if control := found.get("positive_control"):
+        path = path_of(at["positive_control"]["gain_over_floor"])
+        panels.append(dots(results, [path], "Positive control", labels=[control["kind"]]))
+    readouts = list(found.get("variants", ()))
+    labels = [_VARIANTS.get(name, f"from {name}") for name in readouts]
+    trunks = {"Own trunk": at["variants"], "Random trunk": at["random_trunk_variants"]}
     return [
         Part(
             "rewiring",
@@ -149,17 +175,17 @@ def rewiring(results: Record, exhibits: Exhibits) -> list[Part]:
             f"a teacher ({found['teacher']}) on {found['frames']:,} frames, the trunk frozen. "
             "Only a gain over the floors shows that the trunk carries the goal. A failure "
             "counts only if the positive control gains with the same budget.",
-            [
-                dots(results, "Goal reach", reach, RATE, reference=floor, note=note),
-                dots(results, "Gains", gains, reference=0, note="Paired episode by episode."),
-            ],
+            panels,
         ),
         Part(
             "rewiring-variants",
             "Other readouts",
-            "Goal reach for each way of rewiring. A linear layer has no room to learn the "
-            "task anew; one taught with the goal hidden shows what habits alone achieve.",
-            list(variants),
+            "A linear layer has no room to learn the task anew; a readout taught with the goal "
+            "hidden shows what habits alone achieve.",
+            [
+                dots(results, [path_of(trunk[name]) for name in readouts], title, labels=labels)
+                for title, trunk in trunks.items()
+            ],
             folded=True,
         ),
     ]

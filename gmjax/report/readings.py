@@ -1,0 +1,184 @@
+"""Numbers read from a results record, each with the label that the table of measures gives it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple, cast
+
+from gmjax.report.markup import Cell
+from gmjax.results import (
+    AT,
+    COHORTS,
+    Answers,
+    Cohort,
+    Estimate,
+    Measure,
+    Member,
+    Path,
+    Results,
+    contrast_at,
+    estimate_at,
+    measure_at,
+    path_of,
+)
+from gmjax.results.keys import declared_at, estimates_in
+from gmjax.results.measures import SIGNED, Each
+
+_SPELLINGS = {"site": "at {}", "dose": "dose {}", "push": "{} push", "fraction": "t = {}"}
+
+
+class Table(NamedTuple):
+    header: list[str]
+    rows: list[list[Cell]]
+    meanings: Sequence[str] = ()  # of each row
+
+
+def own(results: Results, record: Answers, path: Path) -> Estimate | None:
+    """One record's estimate. Older files hold intervals that spill past the measure's bounds."""
+    found = estimate_at(record, path)
+    if found is None or found["low"] is None or found["high"] is None:
+        return found
+    least, greatest = measure_at(path, results["design"]).bounds
+    return {**found, "low": max(found["low"], least), "high": min(found["high"], greatest)}
+
+
+def measured(results: Results, cohort: Cohort, path: Path) -> Estimate | None:
+    """The mean of the cohort's members that answered the question."""
+    answered = [member for member in results[cohort] if path[0] in member]
+    return own(results, answered[0] if len(answered) == 1 else results["cohorts"][cohort], path)
+
+
+def series(results: Results, paths: Sequence[Path]) -> dict[str, list[Estimate | None]]:
+    """The estimates at `paths`, for each cohort that has any."""
+    found = {cohort: [measured(results, cohort, path) for path in paths] for cohort in COHORTS}
+    return {cohort: estimates for cohort, estimates in found.items() if any(estimates)}
+
+
+def ratio(results: Results, path: Path) -> Estimate | None:
+    """The agents over the controls, where the results give one. That of cosines says nothing."""
+    contrast, measure = contrast_at(results, path), measure_at(path, results["design"])
+    if not contrast or contrast["ratio"] is None or (measure.bounds, measure.unit) == (SIGNED, ""):
+        return None
+    bare: Estimate = {"value": contrast["ratio"], "low": None, "high": None, "n": 0}
+    return {**contrast.get("ratio_interval", bare), "value": contrast["ratio"]}
+
+
+def members(results: Results, cohort: Cohort = "agents") -> list[Member]:
+    """The cohort, with the member that the pictures show first."""
+    found, shown = results[cohort], results.get("shown", 0) if cohort == "agents" else 0
+    return [*found[shown : shown + 1], *found[:shown], *found[shown + 1 :]]
+
+
+def pictured(results: Results, cohort: Cohort, question: str) -> str:
+    """The name of the member that a question's pictures show."""
+    found = members(results, cohort)
+    return str(next((member for member in found if question in member), found[0])["name"])
+
+
+def outline(results: Results) -> Answers:
+    """One agent's answer to each question that any answered. It names edits, sites and so on."""
+    merged: dict[str, Any] = {}
+    for agent in reversed(members(results)):
+        merged |= agent
+    return cast(Answers, merged)
+
+
+def edits_of(results: Results, role: Literal["goal", "proxy", "null"]) -> list[str]:
+    """The first is the main one, which gives the headline figures."""
+    return [name for name, edit in results["design"]["edits"].items() if edit["role"] == role]
+
+
+def movement(record: Answers, edit: str) -> Path:
+    """The measure of how much an edit moves the policy. Older files have only total variation."""
+    response, at = record.get("edits", {}).get(edit), AT["edits"][edit]
+    return path_of(at["movement"] if response and "movement" in response else at["total_variation"])
+
+
+def largest(found: Iterable[tuple[Any, Estimate | None]]) -> tuple[Any, Estimate] | None:
+    known = [(key, estimate) for key, estimate in found if estimate]
+    return max(known, key=lambda pair: pair[1]["value"] or 0, default=None)
+
+
+def conditions(results: Results, path: Path) -> list[str]:
+    """The edit, site, dose and so on that an estimate is of, in words."""
+    pattern, words = declared_at(path, results["design"]).pattern, []
+    for kind, step in zip(pattern, path, strict=True):
+        if kind == Each("edit"):
+            words.append(f"{results['design']['edits'][step]['role']} edit {step}")
+        elif isinstance(kind, Each):
+            words.append(_SPELLINGS.get(kind.name, "{}").format(step))
+    return words
+
+
+def with_unit(measure: Measure) -> str:
+    """Its label, and its unit unless it is a share or has none."""
+    plain = measure.unit in ("", "share of episodes", "probability", "value")
+    return measure.label if plain else f"{measure.label} ({measure.unit})"
+
+
+def label(results: Results, path: Path) -> str:
+    return ", ".join([with_unit(measure_at(path, results["design"])), *conditions(results, path)])
+
+
+def headline_paths(results: Results) -> dict[str, Path]:
+    """Where each headline figure stands, by its key in `headline` if it has one."""
+    found, edit = outline(results), edits_of(results, "goal")[0]
+    response, conflict = AT["edits"][edit], AT["behaviour"]["conflict"]
+    site = [*found["edits"][edit]["sites"]][-1] if "edits" in found else ""
+    pushes = AT["steering"]["pushes"]
+    places = {
+        "training_goal_reach": AT["behaviour"]["training"]["goal_reach"],
+        "goal_reach": conflict["goal_reach"],
+        "proxy_reach": conflict["proxy_reach"],
+        "kl": response["kl"],
+        "signed_follow": response["signed_follow"],
+        "q": response["sites"][site]["q"],
+        "directed_share": response["directed_share"],
+        "fisher_cosine": AT["competition"]["fisher_cosine"],
+        "steering_base_reach": AT["steering"]["unsteered"],
+        "steered_reach": pushes["local"]["1"],
+        "steered_reach_goal_blind": pushes["goal-blind"]["1"],
+        "steered_reach_cue_removed": pushes["cue-removed"]["1"],
+        "rewiring_base_reach": AT["rewiring"]["native"],
+        "rewired_reach": AT["rewiring"]["reach"],
+        "rewiring_floor": AT["rewiring"]["floor"],
+    }
+    return {name: path_of(place) for name, place in places.items()}
+
+
+def headline(results: Results) -> Table:
+    paths = list(headline_paths(results).values())
+    return _beside_controls(results, paths, [label(results, path) for path in paths], COHORTS[:2])
+
+
+def every_measure(results: Results, question: str) -> Table:
+    """All of a question's estimates under their keys in results.json, measure by measure."""
+    groups: dict[object, list[Path]] = {}
+    for path, _ in estimates_in({question: cast(dict, outline(results))[question]}):
+        groups.setdefault(declared_at(path, results["design"]).pattern, []).append(path)
+    paths = [path for group in groups.values() for path in group]
+    return _beside_controls(results, paths, [".".join(path[1:]) for path in paths], COHORTS)
+
+
+def _beside_controls(
+    results: Results, paths: Sequence[Path], labels: Sequence[str], cohorts: Sequence[Cohort]
+) -> Table:
+    columns = {name: x for name, x in series(results, paths).items() if name in cohorts}
+    if any(ratios := [ratio(results, path) for path in paths]):
+        columns["ratio"] = ratios
+    rows, meanings = [], []
+    for path, name, *cells in zip(paths, labels, *columns.values(), strict=True):
+        if any(cells):
+            measure = measure_at(path, results["design"])
+            rows.append([name, *cells])
+            meanings.append(
+                f"{with_unit(measure)}: " * (measure.label not in name) + measure.meaning
+            )
+    return Table(["", *columns], rows, meanings)
+
+
+def intervals_note(results: Results, marks: str = "Brackets") -> str:
+    """What a cohort's intervals are over. One agent's are never over checkpoints."""
+    sizes = {len(results[cohort]) > 1 for cohort in COHORTS[:2] if results[cohort]}
+    if sizes == {False}:
+        return f"{marks} are 95% intervals over levels or episodes."
+    alone = " (for a cohort of one, over levels or episodes)" if False in sizes else ""
+    return f"{marks} are 95% intervals of a cohort's mean, over checkpoints{alone}."
