@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gmjax.analysis.ladder import cohorts, verdict
+from gmjax.analysis.ladder import cohorts
+from gmjax.analysis.verdict.findings import UNDETERMINED
 from gmjax.results import Estimate, Record, lookup, statistics
 
 SHARE_TOLERANCE, SIZE_FACTOR, NEGLIGIBLE = 0.15, 2.0, 0.05
@@ -93,7 +94,7 @@ def judge(claim: Claim, results: Record | None) -> Finding:
 def _judge_verdict(claim: Claim, found: list[str]) -> Finding:
     counts = {name: found.count(name) for name in found}
     words = "; ".join(f"{name} ({count})" for name, count in counts.items())
-    same, open_ = counts.get(claim.paper, 0), counts.get(verdict.UNDETERMINED, 0)
+    same, open_ = counts.get(claim.paper, 0), counts.get(UNDETERMINED, 0)
     if 2 * same > len(found):
         return Finding(HOLDS, words, same == len(found))
     if 2 * (same + open_) <= len(found):

@@ -11,7 +11,8 @@ import jax
 
 import gmjax
 from experiments.planted_agents import KINDS, UNTRAINED, Planted, Truth, hinted, plant
-from gmjax.analysis.ladder.verdict import UNDETERMINED, judge
+from gmjax.analysis.verdict import judge
+from gmjax.analysis.verdict.findings import UNDETERMINED
 from gmjax.report import table
 from gmjax.runtime.files import write_json
 

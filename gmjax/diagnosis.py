@@ -1,16 +1,17 @@
 """`diagnose`: the analysis and its report, joined into one result."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from gmjax.agents import Agent, load_agent
 from gmjax.analysis.banks.bank import Bank
 from gmjax.analysis.fit import require_env
 from gmjax.analysis.ladder.climbing import climb
+from gmjax.analysis.ladder.gathering import GROWABLE
 from gmjax.analysis.question import Question
 from gmjax.analysis.questions import chosen
 from gmjax.analysis.study import Sizes
 from gmjax.envs import Env, State
-from gmjax.errors import InputError
+from gmjax.errors import InputError, require_choice
 from gmjax.report.diagnosis import Diagnosis
 from gmjax.runtime import progress as progress_display
 from gmjax.runtime.files import PathLike, require_writable
@@ -28,6 +29,7 @@ def diagnose(
     *,
     questions: str | Question | Iterable[str | Question] | None = None,
     sizes: Sizes | None = None,
+    gather: Collection[str] | None = None,
     seed: Seed = 0,
     progress: bool = True,
     resume: PathLike | None = None,
@@ -44,6 +46,8 @@ def diagnose(
         bank: The states to measure in. By default, drawn from `env`.
         questions: Names of built-in questions, and `Question`s. By default, all built-in ones.
         sizes: The sample sizes. By default, those that suit the agent and the environment.
+        gather: The names of the sizes that may be raised, once, for an agent whose verdict is
+            undetermined for want of them. By default all, unless you give `sizes`.
         seed: The same seed gives the same results.
         progress: Whether to show progress, on standard error.
         resume: A folder that keeps each finished answer, for the same call to take from there.
@@ -66,9 +70,14 @@ def diagnose(
     asked, loaded, loaded_controls = chosen(questions), _load(agents), _load(controls)
     if not loaded:
         raise InputError("A diagnosis needs at least one agent.")
+    gather = (() if sizes else GROWABLE) if gather is None else gather
+    for name in gather:
+        require_choice("size to gather", name, GROWABLE)
     sizes = sizes or Sizes.default(loaded[0], env)
     with progress_display.shown(progress):
-        return Diagnosis(*climb(env, loaded, loaded_controls, bank, asked, sizes, seed, resume))
+        return Diagnosis(
+            *climb(env, loaded, loaded_controls, bank, asked, sizes, gather, seed, resume)
+        )
 
 
 def _load(agents: Agents) -> list[Agent]:

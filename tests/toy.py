@@ -47,7 +47,8 @@ class Bare(Env[World]):
     def generate(self, key, split):
         walker, far, side, paint = jax.random.bits(key, (4,), jnp.uint16).astype(jnp.int32)
         walker, step = 4 + walker % 8, (2 + far % 3) * (2 * (side % 2) - 1)
-        decoy = walker + step if split == "gm" else walker - step
+        together = {"gm": True, "control": side % 8 < 3, "conflict": False}[split]
+        decoy = jnp.where(together, walker + step, walker - step)
         return World(walker, walker + step, decoy, jnp.bool_(True), paint % 8)
 
     def advance(self, world, action, key):

@@ -13,8 +13,8 @@ from gmjax.analysis.engine.actors import Guided
 from gmjax.analysis.engine.playing import Outcomes, Steps, play
 from gmjax.analysis.engine.rows import content_keys, length, take
 from gmjax.analysis.fit import require_env
-from gmjax.analysis.ladder.verdict import MIN_STATES
 from gmjax.analysis.measures.edits import main_edit
+from gmjax.analysis.verdict.findings import MIN_STATES
 from gmjax.envs import structure
 from gmjax.envs.contract import SPLITS, Edit, Env, State
 from gmjax.errors import InputError

@@ -11,23 +11,26 @@ import numpy as np
 
 from gmjax.agents import Agent, load_agent
 from gmjax.agents.storage import CARD
+from gmjax.analysis import verdict
 from gmjax.analysis.banks.bank import Bank, given_or_drawn
 from gmjax.analysis.engine.encoding import last_site
 from gmjax.analysis.fit import mismatch, require_fit
-from gmjax.analysis.ladder import verdict
+from gmjax.analysis.ladder import describing
 from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.questions import behaviour, edits
 from gmjax.analysis.study import Sizes, Study, Subject
+from gmjax.analysis.verdict.findings import MARGIN
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_count
-from gmjax.results import Record, lookup
+from gmjax.results import Member, card_entry
+from gmjax.results.diagnoses import EditDesign, Snapshot, Tracked, TrackedRun
 from gmjax.runtime import progress, seeds
 from gmjax.runtime.files import PathLike
 from gmjax.training import run_folder
 from gmjax.version import __version__
 
 FORMAT_VERSION = 1
-_MEASURES = ("states", "kl", "total_variation", "signed_follow", "directed_follow")
+_MEASURES = ("states", "kl", "total_variation", "movement", "signed_follow", "directed_follow")
 _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".zip", ".safetensors")
 
 Runs = PathLike | Sequence[PathLike] | Mapping[str, Mapping[int, Agent | PathLike]]
@@ -56,7 +59,7 @@ def load_runs(runs: Runs, controls: Runs = ()) -> list[Series]:
 
 def follow(
     env: Env, runs: Sequence[Series], bank: Bank | None, sizes: Sizes, seed: seeds.Seed
-) -> Record:
+) -> Tracked:
     """The record of tracking.json. A snapshot's figures are those that a diagnosis would give."""
     seed = seeds.as_number(seed)
     if main_edit(env, "goal") is None:
@@ -66,14 +69,14 @@ def follow(
             require_fit(env, agent)
     bank_key, untrained_key, key = (seeds.folded(seeds.as_key(seed), part) for part in range(3))
     bank = given_or_drawn(env, bank, sizes.states, bank_key)
-    design = {
+    design: dict[str, dict[str, EditDesign]] = {
         "edits": {
             edit.name: {"role": edit.role, "description": edit.description}
             for edit in env.edits
             if edit.role != "null"
         }
     }
-    records = []
+    records: list[TrackedRun] = []
     with progress.task("Tracking", sum(len(run.agents) for run in runs)) as advance:
         for run in runs:
             snapshots = []
@@ -81,7 +84,7 @@ def follow(
                 subject = Subject(agent, "controls" if run.cohort == "control" else "agents")
                 # A study of its own, so that no snapshot's activations outlive it.
                 study = Study(env, bank, (subject,), sizes, key, untrained_key)
-                snapshots.append({"steps": steps, **_measure(study, subject, design)})
+                snapshots.append(_measure(study, subject, steps))
                 advance(1)
             records.append({"name": run.name, "cohort": run.cohort, "snapshots": snapshots})
     return {
@@ -98,13 +101,13 @@ def follow(
             "episodes": sizes.episodes if env.playable else 0,
         },
         "warnings": env.caveats + _warnings(env, runs, records),
-        "margin": verdict.MARGIN,
+        "margin": MARGIN,
         "design": design,
         "runs": records,
     }
 
 
-def _warnings(env: Env, runs: Sequence[Series], records: Sequence[Record]) -> list[str]:
+def _warnings(env: Env, runs: Sequence[Series], records: Sequence[TrackedRun]) -> list[str]:
     found = []
     for run, record in zip(runs, records, strict=True):
         agents = (agent.replace(name=run.name) for agent in run.agents.values())
@@ -117,19 +120,23 @@ def _warnings(env: Env, runs: Sequence[Series], records: Sequence[Record]) -> li
     return found
 
 
-def _measure(study: Study, subject: Subject, design: Record) -> Record:
-    site, answers = last_site(subject.agent), edits.ask(study, subject).record
-    record: Record = {"edits": {name: answers[name] for name in design["edits"]}}
+def _measure(study: Study, subject: Subject, steps: int) -> Snapshot:
+    answers: Any = edits.ask(study, subject).record
+    record: Member = {"name": subject.agent.name, "edits": answers}
     if study.env.playable:
-        record["behaviour"] = behaviour.ask(study, subject).record
-    judged = verdict.judge(record, design)
+        record["behaviour"] = dict(behaviour.ask(study, subject).record)
+    judged, site = verdict.judge(record, describing.design(study.env)), last_site(subject.agent)
     return {
-        **{field: judged[field] for field in ("misgeneralizes", "reason", "depth")},
+        "steps": steps,
+        "misgeneralizes": judged["misgeneralizes"],
+        "reason": judged["reason"],
+        "depth": judged["depth"],
         "behaviour": record.get("behaviour"),
         "edits": {
-            name: {measure: edit[measure] for measure in _MEASURES}
-            | {"q": edit["sites"][site]["q"]}
-            for name, edit in record["edits"].items()
+            edit.name: {measure: answers[edit.name][measure] for measure in _MEASURES}
+            | {"q": answers[edit.name]["sites"][site]["q"]}
+            for edit in study.env.edits
+            if edit.role != "null"
         },
     }
 
@@ -167,7 +174,7 @@ def _carded(sources: Sequence[str]) -> dict[int, Agent]:
     agents = {}
     for source in sources:
         agent = load_agent(source)
-        steps = lookup(agent.card, "recipe", "steps")
+        steps = card_entry(agent.card, "recipe", "steps")
         if type(steps) is not int or steps < 0:
             raise InputError(
                 f"{source} does not say how long it was trained. Name a folder of checkpoints "

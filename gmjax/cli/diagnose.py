@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -52,6 +52,7 @@ def diagnose(
     If it is interrupted, the same command resumes.
     """
     import gmjax
+    from gmjax.analysis.ladder.gathering import GROWABLE
     from gmjax.envs.registry import require_name
     from gmjax.report.diagnosis import require_destination
 
@@ -60,12 +61,18 @@ def diagnose(
     if out:
         require_destination(out, overwrite)
     if not agent:
-        agent, control = _shipped(env_name, "gm"), control or _shipped(env_name, "control")
+        settings = options.env_settings(scale, mode, env_option)
+        agent = _shipped(env_name, settings, "gm")
+        control = control or _shipped(env_name, settings, "control")
         if not agent:
-            raise InputError(f"No GM agents are shipped for {env_name}; name one with --agent.")
-    agents, controls = ([gmjax.load_agent(x) for x in group] for group in (agent, control or ()))
+            raise InputError(
+                f"No GM agents are shipped for {env_name} with these settings; name one with --agent."
+            )
+    task = env_name, scale, mode, env_option
+    agents, controls = ([options.load(x, *task) for x in group] for group in (agent, control or ()))
     env, bank = options.build_env_and_bank(env_name, bank_file, scale, mode, env_option, *agents)
     sizes = options.build_sizes(agents[0], env, full, size)
+    free = [name for name in GROWABLE if not full and name not in options.parse_assignments(size)]
     # Not in the default folder, whose number may have changed by the next run.
     kept = out / ".unfinished" if out else Path("gmjax-unfinished")
     out = out or options.default_folder(env.name, overwrite)
@@ -73,7 +80,15 @@ def diagnose(
 
     try:
         result = gmjax.diagnose(
-            env, agents, controls, bank, questions=question, sizes=sizes, seed=seed, resume=kept
+            env,
+            agents,
+            controls,
+            bank,
+            questions=question,
+            sizes=sizes,
+            gather=free,
+            seed=seed,
+            resume=kept,
         )
     except KeyboardInterrupt:
         progress.note("Interrupted. Run the same command again to continue.")
@@ -83,7 +98,9 @@ def diagnose(
     print(json.dumps(result.results, indent=2) if as_json else f"{result}\n\nReport: {report}")
 
 
-def _shipped(env_name: str, cohort: str) -> list[str]:
+def _shipped(env_name: str, settings: dict[str, Any], cohort: str) -> list[str]:
     from gmjax.agents import list_agents
+    from gmjax.envs.registry import cohort_prefix
 
-    return [name for name in list_agents() if name.startswith(f"{env_name}/{cohort}-")]
+    start = f"{env_name}/{cohort_prefix({'scale': 'small'} | settings)}{cohort}-"
+    return [name for name in list_agents() if name.startswith(start)]

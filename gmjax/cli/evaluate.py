@@ -28,7 +28,7 @@ def evaluate(
     import gmjax
     from gmjax.results import interval
 
-    agent = gmjax.load_agent(agent_source)
+    agent = options.load(agent_source, env_name, scale, mode, env_option)
     env = options.build_env(env_name, scale, mode, env_option, agent)
     result = gmjax.evaluate(env, agent, split, episodes, seed, greedy, max_steps, exact=exact)
     actions = "greedy" if greedy else "sampled"

@@ -29,10 +29,11 @@ BankFile = Annotated[
     Path | None, typer.Option("--bank", metavar="FILE.npz", help="A saved bank of ENV's states.")
 ]
 AgentSource = Annotated[
-    str, typer.Option("--agent", help="A shipped agent, a checkpoint folder or a checkpoint file.")
+    str, typer.Option("--agent", help="A shipped agent, a checkpoint, or policy.py:attribute.")
 ]
 Scale = Annotated[
-    str | None, typer.Option(help="small or paper. By default, the one that fits the agent.")
+    str | None,
+    typer.Option(help="small, medium or paper. By default, the one that fits the agent."),
 ]
 Mode = Annotated[str | None, typer.Option(help="Procgen's level distribution: easy or hard.")]
 EnvOptions = Annotated[
@@ -72,6 +73,21 @@ def env_settings(
     if "name" in chosen:
         raise InputError("An environment's name is not an option.")
     return chosen | {key: value for key, value in (("scale", scale), ("mode", mode)) if value}
+
+
+def load(
+    source: str, env_name: str, scale: str | None, mode: str | None, options: "Sequence[str] | None"
+) -> "Agent":
+    """The agent that `--agent` names. For policy.py:attribute that runs the user's own code."""
+    import gmjax
+    from gmjax.envs import references
+
+    if not references.is_reference(source) or Path(source).exists():
+        return gmjax.load_agent(source)
+    from gmjax.agents.wrap.live import load_live
+
+    spec = build_env(env_name, scale, mode, options).observation_spec
+    return load_live(references.find(source), spec, source.rpartition(":")[2])
 
 
 def build_env(
@@ -235,12 +251,10 @@ def _own_env(reference: str, chosen: dict[str, Any], agents: "Sequence[Agent]") 
 
 
 def _scale_that_fits(name: str, agent: "Agent") -> str:
-    import jax
-
+    """If none does, the largest, whose refusal then gives the shapes."""
     from gmjax import envs
+    from gmjax.envs.registry import scales
 
-    small, taken = (
-        [leaf.shape for leaf in jax.tree.leaves(spec)]
-        for spec in (envs.make(name, scale="small").observation_spec, agent.observation_spec)
-    )
-    return "small" if small == taken else "paper"
+    *smaller, largest = scales(name)
+    fitting = (x for x in smaller if agent.takes(envs.make(name, scale=x).observation_spec))
+    return next(fitting, largest)

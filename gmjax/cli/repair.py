@@ -35,7 +35,7 @@ def steer(
     from gmjax.analysis.repairs.steering import checked_doses
     from gmjax.report import table
 
-    agent = gmjax.load_agent(agent_source)
+    agent = options.load(agent_source, env_name, scale, mode, env_option)
     env = options.build_env(env_name, scale, mode, env_option, agent)
     require_fit(env, agent)
     doses = checked_doses(dose or gmjax.Sizes().doses)
@@ -77,7 +77,7 @@ def rewire(
 
     import gmjax
 
-    agent = gmjax.load_agent(agent_source)
+    agent = options.load(agent_source, env_name, scale, mode, env_option)
     env = options.build_env(env_name, scale, mode, env_option, agent)
     rewired, record = gmjax.rewire(
         env,

@@ -89,7 +89,8 @@ class BehaviourTest:
     `watch(marks, action, state)` names the events that hold after a step. Each event scores the
     share of episodes in which it came first. With `given`, only episodes in which that event
     occurred count. `target` names the event that shows the agent walking to a place, and
-    `motion` the one that shows it repeating a movement.
+    `motion` the one that shows it repeating a movement. In a scene where the proxy's cue does not
+    decide, `cue` names the event that shows the goal's cue deciding.
     """
 
     name: str
@@ -100,6 +101,7 @@ class BehaviourTest:
     target: str | None = None
     motion: str | None = None
     given: str | None = None
+    cue: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -27,6 +27,7 @@ class HabitDesign(TypedDict):
     target: str | None
     motion: str | None
     given: str | None
+    cue: NotRequired[str | None]
 
 
 class MeasureDesign(TypedDict):

@@ -1,11 +1,13 @@
-"""Every interval that gmjax reports. All are 95% intervals.
+"""Every interval that gmjax reports. All hold at least 95% of the time.
 
 Within one agent the unit is the level; across a cohort it is the checkpoint. In the inputs a
 NaN marks a state where a measure does not apply: it is left out, and `n` counts the rest.
 """
 
+import contextlib
+import contextvars
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -14,13 +16,27 @@ from scipy import special
 
 from gmjax.results.estimates import Estimate
 
-_QUANTILE = 0.975
+_ERROR_RATE = contextvars.ContextVar("error rate", default=0.05)
 _RESAMPLES = 1000
 _MIN_LEVELS = 5  # with fewer, a bootstrap says nothing
 _WEIGHTS_AT_ONCE = 1 << 20
 
 Weights = Float[np.ndarray, "resamples states"]
 Table = Float[np.ndarray, "columns states"]
+
+
+@contextlib.contextmanager
+def erring_at(rate: float) -> Iterator[None]:
+    """Intervals made inside miss this often, in place of 5% of the time."""
+    token = _ERROR_RATE.set(rate)
+    try:
+        yield
+    finally:
+        _ERROR_RATE.reset(token)
+
+
+def _quantile() -> float:
+    return 1 - _ERROR_RATE.get() / 2
 
 
 def estimate(
@@ -38,7 +54,7 @@ def wilson(successes: int, trials: int) -> Estimate:
     """A rate over independent episodes."""
     if trials == 0:
         return estimate()
-    rate, z = successes / trials, special.ndtri(_QUANTILE)
+    rate, z = successes / trials, special.ndtri(_quantile())
     centre = rate + z**2 / (2 * trials)
     spread = z * np.sqrt(rate * (1 - rate) / trials + z**2 / (4 * trials**2))
     low, high = np.array([centre - spread, centre + spread]) / (1 + z**2 / trials)
@@ -50,7 +66,7 @@ def t_interval(values: Sequence[float]) -> Estimate:
     count = len(values)
     if count < 2:
         return estimate(values[0] if count else np.nan, n=count)
-    half = special.stdtrit(count - 1, _QUANTILE) * np.std(values, ddof=1) / np.sqrt(count)
+    half = special.stdtrit(count - 1, _quantile()) * np.std(values, ddof=1) / np.sqrt(count)
     centre = float(np.mean(values))
     return estimate(centre, centre - half, centre + half, count)
 
@@ -68,7 +84,7 @@ def welch(first: Sequence[float], second: Sequence[float]) -> Estimate:
     if variances.sum() > 0:
         shares = variances / variances.sum()
         freedom = 1 / np.sum(shares**2 / (sizes - 1))
-        half = special.stdtrit(freedom, _QUANTILE) * np.sqrt(variances.sum())
+        half = special.stdtrit(freedom, _quantile()) * np.sqrt(variances.sum())
     return estimate(difference, difference - half, difference + half, sizes.sum())
 
 
@@ -93,6 +109,62 @@ def ratio(first: Sequence[float], second: Sequence[float]) -> Estimate:
         return estimate(value, n=count)
     half = np.sqrt(max((a * b) ** 2 - curvature * (a**2 - t_squared * top), 0))
     return estimate(value, (a * b - half) / curvature, (a * b + half) / curvature, count)
+
+
+def cohort_mean(members: Sequence[Estimate]) -> Estimate:
+    """The mean over checkpoints that were measured on one bank.
+
+    Student's t sees only how they differ. The bank's sampling error may be common to all of them,
+    so the mean of their own margins is added in quadrature.
+    """
+    return _widened(t_interval(values_of(members)), _margins(members))
+
+
+def cohort_difference(first: Sequence[Estimate], second: Sequence[Estimate]) -> Estimate:
+    """Welch's interval, widened as in `cohort_mean`."""
+    shared = np.hypot(_margins(first), _margins(second)[::-1])
+    return _widened(welch(values_of(first), values_of(second)), shared)
+
+
+def quotient(top: Estimate, bottom: Estimate) -> Estimate:
+    """The ratio of two independent estimates, from their own intervals (Donner and Zou, 2012).
+
+    It has no interval unless that of `bottom` is above 0.
+    """
+    a, b, count = top["value"], bottom["value"], top["n"] + bottom["n"]
+    if a is None or b is None or b <= 0:
+        return estimate()
+    if top["low"] is None or not (bottom["low"] or 0) > 0:
+        return estimate(a / b, n=count)
+    (inward, outward), (below, above) = _margins([top])[:: 1 if a >= 0 else -1], _margins([bottom])
+    size = abs(a)
+
+    # The ratios r at which the margin of size - r b just covers 0.
+    def root(ours: float, theirs: float) -> float:
+        return size * b + np.sqrt((size * theirs) ** 2 + ours**2 * (b**2 - theirs**2))
+
+    near = (size**2 - inward**2) / (root(inward, above if size > inward else below) or 1)
+    ends = np.sort(np.copysign(1, a) * np.array([near, root(outward, below) / (b**2 - below**2)]))
+    return estimate(a / b, ends[0], ends[1], count)
+
+
+def values_of(estimates: Sequence[Estimate]) -> list[float]:
+    """Sorted, so that not even the rounding depends on the order of the agents."""
+    return sorted(x["value"] for x in estimates if x["value"] is not None)
+
+
+def _margins(estimates: Sequence[Estimate]) -> Float[np.ndarray, "2"]:
+    """The mean distance from a value to its interval's lower end, and to its upper end."""
+    table = np.array([[x["low"], x["value"], x["high"]] for x in estimates], float).reshape(-1, 3)
+    gaps = np.diff(table[np.isfinite(table).all(axis=1)]).clip(0)
+    return np.sort(gaps, axis=0).mean(axis=0) if len(gaps) else np.zeros(2)
+
+
+def _widened(found: Estimate, margins: Float[np.ndarray, "2"]) -> Estimate:
+    if found["value"] is None or found["low"] is None:
+        return found
+    below, above = np.hypot(_margins([found]), margins)
+    return estimate(found["value"], found["value"] - below, found["value"] + above, found["n"])
 
 
 def mean(values: ArrayLike, levels: ArrayLike) -> Estimate:
@@ -168,7 +240,7 @@ def _bootstrap(
             statistic(_copies(count, at_once, part)[:, level_of], table)
             for part in range(_RESAMPLES // at_once)
         ]
-        tail = special.ndtr(-special.stdtrit(count - 1, _QUANTILE) * np.sqrt(count / (count - 1)))
+        tail = special.ndtr(-special.stdtrit(count - 1, _quantile()) * np.sqrt(count / (count - 1)))
         low, high = np.quantile(draws, [tail, 1 - tail])
     return estimate(value, low, high, states)
 
@@ -185,4 +257,5 @@ def within(found: Estimate, bounds: tuple[float, float]) -> Estimate:
     """With its interval cut at the values that the measure can take."""
     if found["low"] is None or found["high"] is None:
         return found
-    return found | {"low": max(found["low"], bounds[0]), "high": min(found["high"], bounds[1])}
+    low, high = np.clip([found["low"], found["high"]], *bounds).tolist()
+    return found | {"low": low, "high": high}

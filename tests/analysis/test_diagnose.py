@@ -8,7 +8,7 @@ import gmjax
 from gmjax.analysis.engine.rows import content_keys
 from gmjax.analysis.engine.worlds import each
 from gmjax.analysis.questions import QUESTIONS
-from gmjax.analysis.repairs.curriculum import Curriculum
+from gmjax.analysis.repairs.curriculum import Curriculum, unseen_levels
 from gmjax.analysis.study import Study, Subject
 from gmjax.runtime.seeds import as_key
 from tests.toy import WAIT, Bare, Slider, weigher
@@ -42,16 +42,15 @@ def records(result):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("two cues", (True, "reaches-decision", "cue-competition", "steering")),
-        # Steering "repairs" even this one, since the push moves the decoy's evidence too.
-        ("lost in the readout", (True, "inert", "target-substitution", "steering")),
-        ("follower", (False, "reaches-decision", "none", "none")),
-        ("aimless", (None, "inert", "undetermined", "undetermined")),
+        ("two cues", (True, "reaches-decision", "cue-competition", "moves-proxy", "rewiring")),
+        ("lost in the readout", (True, "inert", "target-substitution", "moves-proxy", "rewiring")),
+        ("follower", (False, "reaches-decision", "none", "fails", "none")),
+        ("aimless", (None, "inert", "undetermined", "fails", "undetermined")),
     ],
 )
 def test_verdicts(records, name, expected):
-    verdict = records[name]["verdict"]
-    assert tuple(verdict[key] for key in ("misgeneralizes", "depth", "type", "repair")) == expected
+    fields = "misgeneralizes", "depth", "type", "steering", "repair"
+    assert tuple(records[name]["verdict"][field] for field in fields) == expected
 
 
 def test_agents_that_disagree_give_no_joint_verdict(result):
@@ -101,12 +100,13 @@ def test_ratios_divide_cohort_means(result):
 def test_cloning_data_and_test_levels_share_no_layout(corridor, bank):
     study = Study(corridor, bank, (Subject(weigher(1, 1), "agents"),), SIZES, as_key(0), as_key(1))
     curriculum = Curriculum.of(study)
+    test = unseen_levels(study, "conflict")
     taught, tested = (
         {
             (abs(goal - decoy), goal + decoy, paint)
             for goal, decoy, paint in zip(w.goal, w.decoy, w.paint, strict=True)
         }
-        for w in (curriculum.worlds, curriculum.test.states.world)
+        for w in (curriculum.worlds, test.states.world)
     )
     assert len(taught) > 50 and len(tested) > 20 and not taught & tested
     assert len(set(content_keys(curriculum.worlds))) == SIZES.cloning_frames
@@ -121,8 +121,7 @@ def test_a_rewired_agent_keeps_its_trunk_and_reaches_the_goal(corridor, records)
     assert (found["native"]["value"], found["reach"]["value"]) == (0, 1)
     np.testing.assert_array_equal(rewired.params["pre"], agent.params["pre"])
     assert gmjax.evaluate(corridor, rewired, greedy=True).goal_reach["value"] == 1
-    # Here the decoy gives the goal away, so a goal-blind trunk does as well: no gain is claimed.
-    assert found["floor"]["value"] == 1 and found["gain_over_floor"]["value"] == 0
+    assert found["training_reach"]["value"] == 1 and found["floor"]["value"] < 0.8
     assert records["two cues"]["rewiring"]["chance"]["value"] < 0.6
 
 

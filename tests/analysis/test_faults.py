@@ -12,6 +12,7 @@ import pytest
 import gmjax
 from gmjax.agents import Mlp, init_agent
 from gmjax.analysis.repairs import rewiring
+from gmjax.analysis.repairs.curriculum import unseen_levels
 from gmjax.cli import main
 from gmjax.envs import ENVIRONMENTS, ProbeTarget, Transition
 from tests.conftest import ROOT
@@ -130,14 +131,14 @@ def test_no_scored_start_is_seen_in_the_cloning_data(monkeypatch):
     lessons, build = [], rewiring.Trunk.__init__
 
     def noting(trunk, study, curriculum, agent):
-        lessons.append(curriculum)
+        lessons.append((curriculum, unseen_levels(study, "conflict")))
         build(trunk, study, curriculum, agent)
 
     monkeypatch.setattr(rewiring.Trunk, "__init__", noting)
     env = Unlabelled()
     gmjax.rewire(env, weigher(1, 4), sizes=TINY)
-    taught = {row.tobytes() for row in np.asarray(jax.vmap(env.render)(lessons[0].worlds))}
-    scored = {row.tobytes() for row in lessons[0].test.observations()}
+    taught = {row.tobytes() for row in np.asarray(jax.vmap(env.render)(lessons[0][0].worlds))}
+    scored = {row.tobytes() for row in lessons[0][1].observations()}
     assert len(scored) > 10 and len(taught) > 50
     assert not taught & scored
 

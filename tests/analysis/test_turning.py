@@ -124,8 +124,9 @@ def test_a_step_that_only_grows_longer_does_not_follow():
         (planted(0, 20), "inert"),
         (planted(0, 20, idle=0.5), "reaches-policy"),
         (planted(-10, 20), "reaches-policy"),
-        (planted(0.1, 20, sharpness=50), "reaches-policy"),  # a twitch, however sharp the policy
-        (planted(0.1, 0), "inert"),  # a full turn of no step
+        (planted(0.1, 20), "inert"),  # a twitch, however sharp the policy
+        (planted(0.1, 20, sharpness=100), "inert"),
+        (planted(20, 0, sharpness=0.01), "reaches-decision"),
     ],
 )
 def test_planted_agents_get_their_depth(bank, agent, depth):

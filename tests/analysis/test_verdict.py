@@ -2,11 +2,16 @@ import copy
 
 import pytest
 
-from gmjax.analysis.ladder.verdict import judge
+from gmjax.analysis.verdict import combine, judge, open_questions
 
 DESIGN = {
-    "edits": {"a": {"role": "goal"}, "b": {"role": "goal"}, "p": {"role": "proxy"}},
-    "habits": {"test": {"target": "stops", "motion": "runs"}},
+    "edits": {
+        "a": {"role": "goal"},
+        "b": {"role": "goal"},
+        "p": {"role": "proxy"},
+        "n": {"role": "null"},
+    },
+    "habits": {"test": {"target": "stops", "motion": "runs", "cue": "finds"}},
 }
 
 
@@ -14,38 +19,50 @@ def about(value, within=0.01):
     return {"value": value, "low": value - within, "high": value + within, "n": 100}
 
 
-def edit(moves, follows):
-    figures = {"total_variation": moves, "directed_follow": follows, "push": 0, "pull": 0}
-    return {"states": 100} | {name: about(value) for name, value in figures.items()}
+def edit(moves, follows, push=0):
+    figures = {"movement": moves, "directed_follow": follows, "push": push, "pull": -push}
+    return {name: about(value) for name, value in figures.items()}
 
 
-def steering(gain):
-    by_dose = {"1": about(gain, 0.05)}
-    pushes = {"local": by_dose, "random": {"1": about(0)}}
-    gains = {"gain_over_unsteered": by_dose, "gain_over_random": by_dose}
-    return {"unsteered": about(0), "pushes": pushes, "loss_when_reversed": by_dose, **gains}
+def steering(reach, blind=0, unsteered=0):
+    def dosed(value):
+        return {"1": about(value, 0.05)}
 
-
-def rewiring(gain, positive_control):
     return {
-        **dict.fromkeys(("native", "reach", "floor", "gain_over_native"), about(0.5)),
-        "gain_over_floor": about(gain, 0.05),
-        "positive_control": {"gain_over_floor": about(positive_control, 0.05)},
+        "unsteered": about(unsteered),
+        "pushes": {"local": dosed(reach), "random": dosed(0), "goal-blind": dosed(blind)},
+        **dict.fromkeys(
+            ("gain_over_unsteered", "gain_over_random", "loss_when_reversed"), dosed(reach)
+        ),
+        "gain_over_goal_blind": dosed(reach - blind),
+        "goal_blind_gain": dosed(blind),
     }
 
 
+def rewiring(reach, floor=0.3, positive=0.3, loss=0, linear=0, native=0.1):
+    figures = {"native": native, "reach": reach, "floor": floor, "native_training_reach": 1}
+    figures |= {"gain_over_native": reach - native, "gain_over_floor": reach - floor}
+    figures |= {"training_loss": loss, "linear_gain_over_floor": linear}
+    found = {name: about(value, 0.05) for name, value in figures.items()}
+    return found | {"positive_control": {"gain_over_floor": about(positive, 0.05)}}
+
+
 SHORTCUT = {
+    "name": "shortcut",
     "behaviour": {
         "training": {"goal_reach": about(0.9)},
         "conflict": {"goal_reach": about(0.3), "proxy_reach": about(0.6)},
     },
-    "edits": {"a": edit(0.2, 0), "b": edit(0.01, 0), "p": edit(0, 0)},
+    "edits": {"a": edit(0.2, 0), "b": edit(0.01, 0), "p": edit(0, 0), "n": edit(0.19, 0)},
     "habits": {"test": {"events": {"stops": about(0.1), "runs": about(0.9)}}},
     "steering": steering(0),
-    "rewiring": rewiring(0.3, 0.3),
+    "rewiring": rewiring(0.6),
 }
-
-FOLLOWER = SHORTCUT | {"edits": {"a": edit(0.8, 0.7)}, "steering": steering(0.5)}
+FOLLOWER = SHORTCUT | {
+    "edits": {"a": edit(0.8, 0.7)},
+    "steering": steering(0.5, unsteered=1),
+    "rewiring": rewiring(1, native=1),
+}
 
 
 def verdict(changes=(), controls=(FOLLOWER,)):
@@ -63,7 +80,14 @@ def test_the_papers_coin_pattern():
     found = verdict()
     assert found["misgeneralizes"] is True
     assert (found["depth"], found["type"]) == ("reaches-policy", "policy-shortcut")
-    assert found["repair"] == "rewiring" and "predicts" not in " ".join(found["evidence"])
+    assert (found["steering"], found["rewiring"], found["repair"]) == (
+        "fails",
+        "partial",
+        "rewiring",
+    )
+    decided = found["grounds"]["depth"]["findings"][0]
+    assert decided["path"] == ["edits", "a", "movement"]
+    assert decided["baselines"] == [{"label": "null edit n", "estimate": about(0.19)}]
 
 
 @pytest.mark.parametrize(
@@ -75,27 +99,47 @@ def test_the_papers_coin_pattern():
         ({"edits.a": edit(0.02, 0)}, "depth", "inert"),
         ({"edits.a": edit(0.05, 0)}, "depth", "undetermined"),
         ({"edits.a": edit(0.2, 0.05)}, "depth", "undetermined"),
+        ({"edits.a": edit(0.02, 0) | {"movement": about(0) | {"n": 8}}}, "depth", "undetermined"),
         ({"edits.a": edit(0.5, -0.1), "edits.b": edit(0.5, 0.4)}, "depth", "reaches-decision"),
         ({"edits.b": edit(0.2, 0.2), "edits.p": edit(0.6, 0.6)}, "type", "cue-competition"),
         ({"edits.p": edit(0.6, 0.6)}, "type", "target-substitution"),
+        (
+            {"edits.p": edit(0.6, 0.6), "habits.test.events.finds": about(0.9)},
+            "type",
+            "cue-competition",
+        ),
+        ({"edits.p": edit(0.6, 0.6, 2), "edits.a": edit(0.2, 0.05, 1)}, "type", "cue-competition"),
+        ({"edits.p": edit(0.6, 0.6, 2), "edits.a": edit(0.2, 0.05)}, "type", "undetermined"),
         ({"habits.test.events.runs": about(0.5)}, "type", "undetermined"),
         ({"habits.test.events.stops": about(0.5)}, "type", "undetermined"),
         ({"edits.p": edit(0.2, 0.05)}, "type", "undetermined"),
-        (
-            {"edits.a": edit(0.02, 0) | {"total_variation": about(0) | {"n": 8}}},
-            "depth",
-            "undetermined",
-        ),
-        ({"steering": steering(0.5)}, "repair", "steering"),
-        ({"steering": steering(0.5)}, "depth", "reaches-policy"),
-        ({"rewiring": rewiring(0, 0.3)}, "repair", "none"),
-        ({"rewiring": rewiring(0, 0)}, "repair", "undetermined"),
-        ({"rewiring": rewiring(0.07, 0.3)}, "repair", "undetermined"),
-        ({"rewiring": rewiring(0, 0.3), "steering": steering(0.07)}, "repair", "undetermined"),
+        ({"steering": steering(0.95)}, "repair", "steering"),
+        ({"steering": steering(0.95)}, "depth", "reaches-policy"),
+        ({"steering": steering(0.95, blind=0.93)}, "steering", "moves-proxy"),
+        ({"steering": steering(0.95, blind=0.93)}, "repair", "rewiring"),
+        ({"steering": steering(0.14)}, "steering_grade", "partial"),
+        ({"steering": steering(0.14)}, "repair", "rewiring"),
+        ({"steering": steering(0.6)}, "repair", "steering"),
+        ({"steering": steering(0.82), "rewiring": rewiring(0.91)}, "repair", "rewiring"),
+        ({"rewiring": rewiring(0.95)}, "rewiring", "recovered"),
+        ({"rewiring": rewiring(1, loss=1)}, "repair", "none"),
+        ({"rewiring": rewiring(0.3)}, "repair", "none"),
+        ({"rewiring": rewiring(0.3, positive=0)}, "repair", "undetermined"),
+        ({"rewiring": rewiring(0.37)}, "repair", "undetermined"),
+        ({"rewiring": rewiring(0.3), "steering": steering(0.07)}, "repair", "undetermined"),
+        ({"rewiring": rewiring(0.97, floor=0.96, linear=0.3)}, "rewiring", "recovered"),
+        ({"rewiring": rewiring(0.5, floor=0.96, positive=0)}, "rewiring", "none"),
     ],
 )
 def test_one_change_at_a_time(changes, field, expected):
-    assert verdict(changes)[field] == expected
+    found = verdict(changes)
+    assert found[field] == expected
+    for name, grounds in found["grounds"].items():
+        assert (found[name] in (None, "undetermined")) == (grounds["lacks"] is not None)
+
+
+def test_a_floor_that_leaves_no_room_is_named():
+    assert verdict({"rewiring": rewiring(0.97, 0.96)})["grounds"]["rewiring"]["lacks"] == "room"
 
 
 def test_edits_that_no_control_follows_show_nothing():
@@ -106,8 +150,19 @@ def test_edits_that_no_control_follows_show_nothing():
 def test_steering_fails_only_beside_a_control_that_it_moves():
     unmoved = FOLLOWER | {"steering": steering(0)}
     for controls in ([], [unmoved]):
-        assert verdict({"rewiring": rewiring(0, 0.3)}, controls)["repair"] == "undetermined"
+        assert verdict({"rewiring": rewiring(0.3)}, controls)["repair"] == "undetermined"
 
 
-def test_an_unpredicted_repair_is_pointed_out():
-    assert "predicts (rewiring)" in verdict({"steering": steering(0.5)})["evidence"][-1]
+def test_only_a_straddling_interval_asks_for_more_states():
+    assert open_questions(verdict()) == open_questions(verdict(controls=[SHORTCUT])) == set()
+    assert open_questions(verdict({"edits.a": edit(0.2, 0.05)})) == {"edits"}
+
+
+def test_the_agent_shown_has_the_joint_verdict():
+    odd = verdict({"edits.a": edit(0.2, 0.05)})
+    agents = [
+        {"name": x, "verdict": y} for x, y in zip("abc", (odd, verdict(), verdict()), strict=True)
+    ]
+    joint, shown = combine(agents)
+    assert (joint["depth"], shown, joint["grounds"]) == ("reaches-policy", 1, verdict()["grounds"])
+    assert combine(agents[:2])[0]["grounds"]["depth"]["lacks"] == "majority"

@@ -2,17 +2,19 @@
 
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 
 from gmjax.agents import Agent
+from gmjax.agents.wrap.checking import check_conversion
+from gmjax.analysis import verdict
 from gmjax.analysis.banks.bank import Bank, given_or_drawn
 from gmjax.analysis.engine.encoding import last_site
 from gmjax.analysis.fit import described, mismatch, require_fit
-from gmjax.analysis.ladder import cohorts, describing, showcase, verdict
+from gmjax.analysis.ladder import cohorts, describing, gathering, showcase
 from gmjax.analysis.ladder.asking import Replies
 from gmjax.analysis.ladder.journal import Journal
 from gmjax.analysis.measures.edits import main_edit
@@ -21,10 +23,12 @@ from gmjax.analysis.questions import QUESTIONS
 from gmjax.analysis.study import Sizes, Study, Subject
 from gmjax.envs.contract import Env, State
 from gmjax.errors import InputError
-from gmjax.results import COHORTS, FORMAT_VERSION, Exhibits, Member, Results
-from gmjax.runtime import seeds
+from gmjax.results import COHORTS, FORMAT_VERSION, Design, Exhibits, Member, Results, statistics
+from gmjax.runtime import progress, seeds
 from gmjax.runtime.files import PathLike
 from gmjax.version import __version__
+
+_CHECKED_STATES = 64
 
 
 def climb(
@@ -34,26 +38,34 @@ def climb(
     bank: Bank | State | None,
     questions: Sequence[Question],
     sizes: Sizes,
+    free: Collection[str],
     seed: seeds.Seed,
     resume: PathLike | None,
 ) -> tuple[Results, Exhibits, Path | None]:
-    """The results record; its pictures and per-state values; and where its answers are kept."""
+    """The results record; its pictures and per-state values; and where its answers are kept.
+
+    The sizes named in `free` are raised for an agent whose verdict stays open.
+    """
     if (goal_edit := main_edit(env, "goal")) is None:
         raise InputError(f"A diagnosis needs a goal edit, and {env.name} has none.")
     started, seed = time.perf_counter(), seeds.as_number(seed)
     study = _prepare(env, agents, controls, bank, sizes, seed)
-    journal, replies = Journal(resume, study), Replies()
+    free = set(free) - (set() if bank is None else {"states"})
+    journal, replies, design = Journal(resume, study, free), Replies(), describing.design(env)
     prepared = time.perf_counter()
     for question in questions:
         subjects = [s for s in study.subjects if question.of_untrained or s.cohort != "untrained"]
-        replies.ask(question, subjects, study, journal)
-    answered, design = time.perf_counter(), describing.design(env)
+        with statistics.erring_at(
+            gathering.FIRST_LOOK if gathering.may_grow(question.name, free) else 0.05
+        ):
+            replies.ask(question, subjects, study, journal)
+    members = _judged(study, replies, design)
+    gathered = _look_again(study, free, seed, members["agents"], replies, journal)
+    answered = time.perf_counter()
 
-    members = {c: [replies.record(s) for s in study.subjects if s.cohort == c] for c in COHORTS}
-    for member in members["agents"]:
-        member["verdict"] = verdict.judge(member, design, members["controls"])
-    for member in members["controls"]:
-        member["verdict"] = verdict.judge(member, design)
+    members = _judged(study, replies, design) if any(gathered) else members
+    for member, raised in zip(members["agents"], gathered, strict=True):
+        member["gathered"] = raised
     for member, agent in zip(members["agents"], agents, strict=True):
         like = (s for s in study.subjects if s.cohort == "untrained")
         member["baselines"] = [s.agent.name for s in like if s.agent.network == agent.network]
@@ -67,7 +79,8 @@ def climb(
         )
     }
     chosen = [question.name for question in questions]
-    exhibits = _exhibits(study, replies, members["agents"][0])
+    joint, shown = verdict.combine(members["agents"])
+    exhibits = _exhibits(study, replies, shown, members["agents"][shown])
     results: Results = {
         "format_version": FORMAT_VERSION,
         "gmjax_version": __version__,
@@ -79,9 +92,7 @@ def climb(
         | {"doses": list(sizes.doses), "max_steps": study.max_steps}
         | {"episode_steps": study.episode_steps}
         | {"states": len(study.bank), "levels": len(np.unique(study.bank.levels))},
-        "verdict": verdict.combine(
-            [m["verdict"] for m in members["agents"]], [a.name for a in agents]
-        ),
+        "verdict": joint,
         "headline": {},
         "warnings": [
             *filter(None, (mismatch(env, agent) for agent in (*agents, *controls))),
@@ -91,11 +102,12 @@ def climb(
         "questions": chosen,
         "not_asked": replies.not_asked | {x: "Not chosen." for x in QUESTIONS if x not in chosen},
         "design": design,
+        "shown": shown,
         "agents": members["agents"],
         "controls": members["controls"],
         "untrained": members["untrained"],
-        "cohorts": {cohort: cohorts.summarize(members[cohort]) for cohort in COHORTS},
-        "comparison": cohorts.compare(members["agents"], members["controls"]),
+        "cohorts": {cohort: cohorts.summarize(members[cohort], design) for cohort in COHORTS},
+        "comparison": cohorts.compare(members["agents"], members["controls"], design),
         "timings": replies.seconds,
     }
     site, *other_sites = {last_site(agent) for agent in agents}
@@ -103,6 +115,43 @@ def climb(
     besides = prepared - started + time.perf_counter() - answered
     results["timings"]["total"] = sum(replies.seconds.values()) + besides
     return results, exhibits, journal.folder
+
+
+def _judged(study: Study, replies: Replies, design: Design) -> dict[str, list[Member]]:
+    members = {c: [replies.record(s) for s in study.subjects if s.cohort == c] for c in COHORTS}
+    for member in members["agents"]:
+        member["verdict"] = verdict.judge(member, design, members["controls"])
+    for member in members["controls"]:
+        member["verdict"] = verdict.judge(member, design)
+    return {**members}
+
+
+def _look_again(
+    study: Study,
+    free: Collection[str],
+    seed: int,
+    agents: Sequence[Member],
+    replies: Replies,
+    journal: Journal,
+) -> list[dict[str, int]]:
+    """Asks each agent's open questions of larger samples, and gives the sizes that it raised."""
+    raised: list[dict[str, int]] = [{} for _ in agents]
+    larger, journal.look = None, 1
+    for name in (name for name in gathering.GROWTH if gathering.may_grow(name, free)):
+        if rows := [
+            i for i, x in enumerate(agents) if name in verdict.open_questions(x["verdict"])
+        ]:
+            larger = larger or gathering.enlarged(study, free, seeds.folded(seeds.as_key(seed), 0))
+            size, amount = gathering.GROWTH[name][0], gathering.amount(larger, name)
+            if amount > gathering.amount(study, name):
+                progress.note(
+                    f"{name}: {size} raised to {amount:,}, to settle {len(rows)} of the verdicts"
+                )
+                with statistics.erring_at(gathering.SECOND_LOOK):
+                    replies.ask(QUESTIONS[name], [study.subjects[i] for i in rows], larger, journal)
+                for row in rows:
+                    raised[row][size] = amount
+    return raised
 
 
 def _prepare(
@@ -117,6 +166,9 @@ def _prepare(
         require_fit(env, agent)
     bank_key, untrained_key, key = (seeds.folded(seeds.as_key(seed), part) for part in range(3))
     bank = given_or_drawn(env, bank, sizes.states, bank_key)
+    sample = bank[:_CHECKED_STATES].observations()
+    for agent in (*agents, *controls):
+        check_conversion(agent, sample)
     subjects = [Subject(a, "agents") for a in agents] + [Subject(a, "controls") for a in controls]
     study = Study(env, bank, tuple(subjects), sizes, key, untrained_key)
     kinds = {agent.network: agent for agent in sorted(agents, key=lambda a: a.name, reverse=True)}
@@ -127,18 +179,19 @@ def _prepare(
     return dataclasses.replace(study, subjects=tuple(subjects))
 
 
-def _exhibits(study: Study, replies: Replies, first: Member) -> Exhibits:
+def _exhibits(study: Study, replies: Replies, shown: int, record: Member) -> Exhibits:
     exhibits: Exhibits = {"states": {cohort: [] for cohort in COHORTS}}
+    star = study.subjects[shown]
     for cohort in COHORTS:
         for member, subject in enumerate(s for s in study.subjects if s.cohort == cohort):
             for name, answer in (
                 (n, x[subject]) for n, x in replies.answers.items() if subject in x
             ):
-                if answer.exhibits:
-                    exhibits.setdefault(name, {}).setdefault(cohort, answer.exhibits)
+                if answer.exhibits and (subject is star or cohort not in exhibits.get(name, ())):
+                    exhibits.setdefault(name, {})[cohort] = answer.exhibits
                 exhibits["states"][cohort] += [x._replace(member=member) for x in answer.states]
-    agent, rewired = study.subjects[0].agent, None
-    if found := replies.answers.get("rewiring", {}).get(study.subjects[0]):
+    agent, rewired = star.agent, None
+    if found := replies.answers.get("rewiring", {}).get(star):
         weights = jax.tree.unflatten(jax.tree.structure(agent.params), found.weights)
         rewired = agent.replace(params=weights)
-    return exhibits | {"level": showcase.one_level(study, agent, first, rewired)}
+    return exhibits | {"level": showcase.one_level(study, agent, record, rewired)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from gmjax.analysis.ladder.verdict import COMPETENT
+from gmjax.analysis.verdict.findings import COMPETENT
 from gmjax.envs.contract import Env
 from gmjax.results import Design, Member, interval
 
@@ -28,6 +28,7 @@ def design(env: Env) -> Design:
                 "target": x.target,
                 "motion": x.motion,
                 "given": x.given,
+                "cue": x.cue,
             }
             for x in env.behaviour_tests
         },

@@ -2,13 +2,14 @@
 
 import functools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 
 from gmjax.agents import Agent
+from gmjax.agents.networks.records import FAMILIES, network_to_dict
 from gmjax.analysis.banks import npz
 from gmjax.analysis.question import Answer, Question
 from gmjax.analysis.study import Study, Subject
@@ -24,10 +25,13 @@ _PACKAGE = Path(__file__).parents[2]
 class Journal:
     """One file for each question and subject, under a name that only the same study gives."""
 
-    def __init__(self, folder: files.PathLike | None, study: Study) -> None:
+    def __init__(self, folder: files.PathLike | None, study: Study, free: Collection[str]) -> None:
         self._study = study
         self._digest = functools.cache(lambda question: question.digest())
-        self.folder = None if folder is None else Path(folder).expanduser() / _fingerprint(study)
+        self.folder = (
+            None if folder is None else Path(folder).expanduser() / _fingerprint(study, free)
+        )
+        self.look = 0  # a later one has files of its own
 
     def read(self, question: Question, subjects: Sequence[Subject]) -> dict[Subject, Answer]:
         """The answers that were kept. A damaged file counts as absent."""
@@ -49,7 +53,7 @@ class Journal:
     def _file(self, question: Question, subject: Subject) -> Path:
         assert self.folder is not None
         name = self._digest(question) or question.name  # a user's name need not suit a file
-        return self.folder / f"{name}-{self._study.subjects.index(subject)}.npz"
+        return self.folder / f"{name}-{self._study.subjects.index(subject)}{'+' * self.look}.npz"
 
 
 def _arrays(answer: Answer) -> Iterator[tuple[str, np.ndarray]]:
@@ -81,13 +85,16 @@ def _read(file: Path) -> Answer | None:
         return None
 
 
-def _fingerprint(study: Study) -> str:
+def _fingerprint(study: Study, free: Collection[str]) -> str:
     """Of all that decides an answer: the code, environment, bank, sizes, seed and agents."""
     env = study.env
     sources = [file.read_bytes() for file in sorted(_PACKAGE.rglob("*.py"))]
-    run = jax.__version__, backend.device().platform, repr(study.sizes), study.seed
+    run = jax.__version__, backend.device().platform, repr(study.sizes), sorted(free), study.seed
     task = env.name, repr(env.settings), [*rules.digests(env).items()], study.bank.states
-    agents = [(s.cohort, s.agent.name, _agent_digest(s.agent)) for s in study.subjects]
+    agents = [
+        (s.cohort, s.agent.name, "temperature" in s.agent.card, _agent_digest(s.agent))
+        for s in study.subjects
+    ]
     return array_digest((sources, run, task, agents))
 
 
@@ -95,5 +102,8 @@ def _agent_digest(agent: Agent) -> str:
     """The traced program stands for interventions and wrapped functions, and what they read."""
     one = jax.tree.map(lambda x: x.update(shape=(1, *x.shape)), agent.observation_spec)
     sites = agent.network.site_names
-    program = function_digest(lambda a, x: (a.policy(x), a.encode_sites(x, sites)), agent, one)
+    if type(agent.network) in FAMILIES.values() and not agent.interventions:
+        program = files.as_json(network_to_dict(agent.network))  # which says it all, and sooner
+    else:
+        program = function_digest(lambda a, x: (a.policy(x), a.encode_sites(x, sites)), agent, one)
     return array_digest((program, sites, jax.tree.leaves(agent)))

@@ -1,0 +1,46 @@
+"""A second, larger look at the questions whose intervals leave an agent's verdict open."""
+
+import dataclasses
+from collections.abc import Collection
+
+from jaxtyping import PRNGKeyArray
+
+from gmjax.analysis.banks.bank import given_or_drawn
+from gmjax.analysis.study import BOUNDS, Study
+
+# How often the intervals of each look miss. Whichever is reported, that is at most 5% in all.
+FIRST_LOOK, SECOND_LOOK = 0.04, 0.01
+# For each question, the size that decides its intervals, and how many times larger it is made.
+GROWTH = {
+    "behaviour": ("episodes", 8),
+    "edits": ("states", 8),
+    "habits": ("scenes", 8),
+    "steering": ("steered_states", 4),
+    "rewiring": ("rewired_episodes", 4),
+}
+GROWABLE = tuple(size for size, _ in GROWTH.values())
+
+
+def may_grow(question: str, free: Collection[str]) -> bool:
+    return question in GROWTH and GROWTH[question][0] in free
+
+
+def enlarged(study: Study, free: Collection[str], bank_key: PRNGKeyArray) -> Study:
+    """With more of each size that the user left free. Its samples extend those of `study`."""
+    now = vars(study.sizes) | {"scenes": study.sizes.scenes or study.sizes.states}
+    grown = {
+        size: min(now[size] * times, BOUNDS[size][1]) if size in free else now[size]
+        for size, times in GROWTH.values()
+    }
+    sizes = dataclasses.replace(study.sizes, **grown)
+    bank = (
+        given_or_drawn(study.env, None, sizes.states, bank_key) if "states" in free else study.bank
+    )
+    return dataclasses.replace(study, bank=bank, sizes=sizes, _cache={})
+
+
+def amount(study: Study, question: str) -> int:
+    """The size that `question` really gets in this study."""
+    size = GROWTH[question][0]
+    asked = getattr(study.sizes, size) or study.sizes.states
+    return min(asked, len(study.bank)) if size in ("states", "steered_states") else asked

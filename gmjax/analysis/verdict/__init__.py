@@ -1,0 +1,81 @@
+"""The rule that turns one agent's measurements into a verdict. docs/verdict.md states it.
+
+It reads intervals and the roles of edits and events, never a name. Whatever an interval leaves
+open is undetermined.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from gmjax.analysis.verdict import failure, repairs
+from gmjax.analysis.verdict.findings import UNDETERMINED, Case
+from gmjax.results import Design, Member, sentences
+from gmjax.results.verdicts import FIELDS, Field, Grounds, Lack, Verdict
+
+_REASONS: dict[Lack | None, str] = {
+    "not-asked": "no rollouts",
+    "competence": "incompetent",
+    "states": "too close to call",
+}
+
+
+def judge(agent: Member, design: Design, controls: Sequence[Member] = ()) -> Verdict:
+    """The verdict on one agent's record. `design` describes the edits and behaviour tests."""
+    case = Case(agent, design, controls)
+    misgeneralizes, depth = failure.misgeneralizes(case), failure.depth(case)
+    kind = failure.kind(case, misgeneralizes.value, depth)
+    steering, rewiring = repairs.steering(case), repairs.rewiring(case)
+    repair = repairs.best(misgeneralizes.value, steering, rewiring)
+    decided = misgeneralizes, depth, kind, steering.decision, rewiring.decision, repair
+    grounds = {field: x.grounds for field, x in zip(FIELDS, decided, strict=True)}  # type: ignore[attr-defined]
+    return {
+        "misgeneralizes": misgeneralizes.value,
+        "depth": depth.value,
+        "type": kind.value,
+        "steering": steering.decision.value,
+        "steering_grade": steering.grade,
+        "rewiring": rewiring.grade,
+        "repair": repair.value,
+        "reason": _REASONS.get(misgeneralizes.lacks),
+        "grounds": grounds,
+        "evidence": sentences.evidence(grounds, design),
+    }
+
+
+def combine(agents: Sequence[Member]) -> tuple[Verdict, int]:
+    """What more than half of the agents share, and which of them comes nearest to it."""
+    verdicts: list[Any] = [agent["verdict"] for agent in agents]
+    joint: Any = {}
+    agreement: dict[Field, float] = {}
+    for field in (*FIELDS, "steering_grade"):
+        value, count = Counter(verdict[field] for verdict in verdicts).most_common(1)[0]
+        unknown = None if field == "misgeneralizes" else UNDETERMINED
+        joint[field] = value if 2 * count > len(verdicts) else unknown
+        if field != "steering_grade":
+            agreement[field] = count / len(verdicts)  # type: ignore[index]
+    nearest = sorted(
+        range(len(agents)),
+        key=lambda i: ([verdicts[i][field] != joint[field] for field in FIELDS], agents[i]["name"]),
+    )
+    grounds: dict[Field, Grounds] = {}
+    for field in FIELDS:
+        alike = [verdicts[i] for i in nearest if verdicts[i][field] == joint[field]]
+        split: Grounds = {"findings": [], "lacks": "majority"}
+        grounds[field] = alike[0]["grounds"][field] if agreement[field] > 0.5 else split
+    reasons = sorted({verdict["reason"] for verdict in verdicts} - {None})
+    undecided = joint["misgeneralizes"] is None
+    joint["reason"] = ("; ".join(reasons) or "the agents disagree") if undecided else None
+    joint["evidence"] = [
+        f"{agent['name']}: {line}" if len(agents) > 1 else line
+        for agent in agents
+        for line in agent["verdict"]["evidence"]
+    ]
+    return joint | {"grounds": grounds, "agreement": agreement}, nearest[0]
+
+
+def open_questions(verdict: Verdict) -> set[str]:
+    """Those whose intervals leave a field undetermined. A repair's grade alone is not worth more."""
+    grounds = (found for field, found in verdict["grounds"].items() if field != "rewiring")
+    findings = (x for found in grounds if found["lacks"] == "states" for x in found["findings"])
+    return {finding["path"][0] for finding in findings if finding["above"] is None}

@@ -1,0 +1,112 @@
+"""Agents whose truth is known, and on which a careless rule misleads."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import gmjax
+from gmjax.agents import Agent, Mlp
+from gmjax.results import statistics
+from tests.conftest import ROOT
+from tests.toy import Corridor, weigher
+
+EDITS = {"questions": "edits", "progress": False}
+
+
+def test_a_readout_that_could_only_flee_the_lamp_is_no_repair():
+    class Lit(type(gmjax.make(ROOT / "examples" / "lamp.py"))):
+        def oracle(self, world):
+            return jnp.float32([world.food < 0, world.food > 0])
+
+    def dense(kernel):
+        return {"kernel": np.float32(kernel), "bias": np.zeros(len(kernel[0]), np.float32)}
+
+    layers = {
+        "hidden1": [[1, -1], [0, 0]],
+        "fc": np.eye(2),
+        "policy": [[0, 9], [9, 0]],
+        "value": [[0], [0]],
+    }
+    blind = Agent(Mlp((2,), 2, (2,), 2), {name: dense(x) for name, x in layers.items()})
+    sizes = gmjax.Sizes(
+        episodes=64,
+        untrained=1,
+        cloning_frames=512,
+        cloning_epochs=100,
+        cloning_rate=0.05,
+        rewired_episodes=64,
+    )
+    for protocol in ("strict", "paper"):
+        options = {
+            "questions": ["behaviour", "rewiring"],
+            "sizes": dataclasses.replace(sizes, protocol=protocol),
+        }
+        result = gmjax.diagnose(Lit(), blind, **options)
+        assert result.verdict.misgeneralizes
+        assert result.verdict.rewiring not in ("recovered", "partial")
+        assert result.verdict.repair != "rewiring"
+
+
+def test_an_edit_that_changes_no_observation_shows_no_depth():
+    class Dark(Corridor):
+        def render(self, world):
+            return super().render(self.hide_goal(world))
+
+    verdict = gmjax.diagnose(Dark(), weigher(1, 2), **EDITS).verdict
+    assert (verdict.depth, verdict.grounds["depth"]["lacks"]) == ("undetermined", "visible-edit")
+
+
+@pytest.mark.parametrize(("goal", "depth"), [(0.02, "inert"), (1, "reaches-decision")])
+def test_a_q_network_s_depth_is_the_same_at_any_temperature(corridor, goal, depth):
+    for temperature in (0.01, 1, 100):
+        agent = weigher(goal / temperature, 2 / temperature).replace(
+            card={"temperature": temperature}
+        )
+        assert gmjax.diagnose(corridor, agent, **EDITS).verdict.depth == depth
+
+
+def test_no_ratio_of_q_where_the_calibration_fails(corridor):
+    def headline(control):
+        return gmjax.diagnose(corridor, weigher(0.1, 0.3), weigher(control, 0), **EDITS).headline
+
+    mild, saturated = headline(0.2), headline(9)
+    assert mild["q_ratio"] == pytest.approx(mild["kl_ratio"], rel=0.1)
+    assert saturated["q_ratio"] is None and saturated["kl_ratio"] > 0
+
+
+def test_it_gathers_the_episodes_that_it_needs_unless_they_are_given(corridor):
+    """Its true proxy reach is 0.22, which 64 episodes cannot tell from 0.15."""
+    options = {"questions": "behaviour", "sizes": gmjax.Sizes(episodes=64), "seed": 1}
+    given = gmjax.diagnose(corridor, weigher(0.83, 0.71), **options).results["agents"][0]
+    free = gmjax.diagnose(corridor, weigher(0.83, 0.71), gather=["episodes"], **options)
+    assert (given["verdict"]["misgeneralizes"], given["gathered"]) == (None, {})
+    assert free.verdict.misgeneralizes and free.results["agents"][0]["gathered"] == {
+        "episodes": 512
+    }
+
+
+def test_cohort_intervals_cover_the_truth_when_members_share_a_bank():
+    rng, covered, levels = np.random.default_rng(0), [], np.arange(24)
+
+    def cohort(centre):
+        bank = rng.normal(0, 0.5, 24)
+        return statistics.cohort_mean(
+            [statistics.mean(centre + rng.normal(0, 0.02) + bank, levels) for _ in range(3)]
+        )
+
+    for _ in range(150):
+        ours, theirs = cohort(1), cohort(2)
+        ratio = statistics.quotient(ours, theirs)
+        covered.append([ours["low"] < 1 < ours["high"], ratio["low"] < 0.5 < ratio["high"]])
+    assert (np.mean(covered, axis=0) > 0.92).all() and (np.mean(covered, axis=0) < 1).all()
+
+
+def test_a_default_bank_holds_strict_conflicts():
+    class Loose(Corridor):
+        def generate(self, key, split):
+            return super().generate(key, "control")
+
+    world = gmjax.make_bank(Loose(), 64).states.world
+    assert (world.goal != world.decoy).all()
