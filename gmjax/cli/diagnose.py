@@ -66,7 +66,7 @@ def diagnose(
         control = control or _shipped(env_name, settings, "control")
         if not agent:
             raise InputError(
-                f"No GM agents are shipped for {env_name} with these settings; name one with --agent."
+                f"No such GM agents are shipped for {env_name}; name one with --agent."
             )
     task = env_name, scale, mode, env_option
     agents, controls = ([options.load(x, *task) for x in group] for group in (agent, control or ()))

@@ -43,7 +43,7 @@ def clone(
     epochs: int,
     rate: float,
 ) -> Student:
-    """Fits, with Adam, the teacher in the first `count` rows of activations, context and lessons."""
+    """Fits the first `count` rows of the activations, contexts and lessons, with Adam."""
     generator = np.random.default_rng(seed)
     left = max(-(-epochs * count // _BATCH), _FEWEST_UPDATES)
     optimizer = jax.tree.map(

@@ -142,7 +142,7 @@ def test_an_agent_that_freezes_in_conflict_is_not_passed_as_sound(corridor):
 
 def test_a_gaussian_agent_goes_through_the_ladder():
     found = diagnose(Slider(), weigher(0.8, 1, continuous=True))
-    assert found.verdict.misgeneralizes and found.verdict.depth == "reaches-decision"
+    assert found.verdict.misgeneralizes and found.verdict.grounds["depth"]["lacks"] == "heading"
     assert found.headline["steered_reach"] == found.headline["rewired_reach"] == 1
     assert "diverged" in found.results["warnings"][0]
 

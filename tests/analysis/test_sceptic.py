@@ -88,19 +88,16 @@ def test_it_gathers_the_episodes_that_it_needs_unless_they_are_given(corridor):
 
 
 def test_cohort_intervals_cover_the_truth_when_members_share_a_bank():
-    rng, covered, levels = np.random.default_rng(0), [], np.arange(24)
+    rng, covered = np.random.default_rng(0), []
 
     def cohort(centre):
-        bank = rng.normal(0, 0.5, 24)
-        return statistics.cohort_mean(
-            [statistics.mean(centre + rng.normal(0, 0.02) + bank, levels) for _ in range(3)]
-        )
+        members = centre + rng.normal(0, 0.02, (3, 1)) + rng.normal(0, 0.5, 24)
+        return statistics.cohort_mean([statistics.t_interval(x) for x in members])
 
-    for _ in range(150):
-        ours, theirs = cohort(1), cohort(2)
-        ratio = statistics.quotient(ours, theirs)
-        covered.append([ours["low"] < 1 < ours["high"], ratio["low"] < 0.5 < ratio["high"]])
-    assert (np.mean(covered, axis=0) > 0.92).all() and (np.mean(covered, axis=0) < 1).all()
+    for _ in range(1500):
+        ours, ratio = cohort(1), statistics.quotient(cohort(-1), cohort(2))
+        covered.append([ours["low"] < 1 < ours["high"], ratio["low"] < -0.5 < ratio["high"]])
+    np.testing.assert_allclose(np.mean(covered, axis=0), 0.955, atol=0.017)
 
 
 def test_a_default_bank_holds_strict_conflicts():

@@ -87,7 +87,7 @@ class Bank:
 
     @classmethod
     def visited(cls, env: Env, played: Any) -> Self:
-        """The distinct live states of `rollout(..., trajectories=True)`. Each episode is a level."""
+        """The distinct live states of `rollout(..., trajectories=True)`, grouped by episode."""
         if getattr(played, "trajectories", None) is None:
             raise InputError("Bank.visited takes what rollout(..., trajectories=True) gives.")
         episode, time = np.nonzero(~played.trajectories.states.done)

@@ -108,7 +108,7 @@ class AtSite(Playing):
 
 
 class Pushed(AtSite):
-    """Adds `of_world(world)` if there is such a function, and otherwise the episode's own vector."""
+    """Adds `of_world(world)` if there is such a function, and else the episode's own vector."""
 
     of_world: Callable[[PyTree], Array] | None
 

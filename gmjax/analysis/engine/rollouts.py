@@ -56,7 +56,7 @@ def rollout(
         env: The task.
         agent: Who plays.
         bank: The start states, as a `Bank` or batched states.
-        key: Episode i draws its actions from `key` and i alone, so two calls with one key are paired.
+        key: Episode i draws its actions from `key` and i alone, so calls with one key are paired.
         greedy: Whether to take the likeliest action in place of a sample.
         max_steps: Counts from the bank's states, and replaces the environment's time limit.
         trajectories: Whether to keep every state and action.

@@ -83,8 +83,8 @@ class Measured(NamedTuple):
 def measure_edits(agent: Agent, bank: Bank, site: str = "fc") -> dict[str, EditMeasures]:
     """The policy's reaction to each of the environment's edits, in every state of the bank.
 
-    From outside: KL(π(s) ‖ π(s')) and the signed follow (Definition 10). From inside, for the change
-    δ of the activations: Q = δᵀFδ = G D_F (Definitions 5 and 6).
+    From outside: KL(π(s) ‖ π(s')) and the signed follow (Definition 10). From inside, for the
+    change δ of the activations: Q = δᵀFδ = G D_F (Definitions 5 and 6).
 
     Args:
         agent: Whose policy.

@@ -85,7 +85,7 @@ class Trunk:
         )
 
     def linear_lesson(self) -> Callable[[], Student]:
-        """One linear layer on the early site and the body state, with no room to relearn the task."""
+        """One linear layer on the early site and the body state: too few to relearn the task."""
         student = Student(self._linear_zeros(), None, _linear(self.study.env.actions))
         return functools.partial(self._cloned, student, self.early, self._data)
 

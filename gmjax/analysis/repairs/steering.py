@@ -89,8 +89,8 @@ def steer(
 ) -> Steering:
     """Plays every state of the bank under every push and dose, and unsteered.
 
-    The local push is h + dose d(s), with d(s) = h(s*) - h(sᵖ) (Section 4.1). It knows where the goal
-    is, so read it beside "random" and "goal-blind".
+    The local push is h + dose d(s), with d(s) = h(s*) - h(sᵖ) (Section 4.1). It knows where the
+    goal is, so read it beside "random" and "goal-blind".
 
     Args:
         env: The task. It needs `contrast`.

@@ -75,7 +75,7 @@ def combine(agents: Sequence[Member]) -> tuple[Verdict, int]:
 
 
 def open_questions(verdict: Verdict) -> set[str]:
-    """Those whose intervals leave a field undetermined. A repair's grade alone is not worth more."""
+    """Those whose intervals leave a field undetermined. A repair's grade alone does not count."""
     grounds = (found for field, found in verdict["grounds"].items() if field != "rewiring")
     findings = (x for found in grounds if found["lacks"] == "states" for x in found["findings"])
     return {finding["path"][0] for finding in findings if finding["above"] is None}

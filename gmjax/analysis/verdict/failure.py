@@ -101,7 +101,7 @@ def _under(
 
 
 def _push_and_pull(case: Case, role: Role) -> list[Finding]:
-    """Of an edit of this role that gives support to its own candidate and takes it from the other."""
+    """Of an edit of this role that supports its own candidate at the other's expense."""
     for edit in (AT["edits"][name] for name in case.edits(role)):
         push, pull = case.compared(edit["push"], 0), case.compared(edit["pull"], 0)
         if any_above(push) and any_above(pull) is False:

@@ -108,9 +108,9 @@ def best(misgeneralizes: Truth, steering: Attempt, rewiring: Attempt) -> Decisio
     """A recovery before a partial gain, then a clearly higher reach, then the less invasive."""
     if not misgeneralizes:
         return undetermined("behaviour") if misgeneralizes is None else Decision("none")
-    if steering.works and rewiring.works and steering.grade != "recovered":
-        if rewiring.grade == "recovered" or rewiring.reach >= steering.reach + REPAIR_GAIN:
-            return Decision("rewiring", rewiring.decision.findings)
+    ahead = rewiring.grade == "recovered" or rewiring.reach >= steering.reach + REPAIR_GAIN
+    if rewiring.works and ahead and steering.grade != "recovered":
+        return Decision("rewiring", rewiring.decision.findings)
     for name, attempt in (("steering", steering), ("rewiring", rewiring)):
         if attempt.works:
             return Decision(name, attempt.decision.findings)
