@@ -28,7 +28,21 @@ if TYPE_CHECKING:
     from gmjax.agents.exporting import export_agent
     from gmjax.agents.interventions import Ablate, Add, Clamp
     from gmjax.agents.wrap.torch_modules import wrap_torch
-    from gmjax.analysis import Bank, Push, Question, Sizes, check_env, evaluate, exact_reach, load_bank, make_bank, measure_edits, rewire, rollout, steer
+    from gmjax.analysis import (
+        Bank,
+        Push,
+        Question,
+        Sizes,
+        check_env,
+        evaluate,
+        exact_reach,
+        load_bank,
+        make_bank,
+        measure_edits,
+        rewire,
+        rollout,
+        steer,
+    )
     from gmjax.diagnosis import diagnose
     from gmjax.envs import Env, from_gymnasium, from_gymnax, make
     from gmjax.report.diagnosis import Diagnosis

@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
 from gmjax.agents import Agent
-from gmjax.agents.agent import precise_outputs
 from gmjax.agents.observations import measuring_chunk
 from gmjax.analysis.engine.cover import chunk_size, device_chunks, map_chunks
 from gmjax.analysis.engine.rows import length
@@ -121,8 +120,10 @@ def _in_cache(
 
 def _encode(env: Env, agent: Agent, worlds: PyTree, sites: tuple[str, ...]) -> Encoded:
     observation = jax.vmap(env.render)(worlds)
-    activations, context = agent.encode_sites(observation, sites), agent.context(observation)
-    policy, value = precise_outputs(agent, observation)  # the compiler shares the two passes
+    (activations, policy, value), context = (
+        agent.look(observation, sites),
+        agent.context(observation),
+    )
     value = jnp.full(length(worlds), jnp.nan) if value is None else value
     found = activations, context, policy.canonical(), value, digests(observation)
     return Encoded(*found, policy.is_finite())  # type: ignore[arg-type]
