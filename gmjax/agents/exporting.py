@@ -54,7 +54,11 @@ def export_agent(
         The file's absolute path.
 
     Example:
-        >>> gmjax.export_agent(gmjax.repair(env, agent).agent, "repaired.zip")  # doctest: +SKIP
+        >>> import flax.serialization, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     file = gmjax.export_agent(gmjax.load_agent("maze/gm-0"), f"{folder}/gm.msgpack")
+        ...     list(flax.serialization.msgpack_restore(file.read_bytes()))
+        ['params']
     """
     if not isinstance(agent, Agent):
         raise InputError(f"export_agent takes an Agent first; got a {type(agent).__name__}.")

@@ -42,7 +42,11 @@ def save_agent(
         The folder's absolute path.
 
     Example:
-        >>> gmjax.save_agent(gmjax.load_agent("maze/gm-0"), "my-agent")  # doctest: +SKIP
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     saved = gmjax.save_agent(gmjax.load_agent("maze/gm-0"), folder)
+        ...     sorted(path.name for path in saved.iterdir())
+        ['card.json', 'weights']
     """
     with devices.writing() as mine:
         return _save(agent, folder, dtype, beside_files) if mine else Path(folder)

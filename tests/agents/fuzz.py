@@ -3,12 +3,12 @@
 python -m tests.agents.fuzz FOLDER_OF_REAL_FILES SCRATCH_FOLDER ROUNDS [SEED]
 """
 
+import base64
 import copy
 import io
 import json
 import random
 import sys
-import warnings
 import zipfile
 from pathlib import Path
 
@@ -98,6 +98,15 @@ def damage_description(rng, contents):
     return zipped(parts | {"data": json.dumps(data).encode()})
 
 
+def damage_space(rng, contents):
+    parts = parts_of(contents)
+    data = json.loads(parts["data"])
+    entry = data[rng.choice(["observation_space", "action_space", "_last_obs"])]
+    damaged = damage_bytes(rng, base64.b64decode(entry[":serialized:"]))
+    entry[":serialized:"] = base64.b64encode(damaged).decode()
+    return zipped(parts | {"data": json.dumps(data).encode()})
+
+
 def damage_header(rng, contents):
     index, numbers = safetensors_parts(contents)
     return safetensors_bytes(damage_json(rng, index), numbers)
@@ -132,7 +141,6 @@ def count_refusals(rng, source, files, damage, rounds):
 
 
 def main(real, scratch, rounds, seed):
-    warnings.simplefilter("ignore", UserWarning)
     folder = save_agent(load_agent(real / "multi.zip"), scratch / "agent")
     load_agent(folder)  # so that every library has started its threads
     cap_memory()
@@ -142,7 +150,7 @@ def main(real, scratch, rounds, seed):
         "legacy.pt": [damage_bytes],
         "maniskill.pt": [damage_index],
         "impala.safetensors": [damage_bytes, damage_header],
-        "a2c.zip": [damage_bytes, damage_policy, damage_description],
+        "a2c.zip": [damage_bytes, damage_policy, damage_description, damage_space],
         "multi.zip": [damage_policy, damage_description],
     }.items():
         path = scratch / name

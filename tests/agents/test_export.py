@@ -31,10 +31,12 @@ from tests.agents.stable_baselines_models import (
     make_model,
     sb3,
     scrambled,
+    spaces,
     torch,
 )
 from tests.agents.torch_models import CLEANRL, assert_computes
 from tests.agents.torch_writer import state_dict
+from tests.toy import Corridor, Slider
 
 
 class OwnExtractor(sb3.common.torch_layers.BaseFeaturesExtractor):
@@ -94,6 +96,28 @@ def test_a_live_model_with_its_own_extractor_becomes_a_zip(tmp_path):
     agent = scrambled(gmjax.wrap_torch(model))
     stored = load_agent(save_agent(agent, tmp_path / "agent"))
     assert_loads_and_acts_like(agent, export_agent(stored, tmp_path / "new.zip"), model)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("live", [True, False])
+def test_a_rewired_agent_goes_back_and_finds_the_goal(tmp_path, live):
+    if live:
+        env, model = Corridor(), make_model("PPO", features_extractor_class=OwnExtractor)
+        agent = gmjax.wrap_torch(model)
+    else:
+        actions = spaces.Box(-1, 1, (1,))
+        env, model = Slider(), make_model("PPO", VECTOR, actions, net_arch=[16], use_sde=True)
+        model.save(tmp_path / "old.zip")
+        agent = load_agent(tmp_path / "old.zip")
+    sizes = gmjax.Sizes(
+        untrained=1, cloning_frames=400, cloning_epochs=100, cloning_rate=0.02, rewired_episodes=32
+    )
+    rewired, _ = gmjax.rewire(env, agent, sizes=sizes)
+    path = export_agent(rewired, tmp_path / "new.zip")
+    assert_loads_and_acts_like(rewired, path, model)
+    conflict = np.float32([[1, -1, 0.5, 0.5], [-1, 1, 0.5, 0.5]])
+    right, left = type(model).load(path).predict(conflict, deterministic=True)[0]
+    assert right > left
 
 
 @pytest.mark.parametrize("suffix", [".pt", ".safetensors"])

@@ -1,6 +1,7 @@
 """Files that the installed Stable-Baselines3 writes, against what it computes itself."""
 
 import json
+import random
 import shutil
 
 import jax
@@ -9,6 +10,8 @@ import pytest
 
 from gmjax.agents import load_agent, network_from_dict, save_agent
 from gmjax.cli import main
+from gmjax.errors import InputError
+from tests.agents.fuzz import damage_bytes
 from tests.agents.helpers import assert_close, refused
 from tests.agents.stable_baselines_models import (
     FORCES,
@@ -184,6 +187,20 @@ def test_missing_ambiguous_or_unfit_statistics_are_refused(saved, tmp_path):
     ]:
         with refused(reason):
             load_agent(path, normalize=tmp_path / name)
+
+
+def test_damaged_statistics_are_refused_in_one_line_or_load(saved, tmp_path):
+    path = saved(make_model("A2C", normalize={}), statistics="vecnormalize.pkl")
+    file, rng, refusals = tmp_path / "vecnormalize.pkl", random.Random(0), 0
+    whole = file.read_bytes()
+    for _ in range(150):
+        file.write_bytes(damage_bytes(rng, whole))
+        try:
+            load_agent(path)
+        except InputError as error:
+            assert "\n" not in str(error)
+            refusals += 1
+    assert refusals > 50
 
 
 def test_statistics_are_not_applied_where_training_did_not(saved):

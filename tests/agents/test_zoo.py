@@ -33,3 +33,16 @@ def test_the_zoos_agents_give_their_recorded_values(reference_data, algorithm, t
     for name in outputs.split():
         ours = OUTPUTS[name](agent, recorded["obs"])
         np.testing.assert_allclose(ours, recorded[name].reshape(ours.shape), rtol=0, atol=1e-4)
+
+
+def test_the_normalized_mountain_car_agent_reaches_the_flag(reference_data):
+    gymnasium = pytest.importorskip("gymnasium")
+    path = reference_data / "zoo/ppo/MountainCar-v0_1/MountainCar-v0.zip"
+    if not path.is_file():
+        pytest.skip("the RL Zoo's agents are not here")
+    agent, env = load_agent(path), gymnasium.make("MountainCar-v0")
+    observation, reached, cut = env.reset(seed=0)[0], False, False
+    while not (reached or cut):
+        action = np.argmax(np.asarray(agent.policy(observation[None]).logits))
+        observation, _, reached, cut, _ = env.step(int(action))
+    assert reached

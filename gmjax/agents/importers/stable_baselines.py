@@ -115,7 +115,8 @@ def match_stable_baselines(state: StateDict, data: dict[str, Any]) -> Match:
         names["log_std"] = "actor.log_std" if algorithm == "sac" else "log_std"
     state_dicts.require_tensors(state, names, LAYOUT)
     outputs = layer_shape(state, layers["policy"])[0]
-    return Match(LAYOUT, StableBaselinesPolicy(tuple(inputs), outputs, **settings), names)
+    network = StableBaselinesPolicy(inputs=tuple(inputs), actions=outputs, **settings)
+    return Match(LAYOUT, network, names)
 
 
 # Each of the three adds to `settings`. It returns the tensors that matter, their names for our

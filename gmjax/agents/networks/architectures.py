@@ -37,6 +37,10 @@ class _ImageNetwork(Family):
         self._require_counts("channels", MAX_WIDTH)
         super().__post_init__()
 
+    @property
+    def observation_spec(self) -> PyTree[jax.ShapeDtypeStruct]:
+        return jax.ShapeDtypeStruct(self.observation_shape, jnp.uint8)
+
 
 class Impala(_ImageNetwork):
     """The IMPALA network of Procgen agents. The defaults are the paper's (Appendix B.1).

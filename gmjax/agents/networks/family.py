@@ -63,11 +63,10 @@ class Family(nn.Module):
     family: ClassVar[str]
 
     if TYPE_CHECKING:  # every family has these settings, in an order of its own
-        observation_shape: tuple[int, ...]
         actions: int
         width: int
         continuous: bool
-        dtype: str
+        dtype: str = "float32"
 
     def __post_init__(self) -> None:
         self._require_count("actions", 1, MAX_WIDTH)
@@ -100,7 +99,7 @@ class Family(nn.Module):
 
     @property
     def observation_spec(self) -> PyTree[jax.ShapeDtypeStruct]:
-        return jax.ShapeDtypeStruct(self.observation_shape, jnp.uint8)
+        raise NotImplementedError
 
     @property
     def site_names(self) -> tuple[str, ...]:

@@ -74,8 +74,9 @@ class Input:
         """Training moves an image's channels first, unless its first axis is the shortest."""
         return self.image and self.shape[1] > min(self.shape)
 
-    def encode(self, x: Shaped[Array, "n ..."]) -> Float[Array, "n ..."]:
+    def encode(self, x: Shaped[Array | np.ndarray, "n ..."]) -> Float[Array, "n ..."]:
         """Floats in the saved layout, or flat one-hot codes, which are NaN for an unknown class."""
+        x = jnp.asarray(x)
         if self.classes:
             columns = np.repeat(np.arange(len(self.classes)), self.classes)
             x = flatten(x)[:, columns].astype(jnp.int32)
