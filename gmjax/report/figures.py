@@ -59,7 +59,7 @@ def sheets(results: Results, exhibits: Exhibits) -> dict[str, Sheet]:
 
 
 def sheet(part: Part, source: str, bars: str) -> Sheet:
-    """The panels in two columns, over a key, what the `bars` are and the `source`."""
+    """The panels in two columns, over a key, what the `bars` or pictures are, and the `source`."""
     groups: list[tuple[float, float, list[Shape]]] = []
     groups.append((_MARGIN, _MARGIN, [Text(0, 0, part.title, 11, bold=True)]))
     top = _MARGIN + 1.5 * _TITLE
@@ -81,7 +81,7 @@ def sheet(part: Part, source: str, bars: str) -> Sheet:
         sample = stroke._replace(x=[0.1] if stroke.marker else [0, 0.2], y=0.04, label="")
         groups.append((left, top, [sample, Text(0.25, 0, label)]))
         left += width
-    footer = textwrap.wrap(f"{bars * bool(marks)} {source}".strip(), 150)
+    footer = textwrap.wrap(f"{bars if marks else part.reading} {source}".strip(), 160)
     groups.append((_MARGIN, top + _TITLE, [*Text(0, 0, "", 6, SOFT).lines(footer)]))
     return Sheet(_WIDTH, top + _TITLE + LINE * len(footer) + _MARGIN, groups)
 

@@ -96,6 +96,12 @@ def cues(results: Results) -> str:
     return " ".join(parts)
 
 
+def key(results: Results) -> str:
+    """For a picture's caption, where the environment names its cues."""
+    design = results["design"]
+    return "".join(f"{x.capitalize()}: {design[x]}. " for x in ("goal", "proxy") if design.get(x))
+
+
 def gist(results: Results) -> str:
     """Behaviour in one sentence, if it was measured."""
     who = "They reach" if len(results["agents"]) > 1 else "It reaches"

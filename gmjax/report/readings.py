@@ -103,7 +103,7 @@ def conditions(results: Results, path: Path) -> list[str]:
     for kind, step in zip(pattern, path, strict=True):
         if kind == Each("edit"):
             words.append(f"{results['design']['edits'][step]['role']} edit {step}")
-        elif isinstance(kind, Each):
+        elif isinstance(kind, Each) and (kind.name, step) != ("version", "plain"):
             words.append(_SPELLINGS.get(kind.name, "{}").format(step))
     return words
 
@@ -115,7 +115,8 @@ def with_unit(measure: Measure) -> str:
 
 
 def label(results: Results, path: Path) -> str:
-    return ", ".join([with_unit(measure_at(path, results["design"])), *conditions(results, path)])
+    name = with_unit(measure_at(path, results["design"]))
+    return "rewiring: " * (path[0] == "rewiring") + ", ".join([name, *conditions(results, path)])
 
 
 def headline_paths(results: Results) -> dict[str, Path]:
@@ -173,6 +174,15 @@ def _beside_controls(
                 f"{with_unit(measure)}: " * (measure.label not in name) + measure.meaning
             )
     return Table(["", *columns], rows, meanings)
+
+
+def starts_note(results: Results) -> str:
+    """Why there are two rates before a repair, if there are."""
+    note = (
+        " Steering starts from the bank's conflict states and rewiring from the start of unseen "
+        "levels, so their rates before the repair differ."
+    )
+    return note * (outline(results).keys() >= {"steering", "rewiring"})
 
 
 def intervals_note(results: Results, marks: str = "Brackets") -> str:

@@ -35,6 +35,7 @@ def summary(results: Results, arguments: findings.Arguments = ()) -> str:
     if "grounds" not in results["verdict"]:
         verdict += [wrapped("  - ", x) for x in readings.members(results)[0]["verdict"]["evidence"]]
     header, rows, _ = readings.headline(results)
+    notes = readings.intervals_note(results) + readings.starts_note(results)
     steps = ["Next:"]
     for advice, command in findings.next_steps(results, arguments):
         steps += [wrapped("  ", advice), f"    {printable(command)}" * bool(command)]
@@ -42,7 +43,7 @@ def summary(results: Results, arguments: findings.Arguments = ()) -> str:
         [wrapped("", findings.setting(results)), wrapped("", findings.cues(results))],
         [wrapped(*remark) for remark in findings.remarks(results)],
         [*verdict, wrapped("", findings.whose_figures(results))],
-        [table(header, rows), wrapped("", readings.intervals_note(results))] * bool(rows),
+        [table(header, rows), wrapped("", notes)] * bool(rows),
         [table(*findings.each_verdict(results)[:2])],
         _left_open(results),
         steps,

@@ -263,7 +263,7 @@ def test_a_stage_is_ticked_only_beyond_its_baseline(
     ruled("depth", depth, finding(FOLLOWED, followed, 0.05), finding(MOVED, moved, 0.05, null=null))
     assert stages(lone) == expected.split()
     text = Parsed(overview(lone, {})).text
-    assert f"goal edit shape-swap: {interval(moved)}null: {interval(null)}" in text
+    assert f"goal edit shape-swap:{interval(moved)}null: 0.11" in text
     assert interval(followed) in text and "untrained: 0.73" in text
 
 
@@ -308,7 +308,8 @@ def test_a_push_that_moves_the_proxy_is_no_repair(lone, ruled, level):
         assert "only moves the proxy, so it is no repair" in text and "gmjax steer" not in text
         assert f"goal-blind push (dose 1) is {interval(SMALL)}, not above 0.1" in text
         assert "The floor leaves no room" in text
-        assert text.endswith("gmjax repair attribute-maze --agent AGENT --out repaired")
+        assert "gmjax repair attribute-maze --agent AGENT --out repaired" in text
+    assert text.endswith("--out repaired")
     assert "moves the proxy, dose 1" in page and "Goal: the line." in page
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from gmjax.report import findings
 from gmjax.report.charts import films, pictures, svg
 from gmjax.report.charts.parts import COLUMN, Part
 from gmjax.report.charts.shapes import Patches, Picture, Shape, Text
@@ -136,6 +137,7 @@ def policy_maps(results: Results, exhibits: Exhibits) -> Part:
     return Part(
         "policy-map",
         "The policy over a whole level",
+        f"{findings.key(results)}"
         "The greedy move from every place in the level of the episodes at the top. A larger arrow "
         f"is a likelier move, and a disc stands still.{colours} Only the arrows on its own path "
         "decide an episode, and the agent may never have met the other places.",

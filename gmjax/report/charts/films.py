@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gmjax.report import readings
+from gmjax.report import findings, readings
 from gmjax.report.charts import pictures
 from gmjax.report.charts.galleries import Gallery, Row
 from gmjax.report.charts.parts import COLUMN
@@ -58,9 +58,7 @@ class Films:
 
     @property
     def note(self) -> str:
-        design = self.results["design"]
-        key = (f"{x.capitalize()}: {design[x]}. " for x in ("goal", "proxy") if design.get(x))
-        return "".join(key) + rule(self.replay)
+        return findings.key(self.results) + rule(self.replay)
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:

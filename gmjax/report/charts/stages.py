@@ -14,7 +14,7 @@ from gmjax.report import findings, readings
 from gmjax.report.charts.parts import COLUMN, columns
 from gmjax.report.charts.shapes import GREEN, GREY, SOFT, Shape, Stroke, Text
 from gmjax.report.markup import Html, tag
-from gmjax.results import AT, Estimate, Member, Path, Results, interval, path_of
+from gmjax.results import AT, Estimate, Member, Path, Results, figure, interval, path_of
 from gmjax.results.verdicts import Depth
 
 Status = Literal["yes", "implied", "weak", "no", "open"]
@@ -62,7 +62,7 @@ class Stages:
     note: str
     stages: Sequence[Stage]
     cohorts = ()
-    size = (2 * COLUMN, 1.9)
+    size = (2 * COLUMN, 1.6)
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
@@ -105,7 +105,7 @@ def stages(results: Results) -> Stages:
             status = "yes"
         elif reached or later:
             status = "implied" if later else "weak"
-        return Stage(name, status, spell(results, found) if found else ["Not measured."], found)
+        return Stage(name, status, _spelled(results, found) if found else ["Not measured."], found)
 
     # A probe that fails does not show absence.
     found = [
@@ -114,7 +114,7 @@ def stages(results: Results) -> Stages:
         stage("Decision", decision, False, _of_edits(results, agent, follows, [])),
     ]
     meanings = (findings.defined(results, x.evidence.path) for x in found if x.evidence)
-    note = " ".join([f"Of {agent['name']}.", *meanings])
+    note = " ".join([f"Of {agent['name']}, with its own 95% intervals.", *meanings])
     return Stages(findings.answers(results)["depth"].text, note, [_input(agent, goal), *found])
 
 
@@ -131,11 +131,11 @@ def probe(results: Results, agent: Member) -> Evidence | None:
     return None
 
 
-def spell(results: Results, found: Evidence) -> list[str]:
+def _spelled(results: Results, found: Evidence) -> list[str]:
     name = readings.label(results, found.path)
-    baselines = [f"{label}: {interval(x)}" for label, x in found.baselines.items()]
-    own = f"{name[0].upper()}{name[1:]}: {interval(found.estimate)}"
-    return [own, *(baselines or ["no baseline was measured"])]
+    beside = "; ".join(f"{label}: {figure(x['value'])}" for label, x in found.baselines.items())
+    own = f"{name[0].upper()}{name[1:]}:", interval(found.estimate)
+    return [*own, beside or "no baseline was measured"]
 
 
 def _input(agent: Member, goal_edits: Sequence[str]) -> Stage:

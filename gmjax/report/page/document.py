@@ -137,7 +137,7 @@ def _agent(results: Results, member: Member, row: Sequence[Cell], header: Sequen
 
 
 def _headline(results: Results) -> Html:
-    note = readings.intervals_note(results)
+    note = readings.intervals_note(results) + readings.starts_note(results)
     if results["controls"]:
         note += (
             " Controls were trained where goal and proxy come apart. A ratio is the agents' mean "

@@ -37,6 +37,10 @@ def overview(
     later: list[Field] = ["type", "steering", "rewiring", "repair"]
     shown = [answers[field] for field in later if field in answers]
     definitions = dict.fromkeys(x.definition for x in (lead, *shown) if x.evidence and x.definition)
+    steps = (
+        join([with_code(advice), tag("pre", command) if command else ""])
+        for advice, command in findings.next_steps(results, arguments)
+    )
     verdict = tag(
         "div.verdict",
         _answer(answers["depth"]),
@@ -44,16 +48,12 @@ def overview(
         *map(_answer, shown),
         tag("p.detail", findings.whose_figures(results), " ", links.get("depth", "")),
         folded("What these measures mean", tag("p.detail", " ".join([diagram.note, *definitions]))),
+        tag("div.next", tag("b", "What to do next"), bullets(steps)),
     )
     films = (
         panel(p.title, p.html(), tag("p.detail", p.note, " ", links.get("rollouts", "")))
         for p in rollouts(results, exhibits).panels
     )
-    steps = (
-        join([with_code(advice), tag("pre", command) if command else ""])
-        for advice, command in findings.next_steps(results, arguments)
-    )
-    aside = tag("div.aside", *films, tag("div.next", tag("b", "What to do next"), bullets(steps)))
     return tag(
         "header",
         tag("p.setting", tag("b", "gmjax"), f" diagnosis: {findings.setting(results)}"),
@@ -61,7 +61,7 @@ def overview(
         tag("p.gist", findings.cues(results), " ", gist),
         tag("p.detail", lead.evidence) if lead.evidence else "",
         tag("div.warning", *remarks) if remarks else "",
-        tag("div.summary", verdict, aside),
+        tag("div.summary", verdict, *films),
     )
 
 

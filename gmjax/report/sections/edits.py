@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gmjax.report import readings
+from gmjax.report import findings, readings
 from gmjax.report.charts import pictures
 from gmjax.report.charts.arrows import move_names
 from gmjax.report.charts.curves import Curve
@@ -30,7 +30,7 @@ def sizes(results: Results) -> str:
             measure = measure_at(most[0], results["design"]).label
             (edit,) = readings.conditions(results, most[0])
             spelled.append(f"{figure(most[1]['value'])} by the {edit}")
-    return f"The most {measure} of each kind: {', '.join(spelled)}." if spelled else ""
+    return f"The most {measure} for each kind of edit: {', '.join(spelled)}." if spelled else ""
 
 
 def responses(results: Results, exhibits: Exhibits) -> list[Part]:
@@ -39,8 +39,8 @@ def responses(results: Results, exhibits: Exhibits) -> list[Part]:
     examples = Part(
         "edit-examples",
         "Before and after each edit",
-        "Each edit changes one thing in the world. This is the bank's first state where it "
-        f"applies, with the {values} that shift most.",
+        f"{findings.key(results)}Each edit changes one thing in the world. This is the bank's "
+        f"first state where it applies, with the {values} that shift most.",
         [_example(results, edit, exhibits) for edit in edits[:_MAX_EXAMPLES]],
     )
     critic = Part(

@@ -17,7 +17,7 @@ def at_the_end(results: Results) -> str:
     ours, untrained = (readings.measured(results, c, found.path) for c in ("agents", "untrained"))
     baseline = f" (untrained: {figure(untrained['value'])})" if untrained else ""
     name = readings.label(results, found.path)
-    return f"The {name} is {figure(ours['value'])}{baseline}." if ours else ""
+    return f"{name[0].upper()}{name[1:]}: {figure(ours['value'])}{baseline}." if ours else ""
 
 
 def by_depth(results: Results, exhibits: Exhibits) -> list[Part]:

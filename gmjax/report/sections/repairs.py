@@ -31,7 +31,7 @@ _MAIN_PUSHES = ("local", "goal-blind", "cue-removed", "random", "reversed")
 def steered_reach(results: Results) -> str:
     doses = readings.outline(results)["steering"]["pushes"]["local"]
     dose, at = min(doses, key=lambda dose: abs(float(dose) - 1)), AT["steering"]
-    local = f"From the bank's conflict states, the local push at dose {dose} takes goal reach from "
+    local = f"The local push at dose {dose} takes goal reach from "
     templates = {
         "random": "Random pushes give {:.0%}.",
         "goal-blind": "A goal-blind push gives {:.0%}.",
@@ -128,9 +128,7 @@ def _doses(
 
 def rewired_reach(results: Results) -> str:
     at = AT["rewiring"]
-    reach = (
-        "From the start of unseen levels, a new readout takes goal reach from {:.0%} to {:.0%}; "
-    )
+    reach = "A new readout takes goal reach from {:.0%} to {:.0%}; "
     skill = "On the training split, reach goes from {:.0%} to {:.0%}."
     sentences = [
         findings.stated(
@@ -138,9 +136,7 @@ def rewired_reach(results: Results) -> str:
         ),
         findings.stated(results, skill, at["native_training_reach"], at["training_reach"]),
     ]
-    if sentences[0] and "steering" in readings.outline(results):
-        sentences.append("Steering starts from other states, so the two rates before differ.")
-    return " ".join(filter(None, sentences))
+    return " ".join(filter(None, sentences)) + readings.starts_note(results)
 
 
 def rewiring(results: Results, exhibits: Exhibits) -> list[Part]:
