@@ -124,14 +124,14 @@ def _has_foreign_rule(step: Any) -> bool:
     if step.primitive.name not in _RULES:
         return False
     body = step.params["call_jaxpr"].jaxpr.debug_info
-    source = Path(step.params[_RULES[step.primitive.name]].debug_info.func_filename or "")
-    if source.name == "custom_derivatives.py":
+    rule = step.params[_RULES[step.primitive.name]].debug_info
+    sources = [Path(part.func_filename or "") for part in (body, rule)]
+    if sources[1].name == "custom_derivatives.py":
         # `defjvps` and `custom_gradient` hide the rule's author behind JAX's own wrappers.
         known = (getattr(module, body.func_name, None) for module in (jax.nn, jax.scipy.special))
         if not any(isinstance(function, jax.custom_jvp) for function in known):
             return True
-        source = Path(body.func_filename or "")
-    return not (source.is_relative_to(_JAX) or source.is_relative_to(_GMJAX))
+    return not all(path.is_relative_to(_JAX) or path.is_relative_to(_GMJAX) for path in sources)
 
 
 def _is_differentiable(body: ClosedJaxpr, moving: list[bool]) -> bool:

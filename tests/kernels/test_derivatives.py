@@ -1,5 +1,7 @@
 """The Fisher is that of the function which the policy computes, whatever it tells `grad`."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +21,8 @@ scaled_vjp = jax.custom_vjp(lambda x: x)
 scaled_vjp.defvjp(lambda x: (x, None), lambda _, g: (0.1 * g,))
 scaled_jvp = jax.custom_jvp(jnp.positive)
 scaled_jvp.defjvps(lambda t, *_: 0.1 * t)
+surrogate = jax.custom_jvp(lambda x: x)
+surrogate.defjvp(functools.partial(jax.jvp, jnp.tanh))
 scaled_gradient = jax.custom_gradient(lambda x: (x, lambda g: -g))
 
 
@@ -32,6 +36,7 @@ IDENTITIES = {
     "stop_gradient": lax.stop_gradient,
     "custom_vjp": scaled_vjp,
     "custom_jvp": scaled_jvp,
+    "surrogate": surrogate,
     "custom_gradient": scaled_gradient,
     "jit-remat": jax.jit(jax.checkpoint(lambda x: scaled_vjp(lax.stop_gradient(x)))),
     "cond": lambda x: lax.cond(x[0] > 0, lax.stop_gradient, scaled_vjp, x),

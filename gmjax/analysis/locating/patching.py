@@ -1,0 +1,87 @@
+"""Exact patching: the policy when some channels of a site come from the edited state."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from gmjax.agents import Agent
+from gmjax.kernels import AffineReadout, Distribution
+from gmjax.kernels.chunking import one_direction, over_bank
+from gmjax.kernels.local import Local, Site
+
+
+class Seen(NamedTuple):
+    """What an agent makes of a batch of observations, on the device."""
+
+    sites: dict[str, Float[Array, "n *site"]]
+    context: PyTree
+    policy: Distribution
+
+
+def see(agent: Agent, observations: PyTree, sites: Sequence[str]) -> Seen:
+    activations = agent.encode_sites(observations, sites)
+    return Seen(activations, agent.context(observations), agent.policy(observations))
+
+
+def each_channel(
+    agent: Agent, site: str, base: Seen, edited: Seen
+) -> Float[np.ndarray, "n channels+1"]:
+    """KL(edited, patched) with each channel patched alone, and last with none."""
+    readout, h = agent.readout(site), base.sites[site]
+    if isinstance(readout, AffineReadout) and readout.weight.shape[1] < h.shape[1]:
+        per_state = edited.sites[site], edited.policy
+        return np.asarray(over_bank(_units, _all_units, readout, h, base.context, per_state), float)
+    return _patched(agent, site, base, edited, np.zeros(h.shape[-1], bool), h.shape[-1] + 1)
+
+
+def together(
+    agent: Agent, site: str, base: Seen, edited: Seen, channels: Sequence[int]
+) -> Float[np.ndarray, " n"]:
+    """KL(edited, patched) with all these channels patched."""
+    chosen = np.isin(np.arange(base.sites[site].shape[-1]), channels)
+    return _patched(agent, site, base, edited, chosen, 1)[:, -1]
+
+
+def _patched(
+    agent: Agent, site: str, base: Seen, edited: Seen, chosen: np.ndarray, count: int
+) -> np.ndarray:
+    states = base.sites[site], base.context, (edited.sites[site], edited.policy)
+    found = over_bank(_channels, one_direction, agent.readout(site), *states, (chosen, count))
+    return np.asarray(found, float)
+
+
+def _channels(
+    state: Local,
+    edited: Array,
+    target: Distribution,
+    chosen: Bool[Array, " channels"],
+    count: Int[Array, ""],
+) -> Float[Array, " channels+1"]:
+    """Entry c patches `chosen` and channel c. Only the last `count` entries are computed.
+
+    So one program serves single channels and sets, and a channel that the edit leaves alone gives
+    exactly the KL of patching none.
+    """
+    size = len(chosen)
+
+    def patch(channel: Array, found: Array) -> Array:
+        h = jnp.where(chosen | (jnp.arange(size) == channel), edited, state.h)
+        return found.at[channel].set(target.kl(state.read(h)).astype(found.dtype))
+
+    return jax.lax.fori_loop(size + 1 - count, size + 1, patch, jnp.zeros(size + 1, state.h.dtype))
+
+
+def _units(state: Local, edited: Array, target: Distribution) -> Float[Array, " units+1"]:
+    """Before an affine layer, patching a unit adds one row of its weights."""
+    assert state.site.affine is not None
+    after = state.after_affine()
+    changes = jnp.pad((edited - state.h)[:, None] * state.site.affine.weight, ((0, 1), (0, 0)))
+    return target.kl(jax.vmap(after.read)(after.h + changes))
+
+
+def _all_units(site: Site) -> int:
+    return site.size * site.after.width

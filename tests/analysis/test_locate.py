@@ -1,0 +1,169 @@
+"""`locate` against patching by hand, and on networks whose answer was planted."""
+
+import dataclasses
+import json
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import gmjax
+from gmjax import InputError, kernels
+from gmjax.agents import Mlp, init_agent
+from gmjax.analysis.locating import carriers, locate
+from gmjax.report import located as report
+from tests import toy
+
+PLANTED, CHANNELS = 5, 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Maps:
+    """The corridor as a 2x2 image, a map of it, and a flat site."""
+
+    site_names = ("input", "map", "fc")
+    observation_spec = jax.ShapeDtypeStruct((4,), jnp.float32)
+
+    def stage(self, params, site, x):
+        if site == "input":
+            return x.reshape(-1, 2, 2, 1)
+        return jnp.tanh(jnp.tensordot(x, params[site], 3))
+
+    def heads(self, params, h, context):
+        return kernels.Categorical(h @ params["policy"]), None
+
+
+def planted():
+    """One channel of the map sees the goal, and the policy follows it. Others see it faintly."""
+    rng = np.random.default_rng(0)
+    to_map = rng.normal(size=(4, 2, 2, CHANNELS)) * np.reshape([0.05, 0.3, 0.3, 0.3], (4, 1, 1, 1))
+    to_map[0, ..., PLANTED] = 1
+    to_fc = 0.05 * rng.normal(size=(2, 2, CHANNELS, 6))
+    to_fc[:, :, PLANTED] += 0.2
+    policy = np.outer(1 + rng.random(6), toy.MOVES)
+    params = {"map": to_map.reshape(2, 2, 1, 2, 2, -1), "fc": to_fc, "policy": policy}
+    return gmjax.Agent(Maps(), jax.tree.map(np.float32, params), name="<planted>")
+
+
+@pytest.fixture(scope="module")
+def bank():
+    return gmjax.make_bank(toy.Corridor(), 48)
+
+
+@pytest.fixture(scope="module")
+def located(bank):
+    return locate(planted(), bank, "goal-across")
+
+
+def by_hand(params, before, after, channels):
+    """The share that these channels of the map restore, in float64."""
+    base, edited = (
+        np.tanh(np.tensordot(x.reshape(-1, 2, 2, 1), params["map"], 3)) for x in (before, after)
+    )
+    patched = base.copy()
+    patched[..., channels] = edited[..., channels]
+    p, q, r = (
+        special.softmax(np.tanh(np.tensordot(h, params["fc"], 3)) @ params["policy"], axis=1)
+        for h in (edited, base, patched)
+    )
+    return 1 - special.rel_entr(p, r).sum() / special.rel_entr(p, q).sum()
+
+
+def test_shares_agree_with_patching_by_hand(bank, located):
+    frames = [np.float64(x.observations()) for x in (bank, bank.edit("goal-across"))]
+    expected = [by_hand(planted().params, *frames, [c]) for c in range(CHANNELS)]
+    assert list(located) == ["input", "map", "fc"]
+    assert_allclose(located["map"].patched, expected, atol=1e-5)
+    assert_allclose(located["map"].estimated, expected, atol=0.05)
+    assert stats.spearmanr(located["map"].estimated, expected).statistic > 0.9
+    assert_allclose(located["input"].patched, [1], atol=1e-6)
+
+
+def test_a_planted_channel_is_found_and_needed(located):
+    site = located["map"]
+    assert site.carriers == (PLANTED,) == (site.estimated.argmax(),)
+    assert site.carried["low"] > 0.9
+    assert site.carried["n"] == located.about["held_out_states"] < located.about["states"]
+    assert min(site.ablation["intact"]["value"], *site.ablation["random_sets"]) > 0.9
+    assert site.ablation["ablated"]["value"] < 0.7
+    assert site.ablation["excess_loss"]["low"] > 0
+    assert located["fc"].ablation is None
+
+
+def test_the_profile_is_the_fisher_decomposition_at_each_site(bank, located):
+    agent, (goal, proxy) = planted(), located.signals
+    for signal in (goal, proxy):
+        frames = bank.observations(), bank.edit(signal["edit"]).observations()
+        h, edited = (agent.encode(x, "map") for x in frames)
+        parts = kernels.fisher_decomposition(agent.readout("map"), h, edited - h)
+        for name in ("gain", "displacement"):
+            assert_allclose(signal[name]["map"]["value"], np.median(getattr(parts, name)), 1e-3)
+    assert proxy["edit"] == "decoy-across"
+    assert goal["probes"]["goal-right"]["sites"]["map"]["value"] > 0.95
+
+
+def test_a_goal_that_is_dropped_has_no_shares_and_a_place_where_it_falls(bank):
+    found = locate(toy.weigher(3, 3, passes_goal=0), bank, controls=[toy.weigher(3, 0)])
+    assert np.isnan(found["pre"].patched).all()
+    assert "does not change the policy" in found.notes[0]
+    assert found.falls_at == "fc"
+    assert [x["cohort"] for x in found.signals] == ["agents", "agents", "controls", "untrained"]
+    # The decoy's D_F doubles with the trace: the policy reads two units of "fc", and one of "pre".
+    assert [x["kept"]["fc"]["value"] for x in found.signals[:3]] == pytest.approx([0, 2, 1])
+    assert "falls most at fc" in report.summary(
+        json.loads(json.dumps(found.results, allow_nan=False))
+    )
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_units_before_an_affine_layer_and_a_sharp_policy(continuous):
+    bank = gmjax.make_bank(toy.Slider() if continuous else toy.Corridor(), 12)
+    network = Mlp((4,), bank.env.actions.size, (12,), 6, continuous)
+    agent = init_agent(network, jax.random.key(0))
+    sharp = jax.tree.map(lambda x: 3000 * x, agent.params["policy"])
+    agent = agent.replace(params={**agent.params, "policy": sharp})
+    found = locate(agent, bank, sites=["pre"], ablate=(), profile=False)["pre"]
+
+    frames = bank.observations(), bank.edit("goal-across").observations()
+    (h, edited), (base, target) = (agent.encode(x) for x in frames), map(agent.policy, frames)
+    patched = jax.vmap(jax.vmap(agent.readout()))(jnp.where(np.eye(12)[:, None], edited, h))
+    expected = 1 - target.kl(patched).sum(1) / target.kl(base).sum()
+    assert_allclose(found.patched, expected, atol=1e-3)
+    assert stats.spearmanr(found.estimated, expected).statistic > 0.8
+
+
+def test_the_search_drops_channels_that_only_look_useful():
+    def share(chosen):
+        return 0.95 if {1, 7} <= set(chosen) else 0.2
+
+    assert carriers.fewest([3, 1, 0, 2, 7, 4, 5, 6, 8], share) == (1, 7)
+    assert carriers.fewest([3, 1, 0], share) == ()
+
+
+def test_the_page_and_the_file(located, tmp_path):
+    page = report.save(tmp_path, located.results, located.activity).read_text()
+    stored = json.loads((tmp_path / "locate.json").read_text())
+    assert stored["sites"]["map"]["carriers"] == [PLANTED]
+    assert f"map, channel {PLANTED}: patched {located['map'].patched[PLANTED]:.2f}" in page
+    assert page.count("<img") == 2 + 3 * 3
+    assert "<planted>" not in page
+    with pytest.raises(InputError, match="overwrite"):
+        report.save(tmp_path, located.results, located.activity)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sites": ["mop"]}, "Did you mean 'map'"),
+        ({"sites": []}, "at least one site"),
+        ({"edit": "goal-acros"}, "goal-across"),
+        ({"ablate": ["map"], "exact": False}, "needs exact"),
+        ({"edit": "repaint"}, "changes nothing"),
+    ],
+)
+def test_mistakes_are_named(bank, options, message):
+    with pytest.raises(InputError, match=message):
+        locate(planted(), bank[bank.states.world.paint >= 4], **options)
