@@ -86,9 +86,18 @@ class Gaussian(Distribution):
         return _total_variation(*self._pair(other))
 
     def imitation_loss(self, teacher: Self) -> Float[Array, "*batch"]:
-        """The mean squared error of the mean, in units of the teacher's std."""
+        """The mean squared error of the mean, in units of the teacher's std.
+
+        If only one of the two is squashed, their greedy actions are compared.
+        """
+        if isinstance(teacher, Gaussian) and type(teacher) is not type(self):
+            return self._as_acted().imitation_loss(teacher._as_acted())
         student, teacher = self._pair(teacher)
         return jnp.mean(jnp.square((student.mean - teacher.mean) / teacher.std), axis=-1)
+
+    def _as_acted(self) -> "Gaussian":
+        """The greedy action and the std, in the environment's units."""
+        return Gaussian(self.mean, self.std)
 
     def canonical(self) -> Self:
         shape = self.shape
@@ -142,6 +151,10 @@ class SquashedGaussian(Gaussian):
 
     def mode(self) -> Float[Array, "*batch actions"]:
         return self._squashed(self.expected)
+
+    def _as_acted(self) -> Gaussian:
+        p = self.canonical()
+        return Gaussian(self.mode(), p.std * (p.high - p.low) / 2)
 
     def _squashed(self, u: Array) -> Array:
         p = self.canonical()

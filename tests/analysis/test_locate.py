@@ -167,3 +167,9 @@ def test_the_page_and_the_file(located, tmp_path):
 def test_mistakes_are_named(bank, options, message):
     with pytest.raises(InputError, match=message):
         locate(planted(), bank[bank.states.world.paint >= 4], **options)
+
+
+def test_any_function_of_a_world_is_an_edit(bank, located):
+    found = locate(planted(), bank, toy.mirrored("goal"), exact=False, profile=False)
+    assert found["map"].patched is None
+    assert_allclose(found["map"].estimated, located["map"].estimated)

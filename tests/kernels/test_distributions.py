@@ -210,3 +210,9 @@ def test_one_std_for_all_stays_with_its_state_under_vmap():
     stds = np.float32([1, 2, 4])
     p, q = (jax.vmap(Gaussian)(np.full((3, 3), mean, "f4"), stds) for mean in (0, 1))
     assert_allclose(kl(p, q), 1.5 / stds**2)
+
+
+def test_a_squashed_policy_imitates_a_plain_one_in_its_box():
+    squashed, plain = SquashedGaussian(np.zeros(1), 0.5, 0.0, 8.0), Gaussian(np.ones(1), 1.0)
+    assert squashed.imitation_loss(plain) == 3**2
+    assert plain.imitation_loss(squashed) == (3 / 2) ** 2

@@ -23,8 +23,8 @@ class Seen(NamedTuple):
 
 
 def see(agent: Agent, observations: PyTree, sites: Sequence[str]) -> Seen:
-    activations = agent.encode_sites(observations, sites)
-    return Seen(activations, agent.context(observations), agent.policy(observations))
+    activations, policy, _ = agent.look(observations, sites)
+    return Seen(activations, agent.context(observations), policy)
 
 
 def each_channel(
