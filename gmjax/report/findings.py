@@ -209,8 +209,8 @@ def next_steps(results: Results, arguments: Arguments = ()) -> list[Step]:
         return [Step(advice)]
     playable = results["design"].get("playable", True)
     advice_if = {
-        "Recorded frames show neither behaviour nor repairs. For those, write the task as a "
-        "`gmjax.Env`.": not playable,
+        "Recorded frames cannot be played, so no repair was tried. To play the task, use "
+        "`gmjax.from_gymnasium` or write a `gmjax.Env`.": not playable,
         "Larger samples (`--full`) would settle more.": "states" in missing,
         "The agents differ, so read each one's own verdict.": "majority" in missing,
         "For a yardstick, add an agent trained where goal and proxy come apart (`--control`).": (

@@ -27,9 +27,11 @@ def outcomes(results: Results, exhibits: Exhibits) -> list[Part]:
         paths = [path_of(at["goal_reach"]), path_of(at["proxy_reach"])]
         panels.append(dots(results, paths, title, note))
     actions = "greedy" if found["behaviour"]["conflict"].get("greedy") else "sampled"
-    reading = (
-        f"Episodes on fresh levels, with {actions} actions. An agent that misgeneralizes reaches "
-        "the goal in training, yet often reaches only the proxy in conflict."
+    played = results["design"].get("playable", True)
+    reading = f"Episodes on fresh levels, with {actions} actions" if played else "Recorded outcomes"
+    reading += (
+        ". An agent that misgeneralizes reaches the goal in training, yet often reaches only the "
+        "proxy in conflict."
     )
     reach = Part("behaviour", "Goal and proxy reach", reading, panels)
     # With a dose to choose, the maps stand beside the dose curves.
