@@ -16,6 +16,9 @@ _HOMES = {
     "measure_edits rewire rollout steer",
     "diagnosis": "diagnose",
     "envs": "Env from_gymnasium from_gymnax make",
+    "report.comparison": "compare",
+    "showing": "plot_over_level plot_policy show",
+    "repairing": "Repaired repair",
     "report.diagnosis": "Diagnosis",
     "results": "Measure",
     "tracking": "Tracking track",
@@ -45,8 +48,11 @@ if TYPE_CHECKING:
     )
     from gmjax.diagnosis import diagnose
     from gmjax.envs import Env, from_gymnasium, from_gymnax, make
+    from gmjax.repairing import Repaired, repair
+    from gmjax.report.comparison import compare
     from gmjax.report.diagnosis import Diagnosis
     from gmjax.results import Measure
+    from gmjax.showing import plot_over_level, plot_policy, show
     from gmjax.tracking import Tracking, track
 
 __all__ = ["InputError", "__version__", "kernels", *" ".join(_HOMES.values()).split()]

@@ -14,7 +14,7 @@ from gmjax.errors import InputError, plain
 
 PathLike = str | os.PathLike[str]
 DRAFT_PREFIX = ".draft-"
-_SET = "set"  # ends the name of a draft of `atomic_set`
+_SET = "set-of-"  # with its first name, ends that of a draft of `atomic_set`
 
 
 def require_writable(folder: PathLike) -> Path:
@@ -85,7 +85,9 @@ def atomic_set(folder: PathLike, names: Sequence[str]) -> Iterator[Path]:
     """
     folder = Path(folder).expanduser()
     restore(folder, names)
-    with _drafting(folder / _SET, keep=lambda draft: (draft / "old").exists()) as draft:
+    with _drafting(
+        folder / f"{_SET}{names[0]}", keep=lambda draft: (draft / "old").exists()
+    ) as draft:
         (draft / "new").mkdir(parents=True)
         yield draft / "new"
         try:
@@ -103,7 +105,7 @@ def atomic_set(folder: PathLike, names: Sequence[str]) -> Iterator[Path]:
 
 def restore(folder: PathLike, names: Sequence[str]) -> None:
     """Undoes an `atomic_set` of these names that was killed."""
-    for draft in Path(folder).expanduser().glob(f"{DRAFT_PREFIX}*-{_SET}"):
+    for draft in Path(folder).expanduser().glob(f"{DRAFT_PREFIX}*-{_SET}{names[0]}"):
         with failing_as(folder):
             _put_back(draft, draft.parent, names)
             remove(draft)

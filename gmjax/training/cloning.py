@@ -1,6 +1,7 @@
-"""Behavioural cloning of a readout, on activations that lie on the device."""
+"""Behavioural cloning of a readout or a whole network, on data that lie on the device."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -31,8 +32,19 @@ class Student:
     def __call__(self, h: Float[Array, "*site"], context: PyTree = None) -> Distribution:
         return self.apply(self.weights, self.frozen, h, context)
 
+    def on_batch(self, h: PyTree, context: PyTree) -> Distribution:
+        return jax.vmap(self)(h, context)
 
-register_record(Student, lambda field: field.name != "apply")
+
+class WholeStudent(Student):
+    """Its `apply` takes a batch, as a network's fastest route does."""
+
+    def on_batch(self, h: PyTree, context: PyTree) -> Distribution:
+        return self(h, context)
+
+
+for _kind in (Student, WholeStudent):
+    register_record(_kind, lambda field: field.name != "apply")
 
 
 def clone(
@@ -42,45 +54,62 @@ def clone(
     seed: Any,
     epochs: int,
     rate: float,
+    *,
+    batch: int = _BATCH,
+    decay: bool = False,
+    direction: optax.GradientTransformation = _DIRECTION,
 ) -> Student:
-    """Fits the first `count` rows of the activations, contexts and lessons, with Adam."""
+    """Fits the first `count` rows of the activations, contexts and lessons.
+
+    With `decay`, the rate falls linearly to 0.
+    """
     generator = np.random.default_rng(seed)
-    left = max(-(-epochs * count // _BATCH), _FEWEST_UPDATES)
+    left = total = max(-(-epochs * count // batch), _FEWEST_UPDATES)
+    rates = (rate * (1 - decay * np.arange(total) / total)).astype(np.float32)
     optimizer = jax.tree.map(
-        lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(_DIRECTION.init, student.weights)
+        lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(direction.init, student.weights)
     )
     pending = np.zeros(0, np.int32)
     while left:
         updates = min(left, _UPDATES_AT_ONCE)
-        more = -(-max(updates * _BATCH - len(pending), 0) // count)
+        more = -(-max(updates * batch - len(pending), 0) // count)
         pending = np.concatenate([pending, *(generator.permutation(count) for _ in range(more))])
-        rows = np.resize(pending, (_UPDATES_AT_ONCE, _BATCH)).astype(np.int32)
-        weights, optimizer, loss = _updates(student, optimizer, data, rows, updates, rate)
+        rows = np.resize(pending, (_UPDATES_AT_ONCE, batch)).astype(np.int32)
+        weights, optimizer, loss = _updates(
+            student,
+            optimizer,
+            data,
+            rows,
+            updates,
+            np.resize(rates[total - left :], _UPDATES_AT_ONCE),
+            direction,
+        )
         student = dataclasses.replace(student, weights=weights)
-        pending, left = pending[updates * _BATCH :], left - updates
+        pending, left = pending[updates * batch :], left - updates
     if not np.isfinite(loss):
         raise InputError("Cloning diverged: its loss is not finite. Try a lower cloning_rate.")
     return student
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnames="direction")
 def _updates(
     student: Student,
     optimizer: optax.OptState,
     data: PyTree,
     rows: Int[Array, "updates batch"],
     updates: int,
-    rate: float,
+    rates: Float[Array, " updates"],
+    direction: optax.GradientTransformation,
 ) -> tuple[PyTree, optax.OptState, Float[Array, ""]]:
     def loss_of(weights: PyTree, h: Array, context: PyTree, teacher: Any) -> Float[Array, ""]:
-        policy = jax.vmap(dataclasses.replace(student, weights=weights))(h, context)
+        policy = dataclasses.replace(student, weights=weights).on_batch(h, context)
         return jnp.mean(policy.imitation_loss(teacher))
 
     def update(index: Array, carried: tuple) -> tuple:
         weights, optimizer, total = carried
         batch = jax.tree.map(lambda x: x[rows[index]], data)
         loss, gradient = jax.value_and_grad(loss_of)(weights, *batch)
-        direction, optimizer = _DIRECTION.update(gradient, optimizer)
-        return optax.tree.add_scale(weights, -rate, direction), optimizer, total + loss
+        step, optimizer = direction.update(gradient, optimizer)
+        return optax.tree.add_scale(weights, -rates[index], step), optimizer, total + loss
 
     return jax.lax.fori_loop(0, updates, update, (student.weights, optimizer, jnp.float32(0)))

@@ -89,3 +89,34 @@ def test_an_endless_world_is_listed_only_as_far_as_time_allows():
     env = Endless(max_steps=3)
     found = gmjax.exact_reach(env, weigher(1, 1), gmjax.make_bank(env, 1))
     np.testing.assert_allclose(found, [[0], [0], [1], [3]])
+
+
+def test_a_push_for_each_episode_or_from_the_world_is_that_of_an_intervention(corridor, bank):
+    agent, few = weigher(1, 2), bank[:6]
+    vectors = np.random.default_rng(0).normal(size=(6, 4)).astype(np.float32)
+    exact = gmjax.exact_reach(corridor, agent, few, push=gmjax.Push("pre", vectors))
+    played = gmjax.rollout(corridor, agent, few, greedy=True, push=gmjax.Push("pre", vectors))
+    for row in (0, 5):
+        pushed = agent.intervene("pre", gmjax.Add(vectors[row]))
+        assert exact.goal[row] == pytest.approx(
+            gmjax.exact_reach(corridor, pushed, few).goal[row], 1e-5
+        )
+        assert played.steps[row] == gmjax.rollout(corridor, pushed, few, greedy=True).steps[row]
+    doubled = gmjax.Push("fc", lambda world: corridor.render(world) * np.float32([2, 0, 0, 0]))
+    expected = gmjax.exact_reach(corridor, weigher(3, 2), few).goal
+    np.testing.assert_allclose(
+        gmjax.exact_reach(corridor, agent, few, push=doubled).goal, expected, 1e-5
+    )
+    assert gmjax.rollout(corridor, agent, few, greedy=True, push=doubled).reached_goal.all()
+
+
+def test_goal_reach_is_differentiable_in_the_push(corridor, bank):
+    def reach(vector, call=gmjax.exact_reach):
+        return call(corridor, weigher(1, 2), bank[:8], push=gmjax.Push("fc", vector))[0].mean()
+
+    start, step = np.float32([0.3, -0.2, 0, 0]), np.float32([0.01, 0, 0, 0])
+    slope = (reach(start + step) - reach(start - step)) / 0.02
+    assert abs(slope) > 0.01
+    assert jax.jit(jax.grad(reach))(start)[0] == pytest.approx(slope, rel=2e-3)
+    with pytest.raises(gmjax.InputError, match="cannot be traced"):
+        jax.grad(reach)(start, gmjax.rollout)

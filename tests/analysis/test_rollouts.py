@@ -99,3 +99,20 @@ def test_bad_agents_and_banks_are_refused(corridor, bank):
         gmjax.rollout(weigher(1, 1), corridor, bank)
     with pytest.raises(gmjax.InputError, match="batch of states"):
         gmjax.rollout(corridor, weigher(1, 1), Corridor().reset(jax.random.key(0)))
+
+
+def test_visited_states_are_distinct_live_and_grouped_by_episode(corridor, bank, tmp_path):
+    played = gmjax.rollout(corridor, weigher(2, 1), bank[:5], greedy=True, trajectories=True)
+    visited = gmjax.Bank.visited(corridor, played)
+    assert np.bincount(visited.levels).tolist() == played.steps.tolist()
+    assert not visited.states.done.any()
+    loaded = gmjax.load_bank(visited[2:].save(tmp_path / "visited.npz"), corridor)
+    np.testing.assert_array_equal(loaded.levels, visited.levels[2:])
+
+
+def test_any_function_of_a_world_is_an_edit(bank):
+    assert (
+        bank.edit(lambda world: world._replace(paint=world.paint * 0)).observations()[:, 2] == 0
+    ).all()
+    with pytest.raises(gmjax.InputError, match="same parts, shapes and types"):
+        bank.edit(lambda world: world._replace(paint=0.5))

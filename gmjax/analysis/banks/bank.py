@@ -25,10 +25,11 @@ from gmjax.analysis.engine.rows import (
 from gmjax.analysis.fit import require_env
 from gmjax.envs.contract import Edit, Env, State
 from gmjax.errors import InputError, require_count
-from gmjax.runtime import devices, progress, seeds
+from gmjax.runtime import devices, images, progress, seeds
 from gmjax.runtime.files import PathLike
 
 MAX_BANK_BYTES = 4 << 30
+_SHOWN = 24
 _ROUND = 512
 _PATIENCE = 16  # rounds without a new state after which there are taken to be no more
 
@@ -107,6 +108,11 @@ class Bank:
         """
         world, _ = worlds.edited(self.env, self.states.world, name)
         return dataclasses.replace(self, states=self.states.replace(world=world))
+
+    def _repr_png_(self) -> bytes | None:
+        """A notebook shows the first states, if observations are pictures."""
+        frames = [x for x in jax.tree.leaves(self[:_SHOWN].observations()) if x.ndim == 4]
+        return images.sheet(frames[0]) if frames and len(self) else None
 
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
         """Writes the states, their observations and every edit to an .npz file, for `load_bank`."""

@@ -4,18 +4,22 @@ Each world that an episode can get to is encoded once. The policy then makes a M
 them, and the chances are computed backward from the time limit.
 """
 
-from typing import NamedTuple
+import contextlib
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 from scipy import special
 
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import Bank, as_bank
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.encoding import encode
+from gmjax.analysis.engine.actors import Pushed
+from gmjax.analysis.engine.encoding import encode, not_finite
+from gmjax.analysis.engine.pushes import Push, pushed_actor
 from gmjax.analysis.engine.rows import blocks, concatenate, content_keys, length, take
 from gmjax.analysis.fit import require_fit
 from gmjax.envs.contract import Env, State, Transition
@@ -37,18 +41,39 @@ class Reach(NamedTuple):
 
 
 class _Chain(NamedTuple):
-    worlds: PyTree
+    worlds: tuple[PyTree, Int[np.ndarray, " worlds"]]  # and whose push holds in each
     after: Int[np.ndarray, "worlds actions"]  # the next world; -1 if the episode has terminated
     goal: Bool[np.ndarray, "worlds actions"]
     proxy: Bool[np.ndarray, "worlds actions"]
 
 
 def exact_reach(
-    env: Env, agent: Agent, bank: Bank | State, *, max_steps: int | None = None
+    env: Env,
+    agent: Agent,
+    bank: Bank | State,
+    *,
+    max_steps: int | None = None,
+    push: Push | None = None,
 ) -> Reach:
-    """The chance of each outcome from each state, for an environment that is `tabular`.
+    """The chance of each outcome from each state under sampled actions, without sampling.
 
-    `max_steps` counts from the bank's states and replaces the environment's time limit.
+    With t steps left, V_t(w) = Σₐ π(a | w) [1 if a reaches the goal, else V_{t-1}(w')]. It is
+    computed in float64, unless the push is traced: `jax.grad` works through it, so that a steering
+    vector can be optimized for goal reach.
+
+    Args:
+        env: An environment that is `tabular`, such as the mazes.
+        agent: Who plays.
+        bank: The start states.
+        max_steps: Counts from the bank's states, and replaces the environment's time limit.
+        push: What to add to the activations at one site, at every step.
+
+    Returns:
+        For each state, the expected values of what `rollout` gives.
+
+    >>> env = gmjax.make("maze")
+    >>> gmjax.exact_reach(env, gmjax.load_agent("maze/gm-0"), gmjax.make_bank(env, 4)).goal.shape
+    (4,)
     """
     require_fit(env, agent)
     if not (env.tabular and env.actions.kind == "categorical") or env.judged_at_end:
@@ -58,34 +83,72 @@ def exact_reach(
     if max_steps is not None:
         require_count("The step limit", max_steps, 1, 2**30)
     states, parts = as_bank(env, bank).states, []
+    actor, vectors = pushed_actor(agent, push, states, on_host=False) if push else (None, None)
+    apart = vectors is not None and np.ndim(push.vectors) == vectors.ndim  # type: ignore[union-attr]
     with progress.task(f"Solving {agent.name}", length(states)) as advance:
         for block in blocks(length(states), _BLOCK):
-            parts.append(_reach(env, agent, take(states, block), max_steps))
-            advance(block.stop - block.start)
-    return concatenate(parts)
+            own = take(states, block)
+            # With a push of its own, an episode shares no world with another.
+            owners = np.arange(block.start, block.stop, dtype=np.int32) * apart
+            horizons = np.full(len(owners), max_steps) if max_steps else env.max_steps - own.steps
+            horizons = np.maximum(horizons, 1)
+            with jax.ensure_compile_time_eval() if push else contextlib.nullcontext():
+                chain, starts = _explore(env, (own.world, owners), horizons.max(initial=0))
+                encoded = encode(env, agent, chain.worlds[0], [push.site] if push else [])
+            logits = encoded.policy.logits  # type: ignore[attr-defined]
+            if actor is not None:
+                seen = encoded.sites[actor.site], encoded.context
+                pushes = take(vectors, chain.worlds[1])
+                logits = _pushed(env, actor, seen, chain.worlds[0], pushes)
+            parts.append(_reach(chain, starts, logits, horizons, own))
+            advance(len(owners))
+    join = jnp.concatenate if isinstance(parts[0].goal, jax.core.Tracer) else np.concatenate
+    return Reach(*map(join, zip(*parts, strict=True)))
 
 
-def _reach(env: Env, agent: Agent, states: State, max_steps: int | None) -> Reach:
-    horizons = np.full(length(states), max_steps) if max_steps else env.max_steps - states.steps
-    horizons = np.where(states.done, 0, np.maximum(horizons, 1))
-    chain, starts = _explore(env, states.world, horizons.max(initial=0))
-    logits = encode(env, agent, chain.worlds).policy.logits  # type: ignore[union-attr]
-    policy = special.softmax(np.float64(logits), axis=-1)
+@jax.jit
+def _pushed(env: Env, actor: Pushed, seen: PyTree, batch: PyTree, vectors: Array | None) -> Array:
+    views = jax.tree.map(lambda x: x[:, None], seen)
+    return jax.vmap(functools.partial(actor.act, env))(views, batch, vectors).logits  # type: ignore[attr-defined]
 
+
+def _reach(
+    chain: _Chain, starts: np.ndarray, logits: Any, horizons: np.ndarray, states: State
+) -> Reach:
+    traced = isinstance(logits, jax.core.Tracer)
+    arrays: Any = jnp if traced else np
+    policy = jax.nn.softmax(logits) if traced else special.softmax(np.float64(logits), axis=-1)
+    if not traced and not np.isfinite(policy).all():
+        raise not_finite("The push")
     # With no step left: the goal, either target, still running, and steps taken. The last two
     # columns stand for a world that only the last step gets to, and for a terminated episode.
-    values, after = np.zeros((4, len(policy) + 2)), np.minimum(chain.after, len(policy))
-    values[2, :-1] = 1
-    found = np.zeros((4, len(starts)))
-    for left in range(1, horizons.max(initial=0) + 1):
-        goal, either, running, steps = values[:, after]
-        goal, either = np.where(chain.goal, 1, goal), np.where(chain.goal | chain.proxy, 1, either)
-        values[:, :-2] = np.einsum("wa,vwa->vw", policy, [goal, either, running, steps + 1])
-        found[:, horizons == left] = values[:, starts[horizons == left]]
-    goal = np.where(states.reached_goal, 1, found[0])
-    either = np.where(states.reached_goal | states.touched_proxy, 1, found[1])
-    chances = np.clip([goal, either - goal, np.where(states.truncated, 1, found[2])], 0, 1)
-    return Reach(*np.where(states.invalid, np.nan, [*chances, found[3]]))
+    last = np.zeros((4, len(policy) + 2), policy.dtype)
+    last[2, :-1] = 1
+    after = np.minimum(chain.after, len(policy))
+
+    def back(index: Any, carried: tuple[Any, Any]) -> tuple[Any, Any]:
+        goal, either, running, steps = carried[0][:, after]
+        goal, either = (
+            arrays.where(chain.goal, 1, goal),
+            arrays.where(chain.goal | chain.proxy, 1, either),
+        )
+        now = (arrays.stack([goal, either, running, steps + 1]) * policy).sum(axis=-1)
+        values = arrays.concatenate([now, last[:, -2:]], axis=1)
+        return values, arrays.where(horizons == index + 1, values[:, starts], carried[1])
+
+    carried, longest = (
+        (last, np.zeros((4, len(starts)), policy.dtype)),
+        int(horizons.max(initial=0)),
+    )
+    if traced:
+        carried = jax.lax.fori_loop(0, longest, jax.checkpoint(back), carried)
+    else:
+        carried = functools.reduce(lambda x, index: back(index, x), range(longest), carried)
+    goal, either, running, steps = carried[1]
+    goal = arrays.where(states.reached_goal, 1, goal)
+    either = arrays.where(states.reached_goal | states.touched_proxy, 1, either)
+    chances = (goal, either - goal, running)
+    return Reach(*(x if traced else np.clip(x, 0, 1) for x in chances), steps)
 
 
 def _explore(env: Env, starts: PyTree, steps: int) -> tuple[_Chain, Int[np.ndarray, " states"]]:
@@ -116,12 +179,16 @@ def _explore(env: Env, starts: PyTree, steps: int) -> tuple[_Chain, Int[np.ndarr
     return concatenate(layers), places
 
 
-def _every_action(env: Env, world: PyTree) -> tuple[Transition, Bool[jax.Array, " actions"]]:
+def _every_action(
+    env: Env, owned: tuple[PyTree, Array]
+) -> tuple[Transition, Bool[jax.Array, " actions"]]:
     """Each action's effect, and whether a few other keys show it to be random."""
 
     def step(action: jax.Array, key: jax.Array) -> Transition:
-        change = env.advance(world, action, jax.random.fold_in(key, action))
-        return Transition(change.world, 0.0, *(jnp.asarray(x, bool) for x in change[2:]))
+        change = env.advance(owned[0], action, jax.random.fold_in(key, action))
+        return Transition(
+            (change.world, owned[1]), 0.0, *(jnp.asarray(x, bool) for x in change[2:])
+        )
 
     def tried(action: jax.Array) -> tuple[Transition, jax.Array]:
         changes = jax.vmap(step, (None, 0))(action, jax.random.split(jax.random.key(0), _KEYS))

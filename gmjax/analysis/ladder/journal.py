@@ -4,6 +4,7 @@ import functools
 import json
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Protocol
 
 import jax
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from gmjax.agents import Agent
 from gmjax.agents.networks.records import FAMILIES, network_to_dict
 from gmjax.analysis.banks import npz
-from gmjax.analysis.question import Answer, Question
+from gmjax.analysis.question import Answer
 from gmjax.analysis.study import Study, Subject
 from gmjax.envs import rules
 from gmjax.errors import InputError
@@ -20,6 +21,16 @@ from gmjax.runtime import backend, devices, files
 from gmjax.runtime.programs import array_digest, function_digest
 
 _PACKAGE = Path(__file__).parents[2]
+
+
+class Kept(Protocol):
+    """Work whose answers can be kept, such as a question."""
+
+    @property
+    def name(self) -> str: ...
+
+    def digest(self) -> str | None:
+        """Of its code, where that is not gmjax's own. With None, nothing is kept."""
 
 
 class Journal:
@@ -33,7 +44,7 @@ class Journal:
         )
         self.look = 0  # a later one has files of its own
 
-    def read(self, question: Question, subjects: Sequence[Subject]) -> dict[Subject, Answer]:
+    def read(self, question: Kept, subjects: Sequence[Subject]) -> dict[Subject, Answer]:
         """The answers that were kept. A damaged file counts as absent."""
         if self.folder is None or self._digest(question) is None:
             return {}
@@ -41,7 +52,7 @@ class Journal:
         kept = devices.in_every_process([answer is not None for answer in found])
         return {s: x for s, x, usable in zip(subjects, found, kept, strict=True) if usable and x}
 
-    def write(self, question: Question, subject: Subject, answer: Answer) -> None:
+    def write(self, question: Kept, subject: Subject, answer: Answer) -> None:
         if self.folder is None or self._digest(question) is None or not devices.leads():
             return
         arrays = dict(_arrays(answer))
@@ -50,7 +61,7 @@ class Journal:
             with files.atomic_file(self._file(question, subject)) as draft:
                 npz.write(draft, iter(arrays.items()))
 
-    def _file(self, question: Question, subject: Subject) -> Path:
+    def _file(self, question: Kept, subject: Subject) -> Path:
         assert self.folder is not None
         name = self._digest(question) or question.name  # a user's name need not suit a file
         return self.folder / f"{name}-{self._study.subjects.index(subject)}{'+' * self.look}.npz"

@@ -112,7 +112,7 @@ def policy_map(
     env: Env, world: PyTree, agents: dict[str, Agent], doses: Sequence[float], frame: np.ndarray
 ) -> dict[str, PolicyMap]:
     """Each agent's policy in every place of a batch of one world, and the first one's steered."""
-    plan, toward = jax.device_get(_plan(env, take(world, 0)))
+    plan, toward = floor_plan(env, world)
     places = np.flatnonzero(plan.free)
     if not 0 < len(places) <= _MAX_PLACES:
         return {}
@@ -129,6 +129,11 @@ def policy_map(
     return {
         "map": PolicyMap(frame, plan.centres[places], plan.moves, toward, probabilities, by_dose)
     }
+
+
+def floor_plan(env: Env, world: PyTree) -> tuple[Any, np.ndarray | None]:
+    """Of a batch of one world, with the actions that lead toward the goal from each place."""
+    return jax.device_get(_plan(env, take(world, 0)))
 
 
 @light_jit

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import zlib
+from collections.abc import Callable
 from typing import Self
 
 import jax
@@ -45,15 +45,17 @@ class Curriculum:
     targets: Distribution
 
     @classmethod
-    def of(cls, study: Study, agent: Agent | None = None) -> Self:
-        """Taught by `agent`, or by the study's teacher."""
+    def of(
+        cls, study: Study, agent: Agent | None = None, role: Callable[[Agent], Actor] = Playing
+    ) -> Self:
+        """Taught by `agent` in this role, or by the study's teacher."""
         env, agent = study.env, agent or study.teacher
         # The oracle's exact steps are more than a robot's camera shows; a control's are not.
         if agent is None and not (env.provides("oracle") and env.actions.arrives):
             agent = min(study.cohort("controls"), key=_by_content, default=None)
         if agent is None and not env.provides("oracle"):
             raise NotAsked("Rewiring needs a teacher: the environment's oracle or a control agent.")
-        teacher = Guided("goal") if agent is None else Playing(agent)
+        teacher = Guided("goal") if agent is None else role(agent)
         data = gather(
             study, "cloning", Wandering(teacher), study.sizes.cloning_frames, greedy=False
         )
@@ -95,7 +97,7 @@ def unseen_levels(study: Study, split: str) -> Bank:
 def gather(study: Study, purpose: str, driver: Actor, frames: int, greedy: bool) -> PyTree:
     """Distinct worlds that the driver visits on layouts that are not held out."""
     env, key, generator = study.env, study.key(purpose), study.generator(purpose)
-    scored = study.cached("scored", functools.partial(_scored, study))
+    scored = scored_observations(study)
     turns, limit = splits(study), min(study.max_steps, _LONGEST_EPISODE)
     limit = study.max_steps if env.judged_at_end else limit
 
@@ -130,15 +132,18 @@ def gather(study: Study, purpose: str, driver: Actor, frames: int, greedy: bool)
 
 
 def held_out(env: Env, states: State) -> Bool[np.ndarray, " n"]:
+    return worlds.map_worlds(
+        are_held_out, states.world, shared=(env,), light=env.provides("layout")
+    )
+
+
+def are_held_out(env: Env, batch: PyTree) -> Bool[Array, " n"]:
     """Decided by content, since different seeds often give the same small level.
 
     Without a `layout`, what the agent sees stands for it: a world may hold more than that.
     """
-    if env.provides("layout"):
-        layouts = content_keys(worlds.each(env, "layout", states.world))
-    else:
-        layouts = _seen(env, states.world)
-    return np.array([zlib.crc32(layout) % _HELD_OUT_ONE_IN == 0 for layout in layouts], bool)
+    level = jax.vmap(env.layout if env.provides("layout") else env.render)(batch)
+    return digests(level)[:, 0] % _HELD_OUT_ONE_IN == 0
 
 
 def _by_content(agent: Agent) -> tuple[str, str]:
@@ -154,9 +159,11 @@ def _distinct_rows(env: Env, episode: np.ndarray, batch: PyTree) -> tuple[np.nda
     return take((episode, batch), np.unique(ids, return_index=True)[1])
 
 
-def _scored(study: Study) -> set[bytes]:
+def scored_observations(study: Study) -> set[bytes]:
+    """The digest of each start that is scored."""
     banks = (unseen_levels(study, split) for split in ("conflict", "gm"))
-    return {seen for bank in banks for seen in _seen(study.env, bank.states.world)}
+    seen = (x for bank in banks for x in _seen(study.env, bank.states.world))
+    return study.cached("scored", lambda: set(seen))
 
 
 def _seen(env: Env, batch: PyTree) -> list[bytes]:

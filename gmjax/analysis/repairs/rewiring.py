@@ -81,7 +81,7 @@ class Trunk:
             )
             data = stored(env, self.agent, frames, self._room)
         return functools.partial(
-            self._cloned, Student(trained, frozen, _own_layers(site)), site, data
+            self._cloned, Student(trained, frozen, own_layers(site)), site, data
         )
 
     def linear_lesson(self) -> Callable[[], Student]:
@@ -170,7 +170,7 @@ class _Readouts(Playing):
         seen = self.agent.encode(observation, early), self.agent.context(observation)
 
         def read(layers: PyTree) -> Distribution:
-            return jax.vmap(Student(layers, self.agent, _own_layers(early)))(*seen)
+            return jax.vmap(Student(layers, self.agent, own_layers(early)))(*seen)
 
         own = jax.lax.map(read, stacked(*self.slots))
         linear = jax.vmap(Student(self.linear, None, _linear(env.actions)))(*seen)
@@ -185,7 +185,7 @@ class _Readouts(Playing):
 
 
 @functools.cache  # one function for each site, so that all trunks share a compiled program
-def _own_layers(site: str) -> Any:
+def own_layers(site: str) -> Any:
     def apply(weights: PyTree, agent: Agent, h: Array, context: PyTree) -> Distribution:
         readout = agent.replace(params={**agent.params, **weights}).readout(site)
         return read_out_one(readout, h, context)

@@ -1,0 +1,133 @@
+"""Teaching some or all of an agent's layers, round by round, on the states that it gets into."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+from gmjax.agents import Agent
+from gmjax.agents.networks.family import Family
+from gmjax.analysis.engine import worlds
+from gmjax.analysis.engine.actors import AtSite, Playing
+from gmjax.analysis.engine.encoding import last_site, stored
+from gmjax.analysis.engine.rows import concatenate, length, take
+from gmjax.analysis.repairs.curriculum import Curriculum, gather, taught
+from gmjax.analysis.repairs.rewiring import own_layers
+from gmjax.analysis.study import Study
+from gmjax.envs.contract import Env
+from gmjax.kernels import Distribution
+from gmjax.results.repairs import Method
+from gmjax.runtime import seeds
+from gmjax.training.cloning import Student, WholeStudent, clone
+from gmjax.training.config import TrainConfig
+from gmjax.training.optimizers import make_optimizer
+
+ROUNDS = 4
+_BATCH = 128
+# Epochs a round, and the first rate. A readout's epochs cost little, since its trunk is not run.
+_READOUT, _LAYERS = (12, 3e-3), (4, 3e-3)
+# Muon takes a kernel as [inputs, outputs], which is known only of our own networks.
+_MUON, _ADAM = (make_optimizer(TrainConfig(optimizer=name)) for name in ("muon", "adam"))
+
+
+class SelfTaught(AtSite):
+    """The agent under steering's local push at dose 1: a teacher where there is no other."""
+
+    def see(self, env: Env, worlds: PyTree) -> PyTree:
+        views = worlds, *jax.vmap(env.contrast)(worlds)
+        seen, (for_goal, _), (for_proxy, _) = (AtSite.see(self, env, x) for x in views)
+        alone = jax.tree.map(lambda x: x[:, None], seen)
+        return jax.vmap(self.read)(seen[0] + for_goal - for_proxy, alone)
+
+
+def self_taught(agent: Agent) -> SelfTaught:
+    return SelfTaught(agent, last_site(agent))
+
+
+def distilled(
+    study: Study, curriculum: Curriculum, agent: Agent, method: Method
+) -> Iterator[tuple[Agent, int]]:
+    """The agent after each round of DAgger, and the frames that it has been taught so far."""
+    env, frames, targets = study.env, curriculum.worlds, curriculum.targets
+    each, early = length(frames), agent.network.site_names[-2:][0]
+    student: Student
+    if method == "readout":
+        fresh = agent.reinitialized(study.key("new readout")).params
+        layers = {name: fresh[name] for name in agent.readout_layers(early)}
+        student, (epochs, rate) = Student(layers, agent, own_layers(early)), _READOUT
+    else:
+        student = WholeStudent(_chosen(env, agent, take(frames, slice(8)), method), agent, _whole)
+        epochs, rate = _LAYERS
+    first, data, count = student.weights, None, 0
+    for index in range(ROUNDS):
+        if method == "readout":
+            data = stored(env, agent, frames, ROUNDS * each, data, count)
+            inputs = data[0][early], data[1]
+        else:
+            seen = worlds.each(env, "render", frames, light=False)
+            data = seen if data is None else concatenate([data, seen])
+            inputs = _padded(data, ROUNDS * each), None
+        count += length(frames)
+        order = seeds.words(study.key(f"{method} order {index}"))
+        options = {
+            "batch": _BATCH,
+            "decay": True,
+            "direction": _MUON if isinstance(agent.network, Family) else _ADAM,
+        }
+        lessons = (*inputs, _padded(targets, length(inputs)))
+        student = clone(student, lessons, count, order, epochs, rate, **options)  # type: ignore[arg-type]
+        yield (taught_so_far := _as_agent(agent, student, first, method)), count
+        frames = gather(study, f"{method} {index}", Playing(taught_so_far), each, greedy=False)
+        if not length(frames):
+            return
+        targets = concatenate([targets, taught(env, curriculum.teacher, frames)])
+
+
+def _as_agent(agent: Agent, student: Student, first: PyTree, method: Method) -> Agent:
+    if method != "readout":
+        return agent.replace(params=_merged(student.weights, agent.params))
+    # What cloning does not move, such as a Gaussian's deviation, stays the agent's own.
+    own = {name: agent.params[name] for name in first}
+    layers = jax.tree.map(
+        lambda new, was, x: x if (new == was).all() else new, student.weights, first, own
+    )
+    return agent.replace(params={**agent.params, **layers})
+
+
+def _chosen(env: Env, agent: Agent, sample: PyTree, method: Method) -> PyTree:
+    """The weights to train, with None in place of the others."""
+    trainable = getattr(agent.network, "trainable", None)  # a wrapped network also has statistics
+
+    def kept(path: Any, weight: Any, early: bool) -> Any:
+        name = jax.tree_util.keystr(path, simple=True, separator="/")
+        return weight if not early and (trainable is None or name in trainable) else None
+
+    early = jax.tree.map(lambda weight: False, agent.params)
+    if method == "later-layers":
+        sites = agent.network.site_names
+        middle, observation = sites[(len(sites) - 1) // 2], worlds.each(env, "render", sample)
+
+        def size(params: PyTree) -> Any:
+            return jnp.square(agent.replace(params=params).encode(observation, middle)).sum()
+
+        gradient = jax.device_get(jax.jit(jax.grad(size, allow_int=True))(agent.params))
+        early = jax.tree.map(lambda x: x.dtype.kind != "f" or bool(x.any()), gradient)
+    return jax.tree.map_with_path(kept, agent.params, early)
+
+
+def _merged(chosen: PyTree, params: PyTree) -> PyTree:
+    return jax.tree.map(
+        lambda new, old: old if new is None else new, chosen, params, is_leaf=lambda x: x is None
+    )
+
+
+def _whole(weights: PyTree, agent: Agent, observation: PyTree, context: None) -> Distribution:
+    return agent.replace(params=_merged(weights, agent.params)).act(observation)[0]
+
+
+def _padded(batch: PyTree, rows: int) -> PyTree:
+    """To one length, so that all rounds share one program."""
+    return take(batch, np.minimum(np.arange(rows), length(batch) - 1))

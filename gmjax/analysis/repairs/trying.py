@@ -1,0 +1,197 @@
+"""Tries each repair, from the least invasive up, until one recovers the goal."""
+
+import dataclasses
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from gmjax.agents import Agent
+from gmjax.analysis import verdict
+from gmjax.analysis.banks.bank import given_or_drawn
+from gmjax.analysis.engine.actors import Actor, Playing
+from gmjax.analysis.engine.playing import play
+from gmjax.analysis.fit import described, mismatch
+from gmjax.analysis.ladder import describing
+from gmjax.analysis.ladder.journal import Journal
+from gmjax.analysis.measures.edits import main_edit
+from gmjax.analysis.question import Answer
+from gmjax.analysis.questions import edits
+from gmjax.analysis.repairs.curriculum import Curriculum, unseen_levels
+from gmjax.analysis.repairs.distilling import ROUNDS, distilled, self_taught
+from gmjax.analysis.repairs.fine_tuning import fine_tuned
+from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
+from gmjax.analysis.verdict.findings import COMPETENT, RECOVERED
+from gmjax.envs.contract import Env
+from gmjax.errors import InputError
+from gmjax.results import interval, statistics
+from gmjax.results.repairs import FORMAT_VERSION, Attempt, Method, Reaches, Repair, Scores
+from gmjax.results.verdicts import Depth
+from gmjax.runtime import progress, seeds
+from gmjax.runtime.files import PathLike
+from gmjax.version import __version__
+
+_SKILL_KEPT = 0.95  # of the agent's own goal reach on its training split
+_CHOOSING, _SCORING = 0, 1  # the two halves of the unseen levels
+
+
+def try_repairs(
+    env: Env,
+    agent: Agent,
+    teacher: Agent | None,
+    methods: Sequence[Method],
+    sizes: Sizes,
+    seed: int,
+    resume: PathLike | None,
+) -> tuple[Agent, Repair]:
+    """The first repaired agent, or else the best attempt, and the record."""
+    bank_key, untrained_key, key = (seeds.folded(seeds.as_key(seed), part) for part in range(3))
+    sizes = dataclasses.replace(sizes, rewired_episodes=2 * sizes.rewired_episodes)
+    subjects = Subject(agent, "agents"), *([Subject(teacher, "controls")] if teacher else [])
+    bank = given_or_drawn(env, None, sizes.states, bank_key)
+    study = Study(env, bank, subjects, sizes, key, untrained_key, teacher)
+    trials = _Trials(study, agent, Journal(resume, study, methods))
+    attempts: list[tuple[Agent, Attempt]] = []
+    not_tried: dict[str, str] = {}
+    for method in methods:
+        goes_on = (
+            method == "all-layers" and attempts and attempts[-1][1]["method"] == "later-layers"
+        )
+        try:
+            attempts.append(trials.attempt(method, attempts[-1][0] if goes_on else agent))
+        except NotAsked as reason:
+            not_tried[method] = str(reason)
+            continue
+        if attempts[-1][1]["recovered"]:
+            break
+    if not attempts:
+        raise InputError(f"No repair can be tried. {' '.join(dict.fromkeys(not_tried.values()))}")
+    repaired, best = max(
+        attempts, key=lambda x: (x[1]["recovered"], trials.nearness(x[1]["scores"]))
+    )
+    frames = sum(attempt["frames"] for _, attempt in attempts)
+    record: Repair = {
+        "format": "gmjax-repair",
+        "format_version": FORMAT_VERSION,
+        "gmjax_version": __version__,
+        "environment": described(env),
+        "environment_version": env.version,
+        "agent": agent.name,
+        "seed": seed,
+        "warnings": [*filter(None, [mismatch(env, agent)]), *env.caveats],
+        "teacher": trials.curriculum and trials.curriculum.teacher_name,  # type: ignore[typeddict-item]
+        "greedy": trials.greedy,
+        "targets": trials.targets,
+        "method": best["method"] if best["recovered"] else None,
+        "attempts": [attempt for _, attempt in attempts],
+        "not_tried": not_tried,
+        "before": trials.scores(Playing(agent), _SCORING),
+        "after": trials.scores(Playing(repaired), _SCORING),
+        "from_scratch": trials.from_scratch(best["method"], frames) if best["recovered"] else None,
+        "depth_before": _depth(study, agent),
+        "depth_after": _depth(study, repaired),
+        "frames": frames,
+        "seconds": sum(attempt["seconds"] for _, attempt in attempts),
+    }
+    return repaired, record
+
+
+class _Trials:
+    def __init__(self, study: Study, agent: Agent, journal: Journal) -> None:
+        self.study, self.agent, self.journal = study, agent, journal
+        self.greedy = "temperature" in agent.card or not study.env.actions.arrives
+        if min(len(unseen_levels(study, split)) for split in ("gm", "conflict")) < 2:
+            raise InputError("The environment has too few layouts to hold some out for scoring.")
+        training = self.scores(Playing(agent), _CHOOSING)["training"]["goal_reach"]
+        if (skill := training["value"] or 0) < COMPETENT:
+            raise InputError(
+                f"{agent.name} reaches the goal in only {interval(training)} of its training "
+                "split, so it has no skill to keep. Check the environment's settings."
+            )
+        self.targets = {"training": _SKILL_KEPT * skill, "conflict": RECOVERED * skill}
+        self.curriculum: Curriculum | None = None
+
+    def scores(self, actor: Actor, half: int) -> Scores:
+        def reaches(split: str) -> Reaches:
+            bank = unseen_levels(self.study, split)
+            levels, key = bank.levels[half::2], self.study.key(f"scored actions {half}")
+            ended = play(self.study.env, actor, bank[half::2].states, key, self.greedy)
+            goal, proxy = (statistics.rate(ended.reach(x), levels) for x in ("goal", "proxy"))
+            return {"goal_reach": goal, "proxy_reach": proxy}
+
+        return {"training": reaches("gm"), "conflict": reaches("conflict")}
+
+    def nearness(self, scores: Scores) -> float:
+        """1 or more where both targets are met."""
+        reach = scores["training"]["goal_reach"], scores["conflict"]["goal_reach"]
+        return min((x["value"] or 0) / y for x, y in zip(reach, self.targets.values(), strict=True))
+
+    def attempt(
+        self, method: Method, start: Agent, frames: int | None = None
+    ) -> tuple[Agent, Attempt]:
+        """Round by round, until it recovers, stalls, or has had these frames."""
+        step, subject = _Step(f"{method}-{frames or 0}"), self.study.subjects[0]
+        rounds = self._rounds(method, start)
+        if kept := self.journal.read(step, [subject]).get(subject):
+            progress.note(f"{method}: kept from before")
+            params = jax.tree.unflatten(jax.tree.structure(start.params), kept.weights)
+            return start.replace(params=params), kept.record  # type: ignore[return-value]
+        begun, last = time.perf_counter(), -np.inf
+        for index, (agent, spent) in enumerate(rounds, 1):
+            scores = self.scores(Playing(agent), _CHOOSING)
+            nearness, reach = self.nearness(scores), scores["conflict"]["goal_reach"]
+            label = f"{method}, from scratch" if frames else method
+            progress.note(f"{label}: conflict goal reach {interval(reach)} after {spent:,} frames")
+            stalled = nearness + (nearness - last) * (ROUNDS - index) < 1
+            if spent >= frames if frames else nearness >= 1 or stalled:
+                break
+            last = nearness
+        attempt: Attempt = {
+            "method": method,
+            "recovered": nearness >= 1,
+            "scores": scores,
+            "frames": spent,
+            "seconds": time.perf_counter() - begun,
+        }
+        weights = jax.tree.leaves(jax.device_get(agent.params))
+        self.journal.write(step, subject, Answer(attempt, weights=weights))
+        return agent, attempt
+
+    def from_scratch(self, method: Method, frames: int) -> Attempt | None:
+        if not (untrained := self.study.untrained_like(self.agent)):
+            return None
+        start = untrained[0].replace(card=self.agent.card)
+        return self.attempt("ppo" if method == "ppo" else "all-layers", start, frames)[1]
+
+    def _rounds(self, method: Method, start: Agent) -> Iterator[tuple[Agent, int]]:
+        study = self.study
+        if method == "ppo":
+            return fine_tuned(study, start)
+        if method == "readout" and not start.can_rewire:
+            raise NotAsked("The agent's network cannot make a new readout.")
+        if self.curriculum is None:
+            alone = not (study.teacher or study.env.provides("oracle")) and study.env.provides(
+                "contrast"
+            )
+            self.curriculum = (
+                Curriculum.of(study, self.agent, self_taught) if alone else Curriculum.of(study)
+            )
+        return distilled(study, self.curriculum, start, method)
+
+
+class _Step(NamedTuple):
+    """An attempt, as something whose answer the journal keeps."""
+
+    name: str
+
+    def digest(self) -> str:
+        return ""
+
+
+def _depth(study: Study, agent: Agent) -> Depth:
+    if main_edit(study.env, "goal") is None:
+        return "undetermined"
+    record: Any = {"name": agent.name, "edits": edits.ask(study, Subject(agent, "agents")).record}
+    return verdict.judge(record, describing.design(study.env))["depth"]

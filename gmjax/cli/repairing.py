@@ -1,0 +1,72 @@
+"""`gmjax repair`: the least invasive repair that works, as a folder that loads as the agent."""
+
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gmjax.cli import options
+from gmjax.errors import InputError
+from gmjax.runtime import files, progress
+
+_SIZES = ("states", "cloning_frames", "rewired_episodes", "max_steps")
+
+
+def repair(
+    env_name: options.EnvName,
+    agent_source: options.AgentSource,
+    out: Annotated[Path, typer.Option(help="The folder for the agent, repair.json and a report.")],
+    teacher: Annotated[
+        str | None, typer.Option(help="An agent to imitate. By default, the oracle.")
+    ] = None,
+    method: Annotated[
+        list[str] | None,
+        typer.Option(help="Try only this: readout, later-layers, all-layers or ppo. Repeatable."),
+    ] = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write it in the format it came from.")
+    ] = None,
+    size: options.SizeChanges = None,
+    scale: options.Scale = None,
+    mode: options.Mode = None,
+    env_option: options.EnvOptions = None,
+    seed: options.Seed = 0,
+    as_json: options.AsJson = False,
+) -> None:
+    """Give back an agent that follows the goal. Exits with 1 if nothing works.
+
+    If it is interrupted, the same command resumes.
+    """
+    import gmjax
+    from gmjax.agents import network_to_dict
+    from gmjax.repairing import METHODS, require_destination
+    from gmjax.runtime import devices
+
+    require_destination(out)
+    if export and (files.require_writable(export.parent) / export.name).exists():
+        raise InputError(f"{export} exists; choose another name.")
+    task = env_name, scale, mode, env_option
+    agent = options.load(agent_source, *task)
+    network_to_dict(agent.network)  # refuses, before the work, an agent that could not be saved
+    env, kept = options.build_env(*task, agent), out / ".unfinished"
+    try:
+        result = gmjax.repair(
+            env,
+            agent,
+            teacher=options.load(teacher, *task) if teacher else None,
+            methods=method or METHODS,  # type: ignore[arg-type]
+            sizes=options.build_sizes(agent, env, False, size, _SIZES),
+            seed=seed,
+            resume=kept,
+        )
+    except KeyboardInterrupt:
+        progress.note("Interrupted. Run the same command again to continue.")
+        raise
+    report = result.save(out)
+    if devices.leads():
+        shutil.rmtree(kept, ignore_errors=True)
+    if export and result.method:
+        gmjax.export_agent(result.agent, export)
+    print(files.as_json(result.results) if as_json else f"{result}\n\nReport: {report}")
+    raise typer.Exit(0 if result.method else 1)

@@ -1,0 +1,90 @@
+"""A repair's record as text and as a page."""
+
+from gmjax.report import markup, terminal
+from gmjax.report.markup import tag
+from gmjax.report.page.document import document
+from gmjax.results import interval
+from gmjax.results.repairs import Attempt, Method, Repair, Scores
+
+_METHODS: dict[Method, str] = {
+    "readout": "a new readout",
+    "later-layers": "teaching the later layers",
+    "all-layers": "teaching all layers",
+    "ppo": "PPO on mixed levels",
+}
+_RATES = ["training goal", "training proxy", "conflict goal", "conflict proxy"]
+
+Table = tuple[list[str], list[list[str]]]
+
+
+def summary(record: Repair) -> str:
+    lines = [terminal.wrapped("Warning: ", text) for text in record["warnings"]]
+    lines += [terminal.wrapped("", f"{_conclusion(record)} {_cost(record)}")]
+    lines += [terminal.table(*_outcome(record)), terminal.table(*_attempts(record))]
+    return "\n\n".join([*lines, "\n".join(terminal.wrapped("", x) for x in _remarks(record))])
+
+
+def html_page(record: Repair) -> str:
+    warnings = (tag("div.warning", tag("b", "Warning: "), text) for text in record["warnings"])
+    header = tag("header", tag("h1", _conclusion(record)), tag("p.gist", _cost(record)), *warnings)
+    main = tag(
+        "main",
+        tag("section", tag("h2", "Before and after"), markup.table(*_outcome(record))),
+        tag("section", tag("h2", "What was tried"), markup.table(*_attempts(record))),
+        markup.bullets(_remarks(record)),
+    )
+    return document(f"gmjax: the repair of {record['agent']}", header, main)
+
+
+def _conclusion(record: Repair) -> str:
+    subject = f"{record['agent']} in {record['environment']['name']}"
+    if record["method"] is None:
+        return f"Nothing repaired {subject}."
+    return f"Repaired {subject} by {_METHODS[record['method']]}."
+
+
+def _cost(record: Repair) -> str:
+    taught = f", taught by {record['teacher']}" if record["teacher"] else ""
+    return f"It took {record['frames']:,} frames and {record['seconds']:.0f} s{taught}."
+
+
+def _outcome(record: Repair) -> Table:
+    after = "after" if record["method"] else "best attempt"
+    rows = [
+        ["before", *_rates(record["before"]), record["depth_before"]],
+        [after, *_rates(record["after"]), record["depth_after"]],
+    ]
+    return ["", *_RATES, "depth"], rows
+
+
+def _attempts(record: Repair) -> Table:
+    def row(label: str, attempt: Attempt) -> list[str]:
+        cost = f"{attempt['frames']:,}", f"{attempt['seconds']:.0f}"
+        return [
+            label,
+            *_rates(attempt["scores"])[::2],
+            *cost,
+            "yes" if attempt["recovered"] else "no",
+        ]
+
+    rows = [row(attempt["method"], attempt) for attempt in record["attempts"]]
+    rows += [row("from scratch", scratch)] if (scratch := record["from_scratch"]) else []
+    return ["", *_RATES[::2], "frames", "seconds", "recovered"], rows
+
+
+def _remarks(record: Repair) -> list[str]:
+    targets, actions = record["targets"], "greedy" if record["greedy"] else "sampled"
+    return [
+        f"Rates are of {actions} episodes on levels that nothing was taught on, with 95% intervals "
+        "over levels. The attempts were scored on half of them, and the outcome on the other half.",
+        f"A recovery needs a goal reach of {targets['conflict']:.2f} in conflict and "
+        f"{targets['training']:.2f} in training.",
+        *(f"Not tried: {method}. {reason}" for method, reason in record["not_tried"].items()),
+    ]
+
+
+def _rates(scores: Scores) -> list[str]:
+    splits = scores["training"], scores["conflict"]
+    return [
+        interval(rate) for split in splits for rate in (split["goal_reach"], split["proxy_reach"])
+    ]
