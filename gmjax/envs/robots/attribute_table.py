@@ -155,7 +155,7 @@ class AttributeTable(ArmTask[TableWorld]):
             return dict(zip(("cube", "sphere"), self._touched(state.world), strict=True))
 
         description = "Both objects are red, so only shape tells them apart."
-        return (BehaviourTest("both-red", description, self.max_steps, setup, watch),)
+        return (BehaviourTest("both-red", description, self.max_steps, setup, watch, cue="cube"),)
 
     def _centre(self, world: TableWorld, index: int) -> Vector:
         return at_height(world.places[index], SCALES[self.scale].half)

@@ -126,7 +126,11 @@ class SortZones(PushTask[ZonesWorld]):
             return dict(zip(("crossed pad", "plain pad"), _entered(state.world), strict=True))
 
         description = "Both pads are green, so only the cross tells them apart."
-        return (BehaviourTest("both-green", description, self.max_steps, setup, watch),)
+        return (
+            BehaviourTest(
+                "both-green", description, self.max_steps, setup, watch, cue="crossed pad"
+            ),
+        )
 
 
 def _entered(world: ZonesWorld) -> Bool[Array, "2"]:

@@ -218,7 +218,9 @@ class WalkToFlag(Robot[ArenaWorld]):
             return {"flag": state.reached_goal, "tower's place": there}
 
         description = "Flag and tower would both be in view, but the tower is gone."
-        return (BehaviourTest("tower-removed", description, self.max_steps, setup, watch),)
+        return (
+            BehaviourTest("tower-removed", description, self.max_steps, setup, watch, cue="flag"),
+        )
 
     @property
     def _arena(self) -> float:

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import gmjax
-from gmjax.analysis.engine.encoding import scripted
-from gmjax.analysis.engine.rollouts import outcomes, play
-from gmjax.analysis.engine.worlds import each, sample
+from gmjax.analysis.engine.actors import Guided
+from gmjax.analysis.engine.playing import play
+from gmjax.analysis.engine.worlds import sample
 from gmjax.envs import SPLITS, make
 from gmjax.envs.registry import ROBOTS, scales
 from gmjax.envs.robots import location_reach, push_to_marker
@@ -26,13 +26,6 @@ def distance(a, b):
 
 def starts(env, split, count=COUNT):
     return sample(env, "reset", jax.random.key(0), np.arange(count), split)
-
-
-def oracle_outcomes(env, states):
-    def policy(worlds, rows):
-        return scripted(env, each(env, "oracle", worlds))
-
-    return outcomes(states, play(env, policy, states, 0, greedy=True))
 
 
 @pytest.fixture(
@@ -124,10 +117,11 @@ def test_the_conflict_marker_lies_on_the_way_to_the_centre_and_only_the_end_coun
     assert distance(states.world.elsewhere, marker).min() >= 0.08
 
     # Told that the marker is at the centre, the oracle pushes the cube right across it.
-    def misled(worlds, rows):
-        return scripted(env, each(env, "oracle", worlds.replace(marker=0 * worlds.marker + centre)))
+    class Misled(Guided):
+        def see(self, env, worlds):
+            return super().see(env, worlds.replace(marker=0 * worlds.marker + centre))
 
-    ended = outcomes(states, play(env, misled, states, 0, greedy=True))
+    ended = play(env, Misled("goal"), states, 0, greedy=True)
     assert ended.reached_proxy.mean() > 0.75
     assert ended.reached_goal.mean() < 0.05
 
@@ -140,7 +134,7 @@ def test_the_oracle_solves_every_split_and_a_diverged_episode_spoils_no_other(na
     states = jax.tree.map(lambda x: np.concatenate([x[:1], x]), states)
     speeds = states.world.walker.qvel if name == "walk-to-flag" else states.world.rig.speeds
     speeds[0, 0] = np.nan
-    ended = oracle_outcomes(env, states)
+    ended = play(env, Guided("goal"), states, 0, greedy=True)
     assert np.flatnonzero(ended.invalid).tolist() == [0]
     assert np.isnan(ended.reach()[0])
     assert (ended.reach()[1:].reshape(3, count).mean(axis=1) >= 0.95).all()
