@@ -339,11 +339,6 @@ def _look(agent: Agent, observation: PyTree, sites: tuple[str, ...]) -> tuple[An
         return chunked(look, measuring_chunk(agent.network), observation)
 
 
-def precise_outputs(agent: Agent, observation: PyTree) -> Outputs:
-    """The policy and the value (or None) at full precision, for a batch that is known to fit."""
-    return _look(agent, observation, ())[1:]
-
-
 @jax.jit
 def _training_outputs(agent: Agent, observation: PyTree) -> Outputs:
     forward: Callable[[PyTree], Outputs] = agent._forward
