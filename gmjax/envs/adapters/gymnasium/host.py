@@ -21,7 +21,7 @@ from gmjax.envs.adapters.gymnasium.pool import MOVE, Pool
 from gmjax.envs.adapters.gymnasium.simulator import CODE, START, Outcome
 from gmjax.envs.adapters.gymnasium.spaces import Format
 from gmjax.errors import InputError
-from gmjax.runtime import callbacks as callbacks  # which quietens JAX's log of an InputError
+from gmjax.runtime.callbacks import on_host
 
 _MEMO_BYTES = 64 << 20
 _ENTRY_BYTES = 200  # what Python adds to each
@@ -54,13 +54,9 @@ class Host:
 
     def ask(self, question: str, request: UInt32[Array, " words"]) -> PyTree:
         """`request` is the number of moves, a checksum and a replay; zeros if its start is 0."""
-        if not isinstance(request, jax.core.Tracer):
-            return jax.tree.map(jax.numpy.asarray, self.answers(question, request))
-        spec = self._formats[question].spec
-        return jax.pure_callback(_Call(self, question), spec, request, vmap_method="expand_dims")
+        return on_host(_Call(self, question), self._formats[question].spec, request)
 
-    def answers(self, question: str, requests: UInt32[Any, "*batch words"]) -> PyTree:
-        table = np.asarray(requests)
+    def answers(self, question: str, table: UInt32[np.ndarray, "*batch words"]) -> PyTree:
         rows = table.reshape(-1, table.shape[-1])
         live = np.flatnonzero(rows[:, 2])
         ends = 1 + (CODE.size + START.size + rows[live, 0] * self.pool.move_bytes) // 4
@@ -167,7 +163,7 @@ class _Call:
     host: Host
     question: str
 
-    def __call__(self, requests: Array) -> PyTree:
+    def __call__(self, requests: np.ndarray) -> PyTree:
         return self.host.answers(self.question, requests)
 
     def __repr__(self) -> str:
