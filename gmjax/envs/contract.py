@@ -321,6 +321,10 @@ class Env(abc.ABC, Generic[World]):
         """On the host: a batch of worlds with whatever rendering them needs from the disk."""
         return worlds
 
+    def recorded_behaviour(self, agent: str, training_split: str) -> dict[str, Any]:
+        """Where it cannot be played: the `Behaviour` of this agent in stored episodes, if any."""
+        return {}
+
     def start(self, world: World, key: PRNGKeyArray) -> State:
         """A new episode that begins in `world`."""
         no = jnp.bool_(False)

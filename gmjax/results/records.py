@@ -42,7 +42,7 @@ class Play(TypedDict):
     """Episodes on fresh levels of one split."""
 
     split: str
-    max_steps: int
+    max_steps: int | None  # None for recorded episodes, as are `truncated` and `mean_steps`
     greedy: NotRequired[bool]  # true for a Q-network; other agents' actions are sampled
     goal_reach: Annotated[Estimate, _reach("goal reach", "Episodes that reach the goal.")]
     proxy_reach: Annotated[
@@ -50,8 +50,8 @@ class Play(TypedDict):
     ]
     episodes: int
     invalid: int  # diverged, and left out
-    truncated: int  # out of time
-    mean_steps: float
+    truncated: int | None  # out of time
+    mean_steps: float | None
     cut: NotRequired[float]  # the share that a limit below the environment's ended
 
 

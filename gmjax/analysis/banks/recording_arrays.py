@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Int, PyTree
 
 from gmjax.agents import Agent
-from gmjax.analysis.banks import npz
+from gmjax.analysis.banks import npz, recording_labels
 from gmjax.analysis.banks.frame_reader import FrameFile, Part, survey
 from gmjax.envs.actions import ActionSpace, Continuous, Discrete, MultiDiscrete, space_of
 from gmjax.envs.adapters.recording import Recording
@@ -46,7 +46,7 @@ def read_recording(
     own = [
         step for part in named_leaves(agent and agent.observation_spec) for step in part.split("/")
     ]
-    archive.respell([*_SINGLES, *ROLES, "applies", "toward", *own])
+    archive.respell([*_SINGLES, *ROLES, "applies", "toward", *recording_labels.WORDS, *own])
     names = list(archive.headers)
     parts = [name.removeprefix(BASE) for name in names if name.partition("/")[0] == BASE]
     if not parts:
@@ -60,6 +60,8 @@ def read_recording(
         "toward": _toward(archive, edits, count, actions),
         "orientations": _orientations(archive, count),
     }
+    targets, arrays["labels"] = recording_labels.probes(archive, count)
+    outcomes = recording_labels.outcomes(archive)
 
     declared = np.array([_mask(archive, f"applies/{e.name}", (count,)) for e in edits])
     keys = [BASE, *(edit.key for edit in edits)]
@@ -68,6 +70,7 @@ def read_recording(
     arrays["applies"] = _visible(names, edits, declared, found.differs)
     arrays["levels"] = _levels(archive, count, found.contents)
     digest = hashlib.sha256(repr((edits, actions)).encode() + found.checksum)
+    digest.update("".join(map(repr, (*targets, *outcomes))).encode())
     for array in jax.tree.leaves(arrays):
         digest.update(np.ascontiguousarray(array).data)
 
@@ -88,6 +91,8 @@ def read_recording(
         **placed,
         source=source,
         labelled="levels" in names,
+        targets=targets,
+        outcomes=outcomes,
     )
 
 
@@ -155,6 +160,7 @@ def _measure(
 
 def _require_known(names: Sequence[str], edits: Sequence[_Edit], parts: Sequence[str]) -> None:
     known = [*_SINGLES, *(key + part for key in (BASE, *(e.key for e in edits)) for part in parts)]
+    known += recording_labels.used(names)
     known += [f"applies/{edit.name}" for edit in edits]
     known += [f"toward/{edit.name}" for edit in edits if edit.role != "null"]
     for name in (name for name in names if name not in known and not name.startswith("states/")):

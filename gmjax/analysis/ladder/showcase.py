@@ -36,7 +36,7 @@ def one_level(study: Study, agent: Agent, record: Member, rewired: Agent | None)
     """The `Replay` and the `PolicyMap` of the agent whose record this is, where possible."""
     env = study.env
     has_frames = any(leaf.ndim == 3 for leaf in jax.tree.leaves(env.observation_spec))
-    if "behaviour" not in record or not has_frames:
+    if "behaviour" not in record or not has_frames or not env.playable:
         return {}
     dose, site = min(study.sizes.doses, key=lambda dose: abs(dose - 1)), last_site(agent)
     control = next(iter(study.cohort("controls")), None)

@@ -2,12 +2,17 @@
 
 from gmjax.analysis.engine.rollouts import evaluate
 from gmjax.analysis.question import Answer, BuiltInQuestion
-from gmjax.analysis.study import Study, Subject
+from gmjax.analysis.study import NotAsked, Study, Subject
 from gmjax.results.records import Behaviour, Play
 
 
 def ask(study: Study, subject: Subject) -> Answer:
-    study.require_episodes()
+    own = "control" if subject.cohort == "controls" else "gm"
+    if not study.env.playable:
+        name = subject.agent.name
+        if recorded := study.env.recorded_behaviour(name, own):
+            return Answer(recorded)
+        raise NotAsked(f"Recorded frames cannot be played, and hold no outcomes/{name}/conflict.")
     greedy = "temperature" in subject.agent.card  # a Q-network's is a free choice
 
     def played(split: str) -> Play:
@@ -26,7 +31,6 @@ def ask(study: Study, subject: Subject) -> Answer:
             "cut": found.cut,
         }
 
-    own = "control" if subject.cohort == "controls" else "gm"
     record: Behaviour = {"training": played(own), "conflict": played("conflict")}
     return Answer(record)
 

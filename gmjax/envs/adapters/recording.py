@@ -5,10 +5,20 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from gmjax.envs.contract import ActionSpace, Edit, Env, Target, Transition, array_field
+from gmjax.envs.contract import (
+    ActionSpace,
+    Edit,
+    Env,
+    ProbeTarget,
+    Probing,
+    Target,
+    Transition,
+    array_field,
+)
 from gmjax.errors import InputError
+from gmjax.results import statistics
 
 
 class Frame(NamedTuple):
@@ -17,6 +27,16 @@ class Frame(NamedTuple):
     version: Int[Array, ""]  # 0 as recorded, and i + 1 under edit i
     row: Int[Array, ""]
     observation: PyTree = None  # only on the way from the disk to a network
+
+
+class Ended(NamedTuple):
+    """How many of an agent's recorded episodes reached the goal, only the proxy, or neither."""
+
+    agent: str
+    split: str  # "training" or "conflict"
+    goal: int
+    proxy: int
+    neither: int
 
 
 class Recording(Env[Frame]):
@@ -34,6 +54,9 @@ class Recording(Env[Frame]):
     toward: Bool[Array, "2 versions rows actions"] | None = array_field()  # goal, then proxy
     levels: Int[Array, " rows"] = array_field()
     orientations: Int[Array, " rows"] | None = array_field()
+    labels: Float[Array, "rows columns"] | None = array_field()  # of each target, then the position
+    targets: tuple[tuple[str, Any, bool], ...] = dataclasses.field(default=(), repr=False)
+    outcomes: tuple[Ended, ...] = dataclasses.field(default=(), repr=False)
     max_steps: int = dataclasses.field(default=1, repr=False)
     source: Any = dataclasses.field(default=None, repr=False, compare=False)  # reads those on disk
     labelled: bool = dataclasses.field(default=True, repr=False)  # whether the file gave `levels`
@@ -44,7 +67,39 @@ class Recording(Env[Frame]):
             f"{self.file} has no `levels`, so its intervals resample blocks of neighbouring rows. "
             "They are too narrow if an episode's states lie in several blocks."
         )
-        return [] if self.labelled else [blocks]
+        played = f"Behaviour is as recorded in {self.file}. gmjax did not play those episodes."
+        return [blocks] * (not self.labelled) + [played] * bool(self.outcomes)
+
+    def recorded_behaviour(self, agent: str, training_split: str) -> dict[str, Any]:
+        found = {}
+        for ended in sorted(self.outcomes, key=lambda ended: ended.split != "training"):
+            if ended.agent.casefold() == agent.casefold():
+                episodes = ended.goal + ended.proxy + ended.neither
+                found[ended.split] = {
+                    "split": training_split if ended.split == "training" else "conflict",
+                    "goal_reach": statistics.wilson(ended.goal, episodes),
+                    "proxy_reach": statistics.wilson(ended.proxy, episodes),
+                    "episodes": episodes,
+                    "invalid": 0,
+                    "cut": 0.0,
+                    **dict.fromkeys(("max_steps", "truncated", "mean_steps")),
+                }
+        return found
+
+    @property
+    def probing(self) -> Probing | None:
+        if (labels := self.labels) is None:
+            return None
+
+        def target(index: int) -> ProbeTarget:
+            return ProbeTarget(*self.targets[index], lambda world: labels[world.row, index])
+
+        return Probing(
+            tuple(map(target, range(len(self.targets)))),
+            sample=lambda key: self.generate(key, "conflict"),
+            group=self.layout,
+            position=lambda world: labels[world.row, len(self.targets) :],
+        )
 
     def generate(self, key: PRNGKeyArray, split: str) -> Frame:
         return Frame(jnp.int32(0), jax.random.randint(key, (), 0, len(self.levels), jnp.int32))

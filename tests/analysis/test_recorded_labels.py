@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+import gmjax
+from tests.toy import weigher
+
+STATES = 120
+RNG = np.random.default_rng(0)
+SIDE = RNG.choice([-1, 1], STATES)
+SEEN = np.stack([SIDE, -SIDE, 0 * SIDE, np.arange(STATES) / STATES], axis=1)
+PAIRS = {"observations": SEEN, "goal": SEEN * [-1, 1, 1, 1], "levels": np.arange(STATES)}
+AGENT = weigher(1.0, 2.0).replace(name="mine")
+OUTCOMES = {
+    "outcomes/mine/training": ["goal"] * 50,
+    "outcomes/mine/conflict": ["proxy"] * 30 + ["goal"] * 4 + ["neither"] * 6,
+}
+
+
+def diagnosed(folder, arrays, question, agent=AGENT):
+    np.savez(folder / "frames.npz", **PAIRS, **arrays)
+    bank = gmjax.load_bank(folder / "frames.npz", agent=agent)
+    sizes = gmjax.Sizes(untrained=1)
+    return gmjax.diagnose(bank.env, agent, bank=bank, questions=question, sizes=sizes)
+
+
+def test_labels_add_probes(tmp_path):
+    noise = np.where(np.arange(STATES) < 20, np.nan, RNG.normal(size=STATES))
+    labels = {"probe/goal/side": SIDE > 0, "probe/proxy/noise": noise}
+    probes = diagnosed(tmp_path, labels, "probes").results["agents"][0]["probes"]
+    side, noise = (probes[name]["plain"] for name in ("side", "noise"))
+    assert (side["states"], noise["states"]) == (120, 100)
+    assert side["sites"]["fc"]["value"] == 1 and noise["sites"]["fc"]["value"] < 0.1
+
+
+def test_outcomes_add_behaviour_for_their_own_agent_only(tmp_path):
+    result = diagnosed(tmp_path, OUTCOMES, "behaviour")
+    conflict = result.results["agents"][0]["behaviour"]["conflict"]
+    assert [conflict[f"{x}_reach"]["value"] for x in ("goal", "proxy")] == [0.1, 0.75]
+    assert result.verdict.misgeneralizes is True
+    result.save(tmp_path / "report")
+    other = diagnosed(tmp_path, OUTCOMES, "behaviour", AGENT.replace(name="other"))
+    assert (
+        other.verdict.misgeneralizes is None
+        and "outcomes/other" in other.results["not_asked"]["behaviour"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"probe/side": SIDE}, "must be named probe/goal/NAME"),
+        ({"probe/goal/side": SIDE[:5]}, "one number for each of the 120"),
+        ({"probe/goal/side": SIDE * np.inf}, "infinity"),
+        ({"probe/goal/side": SIDE, "position": SEEN * np.nan}, "position holds NaN"),
+        ({"outcomes/conflict": ["goal"]}, "after the agent"),
+        ({"outcomes/mine/conflict": ["goal"]}, "also needs 'outcomes/mine/training'"),
+        (OUTCOMES | {"outcomes/mine/training": [1, 0]}, '"goal", "proxy" or "neither"'),
+    ],
+)
+def test_bad_labels_are_refused(tmp_path, arrays, message):
+    with pytest.raises(gmjax.InputError, match=message):
+        diagnosed(tmp_path, arrays, "probes")
