@@ -77,29 +77,31 @@ def main() -> None:
         start = clock()
         return call(), clock() - start
 
-    def estimate(names: list[str]) -> dict[str, np.ndarray]:
-        both = (x._replace(sites={s: x.sites[s] for s in names}) for x in (base, edited))
-        return slopes.estimate_each_channel(agent, *both)
-
     exact = {
         s: timed(functools.partial(patching.each_channel, agent, s, base, edited)) for s in sites
     }
-    rows: list[dict[str, Any]] = []
-    for work, names in (("all sites", sites), ("hidden sites", sites[1:])):
-        found, seconds = timed(functools.partial(estimate, names))
-        whole = sum(exact[site][1] for site in names)
-        ranks = {s: stats.spearmanr(shares(found[s]), shares(exact[s][0])).statistic for s in names}
-        errors = {s: np.abs(shares(found[s]) - shares(exact[s][0])).max() for s in names}
-        rows.append({"work": f"patching {work}", "method": "gmjax", "seconds": whole})
-        rows.append(
-            {"work": f"patching {work}", "method": "gmjax's estimate", "seconds": seconds}
-            | {"share_of_exact": seconds / whole, "rank_correlation": float(min(ranks.values()))}
+    whole = sum(seconds for _, seconds in exact.values())
+    rows: list[dict[str, Any]] = [
+        {"work": "patching all sites", "method": "gmjax", "seconds": whole}
+    ]
+    for passes in (2, 1):
+        found, seconds = timed(
+            functools.partial(slopes.estimate_each_channel, agent, base, edited, passes)
         )
-        rows += [
-            {"work": f"patching {s}", "method": "gmjax", "seconds": exact[s][1]}
-            | {"rank_correlation": float(ranks[s]), "largest_error": float(errors[s])}
-            for s in (names if names is sites else ())
-        ]
+        pairs = {site: (shares(found[site]), shares(exact[site][0])) for site in sites}
+        ranks = [stats.spearmanr(*pair).statistic for pair in pairs.values()]
+        errors = [np.abs(a - b).max() for site, (a, b) in pairs.items() if site != "input"]
+        rows.append(
+            {
+                "work": "patching all sites",
+                "method": f"estimate, passes={passes}",
+                "seconds": seconds,
+                "share_of_exact": seconds / whole,
+                "lowest_rank_correlation": float(min(ranks)),
+                "median_rank_correlation": float(np.median(ranks)),
+                "largest_hidden_error": float(max(errors)),
+            }
+        )
     if torch is not None:
         forward, points = hookable(TorchImpala(agent.params))
         target = forward(to_torch(frames[1]))
@@ -109,9 +111,10 @@ def main() -> None:
             found, seconds = timed(functools.partial(by_hooks, *inputs), warm=True)
             if not (error := np.abs(shares(found) - shares(exact[site][0])).max()) < 0.01:
                 raise SystemExit(f"PyTorch's shares at {site} differ from gmjax's by {error:.2g}")
+            rows.append({"work": f"patching {site}", "method": "gmjax", "seconds": exact[site][1]})
             rows.append(
                 {"work": f"patching {site}", "method": "PyTorch hooks", "seconds": seconds}
-                | {"gmjax_speedup": seconds / exact[site][1], "largest_error": float(error)}
+                | {"gmjax_speedup": seconds / exact[site][1], "largest_hidden_error": float(error)}
             )
     timing.report([row | {"states": len(bank)} for row in rows], options)
 

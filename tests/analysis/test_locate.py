@@ -173,3 +173,15 @@ def test_any_function_of_a_world_is_an_edit(bank, located):
     found = locate(planted(), bank, toy.mirrored("goal"), exact=False, profile=False)
     assert found["map"].patched is None
     assert_allclose(found["map"].estimated, located["map"].estimated)
+
+
+def test_the_second_pass_sees_through_saturated_units(bank):
+    agent = planted()
+    agent = agent.replace(params={**agent.params, "fc": 3 * agent.params["fc"]})
+    frames = [np.float64(x.observations()) for x in (bank, bank.edit("goal-across"))]
+    expected = by_hand(agent.params, *frames, [PLANTED])
+    one, two = (
+        locate(agent, bank, sites=["map"], exact=False, passes=n, profile=False)["map"].estimated
+        for n in (1, 2)
+    )
+    assert abs(two[PLANTED] - expected) < 0.1 < abs(one[PLANTED] - expected)

@@ -34,6 +34,7 @@ def locate(
     *,
     sites: Sequence[str] | None = None,
     exact: bool = True,
+    passes: int = 2,
     ablate: Sequence[str] | None = None,
     controls: Sequence[Agent] = (),
     profile: bool = True,
@@ -53,6 +54,8 @@ def locate(
         edit: Whatever `Bank.edit` takes. By default, the environment's first goal edit.
         sites: The sites to patch; by default all.
         exact: Whether to patch. Without it there is only the estimate, and no carriers.
+        passes: The estimate's gradient passes, 1 or 2. One takes half the time, but misses what
+            passes through units that are saturated in the base state.
         ablate: The sites at which to zero the carriers and play episodes. By default, the hidden
             site with the fewest.
         controls: Agents to set beside this one in the profile.
@@ -87,6 +90,7 @@ def locate(
     for control in controls:
         if not set(sites) & set(control.sites):
             raise InputError(f"The control {control.name!r} has none of these sites.")
+    require_count("passes", passes, 1, 2)
     if max_steps is not None:
         require_count("The step limit", max_steps, 1, 2**30)
     _require_room([agent, *controls], sites, len(bank))
@@ -109,7 +113,7 @@ def locate(
             blank = {site: np.full(h.shape[-1], np.nan) for site, h in base.sites.items()}
             found = {site: LocatedSite(x if exact else None, x, {}) for site, x in blank.items()}
         else:
-            found = _channels(agent, base, edited, bank.levels, held_out, exact, notes)
+            found = _channels(agent, base, edited, bank.levels, held_out, exact, passes, notes)
         activity = _activity(agent, found, *take((before, after), [int(kl.argmax())]))
         del base, edited
         for site in _narrowest(found, env) if ablate is None else ablate:
@@ -127,6 +131,7 @@ def locate(
         "temperature": agent.card.get("temperature"),
         "edit": name,
         "seed": seed,
+        "passes": int(passes),
         "states": len(bank),
         "levels": len(np.unique(bank.levels)),
         "held_out_states": int(held_out.sum()),
@@ -188,11 +193,12 @@ def _channels(
     levels: np.ndarray,
     held_out: Bool[np.ndarray, " n"],
     exact: bool,
+    passes: int,
     notes: list[str],
 ) -> dict[str, LocatedSite]:
     found = {}
     with progress_display.task("Patching channels", 1 + exact * len(base.sites)) as advance:
-        estimates = slopes.estimate_each_channel(agent, base, edited)
+        estimates = slopes.estimate_each_channel(agent, base, edited, passes)
         advance(1)
         for site, estimate in estimates.items():
             found[site] = LocatedSite(None, shares(estimate), {})

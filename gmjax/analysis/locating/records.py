@@ -30,7 +30,7 @@ class LocatedSite(NamedTuple):
     Attributes:
         patched: 1 - sum KL(edited, patched) / sum KL(edited, base), with that channel alone taken
             from the edited state. None unless `exact`, and NaN if the policy does not change.
-        estimated: The same share from two gradient passes.
+        estimated: The same share from gradients.
         top: The largest `patched` shares, with their intervals.
         carriers: The fewest channels found to carry 90% of the change on half of the layouts.
             Empty if there is no such set; `Located.notes` says why.

@@ -18,18 +18,19 @@ from gmjax.agents import Agent
 from gmjax.analysis.locating.patching import Seen
 from gmjax.kernels import Distribution
 from gmjax.kernels.arrays import ratio
-from gmjax.kernels.chunking import one_direction, over_bank, some_rows
-from gmjax.kernels.local import Local
+from gmjax.kernels.chunking import over_bank, some_rows
+from gmjax.kernels.local import Local, Site
 
 _SECOND_SLOPE = 1 / 3  # of the way along the edit; the first is taken at the base
 
 
 def estimate_each_channel(
-    agent: Agent, base: Seen, edited: Seen
+    agent: Agent, base: Seen, edited: Seen, passes: int
 ) -> dict[str, Float[np.ndarray, "n channels+1"]]:
-    """What `patching.each_channel` gives, at every site, from two gradient passes."""
+    """What `patching.each_channel` gives, at every site, from one or two gradient passes."""
     per_state = list(base.sites.values()), list(edited.sites.values()), base.policy, edited.policy
-    found = _over_sites(_estimates, one_direction, agent, base, per_state)
+    steps = np.array([0, _SECOND_SLOPE])[:passes]
+    found = _over_sites(_estimates, _one_pass, agent, base, per_state, (steps,))
     return {site: np.asarray(kl, float) for site, kl in zip(base.sites, found, strict=True)}
 
 
@@ -42,11 +43,19 @@ def gain_and_displacement(
     return np.moveaxis(np.asarray(found, float), 0, -1)
 
 
-def _over_sites(measure: Any, footprint: Any, agent: Agent, base: Seen, per_state: Any) -> Any:
+def _one_pass(site: Site) -> int:
+    return 4 * site.width  # a backward pass holds what every layer before it has left
+
+
+def _over_sites(
+    measure: Any, footprint: Any, agent: Agent, base: Seen, per_state: Any, shared: Any = ()
+) -> Any:
     shapes = [h.shape[1:] for h in base.sites.values()]
     readout = Partial(_nudged, agent, list(base.sites), shapes)
     zeros = np.zeros((1, sum(map(math.prod, shapes))), per_state[0][0].dtype)
-    return over_bank(measure, footprint, readout, zeros, (per_state[0][0], base.context), per_state)
+    return over_bank(
+        measure, footprint, readout, zeros, (per_state[0][0], base.context), per_state, shared
+    )
 
 
 def _nudged(
@@ -68,7 +77,12 @@ def _split(joined: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
 
 
 def _estimates(
-    state: Local, before: list[Array], after: list[Array], base: Distribution, target: Distribution
+    state: Local,
+    before: list[Array],
+    after: list[Array],
+    base: Distribution,
+    target: Distribution,
+    steps: Array,
 ) -> list[Array]:
     """A channel is taken to move the policy's parameters some fraction of the way to `target`.
 
@@ -100,8 +114,7 @@ def _estimates(
         # Off either end of the way, a std may reach zero.
         return jnp.where(jnp.isnan(found), (1 - fraction) ** 2 * found[-1], found)
 
-    steps = jnp.array([0, _SECOND_SLOPE], state.h.dtype)
-    return [kl(*both) for both in jax.lax.map(fractions, steps)]
+    return [kl(x[0], x[-1]) for x in jax.lax.map(fractions, steps.astype(state.h.dtype))]
 
 
 def _geometry(
