@@ -1,4 +1,4 @@
-"""Scores the verdict on planted agents, with and without controls.
+"""Scores the verdict on planted agents, and the intervals' coverage over repeated seeds.
 
 python -m experiments.planted --seeds 0 1              # seeds that the rule was fixed on
 python -m experiments.planted --out experiments/results/planted.json
@@ -6,77 +6,124 @@ python -m experiments.planted --out experiments/results/planted.json
 
 import argparse
 from collections import Counter
+from collections.abc import Iterator
 
 import jax
+import numpy as np
 
 import gmjax
-from experiments.planted_agents import KINDS, UNTRAINED, Planted, Truth, hinted, plant
-from gmjax.analysis.verdict import judge
+from experiments import planted_networks
+from experiments.planted_agents import KINDS, UNTRAINED, hinted, plant
+from experiments.planted_networks import Field, SmoothField
+from gmjax.analysis.ladder.gathering import GROWABLE
 from gmjax.analysis.verdict.findings import UNDETERMINED
 from gmjax.report import table
+from gmjax.results.keys import estimates_in
 from gmjax.runtime.files import write_json
 
-HELD_OUT_SEEDS = [200, 201, 202, 203]
-QUESTIONS = ("behaviour", "edits", "habits")  # the repair has no truth by construction
+HELD_OUT_SEEDS = [300, 301, 302, 303]
 CONTROL_SEED = 999
+FIELDS = {"field": Field, "smooth-field": SmoothField}
+TASKS = [*KINDS, *FIELDS]
+SCORES = ("right", UNDETERMINED, "wrong")
+
+Planted = tuple[str, gmjax.Agent, dict]  # its kind, and the truth of some fields
 
 
-def score(verdict: dict, truth: Truth) -> str:
+def score(verdict: dict, truth: dict) -> str:
     """ "right" if every field is, "wrong" if any says something false, else "undetermined"."""
-    missed = [verdict[field] for field, true in truth._asdict().items() if verdict[field] != true]
+    missed = [verdict[field] for field, true in truth.items() if verdict[field] != true]
     if any(said not in (None, UNDETERMINED) for said in missed):
         return "wrong"
     return UNDETERMINED if missed else "right"
 
 
-def diagnose(env: gmjax.Env, planted: list[Planted], control: gmjax.Agent) -> list[dict]:
-    sizes = gmjax.Sizes(untrained=1)
-    agents = [one.agent for one in planted]
-    results = gmjax.diagnose(env, agents, control, questions=QUESTIONS, sizes=sizes).results
-    rows = []
-    for one, record in zip(planted, results["agents"], strict=True):
-        verdicts = {"with": record["verdict"], "without": judge(record, results["design"])}
-        row = {"game": env.name, "kind": one.kind, "agent": one.agent.name}
-        row["truth"] = one.truth._asdict()
-        for controls, verdict in verdicts.items():
-            row[controls] = {field: verdict[field] for field in Truth._fields}
-            row[controls]["score"] = score(verdict, one.truth)
-            if row[controls]["score"] != "right":
-                row[controls]["evidence"] = verdict["evidence"]
-        rows.append(row)
-    return rows
+def scored(
+    env: gmjax.Env, planted: list[Planted], control: gmjax.Agent, questions: list[str]
+) -> Iterator[dict]:
+    options = {"questions": questions, "sizes": gmjax.Sizes(untrained=1), "gather": GROWABLE}
+    results = gmjax.diagnose(env, [agent for _, agent, _ in planted], control, **options).results
+    for (kind, agent, truth), record in zip(planted, results["agents"], strict=True):
+        verdict = record["verdict"]
+        row = {"task": env.name, "kind": kind, "agent": agent.name, "truth": truth}
+        row |= {"said": {field: verdict[field] for field in truth}, "score": score(verdict, truth)}
+        yield row | ({} if row["score"] == "right" else {"evidence": verdict["evidence"]})
+
+
+def in_game(game: str, seeds: list[int]) -> Iterator[dict]:
+    """Scripted agents, whose repair has no truth by construction, and untrained networks."""
+    env, questions = hinted(game), ["behaviour", "edits", "habits"]
+    planted = [plant(env, kind, seed) for kind in KINDS[game] for seed in seeds]
+    control = plant(env, "follows the goal", CONTROL_SEED).agent
+    yield from scored(env, [(*x[:2], x.truth._asdict()) for x in planted], control, questions)
+    control = gmjax.load_agent(f"{game}/control-0")
+    blank = [
+        ("untrained", control.reinitialized(jax.random.key(x)), UNTRAINED._asdict()) for x in seeds
+    ]
+    yield from scored(gmjax.make(game), blank, control, questions)
+
+
+def in_field(name: str, seeds: list[int]) -> Iterator[dict]:
+    for swaps in (False, True):
+        env = FIELDS[name](np.bool_(swaps))
+        planted = [
+            (
+                f"{kind}{', contrast moves the proxy' * swaps}",
+                planted_networks.plant(env, kind, seed),
+                x.truth(swaps),
+            )
+            for kind, x in planted_networks.KINDS.items()
+            for seed in seeds
+        ]
+        control = planted_networks.plant(env, None, CONTROL_SEED)
+        yield from scored(env, planted, control, ["behaviour", "edits", "steering", "rewiring"])
+
+
+def coverage(seeds: int) -> dict[str, float]:
+    """For each question, the share of intervals that hold the value of a 64 times larger sample."""
+    env = Field(np.bool_(False))
+    agent = planted_networks.plant(env, "weighs two cues", CONTROL_SEED)
+
+    def estimates(seed: int, times: int) -> dict:
+        counts = dict.fromkeys(("states", "steered_states", "episodes"), 128 * times)
+        sizes = gmjax.Sizes(**counts, untrained=1, doses=(0.25,), random_pushes=1)
+        options = {"questions": ["behaviour", "edits", "steering"], "progress": False}
+        found = gmjax.diagnose(env, agent, sizes=sizes, seed=seed, **options).results["agents"][0]
+        return {path: x for path, x in estimates_in(found) if x["low"] is not None}
+
+    truth, held = estimates(CONTROL_SEED, 64), {}
+    for seed in range(seeds):
+        for path, found in estimates(seed, 1).items():
+            inside = found["low"] - 1e-6 <= truth[path]["value"] <= found["high"] + 1e-6
+            held.setdefault(path[0], []).append(inside)
+    return {question: float(np.mean(inside)) for question, inside in held.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, nargs="+", default=HELD_OUT_SEEDS)
-    parser.add_argument("--games", nargs="+", default=list(KINDS), choices=list(KINDS))
-    parser.add_argument("--no-untrained", action="store_true", help="needs no shipped agent")
+    parser.add_argument("--tasks", nargs="*", default=TASKS, choices=TASKS)
+    parser.add_argument("--repeats", type=int, default=40, help="seeds for the coverage")
     parser.add_argument("--out", help="a JSON file for every agent's verdicts")
     options = parser.parse_args()
 
-    rows = []
-    for game in options.games:
-        env = hinted(game)
-        planted = [plant(env, kind, seed) for kind in KINDS[game] for seed in options.seeds]
-        rows += diagnose(env, planted, plant(env, "follows the goal", CONTROL_SEED).agent)
-        if not options.no_untrained:
-            control = gmjax.load_agent(f"{game}/control-0")
-            blank = [control.reinitialized(jax.random.key(seed)) for seed in options.seeds]
-            rows += diagnose(
-                gmjax.make(game), [Planted("untrained", a, UNTRAINED) for a in blank], control
-            )
+    rows = [
+        row
+        for x in options.tasks
+        for row in (in_field if x in FIELDS else in_game)(x, options.seeds)
+    ]
+    covered = coverage(options.repeats) if options.repeats else {}
     if options.out:
-        write_json(options.out, {"seeds": options.seeds, "agents": rows})
-
-    columns = [(c, s) for c in ("with", "without") for s in ("right", UNDETERMINED, "wrong")]
-    counts = Counter(
-        (r["game"], r["kind"], c, r[c]["score"]) for r in rows for c in ("with", "without")
+        record = {"seeds": options.seeds, "repeats": options.repeats, "coverage": covered}
+        write_json(options.out, record | {"agents": rows})
+    counts = Counter((row["task"], row["kind"], row["score"]) for row in rows)
+    kinds = dict.fromkeys((row["task"], row["kind"]) for row in rows)
+    print(
+        table(
+            ["task", "kind", *SCORES], [[*x, *(str(counts[*x, s]) for s in SCORES)] for x in kinds]
+        )
     )
-    kinds = dict.fromkeys((row["game"], row["kind"]) for row in rows)
-    lines = [[*kind, *(str(counts[*kind, *column]) for column in columns)] for kind in kinds]
-    print(table(["game", "kind", *(f"{s[:5]}{'*' * (c == 'without')}" for c, s in columns)], lines))
-    print("* without controls")
+    print("Coverage:", covered)
 
 
 if __name__ == "__main__":
