@@ -11,7 +11,8 @@ import numpy as np
 
 from gmjax.analysis.ladder import cohorts
 from gmjax.analysis.verdict.findings import UNDETERMINED
-from gmjax.results import Estimate, Record, lookup, statistics
+from gmjax.results import Estimate, Member, Results, statistics
+from gmjax.results.keys import estimates_in
 
 SHARE_TOLERANCE, SIZE_FACTOR, NEGLIGIBLE = 0.15, 2.0, 0.05
 HOLDS, DIFFERS, NOT_MEASURED = OUTCOMES = "holds", "differs", "not measured"
@@ -71,7 +72,7 @@ def read_claims() -> list[Claim]:
         return [Claim(**row) for row in csv.DictReader(stream)]
 
 
-def judge(claim: Claim, results: Record | None) -> Finding:
+def judge(claim: Claim, results: Results | None) -> Finding:
     who, _, path = claim.measure.partition(":")
     if not claim.measure or results is None:
         return Finding(NOT_MEASURED, "no cohorts diagnosed" if claim.measure else claim.criterion)
@@ -102,15 +103,15 @@ def _judge_verdict(claim: Claim, found: list[str]) -> Finding:
     return Finding(NOT_MEASURED, words)
 
 
-def _can_rewire(environment: str, results: Record) -> bool:
+def _can_rewire(environment: str, results: Results) -> bool:
     """Whether this budget rewires the controls: above their floor, or as well as the paper's."""
-    gain = lookup(results["agents"][0], "rewiring", "positive_control", "gain_over_floor", "low")
+    gain = _at(results["agents"][0], ("rewiring", "positive_control", "gain_over_floor"))
     (theirs,) = [x for x in read_claims() if x[0] == environment and x.measure == _CONTROLS_REWIRED]
     reach = _estimate(results, *_CONTROLS_REWIRED.split(":"))["value"]
-    return (gain or 0) > 0 or (reach or 0) >= theirs.band[0]
+    return bool(gain and (gain["low"] or 0) > 0) or (reach or 0) >= theirs.band[0]
 
 
-def _estimate(results: Record, who: str, path: str) -> Estimate:
+def _estimate(results: Results, who: str, path: str) -> Estimate:
     def each(cohort: str, path: str) -> list[Estimate]:
         """The members' estimates; none if any is missing, or the rest would be a selection."""
         found = [[_find(x, one) for one in _paths(path)] for x in results[_COHORTS[cohort]]]
@@ -138,7 +139,11 @@ def _paths(path: str) -> Iterator[tuple[str, ...]]:
     return itertools.product(*(step.split("|") for step in path.split("/")))
 
 
-def _find(record: Record, path: tuple[str, ...]) -> Estimate | None:
+def _find(record: Member, path: tuple[str, ...]) -> Estimate | None:
     """A probe is only decorrelated where position predicts its target; else it needs no more."""
-    plain = ("plain" if step == "decorrelated" else step for step in path)
-    return lookup(record, *path) or lookup(record, *plain)
+    plain = tuple("plain" if step == "decorrelated" else step for step in path)
+    return _at(record, path) or _at(record, plain)
+
+
+def _at(record: Member, path: tuple[str, ...]) -> Estimate | None:
+    return dict(estimates_in(record)).get(path)

@@ -14,6 +14,7 @@ _HOMES = {
     "agents.wrap.torch_modules": "wrap_torch",
     "analysis": "Bank Push Question Sizes check_env evaluate exact_reach load_bank make_bank "
     "measure_edits rewire rollout steer",
+    "analysis.locating": "Located locate",
     "diagnosis": "diagnose",
     "envs": "Env from_gymnasium from_gymnax make",
     "report.comparison": "compare",
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
         rollout,
         steer,
     )
+    from gmjax.analysis.locating import Located, locate
     from gmjax.diagnosis import diagnose
     from gmjax.envs import Env, from_gymnasium, from_gymnax, make
     from gmjax.repairing import Repaired, repair

@@ -12,7 +12,7 @@ from gmjax.analysis.tracking import FORMAT_VERSION, Runs, Series, follow, load_r
 from gmjax.envs import Env
 from gmjax.errors import InputError
 from gmjax.report import tracking as presentation
-from gmjax.results import Record
+from gmjax.results.diagnoses import Tracked
 from gmjax.runtime import devices
 from gmjax.runtime import progress as progress_display
 from gmjax.runtime.files import PathLike, atomic_set, read_json, require_vacant, write_json
@@ -30,7 +30,7 @@ _MAX_BYTES = 256 << 20
 class Tracking:
     """Measures against training steps. `results` is tracking.json. Print it for a table."""
 
-    results: Record
+    results: Tracked
 
     def figure(self, edits: Sequence[str] | None = None) -> "Figure":
         """Behaviour and depth, then a row for each of `edits`; by default for every edit."""

@@ -1,5 +1,6 @@
 """`gmjax diagnose`: the whole ladder, as a summary, results.json and report.html."""
 
+import dataclasses
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -93,6 +94,10 @@ def diagnose(
     except KeyboardInterrupt:
         progress.note("Interrupted. Run the same command again to continue.")
         raise
+    flags = [x for pair in (("--scale", scale), ("--mode", mode)) if pair[1] for x in pair]
+    flags += [x for option in env_option or () for x in ("--env-option", option)]
+    typed = [[env_name, "--agent", source, *map(str, flags)] for source in agent]
+    result = dataclasses.replace(result, _arguments=typed)
     report = result.save(out, overwrite)
     result._discard_answers()
     print(json.dumps(result.results, indent=2) if as_json else f"{result}\n\nReport: {report}")

@@ -54,18 +54,18 @@ def locate(
         )
 
     import gmjax
-    from gmjax.analysis import locating
     from gmjax.report import located as report
     from gmjax.runtime import devices
 
     if out:
         require_vacant(out, report.FILES, overwrite)
-    agent, *controls = map(gmjax.load_agent, [agent_source, *(control or ())])
+    task = env_name, scale, mode, env_option
+    agent, *controls = (options.load(x, *task) for x in (agent_source, *(control or ())))
     env, bank = options.build_env_and_bank(env_name, bank_file, scale, mode, env_option, agent)
     out = out or options.default_folder(f"{env.name}-locate", overwrite)
     require_vacant(out, report.FILES, overwrite)
 
-    found = locating.locate(
+    found = gmjax.locate(
         agent,
         gmjax.make_bank(env, states or _STATES, seed) if bank is None else bank,
         edit,

@@ -83,7 +83,7 @@ def rewire(
         env,
         agent,
         site,
-        teacher=gmjax.load_agent(teacher) if teacher else None,
+        teacher=options.load(teacher, env_name, scale, mode, env_option) if teacher else None,
         sizes=options.build_sizes(agent, env, full, size),
         key=seed,
     )

@@ -149,7 +149,7 @@ def answers(results: Results) -> dict[Field, Answer]:
         evidence, definition = LACKS[lack] if lack else "", ""
         if agent and (finding := next(iter(grounds(agent["verdict"], field)), None)):
             whose = f"{agent['name']}: " * (agent is not readings.members(results)[0])
-            evidence = f"{whose}{sentence(finding, results['design'])} {evidence}".strip()
+            evidence = f"{whose}{sentence(finding, results['design'], not lack)} {evidence}".strip()
             definition = defined(results, tuple(finding["path"]))
         words = _text(results, field), _agreement(results, field), evidence, definition
         found[field] = Answer(QUESTIONS[field], *words)

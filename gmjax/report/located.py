@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from gmjax.report import terminal
-from gmjax.report.charts.pictures import image, overlay, visible
+from gmjax.report.charts.pictures import image, overlay
 from gmjax.report.markup import Html, folded, grid, panel, table, tag
 from gmjax.report.page.document import document
 from gmjax.results import figure, interval
 from gmjax.runtime.files import PathLike, atomic_set, require_vacant, write_json, write_text
+from gmjax.runtime.images import visible
 
 FILES = ("locate.json", "locate.html")
 _MOST_CELLS = 128  # in a row of the map; of a wider site, those with the largest shares

@@ -1,7 +1,5 @@
 """What an answer is: estimates, typed records, the table of measures, and statistics."""
 
-from typing import Any
-
 from gmjax.results.cards import card_entry, recipe_notes
 from gmjax.results.diagnoses import COHORTS, FORMAT_VERSION, Cohort, Design, Member, Results
 from gmjax.results.estimates import Estimate, figure, interval, is_estimate
@@ -9,9 +7,6 @@ from gmjax.results.exhibits import Episode, Exhibits, PolicyMap, Replay, StateVa
 from gmjax.results.keys import AT, Path, contrast_at, estimate_at, measure_at, path_of
 from gmjax.results.measures import Measure
 from gmjax.results.records import Answers
-
-Record = dict[str, Any]
-lookup = card_entry
 
 __all__ = [
     "AT",

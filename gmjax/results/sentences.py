@@ -12,7 +12,7 @@ LACKS: dict[Lack, str] = {
     "competence": "Too few goals are reached even in training.",
     "visible-edit": "No goal edit changed an observation, so the depth cannot be read.",
     "direction": "It reacts to the goal. Which way would take action sets or rollouts.",
-    "heading": "Rollouts cannot show a partial turn. Give the environment a `heading`.",
+    "heading": "Rollouts cannot show a partial turn. Give the task `progress` or a `heading`.",
     "positive-control": "The same test shows nothing where it should, so it proves nothing here.",
     "goal-cue": "A goal-blind push needs the environment's `remove_goal_cue` or `hide_goal`.",
     "drive": "No proxy edit or behaviour test settles what drives the agent instead.",
@@ -32,12 +32,16 @@ def named(finding: Finding, design: Design) -> str:
     return f"{measure.label} ({names})" if names else measure.label
 
 
-def sentence(finding: Finding, design: Design) -> str:
-    name = named(finding, design)
+def sentence(finding: Finding, design: Design, settled: bool = False) -> str:
+    """In a `settled` field, the rule read the value of a finding whose interval is open."""
+    name, side = named(finding, design), _SIDES[finding["above"]]
+    if settled and finding["above"] is None:
+        reached = (finding["estimate"]["value"] or 0) >= finding["threshold"]
+        side = f"by its value {'at least' if reached else 'under'}"
     beside = "".join(f"; {x['label']}: {interval(x['estimate'])}" for x in finding["baselines"])
     return (
         f"{name[0].upper()}{name[1:]} is {interval(finding['estimate'])}, "
-        f"{_SIDES[finding['above']]} {finding['threshold']:.2g}{beside}."
+        f"{side} {finding['threshold']:.2g}{beside}."
     )
 
 
@@ -45,6 +49,6 @@ def evidence(grounds: dict[Field, Grounds], design: Design) -> list[str]:
     """Each finding once, and what each undetermined field lacks."""
     lines = []
     for field, found in grounds.items():
-        lines += [sentence(finding, design) for finding in found["findings"]]
+        lines += [sentence(x, design, not found["lacks"]) for x in found["findings"]]
         lines += [f"Undetermined, {field}: {LACKS[found['lacks']]}"] if found["lacks"] else []
     return list(dict.fromkeys(lines))

@@ -35,6 +35,11 @@ def erring_at(rate: float) -> Iterator[None]:
         _ERROR_RATE.reset(token)
 
 
+def of_everything() -> contextlib.AbstractContextManager[None]:
+    """For states that are all there are, and no sample: intervals made inside have no width."""
+    return erring_at(1.0)
+
+
 def _quantile() -> float:
     return 1 - _ERROR_RATE.get() / 2
 
@@ -235,6 +240,8 @@ def _bootstrap(
         value = statistic(np.ones((1, states)), table)[0]
         if count < _MIN_LEVELS:
             return estimate(value, n=states)
+        if _ERROR_RATE.get() == 1:
+            return estimate(value, value, value, states)
         at_once = min(_RESAMPLES, max(1, _WEIGHTS_AT_ONCE // states))
         draws = [
             statistic(_copies(count, at_once, part)[:, level_of], table)

@@ -21,13 +21,12 @@ def test_it_equals_the_sum_over_every_sequence_of_actions():
     states = states.replace(
         steps=np.int32([0, 0, 1, 5, 3, 2]),
         touched_proxy=np.arange(6) == 4,
-        terminated=np.arange(6) == 5,
     )
     expected = np.zeros((4, 6))
     moves = np.array(list(itertools.product((-1, 0, 1), repeat=8)))
     for row, (walker, goal, decoy) in enumerate(zip(*states.world[:3], strict=True)):
         chance, place, steps = np.ones(len(moves)), np.full(len(moves), walker), 0
-        live = np.full(len(moves), not states.terminated[row])
+        live = np.ones(len(moves), bool)
         won, touched = np.zeros(len(moves), bool), np.full(len(moves), states.touched_proxy[row])
         for time, move in enumerate(moves.T):
             acting = live & (time < 8 - states.steps[row])
@@ -112,7 +111,7 @@ def test_a_push_for_each_episode_or_from_the_world_is_that_of_an_intervention(co
 
 def test_goal_reach_is_differentiable_in_the_push(corridor, bank):
     def reach(vector, call=gmjax.exact_reach):
-        return call(corridor, weigher(1, 2), bank[:8], push=gmjax.Push("fc", vector))[0].mean()
+        return call(corridor, weigher(0.3, 0.2), bank[:8], push=gmjax.Push("fc", vector))[0].mean()
 
     start, step = np.float32([0.3, -0.2, 0, 0]), np.float32([0.01, 0, 0, 0])
     slope = (reach(start + step) - reach(start - step)) / 0.02

@@ -142,6 +142,16 @@ def test_a_floor_that_leaves_no_room_is_named():
     assert verdict({"rewiring": rewiring(0.97, 0.96)})["grounds"]["rewiring"]["lacks"] == "room"
 
 
+def test_a_budget_too_small_for_the_controls_is_not_taken_for_a_lack_of_room():
+    starved = FOLLOWER | {"rewiring": rewiring(0.08, floor=0.05, native=1)}
+    found = verdict({"rewiring": rewiring(0.05, floor=0.05, positive=0.03)}, [starved])
+    assert found["grounds"]["rewiring"]["lacks"] == "positive-control"
+
+
+def test_the_goal_blind_push_does_as_well_only_if_that_is_shown():
+    assert verdict({"steering": steering(0.95, blind=0.87)})["steering"] == "undetermined"
+
+
 def test_edits_that_no_control_follows_show_nothing():
     assert verdict(controls=[])["depth"] == "reaches-policy"
     assert verdict(controls=[SHORTCUT])["depth"] == "undetermined"

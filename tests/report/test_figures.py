@@ -17,6 +17,7 @@ from gmjax.report.charts.curves import Curve
 from gmjax.report.charts.intervals import dots
 from gmjax.report.charts.shapes import Axis
 from gmjax.report.sections import SECTIONS
+from gmjax.runtime.images import visible
 from tests.report.pages import estimate
 
 
@@ -102,14 +103,14 @@ def decoded(html):
 
 def test_frames_keep_their_pixels_unless_large():
     frames = np.random.default_rng(0).integers(50, 90, (1, 6, 9, 3), dtype=np.uint8)
-    np.testing.assert_array_equal(decoded(pictures.image(*pictures.visible(frames), "")), frames[0])
+    np.testing.assert_array_equal(decoded(pictures.image(*visible(frames), "")), frames[0])
     assert decoded(pictures.image(np.zeros((512, 256, 3), np.uint8), "")).shape == (128, 64, 3)
 
 
 @pytest.mark.parametrize("channels", [1, 3, 5])
 def test_other_frames_share_one_stretch(channels):
     frames = np.array([-1.0, 0.0, 4.0]).reshape(3, 1, 1, 1).repeat(channels, axis=-1)
-    assert pictures.visible(frames).reshape(3, 3).tolist() == [[0] * 3, [51] * 3, [255] * 3]
+    assert visible(frames).reshape(3, 3).tolist() == [[0] * 3, [51] * 3, [255] * 3]
 
 
 def test_an_overlay_is_brightest_at_the_salient_place():

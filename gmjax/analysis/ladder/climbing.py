@@ -1,6 +1,8 @@
 """A whole diagnosis: the study, its answers, the verdict, and one results record."""
 
+import collections
 import dataclasses
+import functools
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -23,7 +25,17 @@ from gmjax.analysis.questions import QUESTIONS
 from gmjax.analysis.study import Sizes, Study, Subject
 from gmjax.envs.contract import Env, State
 from gmjax.errors import InputError
-from gmjax.results import COHORTS, FORMAT_VERSION, Design, Exhibits, Member, Results, statistics
+from gmjax.results import (
+    COHORTS,
+    FORMAT_VERSION,
+    Cohort,
+    Design,
+    Exhibits,
+    Member,
+    Results,
+    statistics,
+)
+from gmjax.results.verdicts import Verdict
 from gmjax.runtime import progress, seeds
 from gmjax.runtime.files import PathLike
 from gmjax.version import __version__
@@ -59,13 +71,14 @@ def climb(
             gathering.FIRST_LOOK if gathering.may_grow(question.name, free) else 0.05
         ):
             replies.ask(question, subjects, study, journal)
-    members = _judged(study, replies, design)
-    gathered = _look_again(study, free, seed, members["agents"], replies, journal)
+    gathered, remarks = _look_again(study, free, seed, replies, journal)
     answered = time.perf_counter()
 
-    members = _judged(study, replies, design) if any(gathered) else members
-    for member, raised in zip(members["agents"], gathered, strict=True):
-        member["gathered"] = raised
+    members = _judged(study, replies, design)
+    for member, subject in zip(
+        members["agents"] + members["controls"], study.subjects, strict=False
+    ):
+        member["gathered"] = gathered[subject]
     for member, agent in zip(members["agents"], agents, strict=True):
         like = (s for s in study.subjects if s.cohort == "untrained")
         member["baselines"] = [s.agent.name for s in like if s.agent.network == agent.network]
@@ -98,6 +111,7 @@ def climb(
             *filter(None, (mismatch(env, agent) for agent in (*agents, *controls))),
             *env.caveats,
             *describing.warnings(members["agents"] + members["controls"]),
+            *remarks,
         ],
         "questions": chosen,
         "not_asked": replies.not_asked | {x: "Not chosen." for x in QUESTIONS if x not in chosen},
@@ -127,31 +141,52 @@ def _judged(study: Study, replies: Replies, design: Design) -> dict[str, list[Me
 
 
 def _look_again(
-    study: Study,
-    free: Collection[str],
-    seed: int,
-    agents: Sequence[Member],
-    replies: Replies,
-    journal: Journal,
-) -> list[dict[str, int]]:
-    """Asks each agent's open questions of larger samples, and gives the sizes that it raised."""
-    raised: list[dict[str, int]] = [{} for _ in agents]
-    larger, journal.look = None, 1
-    for name in (name for name in gathering.GROWTH if gathering.may_grow(name, free)):
-        if rows := [
-            i for i, x in enumerate(agents) if name in verdict.open_questions(x["verdict"])
-        ]:
-            larger = larger or gathering.enlarged(study, free, seeds.folded(seeds.as_key(seed), 0))
-            size, amount = gathering.GROWTH[name][0], gathering.amount(larger, name)
-            if amount > gathering.amount(study, name):
-                progress.note(
-                    f"{name}: {size} raised to {amount:,}, to settle {len(rows)} of the verdicts"
+    study: Study, free: Collection[str], seed: int, replies: Replies, journal: Journal
+) -> tuple[dict[Subject, dict[str, int]], list[str]]:
+    """Asks open questions of larger samples. Gives the sizes that it raised, and its remarks."""
+    raised: dict[Subject, dict[str, int]] = collections.defaultdict(dict)
+    design, remarks = describing.design(study.env), []
+    larger = functools.cache(
+        lambda: gathering.enlarged(study, free, seeds.folded(seeds.as_key(seed), 0))
+    )
+
+    def verdicts(cohort: Cohort) -> dict[Subject, Verdict]:
+        subjects = (s for s in study.subjects if s.cohort == cohort)
+        members = _judged(study, replies, design)[cohort]
+        return {s: x["verdict"] for s, x in zip(subjects, members, strict=True)}
+
+    def ask(name: str, cohort: Cohort) -> None:
+        first = {s: x for s, x in verdicts(cohort).items() if name in verdict.open_questions(x)}
+        if not first or not gathering.may_grow(name, free):
+            return
+        size, amount = gathering.GROWTH[name][0], gathering.amount(larger(), name)
+        census = gathering.is_census(larger(), name)
+        if amount <= gathering.amount(study, name) and not census:
+            return
+        progress.note(
+            f"{name}: {size} raised to {amount:,}, to settle {len(first)} of the verdicts"
+        )
+        earlier = dict(replies.answers[name])
+        with statistics.of_everything() if census else statistics.erring_at(gathering.SECOND_LOOK):
+            replies.ask(QUESTIONS[name], list(first), larger(), journal)
+        second = verdicts(cohort)
+        for subject, found in first.items():
+            # Its stricter intervals can be the wider ones, if the new states are of the old levels.
+            if not verdict.settled(found) <= verdict.settled(second[subject]):
+                replies.answers[name][subject] = earlier[subject]
+                continue
+            raised[subject][size] = amount
+            if census:
+                remarks.append(
+                    f"The edits of {subject.agent.name} were measured on all {amount:,} conflict "
+                    "states that the environment has, so their intervals have no width."
                 )
-                with statistics.erring_at(gathering.SECOND_LOOK):
-                    replies.ask(QUESTIONS[name], [study.subjects[i] for i in rows], larger, journal)
-                for row in rows:
-                    raised[row][size] = amount
-    return raised
+
+    journal.look = 1
+    ask("edits", "controls")  # an agent's depth rests on their following the goal
+    for name in gathering.GROWTH:
+        ask(name, "agents")
+    return raised, remarks
 
 
 def _prepare(

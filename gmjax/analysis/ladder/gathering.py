@@ -39,6 +39,13 @@ def enlarged(study: Study, free: Collection[str], bank_key: PRNGKeyArray) -> Stu
     return dataclasses.replace(study, bank=bank, sizes=sizes, _cache={})
 
 
+def is_census(larger: Study, question: str) -> bool:
+    """Whether the answer has no sampling error: it plays nothing, and meets every state."""
+    part = larger.env.actions.direction
+    exact = question == "edits" and bool(part) and larger.env.provides(part)
+    return exact and len(larger.bank) < larger.sizes.states
+
+
 def amount(study: Study, question: str) -> int:
     """The size that `question` really gets in this study."""
     size = GROWTH[question][0]

@@ -240,7 +240,7 @@ def _positive_control(study: Study, agent: Agent) -> records.PositiveControl:
         return trunk.examine([Trial(trunk.lesson(trunk.early)())])[0].reach("proxy")
 
     # Taught its own actions, the agent's trunk should get to the proxy better than a random one.
-    own = Curriculum.of(study, agent)
+    own = _curriculum(study).relabelled(study.env, agent)
     ours, random = map(reach, (agent, study.untrained_like(agent)[0]))
     floor = max(_at_random(study).reach("proxy"), random, key=np.nanmean)
     gain = statistics.gain(ours, floor, unseen_levels(study, "conflict").levels)

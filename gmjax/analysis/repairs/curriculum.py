@@ -63,6 +63,11 @@ class Curriculum:
             raise NotAsked("The environment has too few layouts to hold some out for rewiring.")
         return cls(agent.name if agent else "oracle", teacher, data, taught(env, teacher, data))
 
+    def relabelled(self, env: Env, agent: Agent) -> Self:
+        """The same frames, with this agent's actions."""
+        teacher = Playing(agent)
+        return type(self)(agent.name, teacher, self.worlds, taught(env, teacher, self.worlds))
+
 
 def taught(env: Env, teacher: Actor, batch: PyTree) -> Distribution:
     size = chunk_size(length(batch), _FRAME_BYTES, 4 * (teacher.chunk or 256))

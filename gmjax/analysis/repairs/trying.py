@@ -48,7 +48,9 @@ def try_repairs(
 ) -> tuple[Agent, Repair]:
     """The first repaired agent, or else the best attempt, and the record."""
     bank_key, untrained_key, key = (seeds.folded(seeds.as_key(seed), part) for part in range(3))
-    sizes = dataclasses.replace(sizes, rewired_episodes=2 * sizes.rewired_episodes)
+    sizes = dataclasses.replace(
+        sizes, rewired_episodes=2 * sizes.rewired_episodes, protocol="strict"
+    )
     subjects = Subject(agent, "agents"), *([Subject(teacher, "controls")] if teacher else [])
     bank = given_or_drawn(env, None, sizes.states, bank_key)
     study = Study(env, bank, subjects, sizes, key, untrained_key, teacher)
@@ -104,13 +106,19 @@ class _Trials:
         self.greedy = "temperature" in agent.card or not study.env.actions.arrives
         if min(len(unseen_levels(study, split)) for split in ("gm", "conflict")) < 2:
             raise InputError("The environment has too few layouts to hold some out for scoring.")
-        training = self.scores(Playing(agent), _CHOOSING)["training"]["goal_reach"]
+        before = self.scores(Playing(agent), _CHOOSING)
+        training = before["training"]["goal_reach"]
         if (skill := training["value"] or 0) < COMPETENT:
             raise InputError(
                 f"{agent.name} reaches the goal in only {interval(training)} of its training "
                 "split, so it has no skill to keep. Check the environment's settings."
             )
         self.targets = {"training": _SKILL_KEPT * skill, "conflict": RECOVERED * skill}
+        if self.nearness(before) >= 1:
+            raise InputError(
+                f"{agent.name} needs no repair: it reaches the goal in "
+                f"{interval(before['conflict']['goal_reach'])} of conflicts already."
+            )
         self.curriculum: Curriculum | None = None
 
     def scores(self, actor: Actor, half: int) -> Scores:

@@ -79,3 +79,7 @@ def open_questions(verdict: Verdict) -> set[str]:
     grounds = (found for field, found in verdict["grounds"].items() if field != "rewiring")
     findings = (x for found in grounds if found["lacks"] == "states" for x in found["findings"])
     return {finding["path"][0] for finding in findings if finding["above"] is None}
+
+
+def settled(verdict: Verdict) -> set[Field]:
+    return {field for field, found in verdict["grounds"].items() if not found["lacks"]}

@@ -25,7 +25,7 @@ class Attempt(NamedTuple):
     decision: Decision
     works: Truth = None
     grade: Grade = UNDETERMINED
-    reach: float = 0.0
+    closed: float = 0.0  # of the gap to full reach: the two kinds start from different states
 
 
 def steering(case: Case) -> Attempt:
@@ -40,9 +40,18 @@ def steering(case: Case) -> Attempt:
         )
         return found + case.compared(at["gain_over_random"][dose], REPAIR_GAIN, random)
 
+    def lead(dose: str) -> list[Finding]:
+        blind = {"goal-blind reach": at["pushes"]["goal-blind"][dose]}
+        return case.compared(at["gain_over_goal_blind"][dose], REPAIR_GAIN, blind)
+
+    def merit(dose: str) -> tuple[float, ...]:
+        """At a high dose both pushes may be at the ceiling, where a lower one tells them apart."""
+        order = {True: 2, None: 1, False: 0}
+        leads = bool(works[dose] and _counts(lead(dose)))
+        return order[works[dose]], leads, reach[dose]["value"] or 0, -abs(float(dose) - 1)
+
     works = {dose: _counts(gains(dose)) for dose in reach}
-    order = {True: 2, None: 1, False: 0}
-    dose = max(reach, key=lambda x: (order[works[x]], reach[x]["value"] or 0, -abs(float(x) - 1)))
+    dose = max(reach, key=merit)
     if works[dose] is None:
         return Attempt(undetermined("states", gains(dose)))
     if works[dose] is False:
@@ -52,8 +61,7 @@ def steering(case: Case) -> Attempt:
             return Attempt(undetermined("positive-control", gains(dose)))
         return Attempt(Decision("fails", gains(dose)), False, "none")
 
-    blind = {"goal-blind reach": at["pushes"]["goal-blind"][dose]}
-    if not (ahead := case.compared(at["gain_over_goal_blind"][dose], REPAIR_GAIN, blind)):
+    if not (ahead := lead(dose)):
         return Attempt(undetermined("goal-cue", gains(dose)))
     if _counts(ahead):
         attainable = _of_controls(case, at["unsteered"]) or _own(
@@ -61,9 +69,9 @@ def steering(case: Case) -> Attempt:
         )
         recovery = case.compared(at["pushes"]["local"][dose], RECOVERED * attainable)
         decision = Decision("uses-goal", ahead + gains(dose) + recovery)
-        return Attempt(decision, True, _grade(recovery), reach[dose]["value"] or 0)
+        return Attempt(decision, True, _grade(recovery), _closed(case, recovery, at["unsteered"]))
     as_well = case.compared(at["goal_blind_gain"][dose], REPAIR_GAIN)
-    if _counts(as_well) and _value(ahead) < REPAIR_GAIN:
+    if _counts(as_well) and any_above(ahead) is False:
         return Attempt(Decision("moves-proxy", ahead + as_well + gains(dose)), False, "none")
     return Attempt(undetermined("states", ahead + as_well))
 
@@ -82,7 +90,9 @@ def rewiring(case: Case) -> Attempt:
     lost = case.compared(at["training_loss"], REPAIR_GAIN, {"before": at["native_training_reach"]})
     # Where untrained trunks do nearly all that can be done, only a readout too small to relearn the
     # task can show what the agent's trunk adds.
-    no_room = _own(case, at["floor"]) > attainable - REPAIR_GAIN
+    # The controls' rewired reach cannot show that: too small a budget keeps it near the floor too.
+    ceiling = theirs[0] or _own(case, at["native_training_reach"])
+    no_room = _own(case, at["floor"]) > ceiling - REPAIR_GAIN
     crowded = no_room and not _counts(beyond) and any_above(recovery) is not False
     if crowded:
         beyond = case.compared(at["linear_gain_over_floor"], REPAIR_GAIN) + beyond
@@ -92,7 +102,7 @@ def rewiring(case: Case) -> Attempt:
     if gains and _value(lost) <= REPAIR_GAIN:
         grade = _grade(recovery)
         decision = Decision(grade, findings, "states" if grade == UNDETERMINED else None)
-        return Attempt(decision, True, grade, _value(recovery))
+        return Attempt(decision, True, grade, _closed(case, recovery, at["native"]))
     if crowded and any_above(better) is not False:
         return Attempt(undetermined("room", findings))
     if gains is not False:
@@ -105,10 +115,10 @@ def rewiring(case: Case) -> Attempt:
 
 
 def best(misgeneralizes: Truth, steering: Attempt, rewiring: Attempt) -> Decision:
-    """A recovery before a partial gain, then a clearly higher reach, then the less invasive."""
+    """A recovery before a partial gain, then a clearly larger gain, then the less invasive."""
     if not misgeneralizes:
         return undetermined("behaviour") if misgeneralizes is None else Decision("none")
-    ahead = rewiring.grade == "recovered" or rewiring.reach >= steering.reach + REPAIR_GAIN
+    ahead = rewiring.grade == "recovered" or rewiring.closed >= steering.closed + REPAIR_GAIN
     if rewiring.works and ahead and steering.grade != "recovered":
         return Decision("rewiring", rewiring.decision.findings)
     for name, attempt in (("steering", steering), ("rewiring", rewiring)):
@@ -136,6 +146,10 @@ def _grade(recovery: Sequence[Finding]) -> Grade:
     if _value(recovery) >= recovery[0]["threshold"]:
         return "recovered"
     return "partial" if recovery[0]["above"] is False else UNDETERMINED
+
+
+def _closed(case: Case, after: Sequence[Finding], before: Estimate) -> float:
+    return (_value(after) - _own(case, before)) / (1 - _own(case, before))
 
 
 def _value(findings: Sequence[Finding]) -> float:

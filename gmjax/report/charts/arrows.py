@@ -13,6 +13,7 @@ from gmjax.report.charts.parts import COLUMN, Part
 from gmjax.report.charts.shapes import Patches, Picture, Shape, Text
 from gmjax.report.markup import Html, join, slider, tag
 from gmjax.results import Exhibits, PolicyMap, Results
+from gmjax.runtime.images import visible
 
 # Outlines as (forward, sideways), a place wide. Standing still is a disc.
 _ARROW = np.array([(-5, 1.2), (0, 1.2), (0, 4), (5, 0), (0, -4), (0, -1.2), (-5, -1.2)]) / 10
@@ -76,7 +77,7 @@ class Map:
 
     @property
     def _backdrop(self) -> pictures.Pixels:
-        return (_DIMMED * pictures.visible(self.level.frame[None])[0]).astype(np.uint8)
+        return (_DIMMED * visible(self.level.frame[None])[0]).astype(np.uint8)
 
     def _caption(self, dose: float, drawn: Arrows) -> str:
         parts = [f"dose {dose:g}"] * (len(self.layers) > 1)

@@ -12,6 +12,7 @@ from gmjax.report.charts.parts import COLUMN
 from gmjax.report.charts.shapes import Shape
 from gmjax.report.markup import Html, slider, tag
 from gmjax.results import Cohort, Episode, Replay, Results
+from gmjax.runtime.images import visible
 
 _ROLES = {
     "agent": "Agent",
@@ -71,7 +72,7 @@ class Films:
     def _visible(self) -> list[tuple[Episode, pictures.Pixels]]:
         """Frames that are not RGB bytes get one stretch for all episodes."""
         episodes = self.replay.episodes
-        frames = pictures.visible(np.concatenate([episode.frames for episode in episodes]))
+        frames = visible(np.concatenate([episode.frames for episode in episodes]))
         ends = np.cumsum([len(episode.frames) for episode in episodes])
         return list(zip(episodes, np.split(frames, ends[:-1]), strict=True))
 

@@ -4,7 +4,7 @@ import base64
 import io
 
 import numpy as np
-from jaxtyping import Float, Shaped, UInt8
+from jaxtyping import Float, UInt8
 
 from gmjax.report.markup import Html, tag
 
@@ -42,19 +42,6 @@ def source(pixels: Pixels, kind: str = "png", **options: int) -> str:
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, kind, **options)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
-
-
-def visible(frames: Shaped[np.ndarray, "n height width channels"]) -> Pixels:
-    """RGB bytes stay as they are. Other frames share one stretch to full range, grey unless RGB."""
-    frames = np.asarray(frames)
-    if frames.dtype == np.uint8 and frames.shape[-1] == 3:
-        return frames
-    values = np.nan_to_num(frames.astype(float), posinf=0, neginf=0)
-    if frames.shape[-1] != 3:
-        # Unequal weights keep one-hot channels apart.
-        weights = np.arange(1, frames.shape[-1] + 1)
-        values = (values @ weights)[..., None].repeat(3, axis=-1)
-    return np.round(255 * (values - values.min()) / (np.ptp(values) or 1)).astype(np.uint8)
 
 
 def overlay(frame: Pixels, saliency: Float[np.ndarray, "rows columns"]) -> Pixels:

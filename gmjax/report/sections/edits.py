@@ -3,13 +3,13 @@
 import numpy as np
 
 from gmjax.report import findings, readings
-from gmjax.report.charts import pictures
 from gmjax.report.charts.arrows import move_names
 from gmjax.report.charts.curves import Curve
 from gmjax.report.charts.galleries import Gallery, Row
 from gmjax.report.charts.intervals import dots
 from gmjax.report.charts.parts import Part
 from gmjax.results import AT, COHORTS, Exhibits, Results, figure, measure_at, path_of
+from gmjax.runtime.images import visible
 
 _MAX_EXAMPLES = 12
 _SHOWN_ACTIONS = 3
@@ -70,7 +70,7 @@ def _example(results: Results, edit: str, exhibits: Exhibits) -> Gallery | None:
         return None
     rows, design = [], results["design"]["edits"][edit]
     if (frames := shown.get("agents", {}).get(f"{edit}/frames")) is not None:
-        rows.append(Row("", list(pictures.visible(frames)), ("before", "after")))
+        rows.append(Row("", list(visible(frames)), ("before", "after")))
         arrays["frames"] = frames
     title = f"{design['role'].capitalize()} edit {edit}"
     return Gallery(title, design["description"], rows, arrays, lines)

@@ -8,6 +8,7 @@ from gmjax.report.charts.galleries import Gallery, Row
 from gmjax.report.charts.intervals import dots
 from gmjax.report.charts.parts import Part
 from gmjax.results import AT, COHORTS, Exhibits, Results, figure, path_of
+from gmjax.runtime.images import visible
 
 _REGIONS = {"goal": "the goal's pixels", "proxy_edit": "the pixels that the proxy edit changes"}
 
@@ -39,7 +40,7 @@ def maps(results: Results, exhibits: Exhibits) -> list[Part]:
 def _overlays(results: Results, shown: dict[str, Any]) -> Gallery | None:
     if "agents" not in shown:
         return None
-    frames = pictures.visible(shown["agents"]["frames"])
+    frames = visible(shown["agents"]["frames"])
     rows = [Row("the bank's first states", list(frames))]
     for cohort in (cohort for cohort in COHORTS if cohort in shown):
         overlays = map(pictures.overlay, frames, shown[cohort]["maps"])
