@@ -247,7 +247,8 @@ def _episodes(env: Env, starts: dict[str, State], key: PRNGKeyArray) -> Iterator
 
 
 def _play(env: Env, states: State, guide: str | None, key: PRNGKeyArray, limit: int) -> _Played:
-    finite, opening = True, set()
+    finite = True
+    opening: set[Any] = set()
     floats = any(leaf.dtype.kind not in "biu" for leaf in jax.tree.leaves(env.observation_spec))
 
     def watch(steps: Steps) -> None:

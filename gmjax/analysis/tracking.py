@@ -108,7 +108,7 @@ def follow(
 
 
 def _warnings(env: Env, runs: Sequence[Series], records: Sequence[TrackedRun]) -> list[str]:
-    found = []
+    found: list[str] = []
     for run, record in zip(runs, records, strict=True):
         agents = (agent.replace(name=run.name) for agent in run.agents.values())
         found += dict.fromkeys(filter(None, (mismatch(env, agent) for agent in agents)))

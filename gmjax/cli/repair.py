@@ -94,14 +94,8 @@ def rewire(
     print(options.title(env, agent))
     print(f"Taught by {record['teacher']} on {record['frames']:,} frames, from {site}")
     print(f"Greedy goal reach on {record['reach']['n']} levels with unseen layouts")
-    for label, name in _REWIRING_ROWS.items():
-        print(f"  {label:13} {interval(record[name])}")
+    rows = {"before": record["native"], "rewired": record["reach"]}
+    rows |= {"random trunk": record["random_trunk"], "chance": record["chance"]}
+    for label, reach in rows.items():
+        print(f"  {label:13} {interval(reach)}")
     print(f"Saved as {out}{options.cut_note(record['cut'])}")
-
-
-_REWIRING_ROWS = {
-    "before": "native",
-    "rewired": "reach",
-    "random trunk": "random_trunk",
-    "chance": "chance",
-}

@@ -233,7 +233,7 @@ class Continuous(ActionSpace):
             return _step_change(first, second)
         if not isinstance(old, Heading):
             raise InputError("heading must return gmjax.envs.Heading(target, motion).")
-        k, policies = old.motion.shape[-1], map(self.from_scores, (first, second))
+        k, policies = old.motion.shape[-1], (self.from_scores(first), self.from_scores(second))
         follow = kernels.continuous_signed_follow(
             *policies, old.target, new.target, old.motion, new.motion
         )

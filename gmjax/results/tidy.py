@@ -27,7 +27,7 @@ class Row(TypedDict):
 
 def estimate_rows(results: Results) -> list[Row]:
     """Each network's estimates, each cohort's means, then the agents against the controls."""
-    rows = []
+    rows: list[Row] = []
     for cohort in COHORTS:
         for index, member in enumerate(results[cohort]):
             rows += _rows(results, member, cohort, index, member["name"])

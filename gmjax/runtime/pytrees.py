@@ -17,7 +17,8 @@ Record = TypeVar("Record")
 
 def classes_in(tree: PyTree) -> tuple[type, ...]:
     """The class of every node of `tree`."""
-    found, pending = [], [jax.tree.structure(tree)]
+    found = []
+    pending: list[Any] = [jax.tree.structure(tree)]
     while pending:
         structure = pending.pop()
         if (node := structure.node_data()) is not None:

@@ -1,5 +1,7 @@
 """Seeds, and random keys of any kind, as the one kind of key that gmjax stores and uses."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray, UInt32
@@ -19,11 +21,11 @@ def as_key(seed: Seed) -> PRNGKeyArray:
     typed = jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key)  # type: ignore[union-attr]
     if typed and jax.random.key_impl(seed) == _KIND and seed.shape == ():  # type: ignore[union-attr]
         return seed  # type: ignore[return-value]
-    words = jax.random.key_data(seed) if typed else seed
-    if words.dtype != np.uint32 or words.shape not in ((2,), (4,)):  # type: ignore[union-attr]
+    words: Any = jax.random.key_data(seed) if typed else seed
+    if words.dtype != np.uint32 or words.shape not in ((2,), (4,)):
         raise InputError(f"The seed must be a whole number or one random key; got {seed!r:.60}.")
-    key = from_words(words[:2])  # type: ignore[index]
-    for word in words[2:]:  # type: ignore[index]
+    key = from_words(words[:2])
+    for word in words[2:]:
         key = jax.random.fold_in(key, word)
     return key
 
@@ -49,7 +51,7 @@ _fold_in = jax.jit(jax.random.fold_in)
 
 def from_words(words: UInt32[ArrayLike, "2"]) -> PRNGKeyArray:
     """The inverse of `jax.random.key_data`, whatever kind of key is JAX's default."""
-    return jax.random.wrap_key_data(words, impl=_KIND)
+    return jax.random.wrap_key_data(words, impl=_KIND)  # type: ignore[arg-type]
 
 
 def _is_number(seed: Seed) -> bool:

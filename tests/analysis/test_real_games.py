@@ -8,8 +8,10 @@ from experiments.planted_agents import KINDS, hinted, plant
 def test_planted_attribute_maze_agents_get_their_verdicts():
     env = hinted("attribute-maze")
     agents = [plant(env, kind, seed=0) for kind in KINDS[env.name]]
-    rows = planted.diagnose(env, agents, plant(env, "follows the goal", 1).agent)
-    assert {row[controls]["score"] for row in rows for controls in ("with", "without")} == {"right"}
+    known = [(*x[:2], x.truth._asdict()) for x in agents]
+    control = plant(env, "follows the goal", 1).agent
+    rows = planted.scored(env, known, control, ["behaviour", "edits", "habits"])
+    assert {row["score"] for row in rows} == {"right"}
 
 
 def test_a_real_maze_agent_does_as_well_as_on_the_engine(reference_data, procgen_art):

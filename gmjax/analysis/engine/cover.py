@@ -84,6 +84,7 @@ def device_chunks(
 
     parts = list(blocks(count, size))
     calls = map(arguments, parts)
+    results: Iterator[PyTree]
     if len(parts) > 1 and (pool := _usable_pool()):
         first = next(calls)
         program.lower(*first).compile()  # or each thread would

@@ -64,7 +64,7 @@ def stored(
     They go into the rows of `into` from `start` on, which is then no longer valid, or into new
     arrays with `room` for so many rows.
     """
-    options = _options(env, agent, worlds) | {"inner": _encode, "sites": _usual(agent, ())}
+    options: Any = _options(env, agent, worlds) | {"inner": _encode, "sites": _usual(agent, ())}
     spare = devices.count() * chunk_size(room, *_rows(agent))  # for a last chunk's padding
     for block, chunk in device_chunks(_in_cache, worlds, **options):
         part = chunk.sites, chunk.context

@@ -84,7 +84,7 @@ def exact_reach(
         require_count("The step limit", max_steps, 1, 2**30)
     states, parts = as_bank(env, bank).states, []
     actor, vectors = pushed_actor(agent, push, states, on_host=False) if push else (None, None)
-    apart = vectors is not None and np.ndim(push.vectors) == vectors.ndim  # type: ignore[union-attr]
+    apart = vectors is not None and np.ndim(push.vectors) == vectors.ndim  # type: ignore[union-attr, arg-type]
     with progress.task(f"Solving {agent.name}", length(states)) as advance:
         for block in blocks(length(states), _BLOCK):
             own = take(states, block)
@@ -147,8 +147,8 @@ def _reach(
     goal, either, running, steps = carried[1]
     goal = arrays.where(states.reached_goal, 1, goal)
     either = arrays.where(states.reached_goal | states.touched_proxy, 1, either)
-    chances = (goal, either - goal, running)
-    return Reach(*(x if traced else np.clip(x, 0, 1) for x in chances), steps)
+    chances = (x if traced else np.clip(x, 0, 1) for x in (goal, either - goal, running))
+    return Reach._make((*chances, steps))
 
 
 def _explore(env: Env, starts: PyTree, steps: int) -> tuple[_Chain, Int[np.ndarray, " states"]]:

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,8 @@ from gmjax.runtime import backend, devices, seeds
 
 # Steps that an episode takes in one call: few enough to show progress and to be interrupted.
 _STRIDE, _COSTLY_STRIDE, _RECORDED_STRIDE = 512, 32, 32
+
+_Anywhere = Array | np.ndarray
 
 
 class Trajectories(NamedTuple):
@@ -51,7 +53,7 @@ class Outcomes(NamedTuple):
         require_choice("target", target, ("goal", "proxy"))
         return np.where(self.invalid, np.nan, getattr(self, f"reached_{target}"))
 
-    def cut(self, env: Env, first_step: np.ndarray | int = 0) -> Bool[np.ndarray, "*episodes"]:
+    def cut(self, env: Env, first_step: Any = 0) -> Bool[np.ndarray, "*episodes"]:
         """Where `max_steps` ended an episode that the environment would have let go on."""
         return self.truncated & (first_step + self.steps < env.max_steps)
 
@@ -68,10 +70,10 @@ class Steps(NamedTuple):
 class _Episodes(NamedTuple):
     state: State
     own: PyTree
-    noise: Int[Array, " n"]
-    left: Int[Array, " n"]  # steps; 0 in padding
-    total_reward: Float[Array, " n"]
-    finite: Bool[Array, " n"]  # whether every policy so far was
+    noise: Int[_Anywhere, " n"]
+    left: Int[_Anywhere, " n"]  # steps; 0 in padding
+    total_reward: Float[_Anywhere, " n"]
+    finite: Bool[_Anywhere, " n"]  # whether every policy so far was
 
 
 def play(
@@ -93,8 +95,9 @@ def play(
     and `advance` of the episodes as they finish.
     """
     env, count = _with_room(env, states, max_steps), length(states)
-    episodes = _Episodes(
-        *jax.tree.map(np.array, (states, own)),
+    episodes: Any = _Episodes(  # on the host
+        state=jax.tree.map(np.array, states),
+        own=jax.tree.map(np.array, own),
         noise=np.asarray(np.arange(count) if noise is None else noise, np.int32),
         left=np.full(count, max_steps or env.max_steps, np.int32),
         total_reward=np.zeros(count, np.float32),
@@ -197,6 +200,9 @@ def _segment(
     def live(loop: _Loop) -> Bool[Array, " n"]:
         return ~loop.episodes.state.done & (loop.episodes.left > 0) & (loop.taken < stride)
 
+    def more_live_than(few: int, loop: _Loop) -> Bool[Array, ""]:
+        return live(loop).sum() > few
+
     def step(width: int, loop: _Loop) -> _Loop:
         (rows,) = jnp.nonzero(live(loop), size=width, fill_value=count)
         real = rows < count
@@ -216,17 +222,16 @@ def _segment(
     table = history = None
     if actor.remembers:
         seen = jax.eval_shape(actor.see, env, take(episodes.state.world, slice(1)))
-        table = empty_table(jax.tree.map(lambda x: x.update(shape=x.shape[1:]), seen))
+        table = empty_table(
+            jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), seen)
+        )
     if recorded:
         one = env.actions.spec, take(episodes.state, 0)
         history = jax.tree.map(lambda x: jnp.zeros((count, stride, *x.shape), x.dtype), one)
     loop = _Loop(episodes, jnp.zeros(count, jnp.int32), history, table)
     for width, narrower in zip(widths, (*widths[1:], 0), strict=True):
-        loop = jax.lax.while_loop(
-            lambda loop, few=2 * narrower: live(loop).sum() > few,
-            functools.partial(step, width),
-            loop,
-        )
+        crowded = functools.partial(more_live_than, 2 * narrower)
+        loop = jax.lax.while_loop(crowded, functools.partial(step, width), loop)
     return loop.episodes, loop.taken, loop.history
 
 

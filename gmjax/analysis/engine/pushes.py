@@ -48,7 +48,7 @@ def pushed_actor(
     if callable(function := push.vectors):
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), states.world)
         # Traced now, so that it reads what it reads today.
-        program, vector = jax.make_jaxpr(lambda world: function(world), return_shape=True)(one)
+        program, vector = jax.make_jaxpr(lambda world: function(world), return_shape=True)(one)  # type: ignore[call-overload]
         if getattr(vector, "shape", None) != shape:
             raise InputError(f"The push must map one world to a vector of shape {shape}.")
         if jax.tree_util.all_leaves([function]):

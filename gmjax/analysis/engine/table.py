@@ -19,7 +19,7 @@ from gmjax.runtime.backend import size_in_bytes
 
 _TABLE_BYTES = 16 << 20
 _FEWEST_SLOTS, _MOST_SLOTS = 64, 1 << 15
-_LANES = np.uint32([0x9E3779B9, 0x7F4A7C15])
+_LANES = np.array([0x9E3779B9, 0x7F4A7C15], np.uint32)
 
 
 class Table(NamedTuple):
@@ -79,7 +79,7 @@ def digests(batch: PyTree) -> UInt32[Array, "n 2"]:
     words = jnp.concatenate([_words(leaf) for leaf in jax.tree.leaves(batch)], axis=1)
     salts = _mixed((1 + jnp.arange(words.shape[1], dtype=jnp.uint32)) * _LANES[:, None])
     total = _mixed(_mixed(words[:, None] ^ salts) + salts[::-1]).sum(axis=-1, dtype=jnp.uint32)
-    return total | np.uint32([0, 1])
+    return total | np.array([0, 1], np.uint32)
 
 
 def _words(leaf: Array) -> UInt32[Array, "n words"]:

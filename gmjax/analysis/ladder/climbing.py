@@ -131,13 +131,13 @@ def climb(
     return results, exhibits, journal.folder
 
 
-def _judged(study: Study, replies: Replies, design: Design) -> dict[str, list[Member]]:
+def _judged(study: Study, replies: Replies, design: Design) -> dict[Cohort, list[Member]]:
     members = {c: [replies.record(s) for s in study.subjects if s.cohort == c] for c in COHORTS}
     for member in members["agents"]:
         member["verdict"] = verdict.judge(member, design, members["controls"])
     for member in members["controls"]:
         member["verdict"] = verdict.judge(member, design)
-    return {**members}
+    return members
 
 
 def _look_again(

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection
+from typing import Any
 
 from jaxtyping import PRNGKeyArray
 
@@ -28,7 +29,7 @@ def may_grow(question: str, free: Collection[str]) -> bool:
 def enlarged(study: Study, free: Collection[str], bank_key: PRNGKeyArray) -> Study:
     """With more of each size that the user left free. Its samples extend those of `study`."""
     now = vars(study.sizes) | {"scenes": study.sizes.scenes or study.sizes.states}
-    grown = {
+    grown: dict[str, Any] = {
         size: min(now[size] * times, BOUNDS[size][1]) if size in free else now[size]
         for size, times in GROWTH.values()
     }
@@ -42,7 +43,7 @@ def enlarged(study: Study, free: Collection[str], bank_key: PRNGKeyArray) -> Stu
 def is_census(larger: Study, question: str) -> bool:
     """Whether the answer has no sampling error: it plays nothing, and meets every state."""
     part = larger.env.actions.direction
-    exact = question == "edits" and bool(part) and larger.env.provides(part)
+    exact = question == "edits" and part is not None and larger.env.provides(part)
     return exact and len(larger.bank) < larger.sizes.states
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -38,7 +38,7 @@ class Journal:
 
     def __init__(self, folder: files.PathLike | None, study: Study, free: Collection[str]) -> None:
         self._study = study
-        self._digest = functools.cache(lambda question: question.digest())
+        self._digest: Callable[[Kept], str | None] = functools.cache(lambda x: x.digest())
         self.folder = (
             None if folder is None else Path(folder).expanduser() / _fingerprint(study, free)
         )

@@ -1,5 +1,6 @@
 """Does the policy read the goal? Each edit's per-state measures, summarized for one agent."""
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -60,9 +61,8 @@ def ask(study: Study, subject: Subject) -> Answer:
             exhibits[f"{edit.name}/policy"] = np.asarray(
                 _expected(take(found.policies, (row, [0, index])))
             )
-            exhibits |= study.cached(
-                ("example", edit.name, row), lambda e=edit.name, r=row: _frames(study, e, r)
-            )  # type: ignore[misc]
+            frames = functools.partial(_frames, study, edit.name, row)
+            exhibits |= study.cached(("example", edit.name, row), frames)
     return Answer(record, exhibits, list(_per_state(found.sites, last_site(agent), levels)))
 
 

@@ -25,7 +25,7 @@ from gmjax.runtime.programs import array_digest
 _HELD_OUT_ONE_IN = 5
 _FRAMES_PER_EPISODE = 16  # so that a few long episodes do not make up the data
 _LONGEST_EPISODE = 256  # steps; a driver that is stuck adds nothing after that
-_WANDERING = np.float32([0.15, 0.6])
+_WANDERING = np.array([0.15, 0.6], np.float32)
 _LEAST_NEW = 0.05  # a small world's last rare frames would take hours to collect
 _FRAME_BYTES = 1 << 20  # in a teacher's network
 

@@ -81,7 +81,7 @@ def fine_tuned(study: Study, agent: Agent) -> Iterator[tuple[Agent, int]]:
         optimizer=config.optimizer if isinstance(agent.network, Family) else "adam",
     )
     scored = np.sort(np.frombuffer(b"".join(scored_observations(study)), np.uint32)[::2])
-    withheld = _Withholding(env, scored, env.max_steps)
+    withheld = _Withholding(env, jnp.asarray(scored), env.max_steps)
     with devices.alone():
         learner = ppo.start(withheld, agent, study.key("ppo"), "gm", config)
     withheld, learner = devices.placed((withheld, learner))

@@ -119,7 +119,10 @@ class Trunk:
         banks = [unseen_levels(study, trial.split) for trial in trials]
         sizes = [len(bank) for bank in banks]
         slot = [own.index(x.readout) if x.readout in own else _SLOTS for x in trials]
-        choices = np.repeat(np.int32(slot), sizes), np.repeat([x.misled for x in trials], sizes)
+        choices = (
+            np.array(slot, np.int32).repeat(sizes),
+            np.repeat([x.misled for x in trials], sizes),
+        )
         # Trials of one level lie together, where they find each other's worlds in the table.
         order = np.argsort(np.concatenate([np.arange(size) for size in sizes]), kind="stable")
         states, choices = take((concatenate(bank.states for bank in banks), choices), order)

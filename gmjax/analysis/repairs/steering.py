@@ -155,8 +155,8 @@ def steer(
 
     by_push, first = {}, 1
     for name, leading in shapes.items():
-        own = first + np.arange(math.prod(leading)).reshape(leading)
-        by_push[name], first = take(table, own), first + own.size
+        places = first + np.arange(math.prod(leading)).reshape(leading)
+        by_push[name], first = take(table, places), first + places.size
     cut = float(table.cut(env, bank.states.steps).mean()) if len(bank) else 0.0
     return Steering(doses, take(table, 0), by_push, cut)
 
@@ -184,7 +184,7 @@ class Steered(AtSite):
         if env.provides("remove_goal_cue"):
             hidden = push.cue_removed, push.goal_blind, push.goal_blind
             pairs = zip(hidden, views, strict=True)
-            views = tuple(select(hide, env.remove_goal_cue(x), x) for hide, x in pairs)
+            views = tuple(select(hide, env.remove_goal_cue(x), x) for hide, x in pairs)  # type: ignore[arg-type]
         directed = (push.local != 0) | push.resized
         return stacked(*views), jnp.stack([True, directed, directed])
 
