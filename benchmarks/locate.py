@@ -15,7 +15,7 @@ from scipy import stats
 
 import gmjax
 from gmjax.analysis.locating import patching, slopes
-from gmjax.analysis.locating.locate import shares
+from gmjax.analysis.locating.searching import shares
 
 HOOKED = ("block1.res1", "block2.res1", "block3.res1")
 BATCH = 16
