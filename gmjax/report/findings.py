@@ -147,7 +147,10 @@ def answers(results: Results) -> dict[Field, Answer]:
     for field in (field for field in FIELDS if field in verdict):
         agent, lack = witness(results, field), lacks(verdict, field)
         evidence, definition = LACKS[lack] if lack else "", ""
-        if agent and (finding := next(iter(grounds(agent["verdict"], field)), None)):
+        # The repair's findings are those of steering or rewiring, which stand above it.
+        ruled = grounds(agent["verdict"], field) if agent and field != "repair" else []
+        if agent and ruled:
+            finding = ruled[0]
             whose = f"{agent['name']}: " * (agent is not readings.members(results)[0])
             evidence = f"{whose}{sentence(finding, results['design'], not lack)} {evidence}".strip()
             definition = defined(results, tuple(finding["path"]))

@@ -111,7 +111,7 @@ def stages(results: Results) -> Stages:
     found = [
         stage("Representation", True if probed else None, policy, probed),
         stage("Policy", policy, decision, _of_edits(results, agent, *moves)),
-        stage("Decision", decision, False, _of_edits(results, agent, follows, [])),
+        stage("Decision", decision, False, _of_edits(results, agent, follows, None)),
     ]
     meanings = (findings.defined(results, x.evidence.path) for x in found if x.evidence)
     note = " ".join([f"Of {agent['name']}, with its own 95% intervals.", *meanings])
@@ -135,7 +135,10 @@ def _spelled(results: Results, found: Evidence) -> list[str]:
     name = readings.label(results, found.path)
     beside = "; ".join(f"{label}: {figure(x['value'])}" for label, x in found.baselines.items())
     own = f"{name[0].upper()}{name[1:]}:", interval(found.estimate)
-    return [*own, beside or "no baseline was measured"]
+    return [
+        *own,
+        (beside or "no baseline") + f"; threshold {found.threshold:g}" * bool(found.threshold),
+    ]
 
 
 def _input(agent: Member, goal_edits: Sequence[str]) -> Stage:
@@ -151,7 +154,7 @@ def _input(agent: Member, goal_edits: Sequence[str]) -> Stage:
 
 
 def _of_edits(
-    results: Results, agent: Member, paths: Sequence[Path], nulls: Sequence[Path]
+    results: Results, agent: Member, paths: Sequence[Path], nulls: Sequence[Path] | None
 ) -> Evidence | None:
     """The rule's own comparison at one of `paths`; failing that, the edit that shows most."""
     ruled = [x for x in findings.grounds(agent["verdict"], "depth") if tuple(x["path"]) in paths]
@@ -163,9 +166,11 @@ def _of_edits(
         found = Evidence(*most, {}, 0)
     else:
         return None
-    baselines = _untrained(results, agent, found.path)
-    if null := readings.largest((path, readings.own(results, agent, path)) for path in nulls):
-        baselines = {readings.conditions(results, null[0])[0]: null[1]} | baselines
+    # An untrained network can react to an edit, but cannot know which way to go.
+    if nulls is None:
+        return found._replace(baselines=found.baselines or _untrained(results, agent, found.path))
+    null = readings.largest((path, readings.own(results, agent, path)) for path in nulls)
+    baselines = {readings.conditions(results, null[0])[0]: null[1]} if null else {}
     return found._replace(baselines=found.baselines or baselines)
 
 

@@ -29,11 +29,8 @@ def overview(
             f"{lead.text} Behaviour was not measured.",
         )
     remarks = [tag("div", tag("b", kind), text) for kind, text in findings.remarks(results)]
-    # The diagram has the depth's evidence, and the repair's is that of steering or rewiring.
-    lacking = findings.lacks(results["verdict"], "depth")
+    lacking = findings.lacks(results["verdict"], "depth")  # the diagram has its other evidence
     answers["depth"] = answers["depth"]._replace(evidence=LACKS[lacking] if lacking else "")
-    if "steering" in answers and not findings.lacks(results["verdict"], "repair"):
-        answers["repair"] = answers["repair"]._replace(evidence="")
     later: list[Field] = ["type", "steering", "rewiring", "repair"]
     shown = [answers[field] for field in later if field in answers]
     definitions = dict.fromkeys(x.definition for x in (lead, *shown) if x.evidence and x.definition)
