@@ -104,7 +104,7 @@ def key(results: Results) -> str:
 
 def gist(results: Results) -> str:
     """Behaviour in one sentence, if it was measured."""
-    who = "They reach" if len(results["agents"]) > 1 else "It reaches"
+    who = "The agents reach" if len(results["agents"]) > 1 else "The agent reaches"
     training, conflict = (
         AT["behaviour"][split]["goal_reach"] for split in ("training", "conflict")
     )
@@ -144,7 +144,8 @@ def remarks(results: Results) -> list[tuple[str, str]]:
 def answers(results: Results) -> dict[Field, Answer]:
     """Each field of the joint verdict. Older files lack some, and all grounds."""
     verdict, found = results["verdict"], {}
-    for field in (field for field in FIELDS if field in verdict):
+    moot = ("steering", "rewiring") if verdict["misgeneralizes"] is False else ()
+    for field in (field for field in FIELDS if field in verdict and field not in moot):
         agent, lack = witness(results, field), lacks(verdict, field)
         evidence, definition = LACKS[lack] if lack else "", ""
         # The repair's findings are those of steering or rewiring, which stand above it.

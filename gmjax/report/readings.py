@@ -185,10 +185,12 @@ def starts_note(results: Results) -> str:
     return note * (outline(results).keys() >= {"steering", "rewiring"})
 
 
-def intervals_note(results: Results, marks: str = "Brackets") -> str:
-    """What a cohort's intervals are over. One agent's are never over checkpoints."""
-    sizes = {len(results[cohort]) > 1 for cohort in COHORTS[:2] if results[cohort]}
+def intervals_note(
+    results: Results, marks: str = "Brackets", cohorts: Sequence[Cohort] = COHORTS
+) -> str:
+    """What these cohorts' intervals are over. One agent's are never over checkpoints."""
+    sizes = {len(results[cohort]) > 1 for cohort in cohorts if results[cohort]}
     if sizes == {False}:
         return f"{marks} are 95% intervals over levels or episodes."
-    alone = " (for a cohort of one, over levels or episodes)" if False in sizes else ""
-    return f"{marks} are 95% intervals of a cohort's mean, over checkpoints{alone}."
+    alone = "; for a cohort of one, over levels or episodes" if False in sizes else ""
+    return f"{marks} are 95% intervals of a cohort's mean, over its checkpoints{alone}."

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from gmjax.report import findings, readings
 from gmjax.report.markup import Cell, printable, spelled
-from gmjax.results import Results
+from gmjax.results import COHORTS, Results
 from gmjax.results.sentences import LACKS
 from gmjax.results.verdicts import FIELDS
 
@@ -35,7 +35,7 @@ def summary(results: Results, arguments: findings.Arguments = ()) -> str:
     if "grounds" not in results["verdict"]:
         verdict += [wrapped("  - ", x) for x in readings.members(results)[0]["verdict"]["evidence"]]
     header, rows, _ = readings.headline(results)
-    notes = readings.intervals_note(results) + readings.starts_note(results)
+    notes = readings.intervals_note(results, cohorts=COHORTS[:2]) + readings.starts_note(results)
     steps = ["Next:"]
     for advice, command in findings.next_steps(results, arguments):
         steps += [wrapped("  ", advice), f"    {printable(command)}" * bool(command)]

@@ -9,6 +9,7 @@ import pytest
 import gmjax
 from gmjax.report import tidy
 from gmjax.results import StateValues, estimate_at, recipe_notes
+from gmjax.results.sentences import sentence
 from tests.report.pictured import NAME, SIZES, Pictured, PicturedSlider, diagnose, viewer
 from tests.toy import LENGTH, MOVES, probabilities
 
@@ -36,6 +37,16 @@ def means(file):
         key = (row[c] for c in ("cohort", "question", "condition", "site", "dose", "measure"))
         groups[tuple(key)].append(float(row["value"]))
     return {key: np.mean(values) for key, values in groups.items()}
+
+
+def test_the_summary_and_the_stages_show_what_the_rule_compared(result):
+    verdict, text = result.verdict, " ".join(str(result).split())
+    for field in ("misgeneralizes", "depth", "type", "steering"):
+        assert sentence(verdict.grounds[field]["findings"][0], result.results["design"]) in text
+    (stages,) = result.arrays()["depth"].values()
+    ruled = {x["path"][-1]: x for x in verdict.grounds["depth"]["findings"]}
+    for stage, measure in (("Policy", "movement"), ("Decision", "directed_follow")):
+        assert stages[stage][0, 0] == ruled[measure]["estimate"]["value"]
 
 
 def test_the_films_start_together_and_end_as_they_say(result):

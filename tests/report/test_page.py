@@ -310,6 +310,7 @@ def test_a_push_that_moves_the_proxy_is_no_repair(lone, ruled, level):
         assert "The floor leaves no room" in text
         assert "gmjax repair attribute-maze --agent AGENT --out repaired" in text
     assert text.endswith("--out repaired")
+    assert "only moves the proxy" in section(html_page(lone, {}), "steering").text
     assert "moves the proxy, dose 1" in page and "Goal: the line." in page
 
 

@@ -137,7 +137,7 @@ def _agent(results: Results, member: Member, row: Sequence[Cell], header: Sequen
 
 
 def _headline(results: Results) -> Html:
-    note = readings.intervals_note(results) + readings.starts_note(results)
+    note = readings.intervals_note(results, cohorts=COHORTS[:2]) + readings.starts_note(results)
     if results["controls"]:
         note += (
             " Controls were trained where goal and proxy come apart. A ratio is the agents' mean "
@@ -165,6 +165,8 @@ def _question(
     figures = table(*readings.every_measure(results, name), name=name)
     if not parts and not figures:
         return _fold(section.title, "Nothing could be estimated from these states.")
+    if judged := next((x for field, x in findings.answers(results).items() if field == name), None):
+        answer = f"{judged.text} {answer}"
     for agent in (agent for agent in results["agents"] if name not in agent):
         answer += f" Not asked of {agent['name']}. {agent.get('not_asked', {}).get(name, '')}"
     if any(len(results[cohort]) > 1 for cohort in COHORTS):

@@ -55,7 +55,7 @@ def overview(
         "header",
         tag("p.setting", tag("b", "gmjax"), f" diagnosis: {findings.setting(results)}"),
         tag("h1", lead.text, " ", tag("small", lead.agreement)),
-        tag("p.gist", findings.cues(results), " ", gist),
+        *(tag("p.gist", text) for text in (findings.cues(results), gist) if text),
         tag("p.detail", lead.evidence) if lead.evidence else "",
         tag("div.warning", *remarks) if remarks else "",
         tag("div.summary", verdict, *films),
