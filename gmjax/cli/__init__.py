@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import typer
@@ -15,8 +15,11 @@ from gmjax.cli import (
     evaluate,
     hosts,
     listing,
+    locate,
+    names,
     qualify,
     repair,
+    repairing,
     track,
     train,
 )
@@ -34,27 +37,33 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.callback()(hosts.join)
-app.command()(diagnose.diagnose)
-app.command()(compare.compare)
-app.command()(evaluate.evaluate)
-app.command()(repair.steer)
-app.command()(repair.rewire)
-app.command()(train.train)
-app.command()(qualify.qualify)
-app.command()(track.track)
-app.command()(check.check)
-app.command("import")(convert.import_agent)
-app.command("list")(listing.list_everything)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "diagnose": diagnose.diagnose,
+    "locate": locate.locate,
+    "repair": repairing.repair,
+    "compare": compare.compare,
+    "evaluate": evaluate.evaluate,
+    "steer": repair.steer,
+    "rewire": repair.rewire,
+    "train": train.train,
+    "qualify": qualify.qualify,
+    "track": track.track,
+    "check": check.check,
+    "import": convert.import_agent,
+    "list": listing.list_everything,
+}
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(names.checked(_command))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command. A mistake in the input ends it with one line and status 2."""
-    if "jax" not in sys.modules:  # which reads its settings once
-        cache_between_runs()
     bare = not (sys.argv[1:] if arguments is None else arguments)  # which shows the help
     try:
         with progress.shown(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
+            if "jax" not in sys.modules:  # which reads its settings once
+                cache_between_runs()
             status = app(args=arguments, prog_name="gmjax", standalone_mode=bare)
     except (InputError, _UsageError) as error:
         message = str(error) if isinstance(error, InputError) else error.format_message()

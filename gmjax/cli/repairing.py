@@ -10,7 +10,7 @@ from gmjax.cli import options
 from gmjax.errors import InputError
 from gmjax.runtime import files, progress
 
-_SIZES = ("states", "cloning_frames", "rewired_episodes", "max_steps")
+SIZES = ("states", "cloning_frames", "rewired_episodes", "max_steps")
 
 
 def repair(
@@ -56,7 +56,7 @@ def repair(
             agent,
             teacher=options.load(teacher, *task) if teacher else None,
             methods=method or METHODS,  # type: ignore[arg-type]
-            sizes=options.build_sizes(agent, env, False, size, _SIZES),
+            sizes=options.build_sizes(agent, env, False, size, SIZES),
             seed=seed,
             resume=kept,
         )

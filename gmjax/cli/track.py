@@ -14,7 +14,7 @@ from gmjax.runtime.files import require_vacant
 if TYPE_CHECKING:
     from gmjax.analysis.tracking import Series
 
-_SIZES = ("states", "episodes", "episode_steps", "max_steps")
+SIZES = ("states", "episodes", "episode_steps", "max_steps")
 
 
 def track(
@@ -54,7 +54,7 @@ def track(
     agents = [lasts[run.name] for run in loaded if run.cohort == "gm"] or [*lasts.values()]
     env_name = env_name or _trained_in(loaded)
     env, bank = options.build_env_and_bank(env_name, bank_file, scale, mode, env_option, *agents)
-    sizes = options.build_sizes(agents[0], env, full, size, _SIZES)
+    sizes = options.build_sizes(agents[0], env, full, size, SIZES)
     out = out or options.default_folder(f"{env.name}-track", overwrite)
     require_vacant(out, FILES, overwrite)
 
