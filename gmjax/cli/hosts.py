@@ -44,6 +44,8 @@ def join(
             coordinator,
             processes,
             process_id,
+            # An empty list hides no GPU. By default JAX takes the one of the task's local rank.
+            local_device_ids=[] if _takes_whole_node() else None,
             coordinator_bind_address=coordinator if local else None,
         )
     except ValueError as error:
@@ -55,3 +57,14 @@ def join(
     sys.stdout = open(results, "w", buffering=1, encoding=sys.stdout.encoding)  # noqa: PTH123, SIM115
     if jax.process_index():
         context.with_resource(progress.hidden())
+
+
+def _takes_whole_node() -> bool:
+    """Whether Open MPI or Slurm started one task a node, and the user has chosen no devices."""
+    given = os.environ.get
+    if given("JAX_LOCAL_DEVICE_IDS"):
+        return False
+    if tasks := given("OMPI_COMM_WORLD_LOCAL_SIZE"):  # first: Slurm may have started its daemons
+        return tasks == "1"
+    nodes = given("SLURM_STEP_NUM_NODES")
+    return nodes is not None and given("SLURM_STEP_NUM_TASKS", given("SLURM_NTASKS")) == nodes

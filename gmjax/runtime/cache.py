@@ -1,7 +1,14 @@
 """Keeps compiled programs between runs of the command. It does not import JAX."""
 
+import contextlib
 import os
+import re
+import warnings
 from pathlib import Path
+from typing import Any
+
+MAX_BYTES = 1 << 30
+_UNREADABLE = r"Error reading persistent compilation cache entry for '([^']*)'"
 
 
 def cache_between_runs() -> None:
@@ -20,3 +27,41 @@ def cache_between_runs() -> None:
     if os.access(folder, os.W_OK):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.3")
+        _trim(folder)
+        _drop_when_unreadable(folder)
+
+
+def _trim(folder: Path) -> None:
+    """Keeps the programs used last. JAX's own limit fails on entries written without it."""
+    entries = []
+    for path in folder.glob("*-cache"):
+        with contextlib.suppress(OSError):  # another run may have removed it
+            facts = path.stat()
+            entries.append((max(facts.st_atime, facts.st_mtime), facts.st_size, path))
+    held = 0
+    for _, size, path in sorted(entries, reverse=True):
+        held += size
+        if held > MAX_BYTES:
+            _drop(path)
+
+
+def _drop_when_unreadable(folder: Path) -> None:
+    """A kill or a full disk can cut an entry short. JAX then warns and compiles in every run,
+    since it never replaces one. Its warning names only the program, so all of that name go."""
+    show = warnings.showwarning
+
+    def drop_or_show(message: Warning | str, *details: Any, **more: Any) -> None:
+        if not (unreadable := re.match(_UNREADABLE, str(message))):
+            show(message, *details, **more)
+            return
+        for path in folder.glob("*-cache"):
+            if path.name.startswith(f"{unreadable[1]}-"):
+                _drop(path)
+
+    warnings.showwarning = drop_or_show
+    warnings.filterwarnings("always", _UNREADABLE)
+
+
+def _drop(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
