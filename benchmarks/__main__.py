@@ -12,7 +12,17 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-NAMES = ("fisher", "networks", "edits", "steering", "memory", "training", "robots")
+NAMES = (
+    "diagnose",
+    "fisher",
+    "networks",
+    "edits",
+    "steering",
+    "locate",
+    "memory",
+    "training",
+    "robots",
+)
 
 
 def plot(folder: Path) -> None:
@@ -26,7 +36,7 @@ def plot(folder: Path) -> None:
         x["work"] + (f", {x['GiB_on_disk']:g} GiB" if x["GiB_on_disk"] else ""): x["peak_MiB"]
         / 1024
         for x in rows
-        if x.get("peak_MiB")
+        if x.get("peak_MiB") and "GiB_on_disk" in x
     }
     panels = {"Speed of gmjax, as a multiple of the baseline's": ratios, "Peak memory, GiB": peaks}
     if not (panels := {title: bars for title, bars in panels.items() if bars}):

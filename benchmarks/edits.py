@@ -15,12 +15,17 @@ from impala import TorchImpala, random_agent, require_close, to_torch, torch
 
 import gmjax
 from gmjax.agents import Agent
-from gmjax.analysis.engine.cover import chunk_size, map_chunks
+from gmjax.agents.observations import measuring_chunk
+from gmjax.analysis.engine.cover import map_chunks
 from gmjax.analysis.engine.rows import blocks
 from gmjax.analysis.measures.edits import measure_sites
+from gmjax.runtime import backend
 
 SITES = ("pre", "fc")
-PART = 512
+# The states in one turn of the methods, in one batch of Jacobians, and PyTorch's batch sizes.
+PART, JACOBIANS, BATCHES = (
+    (512, 128, (8, 16, 32, 64)) if backend.on_cpu() else (4096, 2048, (2048, 4096))
+)
 
 
 def forward(agent: Agent, frames: jax.Array) -> Any:
@@ -37,7 +42,7 @@ def by_torch(net: TorchImpala, versions: list[np.ndarray], size: int) -> np.ndar
         "pre": lambda h: net.dense("policy", net.fc(h)),
     }
     found = []
-    for block in blocks(len(versions[0]), chunk_size(128)):
+    for block in blocks(len(versions[0]), JACOBIANS):
         frames = to_torch(np.concatenate([x[block] for x in versions]))
         pre = torch.cat([net.pre(x) for x in frames.split(size)])
         sites = {"pre": pre.reshape(len(versions), -1, pre.shape[-1])}
@@ -60,36 +65,35 @@ def by_torch(net: TorchImpala, versions: list[np.ndarray], size: int) -> np.ndar
 def main() -> None:
     parser = timing.parser(__doc__)
     parser.add_argument("--states", type=int, default=4096)
+    parser.add_argument("--batches", type=int, nargs="+", default=BATCHES, help="PyTorch's")
     options = timing.start(parser)
     env, agent = gmjax.make("maze", scale="paper"), random_agent()
     bank = gmjax.make_bank(env, options.states)
     net = None if torch is None else TorchImpala(agent.params)
 
     if net is not None:  # PyTorch gets the batch size that suits it best
-        sample = [bank[: chunk_size(64)].observations()] * 2
-        trials = {
-            n: functools.partial(by_torch, net, sample, n) for n in map(chunk_size, (8, 16, 32, 64))
-        }
+        sample = [bank[: max(options.batches)].observations()] * 2
+        trials = {n: functools.partial(by_torch, net, sample, n) for n in options.batches}
         times = timing.median_seconds(trials, options.seconds, options.clock)
         size = min(times, key=times.get)
 
     def methods(part: gmjax.Bank) -> dict[str, Any]:
         versions = [x.observations() for x in (part, *(part.edit(e.name) for e in env.edits))]
         frames = np.concatenate(versions)
+        chunk = min(measuring_chunk(agent.network), len(frames))
         calls = {
             "gmjax": lambda: measure_sites(agent, part, SITES).sites["pre"],
-            "bare forward passes": lambda: map_chunks(
-                forward, frames, size=chunk_size(32), shared=(agent,)
-            ),
+            "bare forward passes": lambda: map_chunks(forward, frames, size=chunk, shared=(agent,)),
         }
         return calls | ({} if net is None else {"PyTorch": lambda: by_torch(net, versions, size)})
 
-    first = {name: timing.first_call(call) for name, call in methods(bank[:64]).items()}
+    # On an accelerator a chunk's size follows the bank's, so a whole part must warm it up.
+    first = {name: timing.first_call(call) for name, call in methods(bank[:PART]).items()}
     if net is not None:
         q = np.stack([measures.q for measures in first["gmjax"][0].values()], axis=1)
-        require_close("PyTorch", first["PyTorch"][0], q)
+        require_close("PyTorch", first["PyTorch"][0], q, 1e-2)  # Q is of a small difference
     seconds, clock = dict.fromkeys(first, 0.0), timing.CLOCKS[options.clock]
-    for block in blocks(len(bank), chunk_size(PART)):
+    for block in blocks(len(bank), PART):
         print(f"{block.start}/{len(bank)} states", file=sys.stderr)
         for name, call in methods(bank[block]).items():
             start = clock()

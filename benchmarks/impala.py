@@ -1,6 +1,7 @@
 """The paper's IMPALA as people would write it, in plain Flax and in PyTorch: the baselines."""
 
 import functools
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,11 +17,17 @@ try:
 except ImportError:
     torch = None
 
+# JAX would take three quarters of a GPU's memory when it starts, and PyTorch needs its share.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # The libraries are compared on one and the same device, or not at all.
 jax.config.update("jax_default_device", jax.local_devices()[0])
 DEVICE = {"cpu": "cpu", "gpu": "cuda"}.get(jax.default_backend())
 if torch is not None and DEVICE != "cpu" and not (DEVICE and torch.cuda.is_available()):
     torch = None
+if torch is not None and DEVICE == "cuda":
+    # Its convolutions would be TF32, good to three digits, and ours are float32.
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True  # XLA tries out the algorithms too
 
 NETWORKS = {"categorical": Impala(), "gaussian": NatureCNN()}
 

@@ -2,6 +2,7 @@
 
 Run it as `python benchmarks/networks.py`. Each baseline is timed at several batch sizes and keeps
 its best. The gradients are of PPO's loss, and are first checked against each other.
+All methods compute in full float32, although on a GPU training itself uses TF32.
 """
 
 import functools
@@ -15,7 +16,9 @@ import timing
 from impala import FlaxImpala, TorchImpala, random_agent, require_close, to_torch, torch
 
 from gmjax.agents import Agent
-from gmjax.analysis.engine.cover import chunk_size, map_chunks
+from gmjax.agents.observations import measuring_chunk
+from gmjax.analysis.engine.cover import map_chunks
+from gmjax.runtime import backend
 from gmjax.training import TrainConfig, ppo
 
 CONFIG = TrainConfig(clip_value=False)
@@ -43,7 +46,7 @@ def logits(agent: Agent, frames: jax.Array) -> jax.Array:
 
 def forward_calls(agent: Agent, frames: np.ndarray, sizes: tuple[int, ...]) -> Calls:
     flax = jax.jit(lambda params, x: FlaxImpala().apply({"params": params}, x)[0])
-    size = chunk_size(32)
+    size = min(measuring_chunk(agent.network), len(frames))
     calls: Calls = {("gmjax", size): lambda: map_chunks(logits, frames, size=size, shared=(agent,))}
     for n in sizes:
         batches = parts(frames, n)
@@ -94,9 +97,14 @@ def gradient_calls(agent: Agent, samples: ppo.Samples, sizes: tuple[int, ...]) -
 
 
 def main() -> None:
-    options = timing.start(timing.parser(__doc__))
+    count, sizes = (256, (16, 64)) if backend.on_cpu() else (8192, (2048, 8192))
+    parser = timing.parser(__doc__)
+    parser.add_argument("--frames", type=int, default=count)
+    parser.add_argument("--batches", type=int, nargs="+", default=sizes, help="the baselines'")
+    options = timing.start(parser)
+    jax.config.update("jax_default_matmul_precision", "highest")
     agent, rng = random_agent(), np.random.default_rng(0)
-    count, sizes = (256, (16, 64)) if jax.default_backend() == "cpu" else (8192, (2048, 8192))
+    count, sizes = options.frames, options.batches
     frames = rng.integers(0, 256, (count, 64, 64, 3), np.uint8)
     noise = rng.standard_normal((3, count), np.float32)
     log_prob = np.full(count, -np.log(15), np.float32)
@@ -112,7 +120,7 @@ def main() -> None:
         first = {key: timing.first_call(call) for key, call in calls.items()}
         ours = next(iter(calls))
         for (method, _), (result, _) in first.items():
-            require_close(method, result, first[ours][0], 1e-2)  # training may use TF32
+            require_close(method, result, first[ours][0], 1e-2)
         seconds = timing.median_seconds(calls, options.seconds, options.clock, warm=True)
         for method in dict.fromkeys(method for method, _ in calls):
             best = min((key for key in calls if key[0] == method), key=seconds.get)

@@ -14,6 +14,7 @@ import timing
 from gmjax import InputError, envs, training
 from gmjax.agents import init_agent
 from gmjax.envs.registry import ROBOTS
+from gmjax.runtime import backend
 from gmjax.training import ppo
 from gmjax.training.recipe import Recipe
 
@@ -48,7 +49,7 @@ def world_rates(env: envs.Env, count: int, options: argparse.Namespace) -> dict[
 def ppo_rate(env: envs.Env, options: argparse.Namespace) -> dict[str, Any]:
     """With the task's preset, which says whether the physics or its stand-in is stepped."""
     config = training.preset(env, "gm")
-    if env.settings["scale"] == "paper" and jax.default_backend() == "cpu":
+    if env.settings["scale"] == "paper" and backend.on_cpu():
         config = config.replace(PAPER_ON_CPU, kl_stop=0)
     recipe = Recipe(env, "gm", 0, config)
     played, agent = recipe.training_env, init_agent(recipe.network(), jax.random.key(0))
@@ -69,10 +70,10 @@ def main() -> None:
     options = timing.start(parser)
 
     rows = []
-    count = 64 if jax.default_backend() == "cpu" else 1024
+    count = 64 if backend.on_cpu() else 1024
     for task in options.tasks:
         for scale in options.scales or (
-            ["small"] if jax.default_backend() == "cpu" else envs.registry.scales(task)
+            ["small"] if backend.on_cpu() else envs.registry.scales(task)
         ):
             print(f"Timing {task} at {scale} scale", file=sys.stderr)
             env = envs.make(task, scale=scale)

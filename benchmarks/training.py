@@ -1,4 +1,4 @@
-"""Environment and PPO steps a second at both scales, beside the real Procgen engine.
+"""Environment and PPO steps a second at each scale, beside the real Procgen engine.
 
 Run it as `python benchmarks/training.py`. GMJAX_ENGINE_PYTHON names a Python with the engine,
 which runs on the same cores. Environment steps take random actions, and include the frames,
@@ -19,12 +19,13 @@ import timing
 from gmjax import InputError, envs, kernels, training
 from gmjax.agents import init_agent
 from gmjax.envs.registry import GAMES
+from gmjax.runtime import backend
 from gmjax.training import experience, ppo
 from gmjax.training.recipe import Recipe
 
 ENGINE_GAMES = {"maze": "maze", "coin": "coinrun"}
 ROLLOUT = 64
-STEPS_PER_LEVEL = {"small": 4, "paper": 64}  # far more levels than random play uses up
+STEPS_PER_LEVEL = {"small": 4, "medium": 16, "paper": 64}  # far more than random play uses up
 # One update of the paper's 65,536 steps takes a CPU many minutes. This keeps the work per step.
 PAPER_ON_CPU = {"envs": 32, "rollout": 8, "level_pool": 16}
 
@@ -51,7 +52,7 @@ def environment_rate(env: envs.Env, count: int, options: argparse.Namespace) -> 
 
 def ppo_rate(env: envs.Env, options: argparse.Namespace) -> dict[str, Any]:
     config = training.preset(env, "gm").replace(bfloat16=options.bfloat16)
-    if env.settings["scale"] == "paper" and jax.default_backend() == "cpu":
+    if env.settings["scale"] == "paper" and backend.on_cpu():
         config = config.replace(PAPER_ON_CPU)
     agent = init_agent(Recipe(env, "gm", 0, config).network(), jax.random.key(0))
     learner = ppo.start(env, agent, jax.random.key(1), "gm", config)
@@ -87,7 +88,7 @@ def main() -> None:
     options = timing.start(parser)
 
     machine, rows = timing.describe_machine(), []
-    count = 64 if jax.default_backend() == "cpu" else 1024
+    count = 64 if backend.on_cpu() else 1024
     for game in options.games:
         for scale in options.scales:
             try:
