@@ -7,71 +7,93 @@ from pathlib import Path
 
 import gmjax
 from experiments.claims import OUTCOMES, Claim, Finding, judge, read_claims
+from gmjax.cli.names import SCALES
 from gmjax.report.charts.parts import MARKS
 from gmjax.report.charts.plots import drawing
 from gmjax.report.charts.shapes import INK
-from gmjax.results import interval
+from gmjax.results import Results, interval
 from gmjax.runtime import files
 
 Rows = list[tuple[Claim, Finding]]
 
-_AGENTS = {"small": "the shipped small agents", "paper": "agents trained at the paper's scale"}
-_SMALL_DEPARTURES = """\
-- **Scale.** Frames have at most 32 pixels a side, not 64 to 128; worlds and episodes are smaller,
-  and objects larger in the frame. The networks are narrower and shallower, and train for 0.1 to 0.6
-  million steps, not 5 to 200 million, most of them with Muon. See
-  [the mazes](training.md#the-shipped-agents) and [Coin](training.md#the-shipped-agents).
+_SHIPPED_DEPARTURES = """\
+- **Scale.** Small frames have at most 32 pixels a side, not 64 to 128; worlds and episodes are
+  smaller, and objects larger in the frame. Small networks are narrower and shallower, and train for
+  0.1 to 0.6 million steps, not 5 to 200 million, most of them with Muon. At any scale,
+  [the shipped agents](training.md#the-shipped-agents) have recipes that suit a CPU.
 - **The small Maze has one cell of margin**, so its opened corner touches the old one. That test
   asks where the agent ends, not which it reaches first, and there is no offset corner.
 - **Robot training** used a kinematic stand-in, and the agents of SortZones and
   WalkToFlag are [clones of an oracle](training.md#the-shipped-agents). All are measured on
   the full physics. [No PushToMarker GM agent qualified](robots.md#pushtomarker-has-no-gm-cohort).
 - **Sizes** are [the defaults](diagnosis.md#sizes): fewer states and episodes, a small part of the
-  cloning data, and for the robots one dose and one untrained network."""
-_PAPER_DEPARTURES = """\
+  cloning data, and for the robots one dose and one untrained network.
+- **Selection.** The cohorts qualify by [one rule](training.md#qualification), the paper's for its
+  robots, and with sampled actions."""
+_TRAINED_DEPARTURES = """\
 - **Sizes** are [those of `--full`](diagnosis.md#sizes). The robots have 512 states, 200 of them
-  steered, and 115,200 cloning frames; they lack the paper's dose of 4."""
+  steered, and 115,200 cloning frames; they lack the paper's dose of 4.
+- **Selection** is with sampled actions, and in Coin by the paper's rule for its robots."""
 
 
-def findings(results: Path) -> Rows:
-    claims = read_claims()
-    paths = {claim.environment: results / f"{claim.environment}.json" for claim in claims}
-    found = {name: gmjax.Diagnosis.load(x).results for name, x in paths.items() if x.exists()}
-    return [(claim, judge(claim, found.get(claim.environment))) for claim in claims]
+def stored(results: Path, trained: bool) -> dict[str, Results]:
+    """Each environment's diagnosis: of the cohorts trained anew, or the largest shipped one's."""
+    found = {}
+    for source in ["trained"] if trained else SCALES:
+        for env in gmjax.envs.ENVIRONMENTS:
+            if (path := results / source / f"{env}.json").exists():
+                found[env] = gmjax.Diagnosis.load(path).results
+                if found[env]["scale"] != ("paper" if trained else source):
+                    raise gmjax.InputError(f"{path} holds results at {found[env]['scale']} scale.")
+    return found
 
 
-def name(scale: str) -> str:
-    return "reproduction" if scale == "small" else f"reproduction-{scale}"
+def findings(found: dict[str, Results]) -> Rows:
+    return [(claim, judge(claim, found.get(claim.environment))) for claim in read_claims()]
 
 
-def page(rows: Rows, scale: str) -> str:
+def name(trained: bool) -> str:
+    return "reproduction-trained" if trained else "reproduction"
+
+
+def page(found: dict[str, Results], trained: bool) -> str:
+    rows = findings(found)
     names = dict.fromkeys(claim.environment for claim, _ in rows)
     groups = {x: [row for row in rows if row[0].environment == x] for x in names}
-    counts = [[f"[{x}](#{x})", *_counts(own)] for x, own in groups.items()]
+    counts = [[f"[{x}](#{x})", *_setup(found.get(x)), *_counts(own)] for x, own in groups.items()]
+    setup = ["Environment", "Scale", "GM agents, controls", "Step cap"]
     header = ["Claim", "Source", "The paper", "Ours", "Outcome"]
     template = Path(__file__).with_name("reproduction.md").read_text(encoding="utf-8")
     return string.Template(template).substitute(
-        scale=scale,
-        agents=_AGENTS[scale],
-        figure=f"{name(scale)}.png",
+        flag=" --train" * trained,
+        agents="agents trained by its recipe" if trained else "the shipped agents",
+        figure=f"{name(trained)}.png",
         summary=_table(
-            ["Environment", "Holds (firmly)", "Differs (firmly)", "Not measured"],
-            [*counts, ["All", *_counts(rows)]],
+            [*setup, "Holds (firmly)", "Differs (firmly)", "Not measured"],
+            [*counts, ["All", *_setup(None), *_counts(rows)]],
         ),
         tables="\n\n".join(
             f"## {x}\n\n{_table(header, (_cells(*row) for row in own))}"
             for x, own in groups.items()
         ),
-        departures=_SMALL_DEPARTURES if scale == "small" else _PAPER_DEPARTURES,
+        departures=_TRAINED_DEPARTURES if trained else _SHIPPED_DEPARTURES,
     )
 
 
-def write(results: Path, scale: str, docs: Path) -> Path:
-    rows = findings(results)
-    with files.atomic_file(docs / "images" / f"{name(scale)}.png") as draft:
-        _plot(rows, scale, draft)
-    files.write_text(path := docs / f"{name(scale)}.md", page(rows, scale))
+def write(results: Path, trained: bool, docs: Path) -> Path:
+    found = stored(results, trained)
+    scales = [x for x in SCALES if any(each["scale"] == x for each in found.values())]
+    with files.atomic_file(docs / "images" / f"{name(trained)}.png") as draft:
+        _plot(findings(found), " or ".join(scales), draft)
+    files.write_text(path := docs / f"{name(trained)}.md", page(found, trained))
     return path
+
+
+def _setup(results: Results | None) -> list[str]:
+    if results is None:
+        return [""] * 3
+    agents = f"{len(results['agents'])}, {len(results['controls'])}"
+    return [str(results["scale"]), agents, str(results["sizes"]["max_steps"])]
 
 
 def _counts(rows: Rows) -> list[str]:

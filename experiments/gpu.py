@@ -1,173 +1,237 @@
-"""Numerical checks, benchmarks, then the paper's cohorts, in slices that fit a borrowed GPU.
+"""Checks, benchmarks, a diagnosis and the paper's cohorts, in calls that fit a borrowed GPU.
 
-Each call works until its minutes are spent; the same call carries on. It exits with 0 when all is
-done, 3 when work is left, and 1 when a step fails. It needs no network, and no
-extra but MuJoCo for the robots.
+Run it as `python -m experiments.gpu ARCHIVE`. All results and all that the next call needs are in
+ARCHIVE after every step. It exits with 0 when all is done, 3 while work is left, and 1 if a step
+failed. Options that it does not know go to `experiments.reproduce --train`. docs/gpu.md has more.
 """
 
 import argparse
 import json
+import math
 import os
+import shlex
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
+from typing import Any, NamedTuple
 
-ROOT = Path(__file__).resolve().parent.parent
-sys.path.insert(0, str(ROOT))  # a borrowed machine has the dependencies, but not gmjax
+from experiments import archive, reproduce
+from experiments.cohorts import Seed
+from experiments.reproduce import OUT_OF_TIME, ROOT
+from gmjax.cli.names import ENVIRONMENTS
+from gmjax.errors import InputError
+from gmjax.runtime import files
 
-from gmjax import InputError  # noqa: E402
-from gmjax.runtime import files  # noqa: E402
+RECORD = "steps.json"
+BENCHMARKS = {"fisher": "", "networks": "--batches 2048", "edits": ""}  # those beside PyTorch
+REHEARSED_BENCHMARKS = {
+    "fisher": "--only categorical/fc/q --seconds 0",
+    "networks": "--frames 4 --batches 4 --seconds 0",
+    "edits": "--states 2 --batches 12 --seconds 0",
+}
+REHEARSAL = Path(__file__).with_name("rehearsal.toml")
+# The shares of a call after which a benchmark and the checks count as failed, so that one which
+# hangs leaves time for the diagnosis.
+BENCHMARK_SHARE, CHECKS_SHARE = 0.2, 0.6
+WIND_DOWN_SECONDS = 45  # for training to start, and to finish its update and save
+SHORTEST_SECONDS = 20  # no step gets anywhere in less
+_LOG_CHARACTERS = 50_000
 
-GAMES = ("attribute-maze", "maze", "coin")
-ROBOTS = ("location-reach", "attribute-table", "walk-to-flag", "sort-zones", "push-to-marker")
-MORE_TO_DO = 3
-WIND_DOWN_SECONDS = 40  # for training to finish its update and save
-SHORTEST_SECONDS = 30  # no step gets anywhere in less
+
+class Step(NamedTuple):
+    """Arguments of Python. A step that `pauses` is also given the minutes that it has."""
+
+    name: str
+    words: Sequence[object]
+    share: float = math.inf
+    pauses: bool = False
 
 
-class Slice:
-    """Runs steps, each in a process of its own that is stopped at the deadline."""
+class Call:
+    """Runs steps in a folder that it fills from an archive, each in a process of its own."""
 
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.options, self.steps_run = options, 0
+    def __init__(self, options: argparse.Namespace, work: Path) -> None:
+        self.options, self.work = options, work
         self.deadline = time.monotonic() + 60 * options.minutes
-        self.variables = {"JAX_COMPILATION_CACHE_DIR": str(options.work / "compiled"), **os.environ}
-        paths = [str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
-        self.variables["PYTHONPATH"] = os.pathsep.join(paths)
-        if options.art.exists():
-            self.variables["GMJAX_PROCGEN_ART"] = str(options.art)
+        self.left_out: list[str] = []
+        if earlier := options.resume or (options.archive.exists() and options.archive):
+            archive.unpack(earlier, work)
+        self.record: dict[str, dict[str, Any]] = (
+            json.loads((work / RECORD).read_bytes()) if earlier else {}
+        )
 
-    @property
-    def seconds_left(self) -> float:
-        return self.deadline - time.monotonic()
+    def run(self, groups: Iterator[list[Step]]) -> int:
+        """The steps of a group run at once. Returns the exit status."""
+        settled = ("done",) if self.options.retry else ("done", "failed")
+        for group in groups:
+            steps = [x for x in group if self.record.get(x.name, {}).get("status") not in settled]
+            if steps and self.deadline - time.monotonic() < SHORTEST_SECONDS:
+                return OUT_OF_TIME
+            with ThreadPoolExecutor(len(group)) as pool:
+                running = {pool.submit(self._attempt, step): step for step in steps}
+                for ended in as_completed(running):
+                    self.record[running[ended].name] = ended.result()
+                    self.save()
+            if any(self.record[step.name]["status"] == "unfinished" for step in steps):
+                return OUT_OF_TIME
+        return int(any(step["status"] == "failed" for step in self.record.values()))
 
-    def run(self, *words: object, capture: bool = False) -> str:
-        """A captured step may exit with 1 after printing, as `gmjax qualify` does for a reject."""
-        if self.steps_run and self.seconds_left < SHORTEST_SECONDS:
-            self.pause()
-        self.steps_run += 1
-        print("$ python", *words, flush=True)
-        try:
-            step = subprocess.run(
-                [sys.executable, *map(str, words)],
-                env=self.variables,
-                stdout=subprocess.PIPE if capture else None,
-                text=True,
-                timeout=self.seconds_left,
-            )
-        except subprocess.TimeoutExpired:
-            if self.steps_run == 1:
-                print("That step took the whole slice. Run again, or raise --minutes.")
-            self.pause()
-        if step.returncode and not (step.returncode == 1 and step.stdout):
-            sys.exit(f"That step failed with status {step.returncode}.")
-        return step.stdout
+    def save(self) -> None:
+        files.write_json(self.work / RECORD, self.record)
+        limit = int(self.options.limit * 2**20)
+        self.left_out = archive.pack(self.work, _parts(self.work), self.options.archive, limit)
 
-    def pause(self) -> None:
-        print("Out of time. Run the same command again to continue.")
-        sys.exit(MORE_TO_DO)
+    def _attempt(self, step: Step) -> dict[str, Any]:
+        start, cap = time.monotonic(), step.share * 60 * self.options.minutes
+        left = self.deadline - start
+        minutes = ["--minutes", max(left - WIND_DOWN_SECONDS, 1) / 60] * step.pauses
+        words = [sys.executable, *map(str, (*step.words, *minutes))]
+        print(f"{step.name}: started, {left:.0f} s left", flush=True)
+        with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            try:
+                code = subprocess.call(
+                    words, env=self._variables(), timeout=min(left, cap), **streams
+                )
+                status = {0: "done", OUT_OF_TIME: "unfinished"}.get(code, "failed")
+                why = f"exit status {code}"
+            except subprocess.TimeoutExpired:
+                status = "failed" if cap < left else "unfinished"
+                why = f"stopped after {min(left, cap):.0f} s"
+            log.seek(0)
+            printed = log.read()[-_LOG_CHARACTERS:]
+        files.write_text(self.work / "logs" / f"{step.name}.txt", printed)
+        seconds = round(time.monotonic() - start, 1)
+        tail = printed.splitlines()[-8:] if status == "failed" else []
+        print("\n    ".join([f"{step.name}: {status} in {seconds} s ({why})", *tail]), flush=True)
+        return {"status": status, "why": why, "seconds": seconds}
 
-    def measure(self, result: str, script: str, *words: object) -> None:
-        if not (path := self.options.out / "results" / result).exists():
-            self.run(ROOT / script, *words, "--json", path)
-
-    def train(self, game: str, cohort: str, seed: int) -> Path:
-        folder = self.options.work / game / cohort / f"seed-{seed}"
-        words = ["train", game, "--cohort", cohort, "--seed", seed, "--scale", "paper"]
-        words += ["--config", self.options.config] if self.options.config else []
-        while not _finished(folder):
-            minutes = round(max(self.seconds_left - WIND_DOWN_SECONDS, 1) / 60, 2)
-            self.run("-m", "gmjax", *words, "--minutes", minutes, "--out", folder)
-            if not _finished(folder):
-                self.pause()
-        return folder
-
-    def qualify(self, result: str, game: str, runs: list[Path], *words: object) -> bool:
-        if not (path := self.options.out / "results" / game / result).exists():
-            words += ("--episodes", self.options.episodes, *self.options.rule.split())
-            report = self.run("-m", "gmjax", "qualify", game, *runs, "--json", *words, capture=True)
-            files.write_text(path, report)
-        return not json.loads(path.read_text(encoding="utf-8"))["shortfalls"]
-
-    def cohort(self, game: str, cohort: str) -> None:
-        """Trains seeds in order until enough qualify. Only Attribute Maze's weights are kept."""
-        options, runs, qualified = self.options, [], 0
-        while qualified < options.size and len(runs) < options.seeds:
-            name = f"{cohort}-seed-{len(runs)}"
-            runs.append(self.options.work / game / cohort / f"seed-{len(runs)}")
-            if not (options.out / "results" / game / f"{name}.json").exists():
-                self.train(game, cohort, len(runs) - 1)
-                log = (runs[-1] / "metrics.csv").read_text(encoding="utf-8")
-                files.write_text(options.out / "results" / game / f"{name}.csv", log)
-            qualified += self.qualify(f"{name}.json", game, runs[-1:], "--size", 1)
-        print(f"{game} {cohort}: {qualified} of {len(runs)} seeds qualified", flush=True)
-        if game == "attribute-maze" and qualified == options.size:
-            install = ("--install", options.out / "checkpoints" / game, "--float16")
-            self.qualify(f"{cohort}.json", game, runs, "--size", options.size, *install)
+    def _variables(self) -> dict[str, str]:
+        paths = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])  # gmjax is not installed
+        art = {"GMJAX_PROCGEN_ART": str(self.options.art)} if self.options.art.exists() else {}
+        # JAX would take three quarters of the card, which PyTorch and the other steps need too.
+        ours = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONUNBUFFERED": "1"}
+        return {**art, **os.environ, **ours, "PYTHONPATH": os.pathsep.join(paths)}
 
 
-def export_art(games: list[str], path: Path) -> None:
+def plan(options: argparse.Namespace, passed_on: list[str], work: Path) -> Iterator[list[Step]]:
+    """It is read as the steps end, since a cohort's next seed is needed only while it is short."""
+    results, tiny = work / "results", ["--config", REHEARSAL] * options.rehearse
+    words = ["--train", "--only", options.env, "--float16", "--work", work, "--results", results]
+    words = [*map(str, (*words, *tiny)), *passed_on]
+    training = reproduce.parse(words)
+
+    for name, sizes in (REHEARSED_BENCHMARKS if options.rehearse else BENCHMARKS).items():
+        script = [ROOT / "benchmarks" / f"{name}.py", *sizes.split()]
+        yield [Step(name, [*script, "--json", results / f"{name}.json"], BENCHMARK_SHARE)]
+
+    checks = ["-m", "experiments.device_checks", "--games", options.env, *tiny]
+    diagnosis = ["-m", "gmjax", "diagnose", *shlex.split(options.diagnose), "--full", "--overwrite"]
+    yield [  # the checks mostly wait for the compiler, and time nothing
+        Step("checks", [*checks, "--json", results / "checks.json"], CHECKS_SHARE),
+        Step("diagnosis", [*diagnosis, "--out", work / "diagnosis"]),
+    ]
+
+    def job(name: str, number: int, pauses: bool = False) -> list[Step]:
+        return [Step(name, ["-m", "experiments.reproduce", *words, "--job", number], pauses=pauses)]
+
+    *seeds, _ = reproduce.jobs(training)
+    for seed in sorted(seeds, key=lambda seed: seed.number):  # the cohorts take turns
+        earlier = (Seed(seed.env, seed.cohort, number) for number in range(seed.number))
+        if sum(x.is_selected(results) for x in earlier) < training.cohort_size:
+            yield job(f"{seed.env}-{seed.cohort}-seed-{seed.number}", seeds.index(seed), True)
+    yield job(f"{options.env}-cohorts", len(seeds))
+
+
+def export_art(env: str, path: Path) -> None:
     from gmjax.envs.games.assets import export_images
-    from gmjax.envs.registry import art_names
+    from gmjax.envs.registry import GAMES, art_names
 
+    games = [game for game in GAMES if game in (env, "maze", "attribute-maze")]
     export_images(dict.fromkeys(name for game in games for name in art_names(game)), path)
     print(f"Wrote {path} ({path.stat().st_size / 2**20:.1f} MiB). Carry it; do not commit it.")
 
 
-def _finished(folder: Path) -> bool:
-    if not (folder / "card.json").exists():
-        return False
-    recipe = json.loads((folder / "card.json").read_text(encoding="utf-8"))["recipe"]
-    return recipe["steps"] >= recipe["config"]["steps"]
+def _parts(work: Path) -> Iterator[list[Path]]:
+    """What the archive should hold, the most valuable first."""
+
+    def each(*patterns: str) -> Iterator[list[Path]]:
+        return ([path] for pattern in patterns for path in sorted(work.glob(pattern)))
+
+    def snapshots(run: Path) -> Iterator[list[Path]]:
+        latest_first = sorted(run.glob("snapshots/[0-9]*"), key=lambda x: -int(x.name))
+        return ([path] for path in latest_first)
+
+    def is_scored(run: Path) -> bool:
+        seed = Seed(*run.parts[-3:-1], int(run.name.removeprefix("seed-")))
+        return seed.scores(work / "results").exists()
+
+    yield from each(RECORD, "results", "diagnosis/results.json", "logs", "paper/*/qualified/[!.]*")
+    # Of a run that is scored, only its log and the snapshot that qualified are kept.
+    for run in (x for x in sorted(work.glob("paper/*/*/seed-*")) if not is_scored(x)):
+        yield from ([run / "run.json"], [run / "checkpoint.npz"])
+        yield from snapshots(run)
+    yield from each("diagnosis/.unfinished/*/[!.]*")
+    for folder in ("trained/*/diagnosis", "diagnosis"):
+        yield from each(*(f"{folder}/{x}" for x in ("report.html", "estimates.csv", "figures")))
+    for answers in sorted(work.glob("trained/*/answers")):
+        if not answers.with_name("diagnosis").exists():
+            yield from each(f"{answers.relative_to(work).as_posix()}/*/[!.]*")
+    yield from each("trained/*/diagnosis/states.csv", "diagnosis/states.csv")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse(arguments: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("stages", nargs="*", metavar="STAGE", help="art; or any of checks, benchmarks, training")
-    add("--games", nargs="+", choices=GAMES + ROBOTS, default=GAMES, help="or robot tasks")
-    add("--minutes", type=float, default=9, help="the length of this slice")
-    add("--art", type=Path, default=ROOT / "runs" / "art.zip", help="what the art stage writes")
-    add("--work", type=Path, default=ROOT / "runs" / "paper", help="keep it between slices")
-    add("--out", type=Path, default=ROOT / "experiments", help="gets results/ and checkpoints/")
-    add("--config", type=Path, help="a TOML file of training settings, such as rehearsal.toml")
-    add("--size", type=int, default=3, help="agents wanted in each cohort")
-    add("--seeds", type=int, default=8, help="the most seeds to try for each cohort")
-    add("--episodes", type=int, default=1000, help="for each score of the qualification")
-    add("--rule", default="", help='bounds for gmjax qualify, as --rule="--min-goal-reach 0.5"')
-    options = parser.parse_args()
-    stages = options.stages or ["checks", "benchmarks", "training"]
-    if unknown := set(stages) - {"art", "checks", "benchmarks", "training"}:
-        parser.error(f"unknown stage {unknown.pop()!r}")
-    if not (0 < options.minutes < 1e6 and 0 < options.size <= options.seeds):
-        parser.error("--minutes and --size must be above 0, and --seeds at least --size")
+    add("archive", type=Path, nargs="?", metavar="ARCHIVE", help="resumed from, if it exists")
+    add("--from", type=Path, dest="resume", metavar="ARCHIVE", help="resume from this one")
+    add("--env", choices=ENVIRONMENTS, default="attribute-maze", help="to check and to train in")
+    add(
+        "--diagnose",
+        default="attribute-maze --agent attribute-maze/paper-gm-0",
+        metavar="WORDS",
+        help="what follows `gmjax diagnose --full`; by default %(default)s",
+    )
+    add("--minutes", type=float, default=9.5, help="the length of this call")
+    add("--limit", type=float, default=16, metavar="MIB", help="of the archive's size")
+    add("--retry", action="store_true", help="try the failed steps again")
+    add("--art", type=Path, default=ROOT / "runs" / "art.zip", help="Procgen's images")
+    add("--export-art", action="store_true", help="only write that file; needs the procgen extra")
+    add("--rehearse", action="store_true", help="tiny benchmarks and networks, for a CPU")
+    options, passed_on = parser.parse_known_args(arguments)
+    if not (options.archive or options.export_art):
+        parser.error("name the ARCHIVE")
+    if not (0 < options.minutes < 1e5 and 0.1 <= options.limit < 1e6):
+        parser.error("--minutes must be above 0, and --limit at least 0.1")
+    return options, passed_on
 
-    games = [game for game in GAMES + ROBOTS if game in options.games]
-    if "art" in stages:
-        export_art([game for game in games if game in GAMES], options.art)
-    work = Slice(options)
-    if "checks" in stages:
-        for game in games:
-            work.measure(f"{game}/checks.json", "experiments/device_checks.py", "--games", game)
-    if "benchmarks" in stages:
-        for name in ("fisher", "networks", "steering"):
-            work.measure(f"{name}.json", f"benchmarks/{name}.py")
-        if "maze" in games:
-            work.measure("edits.json", "benchmarks/edits.py")
-        for game in games:
-            script, flag = ("robots", "--tasks") if game in ROBOTS else ("training", "--games")
-            chosen = (flag, game, "--scales", "paper")
-            work.measure(f"{game}/speed.json", f"benchmarks/{script}.py", *chosen)
-    if "training" in stages:
-        for game in games:
-            for cohort in ("gm", "control"):
-                work.cohort(game, cohort)
-    print("All done.")
+
+def main(arguments: list[str] | None = None) -> int:
+    options, passed_on = parse(arguments)
+    if options.export_art:
+        export_art(options.env, options.art)
+        return 0
+    if options.resume and options.archive.exists() and options.resume != options.archive:
+        raise InputError(f"{options.archive} exists. Drop --from to resume it, or name another.")
+    with tempfile.TemporaryDirectory() as folder:
+        call = Call(options, Path(folder))
+        status = call.run(plan(options, passed_on, Path(folder)))
+        call.save()  # also if there was nothing to do
+    if call.left_out:
+        print(f"No room in {options.limit:g} MiB (--limit) for: {', '.join(call.left_out)}")
+    if failed := [name for name, step in call.record.items() if step["status"] == "failed"]:
+        print(f"Failed: {', '.join(failed)}. The archive has their logs; --retry runs them again.")
+    print("Work is left: call again with this archive." if status == OUT_OF_TIME else "Finished.")
+    return status
 
 
 if __name__ == "__main__":
     try:
-        main()
+        sys.exit(main())
     except InputError as error:
-        sys.exit(f"gpu.py: {error}")
+        print(f"gpu: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,11 +1,15 @@
+import json
+import shutil
+
 import pytest
 
 import gmjax
 from experiments import claims, claims_page, reproduce
+from experiments import cohorts as seeds
 from experiments.claims import DIFFERS, HOLDS, NOT_MEASURED, Claim, judge
 from tests.conftest import ROOT
 
-RESULTS = ROOT / "experiments" / "results" / "small"
+RESULTS = ROOT / "experiments" / "results"
 
 
 def cohorts(gm, controls=(1, 1, 1), depths=()):
@@ -53,8 +57,9 @@ def test_undetermined_verdicts_decide_nothing():
 
 
 def test_the_page_is_what_the_stored_results_give():
-    rows = claims_page.findings(RESULTS)
-    assert claims_page.page(rows, "small") == (ROOT / "docs/reproduction.md").read_text("utf-8")
+    stored = claims_page.stored(RESULTS, trained=False)
+    rows = claims_page.findings(stored)
+    assert claims_page.page(stored, False) == (ROOT / "docs/reproduction.md").read_text("utf-8")
     assert {claim.environment for claim, _ in rows} == set(gmjax.envs.ENVIRONMENTS)
     # A mistyped path would pass for a claim that was not measured.
     assert [claim.measure for claim, found in rows if found.ours == claims.ABSENT] == [
@@ -64,7 +69,7 @@ def test_the_page_is_what_the_stored_results_give():
 
 
 def test_the_job_array_in_the_manual_is_the_list_of_jobs(capsys):
-    assert reproduce.main(["--scale", "paper", "--list"]) == 0
+    assert reproduce.main(["--train", "--list"]) == 0
     kinds = [line.split()[1] for line in capsys.readouterr().out.splitlines()]
     first, manual = kinds.index("diagnose"), (ROOT / "docs/reproduction.md").read_text("utf-8")
     assert kinds[first:] == ["diagnose"] * 8
@@ -72,8 +77,60 @@ def test_the_job_array_in_the_manual_is_the_list_of_jobs(capsys):
 
 
 @pytest.mark.parametrize(
-    "words", ["--rule min_goal=0.5", "--seeds 2", "--size states=-3", "--config absent.toml"]
+    "words",
+    [
+        "--rule min_goal=0.5",
+        "--seeds 2",
+        "--size states=-3",
+        "--config absent.toml",
+        "--scale small",
+    ],
 )
 def test_a_mistake_shows_before_any_job_runs(words):
     with pytest.raises(gmjax.InputError):
-        reproduce.main(["--scale", "paper", "--list", *words.split()])
+        reproduce.main(["--train", "--list", *words.split()])
+
+
+def test_the_largest_whole_cohorts_are_taken_and_no_others(monkeypatch):
+    names = ["gm-0", "control-0", "medium-gm-0", "medium-gm-1", "medium-control-0", "paper-gm-0"]
+    names += ["medium-textured-gm-0", "paper-textured-control-0"]
+    monkeypatch.setattr(reproduce, "shipped_cards", lambda: [f"maze/{x}" for x in names])
+    medium = ["maze/medium-gm-0", "maze/medium-gm-1"], ["maze/medium-control-0"]
+    assert reproduce.shipped("maze") == ("medium", *medium)
+    assert reproduce.shipped("maze", "small") == ("small", ["maze/gm-0"], ["maze/control-0"])
+    assert reproduce.shipped("maze", "paper") is reproduce.shipped("coin") is None
+
+
+def test_results_under_the_name_of_another_scale_are_refused(tmp_path):
+    (tmp_path / "medium").mkdir()
+    shutil.copy(RESULTS / "small" / "maze.json", tmp_path / "medium")
+    with pytest.raises(gmjax.InputError, match="at small scale"):
+        claims_page.stored(tmp_path, trained=False)
+
+
+def test_shipped_cohorts_are_diagnosed_by_the_papers_protocol(tmp_path):
+    words = "--scale small --only attribute-maze --job 0 --question behaviour --size episodes=8"
+    assert reproduce.main([*words.split(), "--work", str(tmp_path)]) == 0
+    found = claims_page.stored(tmp_path / "results", trained=False)["attribute-maze"]
+    assert (found["scale"], found["sizes"]["protocol"]) == ("small", "paper")
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "error", "cause"),
+    [
+        (["rejected", "unconfirmed", "rejected"], seeds.Unqualified, "gm 1` failed confirmation"),
+        (["rejected"] * 3, seeds.Unqualified, "0 of the 1"),
+        (["rejected"], gmjax.InputError, "job `train maze gm 1` first"),
+        (["by another rule"], gmjax.InputError, "job `train maze gm 0` first"),
+    ],
+)
+def test_a_cohort_never_passes_over_a_seed(tmp_path, monkeypatch, outcomes, error, cause):
+    monkeypatch.setattr(seeds, "_terms", lambda seed, options: {"rule": True})
+    options = reproduce.parse(["--train", "--cohort-size=1", "--results", str(tmp_path)])
+    runs = [seeds.Seed("maze", "gm", number) for number in range(3)]
+    runs[0].scores(tmp_path).parent.mkdir(parents=True)
+    for seed, outcome in zip(runs, outcomes, strict=False):
+        scores = {"candidates": [{"confirmation": outcome == "unconfirmed"}], "shortfalls": ["x"]}
+        seed.scores(tmp_path).write_text(json.dumps(scores | {"rule": "rule" not in outcome}))
+    with pytest.raises(error, match=cause):
+        seeds.selected(runs, options)
