@@ -117,7 +117,9 @@ def in_chunks(one: Callable[..., Any], footprint: int, *states: Any) -> Any:
 
     def with_common(own: list[Any]) -> Any:
         pairs = zip(own, leaves, strict=True)
-        return one(*structure.unflatten(leaf[0] if row is None else row for row, leaf in pairs))
+        return one(
+            *jax.tree.unflatten(structure, [leaf[0] if row is None else row for row, leaf in pairs])
+        )
 
     size = _even_split(max(n, 1), rows_at_once(4 * footprint))[1]
     return chunked(jax.vmap(with_common), size, [x if len(x) == n else None for x in leaves])

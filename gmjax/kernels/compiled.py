@@ -39,8 +39,8 @@ def run_compiled(
         _programs[key] = _jitted(kernel, options), [weakref.ref(x, evict) for x in watched]
 
     def rebuild(traced: list[Any]) -> Readout:
-        return structure.unflatten(
-            s if t is None else t for s, t in zip(static, traced, strict=True)
+        return jax.tree.unflatten(
+            structure, [s if t is None else t for s, t in zip(static, traced, strict=True)]
         )
 
     token = _rebuild.set(rebuild)
@@ -71,7 +71,7 @@ def _nodes(structure: Any) -> list[Any]:
 
 def _key(value: Any, watched: list[Any]) -> Hashable:
     """Equal where `value` is. What compares by identity gives its id, and joins `watched`."""
-    kind = type(value)
+    kind: Any = type(value)
     if value is None or kind in (str, int):
         return value
     if isinstance(value, tuple | list):

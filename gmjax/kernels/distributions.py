@@ -156,7 +156,7 @@ def variation_by_quadrature(shortfall: Callable[[Array], Complex[Array, "*batch"
         return total + node[1] * shortfall(node[0]).real, None
 
     # The smallest weights come first, so that rounding does not drop them.
-    return jnp.clip(jax.lax.scan(add, zero, nodes.astype(zero.dtype), reverse=True)[0], 0, 1)
+    return jnp.clip(jax.lax.scan(add, zero, jnp.asarray(nodes, zero.dtype), reverse=True)[0], 0, 1)
 
 
 def require_broadcastable(**shapes: tuple[int, ...]) -> None:

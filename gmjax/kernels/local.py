@@ -93,7 +93,7 @@ class Site:
         structure, dtype = jax.tree.structure(policy), h.dtype
 
         def readout(h: Array, context: Any = None) -> Distribution:
-            return structure.unflatten(run(h.astype(dtype), *jax.tree.leaves(context)))
+            return jax.tree.unflatten(structure, run(h.astype(dtype), *jax.tree.leaves(context)))
 
         self.readout = readout
 

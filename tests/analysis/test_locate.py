@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import typer
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
@@ -14,6 +15,7 @@ import gmjax
 from gmjax import InputError, kernels
 from gmjax.agents import Mlp, init_agent
 from gmjax.analysis.locating import carriers, locate
+from gmjax.cli import locate as command
 from gmjax.report import located as report
 from tests import toy
 
@@ -185,3 +187,17 @@ def test_the_second_pass_sees_through_saturated_units(bank):
         for n in (1, 2)
     )
     assert abs(two[PLANTED] - expected) < 0.1 < abs(one[PLANTED] - expected)
+
+
+@pytest.mark.slow
+def test_the_command(tmp_path, capsys):
+    app = typer.Typer()
+    app.command()(command.locate)
+    words = ["maze", "--agent", "maze/control-0", "--site", "fc", "--quick", "--states", "8"]
+    app([*words, "--out", str(tmp_path), "--json"], standalone_mode=False)
+    printed = json.loads(capsys.readouterr().out)
+    assert printed == json.loads((tmp_path / "locate.json").read_text())
+    assert max(printed["sites"]["fc"]["estimated"]) > 0
+    assert "Sites by channels" in (tmp_path / "locate.html").read_text()
+    with pytest.raises(InputError, match="overwrite"):
+        app([*words, "--out", str(tmp_path)], standalone_mode=False)

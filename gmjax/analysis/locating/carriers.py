@@ -59,7 +59,7 @@ def zeroing(
             mask = jax.tree_util.Partial(jnp.multiply, ~np.isin(channels, zeroed))
             played = rollout(bank.env, agent.intervene(site, mask), bank, seed, max_steps=max_steps)
             reach.append(played.reach())
-            cut.append(played.cut(bank.env, bank.states.steps))
+            cut.append(played.cut(bank.env, np.asarray(bank.states.steps)))
             advance(1)
     (intact, ablated, *each), levels = reach, bank.levels
     random = np.mean(each, axis=0)

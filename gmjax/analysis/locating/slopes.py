@@ -98,7 +98,7 @@ def _estimates(
     def fractions(t: Array) -> list[Array]:
         context = before[0] + t * deltas[0], state.context[1]
         pullback = jax.vjp(lambda nudges: state.site.policy(nudges, context), state.h)[1]
-        slopes = _split(*pullback(downhill), [delta.shape for delta in deltas])
+        slopes = _split(pullback(downhill)[0], [delta.shape for delta in deltas])
         moved = (slope * delta for slope, delta in zip(slopes, deltas, strict=True))
         return [
             x.reshape(-1, x.shape[-1]).sum(axis=0) / jnp.where(descent == 0, 1, descent)
