@@ -134,3 +134,9 @@ def test_a_cohort_never_passes_over_a_seed(tmp_path, monkeypatch, outcomes, erro
         seed.scores(tmp_path).write_text(json.dumps(scores | {"rule": "rule" not in outcome}))
     with pytest.raises(error, match=cause):
         seeds.selected(runs, options)
+
+
+def test_a_page_can_be_made_of_cohorts_of_one():
+    results = claims_page.stored(RESULTS, trained=False)["attribute-maze"]
+    alone = results | {cohort: results[cohort][:1] for cohort in ("agents", "controls")}
+    assert "| small | 1, 1 |" in claims_page.page({"attribute-maze": alone}, False)
