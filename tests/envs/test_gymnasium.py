@@ -207,6 +207,16 @@ def test_an_environment_that_remembers_episodes_is_made_anew():
     assert not jax.vmap(env.step, (0, None))(starts(env, 256), 1).terminated.any()
 
 
+def stacked(env):
+    return wrappers.FrameStackObservation(env, 2)
+
+
+def test_a_frame_stack_may_lie_under_other_wrappers():
+    env = adapted(lambda: wrappers.FlattenObservation(wrappers.TimeLimit(stacked(Line()), 9)))
+    state = env.reset(jax.random.key(0))
+    np.testing.assert_array_equal(env.observe(state), np.tile(by_hand(Line, state).observe(), 2))
+
+
 @pytest.mark.parametrize("padding", ["reset", "zero"])
 def test_a_frame_stack_holds_no_frame_from_before_stage_or_an_edit(padding):
     env = adapted(lambda: wrappers.FrameStackObservation(Line(), 3, padding_type=padding))
@@ -294,10 +304,7 @@ def drawing(env):
         ({"make": lambda: wrappers.NormalizeObservation(Line())}, "NormalizeObservation learns"),
         ({"make": lambda: Blending(Line())}, "Blending keeps earlier observations in last"),
         ({"make": lambda: wrappers.DelayObservation(Line(), 1)}, "DelayObservation"),
-        (
-            {"make": lambda: gymnasium.Wrapper(wrappers.FrameStackObservation(Line(), 2))},
-            "FrameStackObservation keeps",
-        ),
+        ({"make": lambda: stacked(stacked(Line()))}, "observe must give one frame"),
         ({"observe": lambda env: env.observe() / 2}, "observe does not give what step"),
         ({"observe": lambda env: {"mission": "eat"}}, "observe gives 'eat' in place of numbers"),
         ({"reached": lambda env, reward: reward > 0}, "two flags"),

@@ -88,7 +88,9 @@ class Simulator:
                 "of environments, give the function that makes one of them."
             )
         self.space = self.env.action_space
-        self.stacks = type(self.env) is gymnasium.wrappers.FrameStackObservation
+        kinds = [type(layer) for layer in layers(self.env)]
+        stack = gymnasium.wrappers.FrameStackObservation
+        self.stack_depth = kinds.index(stack) if stack in kinds else None
         self.is_copy = False
         self.changed: set[str] = set()  # since the last start
         self.steps, self.marks, self.action = 0, None, None
@@ -129,7 +131,7 @@ class Simulator:
     def look(self) -> bytes:
         """What the agent sees now. A frame stack takes it in place of its newest frame."""
         seen = self.observed()
-        return self._packed("observe", self._restacked(seen) if self.stacks else seen)
+        return self._packed("observe", seen if self.stack_depth is None else self._restacked(seen))
 
     def observed(self) -> Any:
         return self._call("observe", self.task.observe, self.env)
@@ -184,14 +186,18 @@ class Simulator:
         return _flag(flags[0]), _flag(flags[1])
 
     def _restacked(self, frame: Any) -> Any:
-        from gymnasium.vector import utils
+        import gymnasium
 
-        stack = self.env
+        *outside, stack = layers(self.env)[: (self.stack_depth or 0) + 1]
         everywhere = self.steps == 0 and stack.padding_type == "reset"
         for index in range(stack.stack_size) if everywhere else [-1]:
             stack.obs_queue[index] = copy.deepcopy(frame)
         parts = stack.env.observation_space, stack.obs_queue, stack.stacked_obs
-        return self._call("Stacking observe's frame", utils.concatenate, *parts)
+        seen = self._call("Stacking observe's frame", gymnasium.vector.utils.concatenate, *parts)
+        for wrapper in reversed(outside):
+            if isinstance(wrapper, gymnasium.ObservationWrapper):
+                seen = self._call(type(wrapper).__name__, wrapper.observation, seen)
+        return seen
 
     def _saw(self, seen: bytes) -> int:
         self.seen, self.checksum = seen, zlib.crc32(seen)

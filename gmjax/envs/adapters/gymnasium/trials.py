@@ -43,12 +43,12 @@ def with_formats(simulator: Simulator, known: dict[str, Any]) -> Task:
     _refuse_running_statistics(simulator.env)
     simulator.arrange(origin(_CONFLICT, 0))
     seen, env = simulator.observed(), simulator.env
-    framed = env.env if simulator.stacks else env
+    framed = env if simulator.stack_depth is None else layers(env)[simulator.stack_depth + 1]
     try:
         Format(spec_of(framed.observation_space.sample())).pack(seen)
         spec, own_view = spec_of(env.observation_space.sample()), False
     except ValueError as error:
-        if simulator.stacks:
+        if framed is not env:
             raise InputError(
                 "Under FrameStackObservation, observe must give one frame, as the environment "
                 f"inside it does; it gives {error}."
@@ -274,8 +274,7 @@ def _require_true_view(simulator: Simulator) -> None:
 
 def _require_forgetful_wrappers(simulator: Simulator) -> None:
     """A wrapper that holds an observation would show, after an edit, the world from before it."""
-    chain = layers(simulator.env)
-    wrappers = chain[simulator.stacks : -1]
+    wrappers = [x for i, x in enumerate(layers(simulator.env)[:-1]) if i != simulator.stack_depth]
     simulator.start(origin(_CONFLICT, 0))
     before = [contents(wrapper) for wrapper in wrappers]
     for seed in _SEEDS:
@@ -287,8 +286,8 @@ def _require_forgetful_wrappers(simulator: Simulator) -> None:
                 if any(x.shape in shapes or x.shape[1:] in shapes for x in held):
                     raise InputError(
                         f"The wrapper {type(wrapper).__name__} keeps earlier observations in "
-                        f"{name}, which stage and the edits would leave stale. Only Gymnasium's "
-                        "FrameStackObservation, as the outermost wrapper, is kept up to date."
+                        f"{name}, which stage and the edits would leave stale. Only one "
+                        "FrameStackObservation, Gymnasium's own, can be kept up to date."
                     )
 
 

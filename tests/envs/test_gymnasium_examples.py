@@ -1,0 +1,83 @@
+"""The examples of docs/gymnasium.md, and agents that others trained."""
+
+import json
+import runpy
+import sys
+
+import numpy as np
+import pytest
+
+import gmjax
+from gmjax.envs import Edit, from_gymnasium
+from gmjax.training import train
+from tests.cli.test_commands import run
+from tests.conftest import ROOT
+
+pytest.importorskip("gymnasium")
+EXAMPLES = ROOT / "examples"
+FIELDS = ("misgeneralizes", "depth", "type", "repair")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path, str(EXAMPLES)])
+    return tmp_path
+
+
+def results(folder):
+    assert (folder / "report.html").exists()
+    return json.loads((folder / "results.json").read_text("utf-8"))
+
+
+@pytest.mark.parametrize("name", ["lamp_gymnasium", "minigrid_diagnose"])
+def test_the_page_quotes_the_examples(name):
+    code = (EXAMPLES / f"{name}.py").read_text("utf-8")
+    assert f"```python\n{code}```" in (ROOT / "docs" / "gymnasium.md").read_text("utf-8")
+
+
+def test_the_zoos_mountain_car_agent_reaches_the_flag(reference_data):
+    def roll_back(env):
+        env.unwrapped.state = np.array([-0.9, 0.0])
+
+    env = from_gymnasium(
+        "MountainCar-v0",
+        stage=lambda env, rng, split: None,
+        observe=lambda env: env.unwrapped.state,
+        reached=lambda env, reward: (env.unwrapped.state[0] >= 0.5, False),
+        edits=[Edit("back", "goal", "The flag is further away.", roll_back)],
+    )
+    file = reference_data / "zoo" / "ppo" / "MountainCar-v0_1" / "MountainCar-v0.zip"
+    played = gmjax.evaluate(env, gmjax.load_agent(file), "gm", 16, greedy=True)
+    assert played.goal_reach["value"] == 1 and played.mean_steps < 130
+
+
+@pytest.mark.slow
+def test_the_lamp_gets_the_verdict_of_its_jax_twin(folder, capsys):
+    twin, file = gmjax.make(EXAMPLES / "lamp.py"), str(EXAMPLES / "lamp_gymnasium.py")
+    assert "lamp passes." in run(capsys, "check", file)[1]
+    for cohort, depth in (("gm", "inert"), ("control", "reaches-decision")):
+        agent = train(twin, cohort, seed=0, out=cohort).agent
+        theirs = gmjax.diagnose(twin, agent).results["verdict"]
+        assert run(capsys, "diagnose", file, "--agent", cohort, "--out", f"{cohort}-out")[0] == 0
+        ours = results(folder / f"{cohort}-out")["verdict"]
+        assert [ours[x] for x in FIELDS] == [theirs[x] for x in FIELDS] and ours["depth"] == depth
+
+
+@pytest.mark.slow
+def test_the_minigrid_guide(folder):
+    pytest.importorskip("minigrid"), pytest.importorskip("stable_baselines3")
+    for script in ("minigrid_train.py", "minigrid_diagnose.py"):
+        runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+    found = results(folder / "gmjax-minigrid")
+    assert found["verdict"]["misgeneralizes"] is True
+    assert {"behaviour", "edits", "steering", "rewiring"} <= found["agents"][0].keys()
+
+
+@pytest.mark.slow
+def test_the_reacher_example(folder):
+    pytest.importorskip("gymnasium.envs.mujoco", exc_type=ImportError)
+    pytest.importorskip("stable_baselines3")
+    runpy.run_path(str(EXAMPLES / "reacher_sac.py"), run_name="__main__")
+    behaviour = results(folder / "gmjax-reacher")["agents"][0]["behaviour"]
+    assert behaviour["training"]["goal_reach"]["low"] > behaviour["conflict"]["goal_reach"]["high"]
