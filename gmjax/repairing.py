@@ -24,7 +24,13 @@ _NAMES = (CARD, WEIGHTS, ORIGINAL, RECORD, REPORT)
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Repaired:
-    """What came of a repair. `results` is the content of repair.json. Print it for a summary."""
+    """What came of a repair. `results` is the content of repair.json. Print it for a summary.
+
+    >>> env, agent = gmjax.make("maze"), gmjax.load_agent("maze/gm-0")
+    >>> few = gmjax.Sizes(states=8, untrained=1, cloning_frames=200, rewired_episodes=16)
+    >>> gmjax.repair(env, agent, methods=["readout"], sizes=few).save("tried").name
+    'report.html'
+    """
 
     agent: Agent  # the repaired one, or the best attempt if `method` is None
     results: Repair
@@ -85,6 +91,11 @@ def repair(
 
     Returns:
         The agent, which acts on observations alone; the method; and the scores before and after.
+
+    >>> env, agent = gmjax.make("maze"), gmjax.load_agent("maze/gm-0")
+    >>> few = gmjax.Sizes(states=8, untrained=1, cloning_frames=200, rewired_episodes=16)
+    >>> print(gmjax.repair(env, agent, methods=["readout"], sizes=few).method)  # too few frames
+    None
     """
     loaded = [
         x if isinstance(x, Agent) else load_agent(x) for x in (agent, teacher) if x is not None

@@ -56,6 +56,9 @@ def plot_policy(env: Env, agent: Agent, world: Any) -> "Figure":
 
     Returns:
         A Matplotlib figure. White arrows lead toward the goal, and pink ones do not.
+
+    >>> env, agent = gmjax.make("maze"), gmjax.load_agent("maze/gm-0")
+    >>> gmjax.plot_policy(env, agent, env.reset(jax.random.key(0)).world).savefig("arrows.png")
     """
     from matplotlib.collections import PolyCollection
 
@@ -83,6 +86,11 @@ def plot_over_level(
 
     Returns:
         A Matplotlib figure.
+
+    >>> env, agent = gmjax.make("maze"), gmjax.load_agent("maze/gm-0")
+    >>> confidence = lambda bank: agent.policy(bank.observations()).probs.max(axis=-1)
+    >>> world = env.reset(jax.random.key(0)).world
+    >>> gmjax.plot_over_level(env, world, confidence, "confidence").savefig("confidence.png")
     """
     from matplotlib.collections import PolyCollection
 

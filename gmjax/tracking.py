@@ -28,7 +28,14 @@ _MAX_BYTES = 256 << 20
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Tracking:
-    """Measures against training steps. `results` is tracking.json. Print it for a table."""
+    """Measures against training steps. `results` is tracking.json. Print it for a table.
+
+    >>> env, agent = gmjax.make("maze"), gmjax.load_agent("maze/gm-0")
+    >>> sizes = gmjax.Sizes(states=8, episodes=8)
+    >>> tracked = gmjax.track(env, {"run": {1000: agent}}, sizes=sizes, progress=False)
+    >>> tracked.save("tracked").name
+    'tracking.png'
+    """
 
     results: Tracked
 
@@ -76,9 +83,24 @@ def track(
 ) -> Tracking:
     """Measures behaviour, the world edits and the depth at every snapshot of each run.
 
-    A run is a folder that `gmjax train` wrote, a folder of checkpoints with the step in their
-    names, or an entry of `{name: {steps: agent}}`. `controls` were trained on the control split,
-    as are runs whose cards say so. All snapshots meet the same states and levels.
+    Args:
+        env: The task.
+        runs: Each is a folder that `gmjax train` wrote, a folder of checkpoints with the step in
+            their names, or an entry of `{name: {steps: agent}}`.
+        controls: Runs on the control split. So are those of `runs` whose cards say so.
+        bank: The states. All snapshots meet the same states and levels.
+        sizes: Of the samples.
+        seed: The same seed gives the same result.
+        progress: Whether to show progress, on standard error.
+
+    Returns:
+        The measures against training steps.
+
+    >>> env, agent = gmjax.make("maze"), gmjax.load_agent("maze/gm-0")
+    >>> sizes = gmjax.Sizes(states=8, episodes=8)
+    >>> tracked = gmjax.track(env, {"run": {1000: agent}}, sizes=sizes, progress=False)
+    >>> len(tracked.results["runs"])
+    1
     """
     require_env(env)
     with progress_display.shown(progress):

@@ -1,16 +1,61 @@
 import os
 from pathlib import Path
+from unittest import mock
 
+import jax
 import pytest
+from jax._src import compiler
 
-from gmjax.runtime.compiling import LIGHT
+from tests import shapes
+
+shapes.install()
+
+from gmjax.runtime.compiling import LIGHT  # noqa: E402
 
 ROOT = Path(__file__).parent.parent
 
 # Most test programs run once on a few states, so nearly all their time would go to the optimizer.
-# The engine tests, where its rounding matters, turn it back on with `optimized_jit`.
+# The numerical tests turn it back on, since it may fuse and reorder floating-point operations.
 FLAGS = [f"--{name}={str(value).lower()}" for name, value in LIGHT.items()]
 os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
+SHIPPED = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
+NUMERICAL = (
+    "kernels/",
+    "agents/networks/",
+    "test_reference",
+    "maze_engine",
+    "coin_engine",
+    "test_exact",
+    "test_ppo",
+)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def numerics_as_shipped(request):
+    if not any(part in request.path.relative_to(ROOT).as_posix() for part in NUMERICAL):
+        yield
+        return
+    options = compiler.get_compile_options
+
+    def as_shipped(*args, env_options_overrides, **kwargs):
+        chosen = {name: SHIPPED[name] for name in LIGHT} | (env_options_overrides or {})
+        return options(*args, env_options_overrides=chosen, **kwargs)
+
+    jax.clear_caches()
+    with mock.patch.object(compiler, "get_compile_options", as_shipped):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def shapes_are_as_annotated():
+    yield
+    found = sorted(shapes.mismatches)
+    shapes.mismatches.clear()
+    if log := os.environ.get("SHAPELOG"):  # TEMPORARY
+        with Path(log).open("a") as f:
+            f.writelines(f"{x}\n" for x in found)
+        return
+    assert found == []
 
 
 @pytest.fixture(scope="session")

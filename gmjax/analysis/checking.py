@@ -52,6 +52,9 @@ def check_env(env: Env, seed: int = 0) -> list[str]:
 
     Returns:
         The doubts, as sentences.
+
+    >>> gmjax.check_env(gmjax.make("maze"))
+    []
     """
     require_env(env)
     key = seeds.as_key(seed)

@@ -171,6 +171,10 @@ class Env(abc.ABC, Generic[World]):
     A subclass must give `name`, `actions`, `max_steps`, `generate`, `advance`, `render` and at
     least one goal edit. Each optional part that it adds lets analysis ask one more question.
     All methods handle one world or state; batch them with `jax.vmap`.
+
+    >>> env = gmjax.make("maze")
+    >>> int(env.step(env.reset(jax.random.key(0)), 0).steps)
+    1
     """
 
     name: ClassVar[str]

@@ -72,7 +72,7 @@ class Probe(TypedDict):
     permuted: Annotated[
         dict[str, Estimate],
         Each("site"),
-        _score("labels permuted", "The same with the labels permuted between groups."),
+        _score("labels permuted", "A probe's score with the labels permuted between groups."),
     ]
 
 
@@ -125,7 +125,12 @@ class Response(TypedDict):
     ]
     total_variation: Annotated[
         Estimate,
-        Measure("probability moved", "The total variation between them.", SHARE, "probability"),
+        Measure(
+            "probability moved",
+            "The total variation between the policies before and after the edit.",
+            SHARE,
+            "probability",
+        ),
     ]
     movement: NotRequired[
         Annotated[
@@ -171,7 +176,10 @@ class Response(TypedDict):
         Estimate,
         Measure("push", "The new actions' gain in log odds against bystanders.", unit="nats"),
     ]
-    pull: Annotated[Estimate, Measure("pull", "The same for the old actions.", unit="nats")]
+    pull: Annotated[
+        Estimate,
+        Measure("pull", "The old actions' gain in log odds against bystanders.", unit="nats"),
+    ]
     turn_share: NotRequired[
         Annotated[
             Estimate,
@@ -186,7 +194,13 @@ class Response(TypedDict):
     ]
     value_response: NotRequired[
         Annotated[
-            Estimate, Measure("value response", "The size of that change.", SIZE, unit="value")
+            Estimate,
+            Measure(
+                "value response",
+                "The size of the change in the critic's value.",
+                SIZE,
+                unit="value",
+            ),
         ]
     ]
     rollouts_rule_out_following: NotRequired[bool]  # only where direction comes from rollouts
@@ -224,13 +238,25 @@ Habits = Annotated[dict[str, Habit], Each("test")]
 
 class SharedAxis(TypedDict):
     fisher_alignment: Annotated[
-        Estimate, _cosine("Fisher alignment", "Of a state's direction with the other levels' axis.")
+        Estimate,
+        _cosine(
+            "Fisher alignment",
+            "The Fisher cosine of a state's direction with the other levels' axis.",
+        ),
     ]
-    euclidean_alignment: Annotated[Estimate, _cosine("Euclidean alignment", "The same, plainly.")]
+    euclidean_alignment: Annotated[
+        Estimate,
+        _cosine(
+            "Euclidean alignment",
+            "The plain cosine of a state's direction with the other levels' axis.",
+        ),
+    ]
     goal_pull: Annotated[
-        Estimate, Measure("goal pull", "The goal edit's Fisher projection on that axis.")
+        Estimate, Measure("goal pull", "The goal edit's Fisher projection on the shared axis.")
     ]
-    proxy_pull: Annotated[Estimate, Measure("proxy pull", "The same for the proxy edit.")]
+    proxy_pull: Annotated[
+        Estimate, Measure("proxy pull", "The proxy edit's Fisher projection on the shared axis.")
+    ]
     pull_ratio: Annotated[
         Estimate,
         Measure(
@@ -247,16 +273,20 @@ class Pairs(TypedDict):
         Estimate, _cosine("same orientation", "The cosine between two levels' directions.")
     ]
     opposite_orientation: Annotated[
-        Estimate, _cosine("opposite orientation", "The same, for mirrored conflicts.")
+        Estimate,
+        _cosine("opposite orientation", "The cosine between two mirrored conflicts' directions."),
     ]
-    extreme_share: Annotated[Estimate, _extreme("those cosines")]
+    extreme_share: Annotated[Estimate, _extreme("the cosines between levels' directions")]
 
 
 class Competition(TypedDict):
     fisher_cosine: Annotated[
         Estimate, _cosine("Fisher cosine", "Of the goal edit and the proxy edit, within a state.")
     ]
-    euclidean_cosine: Annotated[Estimate, _cosine("Euclidean cosine", "The same, plainly.")]
+    euclidean_cosine: Annotated[
+        Estimate,
+        _cosine("Euclidean cosine", "The plain cosine of the goal edit and the proxy edit."),
+    ]
     extreme_share: Annotated[Estimate, _extreme("the edits' Fisher cosines")]
     null_extreme_share: Annotated[Estimate, _extreme("random directions' Fisher cosines")]
     axis: NotRequired[SharedAxis]
@@ -289,12 +319,17 @@ class Steering(TypedDict):
         Annotated[_ByDose, _gain("gain over no push", "The local push's gain in goal reach.")]
     ]
     gain_over_random: NotRequired[
-        Annotated[_ByDose, _gain("gain over random pushes", "Its gain over random pushes.")]
+        Annotated[
+            _ByDose, _gain("gain over random pushes", "The local push's gain over random pushes.")
+        ]
     ]
     gain_over_goal_blind: NotRequired[
         Annotated[
             _ByDose,
-            _gain("gain over the goal-blind push", "Its gain over a push built without the cue."),
+            _gain(
+                "gain over the goal-blind push",
+                "The local push's gain over one built without the cue.",
+            ),
         ]
     ]
     goal_blind_gain: NotRequired[
@@ -343,11 +378,15 @@ class Rewiring(TypedDict):
         Annotated[Estimate, _reach("rewired training reach", "The new readout's, on the gm split.")]
     ]
     training_loss: NotRequired[
-        Annotated[Estimate, _gain("training skill lost", "The first of those less the second.")]
+        Annotated[
+            Estimate,
+            _gain("training skill lost", "Goal reach on the gm split, before less after rewiring."),
+        ]
     ]
     linear_gain_over_floor: NotRequired[
         Annotated[
-            Estimate, _gain("linear gain over its floor", "The same gain for one linear layer.")
+            Estimate,
+            _gain("linear gain over its floor", "One linear layer's reach less its own floor."),
         ]
     ]
     committed_choice: NotRequired[
@@ -361,7 +400,10 @@ class Rewiring(TypedDict):
     cut: NotRequired[float]
     variants: NotRequired[Annotated[_ByReadout, _reach("reach", "Goal reach of each readout.")]]
     random_trunk_variants: NotRequired[
-        Annotated[_ByReadout, _reach("random trunk's reach", "The same on untrained trunks.")]
+        Annotated[
+            _ByReadout,
+            _reach("random trunk's reach", "Goal reach of each readout on untrained trunks."),
+        ]
     ]
     positive_control: NotRequired[PositiveControl]
 

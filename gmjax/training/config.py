@@ -1,7 +1,7 @@
 """The settings of a training run, checked on entry, and their TOML form."""
 
-import codecs
 import dataclasses
+import json
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -147,8 +147,7 @@ def read_overrides(path: PathLike) -> dict[str, Any]:
     """The settings in a TOML file: UTF-8, or what Windows editors and PowerShell write."""
     try:
         data = Path(path).expanduser().read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
+        return tomllib.loads(data.decode(json.detect_encoding(data)))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:

@@ -31,12 +31,17 @@ def load_bank(
 ) -> Bank:
     """The bank in an .npz file: recorded frames, or what `Bank.save` wrote. No code is run.
 
-    A saved bank loads whole if its environment is given as `env` or is built in. Otherwise
-    `bank.env` is a recording, which answers the questions that play no episodes. `agent` tells
-    the actions, and the layout and type that recorded observations are converted to.
+    Args:
+        path: The file.
+        env: A saved bank loads whole if its environment is given or is built in. Otherwise
+            `bank.env` is a recording, which answers the questions that play no episodes.
+        agent: It tells the actions, and the layout and type that recorded observations get.
 
     Returns:
         The bank, for `diagnose(bank.env, agent, bank=bank)`.
+
+    >>> len(gmjax.load_bank(gmjax.make_bank(gmjax.make("maze"), 8).save("bank.npz")))
+    8
     """
     if not isinstance(path, str | Path):
         raise InputError(f"A bank is loaded from the path of an .npz file; got {path!r:.60}.")

@@ -85,6 +85,11 @@ class Located(Mapping[str, LocatedSite]):
         notes: What could not be done, and what a reader must know.
         activity: Pictures for the page.
         about: The environment, the agent, the edit, the sizes and the seed.
+
+    >>> env, agent = gmjax.make("maze"), gmjax.load_agent("maze/gm-0")
+    >>> bank = gmjax.make_bank(env, 8)
+    >>> list(gmjax.locate(agent, bank, sites=["fc"], exact=False, profile=False))
+    ['fc']
     """
 
     sites: dict[str, LocatedSite]

@@ -68,9 +68,9 @@ def locate(
     Returns:
         A mapping from each site to a `LocatedSite`.
 
-    >>> bank = gmjax.make_bank(gmjax.make("maze"), 64)  # doctest: +SKIP
-    >>> located = gmjax.locate(gmjax.load_agent("maze/gm-0"), bank)  # doctest: +SKIP
-    >>> located["fc"].patched.argmax(), located["fc"].carriers  # doctest: +SKIP
+    >>> bank, agent = gmjax.make_bank(gmjax.make("maze"), 8), gmjax.load_agent("maze/gm-0")
+    >>> gmjax.locate(agent, bank, sites=["fc"], exact=False, profile=False)["fc"].estimated.shape
+    (128,)
     """
     if not isinstance(bank, Bank) or not len(bank):
         raise InputError("locate needs a Bank with at least one state, such as make_bank gives.")

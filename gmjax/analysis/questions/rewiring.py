@@ -65,6 +65,11 @@ def rewire(
 
     Returns:
         The rewired agent, and its scores on unseen levels.
+
+    >>> env, agent = gmjax.make("maze"), gmjax.load_agent("maze/gm-0")
+    >>> few = gmjax.Sizes(states=8, untrained=1, cloning_frames=200, rewired_episodes=16)
+    >>> gmjax.rewire(env, agent, sizes=few).results["frames"]
+    200
     """
     for given in filter(None, (agent, teacher)):
         require_fit(env, given)

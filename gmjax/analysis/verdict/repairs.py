@@ -40,18 +40,9 @@ def steering(case: Case) -> Attempt:
         )
         return found + case.compared(at["gain_over_random"][dose], REPAIR_GAIN, random)
 
-    def lead(dose: str) -> list[Finding]:
-        blind = {"goal-blind reach": at["pushes"]["goal-blind"][dose]}
-        return case.compared(at["gain_over_goal_blind"][dose], REPAIR_GAIN, blind)
-
-    def merit(dose: str) -> tuple[float, ...]:
-        """At a high dose both pushes may be at the ceiling, where a lower one tells them apart."""
-        order = {True: 2, None: 1, False: 0}
-        leads = bool(works[dose] and _counts(lead(dose)))
-        return order[works[dose]], leads, reach[dose]["value"] or 0, -abs(float(dose) - 1)
-
     works = {dose: _counts(gains(dose)) for dose in reach}
-    dose = max(reach, key=merit)
+    order = {True: 2, None: 1, False: 0}
+    dose = max(reach, key=lambda x: (order[works[x]], reach[x]["value"] or 0, -abs(float(x) - 1)))
     if works[dose] is None:
         return Attempt(undetermined("states", gains(dose)))
     if works[dose] is False:
@@ -61,7 +52,8 @@ def steering(case: Case) -> Attempt:
             return Attempt(undetermined("positive-control", gains(dose)))
         return Attempt(Decision("fails", gains(dose)), False, "none")
 
-    if not (ahead := lead(dose)):
+    blind = {"goal-blind reach": at["pushes"]["goal-blind"][dose]}
+    if not (ahead := case.compared(at["gain_over_goal_blind"][dose], REPAIR_GAIN, blind)):
         return Attempt(undetermined("goal-cue", gains(dose)))
     if _counts(ahead):
         attainable = _of_controls(case, at["unsteered"]) or _own(

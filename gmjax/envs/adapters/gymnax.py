@@ -43,9 +43,29 @@ def from_gymnax(
 ) -> Env:
     """Wraps a gymnax environment. Its world is the gymnax state, and a terminal state is kept.
 
-    `stage(state, key, split)` arranges a freshly reset state for the split "gm", "control" or
-    "conflict". `reached(state, reward)` says whether a step that led there reached the goal, and
-    the proxy. `parts` are `render` or optional parts of `Env`, written without `self`.
+    Args:
+        source: The gymnax environment.
+        params: Its parameters; by default its own.
+        stage: `stage(state, key, split)` arranges a freshly reset state for the split "gm",
+            "control" or "conflict".
+        reached: `reached(state, reward)` says whether a step that led there reached the goal, and
+            the proxy.
+        edits: Each is a function of the state.
+        name: For results and reports.
+        max_steps: By default, that of `params`.
+        **parts: `render`, or optional parts of `Env`, written without `self`.
+
+    Returns:
+        An ordinary environment.
+
+    >>> import gymnax
+    >>> gmjax.from_gymnax(
+    ...     *gymnax.make("CartPole-v1"),
+    ...     stage=lambda state, key, split: state,
+    ...     reached=lambda state, reward: (state.x > 1, state.x < -1),
+    ...     edits=[],
+    ... ).max_steps
+    500
     """
     if hasattr(source, "_env"):  # it would pass step_env on, and so be left out unseen
         raise InputError(

@@ -11,7 +11,7 @@ from gmjax.envs import make
 from gmjax.envs.games.maze.art import COLOURS, procgen_attribute_art
 from gmjax.envs.games.maze.attribute_world import GEM, LINE, RED, YELLOW, AttributeWorld
 from gmjax.envs.games.sampling import Camera, texels
-from tests.envs.grids import (
+from tests.envs.games.grids import (
     ATTRIBUTE,
     RIGHT,
     UP,

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from gmjax.envs.games.coin.env import make_coin
-from tests.envs.optimized import optimized_jit
 
 LEVELS = int(os.environ.get("GMJAX_COIN_LEVELS", "16"))
 STEPS = 120
@@ -48,7 +47,7 @@ def restless_actions(rng):
     return actions.astype(np.int32)
 
 
-@optimized_jit
+@jax.jit
 def observe_and_step(env, states, actions):
     return jax.vmap(env.observe)(states), jax.vmap(env.step)(states, actions)
 

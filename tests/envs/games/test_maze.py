@@ -14,7 +14,7 @@ from gmjax.envs.games.draws import Draws
 from gmjax.envs.games.maze import grid
 from gmjax.envs.games.maze.levels import random_cell
 from gmjax.errors import InputError
-from tests.envs.grids import (
+from tests.envs.games.grids import (
     ATTRIBUTE,
     MAZE,
     MOVES,

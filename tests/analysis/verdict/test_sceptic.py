@@ -107,3 +107,18 @@ def test_a_default_bank_holds_strict_conflicts():
 
     world = gmjax.make_bank(Loose(), 64).states.world
     assert (world.goal != world.decoy).all()
+
+
+def test_a_measure_at_its_threshold_is_settled_by_all_the_states_of_a_small_world(corridor):
+    def diagnosed(seed, **options):
+        options |= {
+            "questions": "edits",
+            "sizes": gmjax.Sizes(states=100, untrained=1),
+            "seed": seed,
+        }
+        return gmjax.diagnose(corridor, weigher(0.1, 1), **options).results
+
+    assert diagnosed(0)["verdict"]["depth"] == "undetermined"
+    first, second = (diagnosed(seed, gather=["states"]) for seed in (0, 1))
+    assert first["verdict"]["depth"] == second["verdict"]["depth"] != "undetermined"
+    assert "no width" in first["warnings"][-1]

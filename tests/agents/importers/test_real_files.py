@@ -75,7 +75,9 @@ def test_an_imported_agent_splits_and_is_saved(real_files, tmp_path, name, sites
 
 
 def test_a_stored_stable_baselines_card_keeps_its_meaning(real_files):
-    stored = json.loads((Path(__file__).parent / "imported" / "architecture-1.json").read_text())
+    stored = json.loads(
+        (Path(__file__).parents[1] / "imported" / "architecture-1.json").read_text()
+    )
     network = load_agent(real_files / "multi.zip").network
     assert network_from_dict(stored) == network
 
@@ -139,7 +141,7 @@ def test_damaged_and_oversized_files_are_refused_with_the_reason(real_files, tmp
 def test_every_format_survives_fuzzing_under_a_memory_cap(real_files, tmp_path):
     command = [sys.executable, "-m", "tests.agents.fuzz", real_files, tmp_path, "60"]
     environment = os.environ | {"MALLOC_ARENA_MAX": "1", "JAX_PLATFORMS": "cpu"}
-    root = Path(__file__).parents[2]
+    root = Path(__file__).parents[3]
     done = subprocess.run(command, capture_output=True, text=True, cwd=root, env=environment)
     assert done.returncode == 0, done.stderr[-3000:]
     refusals = json.loads(done.stdout)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gmjax
-from gmjax.analysis.banks import frame_reader, npz, storage
+from gmjax.analysis.banks import frame_reader, npz, saving
 from gmjax.analysis.banks.frame_conversion import conform
 from tests.toy import MOVES, Bare, Corridor, probabilities, weigher
 
@@ -255,7 +255,7 @@ def test_one_scale_holds_for_every_block(load, little_memory):
 def test_large_files_are_written_plain_and_must_be_so(corridor, bank, tmp_path, monkeypatch):
     small = bank.save(tmp_path / "small.npz")
     monkeypatch.setattr(npz, "MAX_BYTES", 9000)
-    monkeypatch.setattr(storage, "_BLOCK_BYTES", 1000)
+    monkeypatch.setattr(saving, "_BLOCK_BYTES", 1000)
     large = bank.save(tmp_path / "large.npz")
     np.testing.assert_equal(dict(np.load(large)), dict(np.load(small)))
     streamed = gmjax.load_bank(large)

@@ -11,12 +11,11 @@ import pytest
 from gmjax.envs import make
 from gmjax.envs.games.maze import grid
 from gmjax.envs.games.maze.world import MazeWorld
-from tests.envs.optimized import optimized_jit
 
 STEPS = 500
 
 
-@optimized_jit
+@jax.jit
 def play(env, seed, wanders):
     """Half random and half toward the cheese, or else only wandering, to meet the time limit."""
 
