@@ -109,16 +109,36 @@ def test_a_default_bank_holds_strict_conflicts():
     assert (world.goal != world.decoy).all()
 
 
-def test_a_measure_at_its_threshold_is_settled_by_all_the_states_of_a_small_world(corridor):
-    def diagnosed(seed, **options):
-        options |= {
-            "questions": "edits",
-            "sizes": gmjax.Sizes(states=100, untrained=1),
-            "seed": seed,
-        }
-        return gmjax.diagnose(corridor, weigher(0.1, 1), **options).results
+@pytest.mark.slow
+def test_a_measure_near_its_threshold_is_settled_by_all_the_states_of_a_small_world():
+    def diagnosed(**options):
+        options |= {"questions": "edits", "sizes": gmjax.Sizes(untrained=1)}
+        return gmjax.diagnose(
+            gmjax.make("attribute-maze"), "attribute-maze/gm-0", **options
+        ).results
 
-    assert diagnosed(0)["verdict"]["depth"] == "undetermined"
-    first, second = (diagnosed(seed, gather=["states"]) for seed in (0, 1))
+    assert diagnosed()["verdict"]["depth"] == "undetermined"
+    first, second = (diagnosed(seed=seed, gather=["states"]) for seed in (0, 1))
     assert first["verdict"]["depth"] == second["verdict"]["depth"] != "undetermined"
     assert "no width" in first["warnings"][-1]
+
+
+@pytest.mark.slow
+def test_steering_an_agent_that_cannot_see_the_goals_cue_only_moves_the_proxy():
+    class Shapeless(type(gmjax.make("attribute-maze"))):
+        def render(self, world):
+            return super().render(self.remove_goal_cue(world))
+
+    found = gmjax.diagnose(Shapeless(), "attribute-maze/gm-0", questions=["behaviour", "steering"])
+    assert found.headline["steered_reach"] == found.headline["steered_reach_goal_blind"] > 0.8
+    assert found.verdict["steering"] == "moves-proxy"
+    assert found.verdict["repair"] != "steering"
+
+
+@pytest.mark.slow
+def test_a_small_gain_from_steering_does_not_outrank_rewiring():
+    asked = ["behaviour", "steering", "rewiring"]
+    assert (
+        gmjax.diagnose(gmjax.make("maze"), "maze/gm-2", questions=asked).verdict["repair"]
+        == "rewiring"
+    )
