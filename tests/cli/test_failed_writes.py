@@ -4,9 +4,12 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
+import gmjax
+from gmjax.analysis.repairs import distilling
 from gmjax.cli import main
 from gmjax.runtime import files
 from tests.conftest import ROOT
@@ -87,3 +90,31 @@ def test_a_kill_between_any_two_moves_mixes_nothing_and_is_undone(tmp_path, monk
         assert "first" not in found or len(found) == 3
         files.restore(killed, names)
         assert contents(killed) == before
+
+
+@pytest.mark.slow
+def test_each_write_of_a_repair_may_fail(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(distilling, "_LAYERS", (20, 0.01))
+    out, sizes = tmp_path / "out", "states=8 cloning_frames=1000 rewired_episodes=16"
+
+    def repair():
+        words = [x for size in sizes.split() for x in ("--size", size)]
+        words += ["--agent", AGENT, "--method", "all-layers", "--out", out]
+        with pytest.raises(SystemExit) as stop:
+            main(["repair", str(ROOT / "examples/lamp.py"), *map(str, words)])
+        return stop.value.code
+
+    with failing_write(out) as seen:
+        assert repair() == 0
+    weights = gmjax.load_agent(out).params
+    for number in range(len(seen.writes)):
+        shutil.rmtree(out)
+        capsys.readouterr()
+        with failing_write(out, number) as failing:
+            status = repair()
+        assert (failing.failed, status) == (True, 2)
+        assert capsys.readouterr().err.splitlines()[-1].startswith("gmjax: Cannot write to")
+        assert contents(out) == {}
+        assert repair() == 0
+        jax.tree.map(np.testing.assert_array_equal, gmjax.load_agent(out).params, weights)
+        assert not list(out.glob(".*"))
