@@ -18,6 +18,11 @@ from tests.failing_writes import failing_write
 AGENT = ROOT / "tests" / "formats" / "version-1" / "agents" / "gm-0"
 
 
+class Taught(type(gmjax.make(ROOT / "examples" / "lamp.py"))):
+    def oracle(self, world):
+        return jax.nn.one_hot(1 * (world.food > 0), 2)
+
+
 def contents(folder):
     """Of all but the hidden entries."""
     found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
@@ -101,7 +106,7 @@ def test_each_write_of_a_repair_may_fail(tmp_path, capsys, monkeypatch):
         words = [x for size in sizes.split() for x in ("--size", size)]
         words += ["--agent", AGENT, "--method", "all-layers", "--out", out]
         with pytest.raises(SystemExit) as stop:
-            main(["repair", str(ROOT / "examples/lamp.py"), *map(str, words)])
+            main(["repair", f"{__name__}:Taught", *map(str, words)])
         return stop.value.code
 
     with failing_write(out) as seen:
