@@ -1,5 +1,6 @@
 """Draws a Coin world as the engine does, with the camera on the player."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from gmjax.envs.games.coin.world import (
     terrain_cell,
 )
 from gmjax.envs.games.pixels import fade, over, to_rgb
+from gmjax.runtime.compiling import unfused
 
 _f32 = np.float32
 _Frame = UInt32[Array, "pixels pixels"]
@@ -87,11 +89,38 @@ def _draw_cells(scale: Scale, tiles: Sheet, world: World, camera: _Camera, frame
     across, down = tiles.spans(0)  # all tiles have one size
     lefts = camera.left(columns.astype(jnp.float32), scale.cell_padding)
     tops = camera.top(rows.astype(jnp.float32) + 1, scale.cell_padding)
-    for column, x in _cells_under_pixels(scale, across, lefts):
-        for row, y in _cells_under_pixels(scale, down, tops):
-            row_starts = jnp.where(y < 0, UNCOVERED, y * across.texels)
-            frame = over(tiles.read(row_starts, x, starts[:, column][row]), frame)
+    along_x, along_y = (_cells_under_pixels(scale, *x) for x in ((across, lefts), (down, tops)))
+    for x in along_x:
+        for y in along_y:
+            # Apart, or XLA would do each of these look-ups again for every pixel of the frame.
+            of_columns = unfused(lambda starts, x: starts[:, x.cell] + x.texel, starts, x)
+            texels = unfused(functools.partial(_texels, across.texels), tiles, of_columns, y)
+            frame = over(_spread(_spread(texels, y, 0, scale), x, 1, scale), frame)
     return frame
+
+
+class _Lines(NamedTuple):
+    """Rows or columns of pixels, with the cell and the texel that each shows."""
+
+    cell: Int[Array, " lines"]
+    texel: Int[Array, " lines"]
+    pixel: Int[Array, " lines"] | None = None  # None where they are all of them, in order
+
+
+def _texels(
+    width: Array, tiles: Sheet, of_columns: Int[Array, "cells columns"], y: _Lines
+) -> UInt32[Array, "rows columns"]:
+    row_starts = jnp.where(y.texel < 0, UNCOVERED, y.texel * width)
+    return tiles.read(row_starts, jnp.zeros(1, jnp.int32), of_columns[y.cell])
+
+
+def _spread(texels: Array, lines: _Lines, axis: int, scale: Scale) -> Array:
+    """A few lines put in their places, with the others clear."""
+    if lines.pixel is None:
+        return texels
+    pixel = jnp.expand_dims(jnp.arange(scale.pixels), 1 - axis)
+    parts = zip(lines.pixel, jnp.split(texels, len(lines.pixel), axis), strict=True)
+    return functools.reduce(jnp.bitwise_or, (jnp.where(pixel == at, x, 0) for at, x in parts))
 
 
 def _visible_cells(scale: Scale, world: World, column: Array, row: Array) -> Array:
@@ -101,18 +130,26 @@ def _visible_cells(scale: Scale, world: World, column: Array, row: Array) -> Arr
     return jnp.where(is_coin, COIN, jnp.where(patched, WALL_TOP, cells))
 
 
-def _cells_under_pixels(
-    scale: Scale, span: Span, edges: Float[Array, " cells"]
-) -> list[tuple[Array, Array]]:
-    """Along one axis, each pixel's cell and texel: twice where padded cells overlap."""
+def _cells_under_pixels(scale: Scale, span: Span, edges: Float[Array, " cells"]) -> list[_Lines]:
+    """Along one axis: every pixel's first cell, then the few pixels where padded cells overlap."""
     texel, covered = span.sample(Fixed.of(edges[:, None]), jnp.arange(scale.pixels))
     cell = jnp.arange(len(edges))[:, None]
     first = jnp.where(covered, cell, len(edges) - 1).min(0)
-    layers = []
-    for chosen in (first, first + 1) if scale.cell_padding else (first,):
-        found = jnp.where(covered & (cell == chosen), texel, UNCOVERED).max(0)
-        layers.append((jnp.minimum(chosen, len(edges) - 1), found))
-    return layers
+    texels = [jnp.where(covered & (cell == x), texel, UNCOVERED).max(0) for x in (first, first + 1)]
+    if not scale.cell_padding:
+        return [_Lines(first, texels[0])]
+    rank, wanted = jnp.cumsum(texels[1] >= 0), jnp.arange(_most_overlaps(scale))
+    pixel = (rank <= wanted[:, None]).sum(1)  # past the frame where there are fewer
+    at = jnp.minimum(pixel, scale.pixels - 1)
+    second = _Lines(jnp.minimum(first[at] + 1, len(edges) - 1), texels[1][at], pixel)
+    return [_Lines(first, texels[0]), second]
+
+
+def _most_overlaps(scale: Scale) -> int:
+    """How many seams between cells can lie on a pixel's centre at once, wherever the camera is."""
+    unit = float(pixels_per_cell(scale))
+    seams = unit * np.arange(scale.view + 1) + np.linspace(0, 1, 256)[:, None]
+    return int((seams % 1 < 2 * scale.cell_padding * unit + 0.02).sum(axis=1).max())
 
 
 def _list_sprites(scale: Scale, world: World) -> _Sprites:
