@@ -66,7 +66,7 @@ def clone(
     generator = np.random.default_rng(seed)
     left = total = max(-(-epochs * count // batch), _FEWEST_UPDATES)
     rates = (rate * (1 - decay * np.arange(total) / total)).astype(np.float32)
-    optimizer = jax.tree.map(
+    optimizer = jax.tree.map(  # only its shapes count; the first call starts it
         lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(direction.init, student.weights)
     )
     pending = np.zeros(0, np.int32)
@@ -78,6 +78,7 @@ def clone(
         weights, optimizer, loss = _updates(
             student,
             optimizer,
+            left == total,
             data,
             rows,
             updates,
@@ -95,6 +96,7 @@ def clone(
 def _updates(
     student: Student,
     optimizer: optax.OptState,
+    begins: bool,
     data: PyTree,
     rows: Int[Array, "updates batch"],
     updates: int,
@@ -112,4 +114,5 @@ def _updates(
         step, optimizer = direction.update(gradient, optimizer)
         return optax.tree.add_scale(weights, -rates[index], step), optimizer, total + loss
 
+    optimizer = optax.tree.where(begins, direction.init(student.weights), optimizer)
     return jax.lax.fori_loop(0, updates, update, (student.weights, optimizer, jnp.float32(0)))

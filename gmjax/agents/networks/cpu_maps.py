@@ -109,11 +109,22 @@ def _pool_gradient(axis: int, x: Maps, g: Maps) -> tuple[Maps]:
 _pool_axis.defvjp(lambda x, axis: (_pool_axis(x, axis), x), _pool_gradient)
 
 
-def _window_cells(x: Maps, axis: int) -> tuple[Maps, Maps, Maps]:
+def max_pool_with_tangent(primals: tuple[Maps], tangents: tuple[Maps]) -> tuple[Maps, Maps]:
+    """The forward derivative of `max_pool`. Its transpose is quicker than that of XLA's pool."""
+    (x,), (dx,) = primals, tangents
+    for axis in (2, 1):
+        (before, centre, after), moved = _window_cells(x, axis), _window_cells(dx, axis, 0)
+        to_before = (before >= centre) & (before >= after)
+        dx = jnp.where(to_before, moved[0], jnp.where(centre >= after, *moved[1:]))
+        x = jnp.maximum(jnp.maximum(before, centre), after)
+    return x, dx
+
+
+def _window_cells(x: Maps, axis: int, outside: float = -np.inf) -> tuple[Maps, Maps, Maps]:
     """The three cells of each pooling window along an axis of even length."""
     pairs = x.reshape(*x.shape[:axis], x.shape[axis] // 2, 2, *x.shape[axis + 1 :])
     even, odd = (jax.lax.index_in_dim(pairs, i, axis + 1, keepdims=False) for i in range(2))
-    return _shifted(odd, axis, 1, -jnp.inf), even, odd
+    return _shifted(odd, axis, 1, outside), even, odd
 
 
 def _shifted(x: Maps, axis: int, cells: int, fill: float) -> Maps:

@@ -30,7 +30,7 @@ def _pool_stock(x: Maps) -> Maps:
 
 
 _pool_on_cpu = jax.custom_jvp(cpu_maps.max_pool)
-_pool_on_cpu.defjvp(functools.partial(jax.jvp, _pool_stock))
+_pool_on_cpu.defjvp(cpu_maps.max_pool_with_tangent)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))

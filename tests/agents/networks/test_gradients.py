@@ -69,7 +69,12 @@ def test_convolving_by_rows_matches_float64():
 
 
 @pytest.mark.parametrize(
-    ("pool", "height"), [(cpu_training.max_pool, 5), (lambda x: cpu_maps.max_pool(x[None])[0], 6)]
+    ("pool", "height"),
+    [
+        (cpu_training.max_pool, 5),
+        (lambda x: cpu_maps.max_pool(x[None])[0], 6),
+        (lambda x: layers.max_pool(x[None])[0], 6),
+    ],
 )
 def test_pooling_breaks_ties_as_the_stock_gradient_does(pool, height):
     rng = np.random.default_rng(0)
