@@ -113,6 +113,7 @@ class _Trials:
                 f"{agent.name} reaches the goal in only {interval(training)} of its training "
                 "split, so it has no skill to keep. Check the environment's settings."
             )
+        self.skill = skill
         self.targets = {"training": _SKILL_KEPT * skill, "conflict": RECOVERED * skill}
         if self.nearness(before) >= 1:
             raise InputError(
@@ -133,29 +134,33 @@ class _Trials:
 
     def nearness(self, scores: Scores) -> float:
         """1 or more where both targets are met."""
-        reach = scores["training"]["goal_reach"], scores["conflict"]["goal_reach"]
-        return min((x["value"] or 0) / y for x, y in zip(reach, self.targets.values(), strict=True))
+        pairs = zip(_goal_reaches(scores), self.targets.values(), strict=True)
+        return min(reach / target for reach, target in pairs)
 
     def attempt(
         self, method: Method, start: Agent, frames: int | None = None
     ) -> tuple[Agent, Attempt]:
-        """Round by round, until it recovers, stalls, or has had these frames."""
+        """Round by round, until it does as well as in training, stalls, or has had these frames."""
         step, subject = _Step(f"{method}-{frames or 0}"), self.study.subjects[0]
         rounds = self._rounds(method, start)
         if kept := self.journal.read(step, [subject]).get(subject):
             progress.note(f"{method}: kept from before")
             params = jax.tree.unflatten(jax.tree.structure(start.params), kept.weights)
             return start.replace(params=params), kept.record  # type: ignore[return-value]
-        begun, last = time.perf_counter(), -np.inf
+        begun, last, tried = time.perf_counter(), -np.inf, []
         for index, (agent, spent) in enumerate(rounds, 1):
             scores = self.scores(Playing(agent), _CHOOSING)
             nearness, reach = self.nearness(scores), scores["conflict"]["goal_reach"]
+            tried.append((nearness, agent, scores))
             label = f"{method}, from scratch" if frames else method
             progress.note(f"{label}: conflict goal reach {interval(reach)} after {spent:,} frames")
             stalled = nearness + (nearness - last) * (ROUNDS - index) < 1
-            if spent >= frames if frames else nearness >= 1 or stalled:
+            # Further rounds change no more layers, so a bare recovery is not where it stops.
+            whole = min(_goal_reaches(scores)) >= self.skill
+            if spent >= frames if frames else whole or stalled:
                 break
             last = nearness
+        nearness, agent, scores = max(tried, key=lambda x: x[0])
         attempt: Attempt = {
             "method": method,
             "recovered": nearness >= 1,
@@ -187,6 +192,10 @@ class _Trials:
                 Curriculum.of(study, self.agent, self_taught) if alone else Curriculum.of(study)
             )
         return distilled(study, self.curriculum, start, method)
+
+
+def _goal_reaches(scores: Scores) -> list[float]:
+    return [x["goal_reach"]["value"] or 0 for x in (scores["training"], scores["conflict"])]
 
 
 class _Step(NamedTuple):
