@@ -33,7 +33,7 @@ def checked(function):
         given = signature.bind(*args, **kwargs).arguments | {"return": result}
         with jaxtyping.jaxtyped("context"):
             for name, annotation in function.__annotations__.items():
-                if name in given and not _fits(given[name], annotation):
+                if name in given and not _fits(given[name], annotation, given):
                     shapes = {x: getattr(y, "shape", None) for x, y in given.items()}
                     mismatches.add(
                         (f"{function.__module__}.{function.__qualname__}", name, str(shapes))
@@ -48,16 +48,17 @@ def _has_a_shape(annotation):
     return hasattr(annotation, "dim_str") or any(map(_has_a_shape, typing.get_args(annotation)))
 
 
-def _fits(value, annotation):
+def _fits(value, annotation, given):
     origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is tuple and isinstance(value, tuple) and ... not in parts:
-        return all(map(_fits, value, parts))
+        return all(_fits(x, part, given) for x, part in zip(value, parts, strict=True))
     if origin in (typing.Union, types.UnionType):
         arrays = [part for part in parts if hasattr(part, "dim_str")]
-        return not arrays or any(_fits(value, part) for part in arrays)
+        return not arrays or any(_fits(value, part, given) for part in arrays)
     if not (hasattr(annotation, "dim_str") and hasattr(value, "shape") and hasattr(value, "dtype")):
         return True
-    return isinstance(value, jaxtyping.Shaped[typing.Any, annotation.dim_str])
+    dims = annotation.dim_str.format(**given)
+    return isinstance(value, jaxtyping.Shaped[typing.Any, dims])
 
 
 class _Loader(SourceFileLoader):

@@ -37,10 +37,11 @@ def test_examples_give_what_they_show(module, tmp_path, monkeypatch):
 
 
 def test_every_public_name_has_an_example():
+    """But for an error, a protocol, and the records that functions return."""
     public = {x: getattr(home, x) for home in (gmjax, kernels) for x in home.__all__}
-    assert [
-        x for x, y in public.items() if callable(y) and ">>> " not in (inspect.getdoc(y) or "")
-    ] == []
+    wanted = (x for x, y in public.items() if callable(y) and not hasattr(y, "_fields"))
+    bare = {x for x in wanted if ">>> " not in (inspect.getdoc(public[x]) or "")}
+    assert bare <= {"InputError", "Readout", "Distribution"}
 
 
 def test_a_shape_that_is_not_as_annotated_is_noticed():

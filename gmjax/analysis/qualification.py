@@ -268,7 +268,7 @@ def qualify(
 
     Example:
         >>> from gmjax.analysis.qualification import qualify
-        >>> qualify(gmjax.make("maze"), ["maze/gm-0"], size=1).shortfalls  # doctest: +SKIP
+        >>> qualify(gmjax.make("maze"), ["maze/gm-0", "maze/control-0"], size=1).shortfalls
         []
     """
     require_count("The cohort size", size, 1, 1000)
@@ -333,7 +333,7 @@ def _entries(env: Env, runs: Sequence[files.PathLike], given: str | None) -> lis
         for source in sources:
             agent = load_agent(source)
             trained_in = (agent.card.get("environment") or {}).get("name", env.name)
-            if trained_in != env.name:
+            if trained_in != env.name and agent.takes(env.observation_spec):
                 raise InputError(f"{source} was trained in {trained_in}, not {env.name}.")
             require_fit(env, agent)
             cohort = agent.card.get("cohort") or given

@@ -56,11 +56,11 @@ class State(struct.PyTreeNode):
     touched_proxy: Flag
 
     @property
-    def done(self) -> Flag:
+    def done(self) -> Bool[Array, "*batch"]:
         return self.terminated | self.truncated | self.invalid
 
     @property
-    def reached_proxy(self) -> Flag:
+    def reached_proxy(self) -> Bool[Array, "*batch"]:
         """The episode got to the proxy and has not reached the goal."""
         return self.touched_proxy & ~self.reached_goal
 

@@ -87,7 +87,9 @@ def train(
         DivergenceError: If the loss or the weights stop being finite.
 
     Example:
-        >>> run = gmjax.training.train(gmjax.make("maze"), "gm", 0, "runs/maze")  # doctest: +SKIP
+        >>> brief = gmjax.training.TrainConfig(steps=64, envs=8, rollout=8, level_pool=8)
+        >>> gmjax.training.train(gmjax.make("maze"), "gm", 0, "runs/maze", brief).agent.sites["fc"]
+        (256,)
     """
     deadline = time.monotonic() + budget_seconds(minutes)
     config = preset(env, cohort) if config is None else config

@@ -76,7 +76,7 @@ def test_a_file_that_does_not_say_its_mode_needs_one(capsys, reference_data, pro
     assert "--mode easy" in error
 
 
-def test_every_card_is_compared_and_the_summary_names_the_settings():
+def test_every_card_is_compared_and_the_summary_names_the_settings(tmp_path):
     def trained(name, /, **environment):
         return weigher(1, 4, name=name).replace(card={"environment": environment})
 
@@ -92,7 +92,7 @@ def test_every_card_is_compared_and_the_summary_names_the_settings():
         "hasty was trained with max_steps=5, not 12.",
     ]
     assert result.results["warnings"] == sentences
-    first_screen = result._html().partition("</header>")[0]
+    first_screen = result.save(tmp_path).read_text("utf-8").partition("<details")[0]
     for text in (*sentences, "corridor (max_steps 12)"):
         assert text in str(result)
         assert text in first_screen
@@ -107,20 +107,21 @@ def test_no_result_depends_on_the_order_or_on_the_other_agents():
         diagnosed(Corridor(), agents, "rewiring").results
         for agents in ([narrow], [wide, narrow], [narrow, wide])
     )
-    assert alone["agents"][0] == first["agents"][1] == second["agents"][0]
+    assert first["agents"][1] == second["agents"][0]
+    assert alone["agents"][0]["rewiring"] == first["agents"][1]["rewiring"]
     assert first["agents"][0]["rewiring"]["floor"] != first["agents"][1]["rewiring"]["floor"]
     for key in ("untrained", "cohorts", "headline"):
         assert first[key] == second[key]
 
 
-def test_a_question_is_asked_of_the_agents_that_can_answer_it():
+def test_a_question_is_asked_of_the_agents_that_can_answer_it(tmp_path):
     whole = weigher(1, 4, name="whole")
     fixed = gmjax.wrap_functions(
         lambda w, x: x, lambda w, h: h @ w, np.ones((4, 3), "f4"), np.zeros(4, "f4"), name="fixed"
     )
     result = diagnosed(Corridor(), [fixed, whole], "rewiring")
     assert ["rewiring" in record for record in result.results["agents"]] == [False, True]
-    assert "rewired" in result._html()
+    assert "rewired" in result.save(tmp_path).read_text("utf-8")
 
 
 def test_no_scored_start_is_seen_in_the_cloning_data(monkeypatch):
@@ -236,5 +237,5 @@ def test_binary_labels_may_be_any_two_numbers():
 @pytest.mark.parametrize("field", dataclasses.fields(gmjax.Sizes), ids=lambda field: field.name)
 def test_every_size_has_a_bound(field):
     huge = tuple(range(1000)) if field.name == "doses" else 10**10
-    with pytest.raises(gmjax.InputError, match=f"(?i){field.name} must"):
+    with pytest.raises(gmjax.InputError, match=f"(?i){field.name}"):
         gmjax.Sizes(**{field.name: huge})

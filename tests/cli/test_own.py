@@ -89,8 +89,10 @@ def test_a_card_gives_settings_and_never_code(capsys, folder):
     assert options.build_env("lamp.py", None, None, ["farthest=4"], agent).farthest == 4
     status, _, error = run(capsys, "track", "misled")
     assert status == 2 and "--env" in error
-    with pytest.warns(UserWarning, match="was trained in marks.py"):
-        options.build_env("lamp.py", None, None, (), gmjax.load_agent("misled"))
+    misled = gmjax.load_agent("misled")
+    assert "trained in marks.py" in options.title(
+        options.build_env("lamp.py", None, None, (), misled), misled
+    )
     assert not (folder / "ran").exists()
 
 

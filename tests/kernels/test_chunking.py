@@ -1,8 +1,5 @@
 """How the kernels meet JAX and large banks: transforms, compilation, memory and precision."""
 
-import doctest
-import importlib
-import pkgutil
 from dataclasses import dataclass
 
 import jax
@@ -203,15 +200,6 @@ WIDE = np.broadcast_to(np.float32(0), (50_000, 2048))
 def test_mistakes_are_named(call, message):
     with pytest.raises(InputError, match=message):
         call()
-
-
-def test_docstring_examples():
-    names = {"kernels": kernels, "jax": jax, "jnp": jnp, "np": np}
-    found = pkgutil.iter_modules(kernels.__path__, "gmjax.kernels.")
-    results = [doctest.testmod(importlib.import_module(m.name), extraglobs=names) for m in found]
-    failed, attempted = np.sum(results, axis=0)
-    assert attempted
-    assert not failed
 
 
 def test_a_bank_mapped_from_disk_gives_the_same_and_is_left_intact(tmp_path, monkeypatch):

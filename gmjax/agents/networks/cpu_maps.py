@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 
 from gmjax.agents.networks.winograd import tile_matrices
 
-Maps = Float[Array, "n height width channels"]
+Maps = Float[Array, "n _height _width _channels"]
 Kernel = Float[Array, "rows columns in out"]
 
 _TILE = 4

@@ -17,7 +17,7 @@ from gmjax.agents.network import Params
 from gmjax.agents.networks.cpu_training import take
 from gmjax.runtime.compiling import unfused
 
-Rows = Float[Array, "rows n"]
+Rows = Float[Array, "_rows n"]
 
 
 def nature_features(

@@ -18,7 +18,7 @@ from gmjax.agents.networks import cpu_maps, winograd
 from gmjax.agents.networks.winograd import Planes, product
 from gmjax.runtime.compiling import unfused
 
-Cells = Float[Array, "cells lanes"]
+Cells = Float[Array, "_cells lanes"]
 Size = tuple[int, int]
 
 LARGE_FRAME = 64 * 64  # pixels
@@ -75,7 +75,7 @@ def _form(shape: tuple[int, ...], blocks: int) -> _Form:
     )
 
 
-def _lanes(bias: Float[Array, " channels"], n: int) -> Float[Array, "1 1 channels*n"]:
+def _lanes(bias: Float[Array, " channels"], n: int) -> Float[Array, "1 1 channels*{n}"]:
     return unfused(lambda b: jnp.repeat(b, n), bias)[None, None]
 
 

@@ -25,7 +25,7 @@ OBSERVATION_DTYPES = (
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
 )
 
-Features = Float[Array, "n features"]
+Features = Float[Array, "n _features"]
 
 
 def flatten(x: Float[Array, "n ..."]) -> Features:

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 # The batch is the fastest axis, merged with the channels: every loop is long and contiguous.
-Planes = Float[Array, "height width channels*n"]
+Planes = Float[Array, "_height _width _lanes"]  # each channel's batch, side by side
 
 # With infinity, these allow tiles of six. Larger tiles lose too many digits in float32.
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)

@@ -54,9 +54,9 @@ def wrap_torch(
         have their channels last.
 
     Example:
-        >>> from torch import nn  # doctest: +SKIP
-        >>> net = nn.Sequential(nn.Linear(2, 8), nn.Tanh(), nn.Linear(8, 3))  # doctest: +SKIP
-        >>> gmjax.wrap_torch(net, observation=np.zeros(2)).sites  # doctest: +SKIP
+        >>> from torch import nn
+        >>> net = nn.Sequential(nn.Linear(2, 8), nn.Tanh(), nn.Linear(8, 3))
+        >>> gmjax.wrap_torch(net, observation=np.zeros(2)).sites
         {'input': (2,), 'pre': (2,), 'fc': (8,)}
     """
     if not is_torch(module):

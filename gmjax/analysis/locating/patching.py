@@ -29,7 +29,7 @@ def see(agent: Agent, observations: PyTree, sites: Sequence[str]) -> Seen:
 
 def each_channel(
     agent: Agent, site: str, base: Seen, edited: Seen
-) -> Float[np.ndarray, "n channels+1"]:
+) -> Float[np.ndarray, "n channels_and_none"]:
     """KL(edited, patched) with each channel patched alone, and last with none."""
     readout, h = agent.readout(site), base.sites[site]
     if isinstance(readout, AffineReadout) and readout.weight.shape[1] < h.shape[1]:
@@ -60,7 +60,7 @@ def _channels(
     target: Distribution,
     chosen: Bool[Array, " channels"],
     count: Int[Array, ""],
-) -> Float[Array, " channels+1"]:
+) -> Float[Array, " channels_and_none"]:
     """Entry c patches `chosen` and channel c. Only the last `count` entries are computed.
 
     So one program serves single channels and sets, and a channel that the edit leaves alone gives
@@ -75,7 +75,7 @@ def _channels(
     return jax.lax.fori_loop(size + 1 - count, size + 1, patch, jnp.zeros(size + 1, state.h.dtype))
 
 
-def _units(state: Local, edited: Array, target: Distribution) -> Float[Array, " units+1"]:
+def _units(state: Local, edited: Array, target: Distribution) -> Float[Array, " units_and_none"]:
     """Before an affine layer, patching a unit adds one row of its weights."""
     assert state.site.affine is not None
     after = state.after_affine()

@@ -229,7 +229,7 @@ def _carriers(
     site: str,
     base: Seen,
     edited: Seen,
-    alone: Float[np.ndarray, "n channels+1"],
+    alone: Float[np.ndarray, "n channels_and_none"],
     rows: Bool[np.ndarray, " n"],
 ) -> tuple[tuple[int, ...], Float[np.ndarray, " n"]]:
     """The set chosen on `rows`, and every state's KL with it patched."""
@@ -246,7 +246,7 @@ def _carriers(
     return chosen, joint[chosen]
 
 
-def shares(kl: Float[np.ndarray, "n channels+1"]) -> Float[np.ndarray, " channels"]:
+def shares(kl: Float[np.ndarray, "n channels_and_none"]) -> Float[np.ndarray, " channels"]:
     """Pooled over states. The last column is the KL with nothing patched."""
     return (kl[:, -1:] - kl[:, :-1]).sum(axis=0) / kl[:, -1].sum()
 

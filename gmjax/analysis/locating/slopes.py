@@ -26,7 +26,7 @@ _SECOND_SLOPE = 1 / 3  # of the way along the edit; the first is taken at the ba
 
 def estimate_each_channel(
     agent: Agent, base: Seen, edited: Seen, passes: int
-) -> dict[str, Float[np.ndarray, "n channels+1"]]:
+) -> dict[str, Float[np.ndarray, "n channels_and_none"]]:
     """What `patching.each_channel` gives, at every site, from one or two gradient passes."""
     per_state = list(base.sites.values()), list(edited.sites.values()), base.policy, edited.policy
     steps = np.array([0, _SECOND_SLOPE])[:passes]
@@ -124,7 +124,7 @@ def _geometry(
         jnp.stack([(after[place] - h).ravel() for after in edits]) for place, h in enumerate(before)
     ]
 
-    def squares(rows: Array) -> Float[Array, "edits+1 sites"]:
+    def squares(rows: Array) -> Float[Array, "edits_and_trace sites"]:
         """Q of each edit, and then the trace."""
         parts = zip(_split(rows, [(h.size,) for h in before]), deltas, strict=True)
         each = [jnp.append(jnp.sum((x @ d.T) ** 2, axis=0), jnp.sum(x**2)) for x, d in parts]

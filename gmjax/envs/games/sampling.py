@@ -45,7 +45,7 @@ class Camera(NamedTuple):
 
 
 def texels(
-    start: Float[ArrayLike, "*boxes"], length: Float[ArrayLike, "*boxes"], size: int, screen: int
+    start: Float[ArrayLike, "*boxes"], length: Float[ArrayLike, "*#boxes"], size: int, screen: int
 ) -> Int[np.ndarray, "*boxes screen"]:
     """Along one axis, which of a sprite's `size` texels each pixel shows; -1 where none.
 

@@ -55,7 +55,7 @@ def overlay(frame: Pixels, saliency: Float[np.ndarray, "rows columns"]) -> Pixel
     return (0.75 * colours + 0.25 * frame.mean(axis=-1, keepdims=True)).astype(np.uint8)
 
 
-def cosine_matrix(cosines: Float[np.ndarray, "n n"]) -> Pixels:
+def cosine_matrix(cosines: Float[np.ndarray, "rows columns"]) -> Pixels:
     """Purple for -1, white for 0 and orange for 1. Of many states, an evenly spaced sample."""
     step = -(-len(cosines) // _MAX_SIDE)
     return _coloured((np.asarray(cosines)[::step, ::step] + 1) / 2, _DIVERGING)

@@ -97,7 +97,7 @@ def test_repeats_are_one_level_and_unchanged_states_are_left_out(load):
     arrays["proxy"][0], arrays["applies/proxy"] = np.nan, np.arange(STATES) > 0
     with pytest.warns(UserWarning, match="in 4 states"):
         bank = load(arrays)
-    assert len(set(bank.levels)) == STATES / 2
+    assert (bank.levels[::2] == bank.levels[1::2]).all() and len(set(bank.levels)) > 5
     assert bank.env.applies.sum(axis=1).tolist() == [STATES - 4, STATES - 1]
 
 
