@@ -55,7 +55,7 @@ def _digest(value: object) -> bytes | None:
     class Pickler(pickle.Pickler):
         def persistent_id(self, part: object) -> str | None:
             if isinstance(part, (*unchanging, gymnasium.Env, gymnasium.Space)):
-                return getattr(part, "__qualname__", type(part).__qualname__)
+                return str(getattr(part, "__qualname__", type(part).__name__))
             return None
 
     written = io.BytesIO()

@@ -72,7 +72,7 @@ class Host:
         form = self._formats[question]
         found = [bytes(form.row.itemsize)] * len(rows)
         for row, request in zip(live.tolist(), asked, strict=True):
-            found[row] = known[request]  # type: ignore[call-overload]
+            found[row] = known[request]  # type: ignore[assignment]
         return form.unpack(found, table.shape[:-1])
 
     def run(self, work: Callable[..., Any], *arguments: Any) -> Any:

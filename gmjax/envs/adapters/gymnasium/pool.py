@@ -48,7 +48,8 @@ class Pool:
                 simulator, goes_on = self._spare(), False
                 outcome = simulator.start(replay)
             elif CODE.unpack_from(move)[0] == ACTION:
-                simulator = self._running.pop(before, None) or self._replayed(before)
+                running = self._running.pop(before, None)
+                simulator = running or self._replayed(before)
                 outcome = _verified(simulator, checksum).move(move)
                 goes_on = not (outcome.terminated or outcome.truncated)
             else:

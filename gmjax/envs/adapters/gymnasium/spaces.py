@@ -22,7 +22,7 @@ def action_space(space: Any) -> ActionSpace:
         return Discrete(int(space.n))
     if isinstance(space, spaces.MultiDiscrete):
         return MultiDiscrete(tuple(space.nvec.ravel().tolist()))
-    if isinstance(space, spaces.Box) and space.dtype.kind == "f":
+    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
         return Continuous(math.prod(space.shape))
     raise InputError(
         f"Actions must be Discrete, MultiDiscrete or a Box of floats; got {space!r:.60}."

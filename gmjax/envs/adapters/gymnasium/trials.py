@@ -152,7 +152,8 @@ def _played(
 
 
 def _tour(simulator: Simulator, between: Callable[[Simulator], bytes] | None = None) -> list[bytes]:
-    task, found = simulator.task, []
+    task = simulator.task
+    found: list[bytes] = []
     for start, seed in itertools.product(task.starts, _SEEDS):
         found += _episode(simulator, start, seed, between)
     for name in task.changes:
