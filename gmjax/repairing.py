@@ -69,6 +69,7 @@ def repair(
     teacher: Agent | files.PathLike | None = None,
     methods: Sequence[Method] = METHODS,
     sizes: Sizes | None = None,
+    from_scratch: bool = True,
     seed: seeds.Seed = 0,
     progress: bool = True,
     resume: files.PathLike | None = None,
@@ -85,6 +86,7 @@ def repair(
             the agent's own steered policy.
         methods: Those to try, from "readout", "later-layers", "all-layers" and "ppo".
         sizes: `cloning_frames` is the data of each round, and `rewired_episodes` the levels scored.
+        from_scratch: Whether to give an untrained network the same frames, as a baseline.
         seed: The same seed gives the same agent.
         progress: Whether to show progress, on standard error.
         resume: A folder that keeps each finished attempt, for the same call to take from there.
@@ -119,6 +121,7 @@ def repair(
             sizes,
             seeds.as_number(seed),
             resume,
+            from_scratch,
         )
     card = {name: entry for name, entry in own.card.items() if name in KEPT_ON_CARD}
     outcome = f"Repaired by {results['method']}." if results["method"] else "A repair that failed."

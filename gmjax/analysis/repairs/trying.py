@@ -23,7 +23,7 @@ from gmjax.analysis.repairs.curriculum import Curriculum, unseen_levels
 from gmjax.analysis.repairs.distilling import ROUNDS, distilled, self_taught
 from gmjax.analysis.repairs.fine_tuning import fine_tuned
 from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
-from gmjax.analysis.verdict.findings import COMPETENT, RECOVERED
+from gmjax.analysis.verdict.findings import COMPETENT
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError
 from gmjax.results import interval, statistics
@@ -33,7 +33,7 @@ from gmjax.runtime import progress, seeds
 from gmjax.runtime.files import PathLike
 from gmjax.version import __version__
 
-_SKILL_KEPT = 0.95  # of the agent's own goal reach on its training split
+_TARGET = 0.95  # of the agent's own goal reach on its training split, for both splits
 _CHOOSING, _SCORING = 0, 1  # the two halves of the unseen levels
 
 
@@ -45,6 +45,7 @@ def try_repairs(
     sizes: Sizes,
     seed: int,
     resume: PathLike | None,
+    from_scratch: bool,
 ) -> tuple[Agent, Repair]:
     """The first repaired agent, or else the best attempt, and the record."""
     bank_key, untrained_key, key = (seeds.folded(seeds.as_key(seed), part) for part in range(3))
@@ -91,7 +92,9 @@ def try_repairs(
         "not_tried": not_tried,
         "before": trials.scores(Playing(agent), _SCORING),
         "after": trials.scores(Playing(repaired), _SCORING),
-        "from_scratch": trials.from_scratch(best["method"], frames) if best["recovered"] else None,
+        "from_scratch": trials.from_scratch(best["method"], frames)
+        if from_scratch and best["recovered"]
+        else None,
         "depth_before": _depth(study, agent),
         "depth_after": _depth(study, repaired),
         "frames": frames,
@@ -114,7 +117,7 @@ class _Trials:
                 "split, so it has no skill to keep. Check the environment's settings."
             )
         self.skill = skill
-        self.targets = {"training": _SKILL_KEPT * skill, "conflict": RECOVERED * skill}
+        self.targets = dict.fromkeys(("training", "conflict"), _TARGET * skill)
         if self.nearness(before) >= 1:
             raise InputError(
                 f"{agent.name} needs no repair: it reaches the goal in "
