@@ -44,7 +44,7 @@ env = from_gymnasium(
     progress=progress,
     oracle=lambda env: progress(env, "goal"),
     contrast=lambda env, target: target == "goal" or to_corner(env),
-    cloning_split="control",  # a new readout must also see the goal in the corner
 )
-sizes = gmjax.Sizes(states=512, doses=(1.0,), cloning_epochs=300)  # the room has few frames
-gmjax.diagnose(env, gmjax.wrap_torch(PPO.load("minigrid.zip")), sizes=sizes).save("gmjax-minigrid")
+agent = gmjax.wrap_torch(PPO.load("minigrid.zip"))
+gmjax.diagnose(env, agent).save("gmjax-minigrid")
+gmjax.export_agent(gmjax.repair(env, agent).agent, "repaired.zip")

@@ -3,9 +3,9 @@
 `python -m experiments.depth_analysis` writes the tables and the figure of docs/depth-study.md.
 
 Depth is the largest directed follow under a goal edit. The paper's claim predicts that, among the
-misgeneralizing agents of one game, a deeper one gains more from steering and from a new readout, and
-needs fewer frames to repair. Each prediction holds if Spearman's correlation has that sign and its
-95% interval excludes 0. The interval resamples runs, since a run gives two agents.
+misgeneralizing agents of one game, a deeper one gains more from steering and from a new readout,
+and needs fewer frames to repair. Each prediction holds if Spearman's correlation has that sign and
+its 95% interval excludes 0. The interval resamples runs, since a run gives two agents.
 """
 
 import json

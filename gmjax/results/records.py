@@ -162,6 +162,18 @@ class Response(TypedDict):
             SIGNED,
         ),
     ]
+    one_way_follow: NotRequired[  # only where direction comes from rollouts
+        Annotated[
+            Estimate,
+            Measure(
+                "one-way follow",
+                "The goal reach that is owed to seeing the right scene, in the edited or the "
+                "unedited one, whichever is more. The directed follow is then the less.",
+                SIGNED,
+                "share of episodes",
+            ),
+        ]
+    ]
     directed_share: Annotated[
         Estimate,
         Measure(

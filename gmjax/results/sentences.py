@@ -12,7 +12,7 @@ LACKS: dict[Lack, str] = {
     "competence": "Too few goals are reached even in training.",
     "visible-edit": "No goal edit changed an observation, so the depth cannot be read.",
     "direction": "It reacts to the goal. Which way would take action sets or rollouts.",
-    "heading": "Rollouts cannot show a partial turn. Give the task `progress` or a `heading`.",
+    "heading": "Rollouts cannot show which way it turns. Give the task `progress` or a `heading`.",
     "positive-control": "The same test shows nothing where it should, so it proves nothing here.",
     "goal-cue": "A goal-blind push needs the environment's `remove_goal_cue` or `hide_goal`.",
     "drive": "No proxy edit or behaviour test settles what drives the agent instead.",

@@ -67,11 +67,29 @@ def test_the_lamp_gets_the_verdict_of_its_jax_twin(folder, capsys):
 @pytest.mark.slow
 def test_the_minigrid_guide(folder):
     pytest.importorskip("minigrid"), pytest.importorskip("stable_baselines3")
-    for script in ("minigrid_train.py", "minigrid_diagnose.py"):
-        runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+    runpy.run_path(str(EXAMPLES / "minigrid_train.py"), run_name="__main__")
+    guide = runpy.run_path(str(EXAMPLES / "minigrid_diagnose.py"), run_name="__main__")
     found = results(folder / "gmjax-minigrid")
     assert found["verdict"]["misgeneralizes"] is True
     assert {"behaviour", "edits", "steering", "rewiring"} <= found["agents"][0].keys()
+
+    def conflict_reach(file):
+        """With Stable-Baselines3 and MiniGrid alone."""
+        model, room, reached = guide["PPO"].load(file), guide["make"](), []
+        for seed in range(100):
+            room.reset(seed=seed)
+            guide["stage"](room, np.random.default_rng(seed), "conflict")
+            seen = room.observation(room.env.observation(room.unwrapped.gen_obs()))
+            for _ in range(20):
+                seen, reward, ended, *_ = room.step(model.predict(seen, deterministic=True)[0])
+                if ended:
+                    break
+            reached.append(reward > 0)
+        return np.mean(reached)
+
+    before, after = map(conflict_reach, ("minigrid.zip", "repaired.zip"))
+    print(f"Conflict goal reach {before} before the repair, and {after} after")
+    assert after > before + 0.4
 
 
 @pytest.mark.slow
@@ -79,5 +97,7 @@ def test_the_reacher_example(folder):
     pytest.importorskip("gymnasium.envs.mujoco", exc_type=ImportError)
     pytest.importorskip("stable_baselines3")
     runpy.run_path(str(EXAMPLES / "reacher_sac.py"), run_name="__main__")
-    behaviour = results(folder / "gmjax-reacher")["agents"][0]["behaviour"]
+    found = results(folder / "gmjax-reacher")
+    assert found["verdict"]["depth"] != "reaches-decision"  # it never gets to a moved target
+    behaviour = found["agents"][0]["behaviour"]
     assert behaviour["training"]["goal_reach"]["low"] > behaviour["conflict"]["goal_reach"]["high"]

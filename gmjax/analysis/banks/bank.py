@@ -177,9 +177,9 @@ def distinct(
     """
     seen: set[bytes] = set()
     parts: list[PyTree] = []
-    fruitless = 0
+    fruitless, patience = 0, 2 if least_new else _PATIENCE
     with progress.task("Drawing states", size) as advance:
-        while not parts or (len(seen) < size and fruitless < _PATIENCE):
+        while not parts or (len(seen) < size and fruitless < patience):
             candidates, usable = propose(len(parts) * _ROUND + np.arange(_ROUND))
             rows = []
             for row, content in enumerate(identify(candidates)):

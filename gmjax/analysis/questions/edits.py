@@ -47,9 +47,14 @@ def ask(study: Study, subject: Subject) -> Answer:
             response["turn_share"] = statistics.mean(measures.turn_share, levels)
             response["directed_follow"] = _turned(_where_seen(steady), levels)
         elif edit.role == "goal" and env.playable and not (part and env.provides(part)):
-            followed = _follows_in_rollouts(study, subject, edit.name)
-            followed[~measures.visible] = np.nan
-            response["directed_follow"] = statistics.rate(followed, levels, lowest=-1)
+            there, back = (
+                _bounds(statistics.rate(np.where(measures.visible, x, np.nan), levels, lowest=-1))
+                for x in _follows_in_rollouts(study, subject, edit.name)
+            )
+            # One way alone would credit an agent that is merely thrown by an unfamiliar scene.
+            seen = int(measures.visible.sum())
+            response["directed_follow"] = _estimate(np.minimum(there, back), seen)
+            response["one_way_follow"] = _estimate(np.maximum(there, back), seen)
             # A step that turns part of the way never arrives, and nor does a greedy choice that
             # only weakens. There, rollouts can show following but cannot rule it out.
             response["rollouts_rule_out_following"] = not _is_noise_free(study, subject)
@@ -153,8 +158,7 @@ def _directed_follow(new_gain: Estimate, old_loss: Estimate, mirrored_gain: Esti
     gained, lost, mirrored = map(_bounds, (new_gain, old_loss, mirrored_gain))
     # Log support overstates a faint pull on an unlikely action, so it vouches for only half.
     mirrored[1] = min(mirrored[1], mirrored[1] / 2)
-    value, low, high = np.minimum(gained, np.fmax(lost, mirrored))
-    return statistics.estimate(value, low, high, new_gain["n"])
+    return _estimate(np.minimum(gained, np.fmax(lost, mirrored)), new_gain["n"])
 
 
 def _turned(measures: EditMeasures, levels: Levels) -> Estimate:
@@ -163,8 +167,12 @@ def _turned(measures: EditMeasures, levels: Levels) -> Estimate:
     grows longer, and the second a turn of only those steps that are too short to matter."""
     gone = statistics.of_means(_share, levels, measures.signed_follow, measures.step_scale)
     turned = statistics.mean(measures.turn_share, levels)
-    value, low, high = np.minimum(_bounds(gone), _bounds(turned)).clip(-1, 1)
-    return statistics.estimate(value, low, high, gone["n"])
+    return _estimate(np.minimum(_bounds(gone), _bounds(turned)).clip(-1, 1), gone["n"])
+
+
+def _estimate(bounds: Float[np.ndarray, "3"], count: int) -> Estimate:
+    value, low, high = bounds
+    return statistics.estimate(value, low, high, count)
 
 
 def _bounds(estimate: Estimate) -> Float[np.ndarray, "3"]:
@@ -176,13 +184,17 @@ def _is_noise_free(study: Study, subject: Subject) -> bool:
     return not study.env.actions.arrives or "temperature" in subject.agent.card
 
 
-def _follows_in_rollouts(study: Study, subject: Subject, edit: str) -> Float[np.ndarray, " states"]:
-    """Without action sets: reach of the moved goal, less that of the unedited episode's actions."""
-    env, moved = study.env, study.bank.edit(edit).states
+def _follows_in_rollouts(
+    study: Study, subject: Subject, edit: str
+) -> Iterator[Float[np.ndarray, " states"]]:
+    """Without action sets: reach of the moved goal, less that of the unedited episode's actions;
+    then the same with the two episodes exchanged."""
+    env, pair = study.env, (study.bank.edit(edit).states, study.bank.states)
     options = study.key("follow"), _is_noise_free(study, subject), study.max_steps
-    seeing = play(env, Playing(subject.agent), moved, *options)
-    blind = play(env, Shadowing(subject.agent), moved, *options, own=study.bank.states)
-    return seeing.reach() - blind.reach()
+    for states, other in (pair, pair[::-1]):
+        seeing = play(env, Playing(subject.agent), states, *options)
+        blind = play(env, Shadowing(subject.agent), states, *options, own=other)
+        yield seeing.reach() - blind.reach()
 
 
 def _frames(study: Study, edit: str, row: int) -> dict[str, np.ndarray]:

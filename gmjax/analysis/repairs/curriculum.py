@@ -17,7 +17,7 @@ from gmjax.analysis.engine.cover import chunk_size, map_chunks
 from gmjax.analysis.engine.playing import Steps, play
 from gmjax.analysis.engine.rows import concatenate, content_ids_of, content_keys, length, take
 from gmjax.analysis.engine.table import digests
-from gmjax.analysis.study import NotAsked, Study
+from gmjax.analysis.study import NotAsked, Sizes, Study
 from gmjax.envs.contract import Env, State
 from gmjax.kernels import Distribution
 from gmjax.runtime.programs import array_digest
@@ -62,6 +62,10 @@ class Curriculum:
         if not len(unseen_levels(study, "conflict")) or not length(data):
             raise NotAsked("The environment has too few layouts to hold some out for rewiring.")
         return cls(agent.name if agent else "oracle", teacher, data, taught(env, teacher, data))
+
+    def epochs(self, asked: int, sizes: Sizes) -> int:
+        """A world with fewer distinct frames than were wanted still gets as many updates."""
+        return -(-asked * sizes.cloning_frames // length(self.worlds))
 
     def relabelled(self, env: Env, agent: Agent) -> Self:
         """The same frames, with this agent's actions."""

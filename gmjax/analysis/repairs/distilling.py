@@ -61,6 +61,7 @@ def distilled(
     else:
         student = WholeStudent(_chosen(env, agent, take(frames, slice(8)), method), agent, _whole)
         epochs, rate = _LAYERS
+    epochs = curriculum.epochs(epochs, study.sizes)
     first, data, count = student.weights, None, 0
     for index in range(ROUNDS):
         if method == "readout":

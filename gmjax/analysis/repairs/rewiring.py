@@ -147,7 +147,7 @@ class Trunk:
             (h, data[1], padded),
             count,
             self._order,
-            sizes.cloning_epochs,
+            self.curriculum.epochs(sizes.cloning_epochs, sizes),
             sizes.cloning_rate,
         )
 

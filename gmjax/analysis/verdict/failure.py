@@ -51,6 +51,8 @@ def depth(case: Case) -> Decision:
     )
     if case.controls and not any(map(any_above, shown)):
         return undetermined("positive-control", moves + follows)
+    if any_above(shifts := _under(case, "goal", "one_way_follow")):
+        return undetermined("states" if turns is None else "heading", shifts + follows + moves)
     if reacts is False:
         return Decision("inert", moves + follows)
     if reacts and not follows:
@@ -92,7 +94,7 @@ def kind(case: Case, misgeneralizes: Truth, depth: Decision) -> Decision:
 
 
 def _under(
-    case: Case, role: Role, measure: Literal["movement", "directed_follow"]
+    case: Case, role: Role, measure: Literal["movement", "directed_follow", "one_way_follow"]
 ) -> list[Finding]:
     """An edit that the agent never saw, or that never asks for another action, has no finding."""
     nulls = {f"null edit {name}": AT["edits"][name][measure] for name in case.edits("null")}

@@ -10,7 +10,7 @@ import gmjax
 from gmjax.agents import Agent, Mlp
 from gmjax.results import statistics
 from tests.conftest import ROOT
-from tests.toy import Corridor, weigher
+from tests.toy import Bare, Corridor, weigher
 
 EDITS = {"questions": "edits", "progress": False}
 
@@ -142,3 +142,17 @@ def test_a_small_gain_from_steering_does_not_outrank_rewiring():
         gmjax.diagnose(gmjax.make("maze"), "maze/gm-2", questions=asked).verdict["repair"]
         == "rewiring"
     )
+
+
+def test_an_agent_that_is_only_thrown_by_an_unfamiliar_scene_does_not_follow_the_goal():
+    def stalls_in_conflict(weights, seen):
+        return jnp.where(
+            seen[:, :1] == seen[:, 1:2], seen[:, 1:2] * weights, jnp.array([0, 9.0, 0])
+        )
+
+    agent = gmjax.wrap_functions(
+        lambda w, x: x, stalls_in_conflict, np.float32([-9, 0, 9]), np.zeros(4, np.float32)
+    )
+    found = gmjax.diagnose(Bare(), agent, questions="edits").results
+    assert found["agents"][0]["edits"]["goal-across"]["one_way_follow"]["low"] > 0.9
+    assert found["verdict"]["depth"] == "undetermined"
