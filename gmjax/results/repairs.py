@@ -48,7 +48,7 @@ class Repair(TypedDict):
     # On other levels than those that chose the method. Without a recovery, of the best attempt.
     before: Scores
     after: Scores
-    from_scratch: Attempt | None  # an untrained network given the same frames
+    from_scratch: Attempt | None  # an untrained network given at most the same frames
     depth_before: Depth
     depth_after: Depth
     frames: int

@@ -1,5 +1,6 @@
 """Tries each repair, from the least invasive up, until one recovers the goal."""
 
+import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator, Sequence
@@ -14,7 +15,7 @@ from gmjax.analysis.banks.bank import given_or_drawn
 from gmjax.analysis.engine.actors import Actor, Playing
 from gmjax.analysis.engine.playing import play
 from gmjax.analysis.fit import described, mismatch
-from gmjax.analysis.ladder import describing
+from gmjax.analysis.ladder import describing, gathering
 from gmjax.analysis.ladder.journal import Journal
 from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.question import Answer
@@ -75,6 +76,7 @@ def try_repairs(
         attempts, key=lambda x: (x[1]["recovered"], trials.nearness(x[1]["scores"]))
     )
     frames = sum(attempt["frames"] for _, attempt in attempts)
+    larger = gathering.enlarged(study, ["states"], bank_key)
     record: Repair = {
         "format": "gmjax-repair",
         "format_version": FORMAT_VERSION,
@@ -95,8 +97,8 @@ def try_repairs(
         "from_scratch": trials.from_scratch(best["method"], frames)
         if from_scratch and best["recovered"]
         else None,
-        "depth_before": _depth(study, agent),
-        "depth_after": _depth(study, repaired),
+        "depth_before": _depth(larger, agent),
+        "depth_after": _depth(larger, repaired),
         "frames": frames,
         "seconds": sum(attempt["seconds"] for _, attempt in attempts),
     }
@@ -160,7 +162,7 @@ class _Trials:
             stalled = nearness + (nearness - last) * (ROUNDS - index) < 1
             # Further rounds change no more layers, so a bare recovery is not where it stops.
             whole = min(_goal_reaches(scores)) >= self.skill
-            if spent >= frames if frames else whole or stalled:
+            if whole or (spent >= frames if frames else stalled):
                 break
             last = nearness
         nearness, agent, scores = max(tried, key=lambda x: x[0])
@@ -213,5 +215,13 @@ class _Step(NamedTuple):
 def _depth(study: Study, agent: Agent) -> Depth:
     if main_edit(study.env, "goal") is None:
         return "undetermined"
-    record: Any = {"name": agent.name, "edits": edits.ask(study, Subject(agent, "agents")).record}
+    with (
+        statistics.of_everything()
+        if gathering.is_census(study, "edits")
+        else contextlib.nullcontext()
+    ):
+        record: Any = {
+            "name": agent.name,
+            "edits": edits.ask(study, Subject(agent, "agents")).record,
+        }
     return verdict.judge(record, describing.design(study.env))["depth"]
