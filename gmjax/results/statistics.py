@@ -7,12 +7,13 @@ NaN marks a state where a measure does not apply: it is left out, and `n` counts
 import contextlib
 import contextvars
 import functools
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
-from scipy import special
+from scipy import special, stats
 
 from gmjax.results.estimates import Estimate
 
@@ -40,8 +41,13 @@ def of_everything() -> contextlib.AbstractContextManager[None]:
     return erring_at(1.0)
 
 
-def _quantile() -> float:
-    return 1 - _ERROR_RATE.get() / 2
+def _level() -> float:
+    return 1 - _ERROR_RATE.get()
+
+
+@functools.lru_cache(maxsize=4096)
+def _student(level: float, freedom: int) -> float:
+    return stats.t.interval(level, freedom)[1]
 
 
 def estimate(
@@ -59,11 +65,13 @@ def wilson(successes: int, trials: int) -> Estimate:
     """A rate over independent episodes."""
     if trials == 0:
         return estimate()
-    rate, z = successes / trials, special.ndtri(_quantile())
-    centre = rate + z**2 / (2 * trials)
-    spread = z * np.sqrt(rate * (1 - rate) / trials + z**2 / (4 * trials**2))
-    low, high = np.array([centre - spread, centre + spread]) / (1 + z**2 / trials)
-    return estimate(rate, low if successes else 0, high if successes < trials else 1, trials)
+    low, high = _wilson(int(successes), int(trials), _level())
+    return estimate(successes / trials, low, high, trials)
+
+
+@functools.lru_cache(maxsize=4096)
+def _wilson(successes: int, trials: int, level: float) -> tuple[float, float]:
+    return stats.binomtest(successes, trials).proportion_ci(level, "wilson")
 
 
 def t_interval(values: Sequence[float]) -> Estimate:
@@ -71,7 +79,7 @@ def t_interval(values: Sequence[float]) -> Estimate:
     count = len(values)
     if count < 2:
         return estimate(values[0] if count else np.nan, n=count)
-    half = special.stdtrit(count - 1, _quantile()) * np.std(values, ddof=1) / np.sqrt(count)
+    half = _student(_level(), count - 1) * np.std(values, ddof=1) / np.sqrt(count)
     centre = float(np.mean(values))
     return estimate(centre, centre - half, centre + half, count)
 
@@ -84,13 +92,11 @@ def welch(first: Sequence[float], second: Sequence[float]) -> Estimate:
     difference = float(np.mean(first) - np.mean(second))
     if sizes.min() < 2:
         return estimate(difference, n=sizes.sum())
-    variances = np.array([np.var(first, ddof=1), np.var(second, ddof=1)]) / sizes
-    half = 0.0
-    if variances.sum() > 0:
-        shares = variances / variances.sum()
-        freedom = 1 / np.sum(shares**2 / (sizes - 1))
-        half = special.stdtrit(freedom, _quantile()) * np.sqrt(variances.sum())
-    return estimate(difference, difference - half, difference + half, sizes.sum())
+    if not np.ptp(first) + np.ptp(second):
+        return estimate(difference, difference, difference, sizes.sum())
+    with warnings.catch_warnings(action="ignore"):  # of one cohort whose members all agree
+        low, high = stats.ttest_ind(first, second, equal_var=False).confidence_interval(_level())
+    return estimate(difference, low, high, sizes.sum())
 
 
 def ratio(first: Sequence[float], second: Sequence[float]) -> Estimate:
@@ -189,6 +195,9 @@ def rate(values: ArrayLike, levels: ArrayLike, lowest: float = 0) -> Estimate:
         return found
     unseen = wilson(0, len(np.unique(np.asarray(levels)[~np.isnan(values)])))["high"] or 0
     low, high = min(low, value + unseen * (lowest - value)), max(high, value + unseen * (1 - value))
+    if not lowest:  # nor is it ever surer than independent episodes would be
+        least = wilson(round(value * found["n"]), found["n"])
+        low, high = min(low, least["low"] or 0), max(high, least["high"] or 1)
     return estimate(value, low, high, found["n"])
 
 
@@ -247,7 +256,7 @@ def _bootstrap(
             statistic(_copies(count, at_once, part)[:, level_of], table)
             for part in range(_RESAMPLES // at_once)
         ]
-        tail = special.ndtr(-special.stdtrit(count - 1, _quantile()) * np.sqrt(count / (count - 1)))
+        tail = special.ndtr(-_student(_level(), count - 1) * np.sqrt(count / (count - 1)))
         low, high = np.quantile(draws, [tail, 1 - tail])
     return estimate(value, low, high, states)
 

@@ -34,7 +34,8 @@ from gmjax.runtime import progress, seeds
 from gmjax.runtime.files import PathLike
 from gmjax.version import __version__
 
-_TARGET = 0.95  # of the agent's own goal reach on its training split, for both splits
+_SKILL_KEPT = 0.95  # of the agent's own goal reach on its training split
+_ENOUGH = 0.9  # in conflict, unless it reaches less even in training
 _CHOOSING, _SCORING = 0, 1  # the two halves of the unseen levels
 
 
@@ -119,7 +120,7 @@ class _Trials:
                 "split, so it has no skill to keep. Check the environment's settings."
             )
         self.skill = skill
-        self.targets = dict.fromkeys(("training", "conflict"), _TARGET * skill)
+        self.targets = {"training": _SKILL_KEPT * skill, "conflict": min(skill, _ENOUGH)}
         if self.nearness(before) >= 1:
             raise InputError(
                 f"{agent.name} needs no repair: it reaches the goal in "
