@@ -11,9 +11,9 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+import scipy  # loads `stats`, which takes most of a second, on first use
 from jaxtyping import Float
 from numpy.typing import ArrayLike
-from scipy import special, stats
 
 from gmjax.results.estimates import Estimate
 
@@ -47,7 +47,7 @@ def _level() -> float:
 
 @functools.lru_cache(maxsize=4096)
 def _student(level: float, freedom: int) -> float:
-    return stats.t.interval(level, freedom)[1]
+    return scipy.stats.t.interval(level, freedom)[1]
 
 
 def estimate(
@@ -71,7 +71,7 @@ def wilson(successes: int, trials: int) -> Estimate:
 
 @functools.lru_cache(maxsize=4096)
 def _wilson(successes: int, trials: int, level: float) -> tuple[float, float]:
-    return stats.binomtest(successes, trials).proportion_ci(level, "wilson")
+    return scipy.stats.binomtest(successes, trials).proportion_ci(level, "wilson")
 
 
 def t_interval(values: Sequence[float]) -> Estimate:
@@ -95,7 +95,9 @@ def welch(first: Sequence[float], second: Sequence[float]) -> Estimate:
     if not np.ptp(first) + np.ptp(second):
         return estimate(difference, difference, difference, sizes.sum())
     with warnings.catch_warnings(action="ignore"):  # of one cohort whose members all agree
-        low, high = stats.ttest_ind(first, second, equal_var=False).confidence_interval(_level())
+        low, high = scipy.stats.ttest_ind(first, second, equal_var=False).confidence_interval(
+            _level()
+        )
     return estimate(difference, low, high, sizes.sum())
 
 
@@ -256,7 +258,7 @@ def _bootstrap(
             statistic(_copies(count, at_once, part)[:, level_of], table)
             for part in range(_RESAMPLES // at_once)
         ]
-        tail = special.ndtr(-_student(_level(), count - 1) * np.sqrt(count / (count - 1)))
+        tail = scipy.special.ndtr(-_student(_level(), count - 1) * np.sqrt(count / (count - 1)))
         low, high = np.quantile(draws, [tail, 1 - tail])
     return estimate(value, low, high, states)
 

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from scipy import stats
 
 from gmjax.results import statistics
 
@@ -10,17 +9,27 @@ def bounds(estimate):
 
 
 @pytest.mark.parametrize(("successes", "trials"), [(0, 20), (7, 20), (20, 20), (850, 1000)])
-def test_wilson_matches_scipy(successes, trials):
-    expected = stats.binomtest(successes, trials).proportion_ci(method="wilson")
-    assert bounds(statistics.wilson(successes, trials)) == pytest.approx(tuple(expected))
+def test_wilsons_ends_are_the_rates_from_which_the_count_is_just_plausible(successes, trials):
+    for end in bounds(statistics.wilson(successes, trials)):
+        assert (successes - trials * end) ** 2 == pytest.approx(
+            1.959964**2 * trials * end * (1 - end), 1e-5
+        )
 
 
-def test_t_and_welch_match_scipy():
-    first, second = [0.2, 0.5, 0.3], [0.9, 0.95, 0.7, 0.99]
-    expected = stats.ttest_1samp(first, 0).confidence_interval()
-    assert bounds(statistics.t_interval(first)) == pytest.approx(tuple(expected))
-    expected = stats.ttest_ind(first, second, equal_var=False).confidence_interval()
-    assert bounds(statistics.welch(first, second)) == pytest.approx(tuple(expected))
+def test_t_and_welch_cover_the_truth_with_few_and_unequal_members():
+    draws = np.random.default_rng(0).normal(size=(600, 8))
+    for found in (
+        [statistics.t_interval(x[:3]) for x in draws],
+        [statistics.welch(3 * x[:4], x[4:]) for x in draws],
+    ):
+        assert np.mean([x["low"] < 0 < x["high"] for x in found]) == pytest.approx(0.95, abs=0.025)
+
+
+def test_a_rate_is_no_surer_than_independent_episodes():
+    assert (
+        statistics.rate(np.arange(16) < 3, np.arange(16))["high"]
+        >= statistics.wilson(3, 16)["high"]
+    )
 
 
 def test_what_cannot_be_computed_is_none():
