@@ -22,7 +22,7 @@ Rows = Float[Array, "_rows n"]
 
 def nature_features(
     params: Params, frames: UInt8[Array, "n height width rgb"], strides: Sequence[int]
-) -> Float[Array, "n width"]:
+) -> Float[Array, "n features"]:
     """The activations at "fc"."""
     n, *shape = frames.shape
     dtype = params["fc"]["kernel"].dtype

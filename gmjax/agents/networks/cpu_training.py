@@ -26,7 +26,7 @@ LARGE_FRAME = 64 * 64  # pixels
 
 def impala_features(
     params: Params, frames: UInt8[Array, "n height width rgb"], blocks: int, residual_units: int
-) -> Float[Array, "n width"]:
+) -> Float[Array, "n features"]:
     """The activations at "fc"."""
     x, form = frames, _form(frames.shape, blocks)
     for block in range(1, blocks + 1):

@@ -133,7 +133,7 @@ class Sheet(NamedTuple):
         return self.read(row_starts, jnp.where(covered_x, x, UNCOVERED))
 
     def read(
-        self, row_starts: Int[Array, " rows"], x: Int[Array, " columns"], offset: Array | int = 0
+        self, row_starts: Int[Array, " #rows"], x: Int[Array, " #columns"], offset: Array | int = 0
     ) -> UInt32[Array, "rows columns"]:
         """The texels at the sums of these indices; clear where any of them is `UNCOVERED`."""
         index = row_starts[:, None] + x[None, :] + offset
