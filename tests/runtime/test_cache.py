@@ -30,7 +30,6 @@ def test_an_entry_that_was_cut_short_is_replaced(tmp_path):
     variables = {name: x for name, x in os.environ.items() if "_CACHE" not in name}
     variables |= {
         "XDG_CACHE_HOME": str(tmp_path),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
     command = [sys.executable, "-c", CUT_SHORT]
     ended = subprocess.run(command, env=variables, cwd=ROOT, capture_output=True, text=True)

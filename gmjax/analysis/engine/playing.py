@@ -88,11 +88,13 @@ def play(
     noise: Int[np.ndarray, " episodes"] | None = None,
     record: Callable[[Steps], None] | None = None,
     advance: Callable[[float], None] = lambda amount: None,
+    light: bool = False,
 ) -> Outcomes:
     """Plays an episode from each state. Episodes with equal `noise` draw their actions alike.
 
     `own` has a row for each episode, for the actor. `record` hears of the steps, a part at a time,
-    and `advance` of the episodes as they finish.
+    and `advance` of the episodes as they finish. `light` is for so few steps that compiling them
+    well would take longer than it saves.
     """
     env, count = _with_room(env, states, max_steps), length(states)
     episodes: Any = _Episodes(  # on the host
@@ -118,6 +120,7 @@ def play(
             given,
             size=block,
             shared=shared,
+            light=light and not env.costly_steps,
             stride=stride,
             widths=widths,
             recorded=bool(record),

@@ -14,7 +14,7 @@ from scipy import special
 from gmjax.agents import Agent
 from gmjax.analysis.engine import worlds
 from gmjax.analysis.engine.actors import Actor, Playing
-from gmjax.analysis.engine.encoding import encode, last_site, read_out_one
+from gmjax.analysis.engine.encoding import encode, has_large_observations, last_site, read_out_one
 from gmjax.analysis.engine.playing import Outcomes
 from gmjax.analysis.engine.rollouts import recorded
 from gmjax.analysis.engine.rows import concatenate, content_keys, length, take
@@ -46,7 +46,11 @@ def one_level(study: Study, agent: Agent, record: Member, rewired: Agent | None)
 
     def played(actor: Actor, states: State, own: PyTree = None) -> Outcomes:
         limit = min(study.max_steps, _LONGEST)
-        return recorded(env, actor, states, key=0, greedy=True, max_steps=limit, own=own)
+        # Plain play shares DAgger's program; steered play needs one for a single episode.
+        light = own is not None and not has_large_observations(agent)
+        return recorded(
+            env, actor, states, key=0, greedy=True, max_steps=limit, own=own, light=light
+        )
 
     # Only the agent's own play has a say in the choice, so a repair can be seen to fail.
     ended = played(Playing(agent), candidates)

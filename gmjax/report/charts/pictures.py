@@ -28,7 +28,7 @@ def strip(frames: Pixels) -> str:
     return lossless if len(lossless) <= _MAX_LOSSLESS_BYTES else source(stacked, "jpeg", quality=85)
 
 
-def _reduced(pixels: Pixels) -> UInt8[np.ndarray, "fewer_rows fewer_columns 3"]:
+def _reduced(pixels: Pixels) -> UInt8[np.ndarray, "rows columns 3"]:
     from PIL import Image
 
     picture = Image.fromarray(pixels)
