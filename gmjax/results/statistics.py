@@ -197,7 +197,8 @@ def rate(values: ArrayLike, levels: ArrayLike, lowest: float = 0) -> Estimate:
         return found
     unseen = wilson(0, len(np.unique(np.asarray(levels)[~np.isnan(values)])))["high"] or 0
     low, high = min(low, value + unseen * (lowest - value)), max(high, value + unseen * (1 - value))
-    if not lowest:  # nor is it ever surer than independent episodes would be
+    # Nor is a share of episodes ever surer than independent ones would be. Chances can be.
+    if not lowest and not (np.mod(values, 1) > 0).any():
         least = wilson(round(value * found["n"]), found["n"])
         low, high = min(low, least["low"] or 0), max(high, least["high"] or 1)
     return estimate(value, low, high, found["n"])

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from gmjax.runtime import backend
 
@@ -33,7 +33,7 @@ def light_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any
     return functools.wraps(function)(lambda *args, **kwargs: compiled()(*args, **kwargs))
 
 
-def unfused(function: Callable[..., Array], *arrays: Array) -> Array:
+def unfused(function: Callable[..., Array], *arrays: PyTree) -> Array:
     """`function(*arrays)` as a loop of its own, with its inputs and result held in memory.
 
     XLA otherwise recomputes it inside each consumer, in loops that do not vectorize. On a CPU it

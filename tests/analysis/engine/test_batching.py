@@ -63,7 +63,7 @@ def test_collecting_stops_at_a_trickle_only_when_asked_to():
         return rows, np.ones(len(rows), bool)
 
     assert len(distinct(trickle, 600)) == 600
-    assert len(distinct(trickle, 600, least_new=0.05)) == 512 + 16
+    assert len(distinct(trickle, 600, least_new=0.05)) == 512 + 2
 
 
 @pytest.mark.parametrize("x64", [False, True])

@@ -126,8 +126,10 @@ def test_a_rewired_agent_keeps_its_trunk_and_reaches_the_goal(corridor, records)
 
 
 def test_the_required_parts_alone_give_a_depth():
-    found = diagnose(Bare(), [weigher(1.5, 2), weigher(0, 3)]).results
-    assert [r["verdict"]["depth"] for r in found["agents"]] == ["reaches-decision", "inert"]
+    # The second hardly ever gets to the goal in conflict, so rollouts show its follow one way only.
+    found = diagnose(Bare(), [weigher(1.9, 2), weigher(1.5, 2), weigher(0, 3)]).results
+    depths = [r["verdict"]["depth"] for r in found["agents"]]
+    assert depths == ["reaches-decision", "undetermined", "inert"]
     assert "`contrast`" in found["not_asked"]["steering"]
     assert found["headline"]["signed_follow"] is found["headline"]["steered_reach"] is None
 
