@@ -16,6 +16,8 @@ from gmjax.results.keys import estimates_in
 
 SHARE_TOLERANCE, SIZE_FACTOR, NEGLIGIBLE = 0.15, 2.0, 0.05
 HOLDS, DIFFERS, NOT_MEASURED = OUTCOMES = "holds", "differs", "not measured"
+# The geometric middles of the gaps between the paper's groups (Appendix C.2).
+INERT_KL_RATIO, UNDIRECTED_FOLLOW_RATIO = math.sqrt(0.026 * 0.107), math.sqrt(0.017 * 0.234)
 ABSENT = "not asked at this scale"
 _GM_REWIRED, _CONTROLS_REWIRED = (
     ("gm:rewiring/reach", "gm:rewiring/variants/"),
@@ -90,6 +92,19 @@ def judge(claim: Claim, results: Results | None) -> Finding:
     firm = least is not None and most is not None
     firm = firm and (low <= least and most <= high if holds else most < low or least > high)
     return Finding(HOLDS if holds else DIFFERS, ours, firm)
+
+
+def depth_by_ratios(results: Results) -> str:
+    """The paper's own reading: the main goal edit's KL, then its signed follow, over controls'."""
+    edit = next(name for name, x in results["design"]["edits"].items() if x["role"] == "goal")
+    for measure, cut, depth in (
+        ("kl", INERT_KL_RATIO, "inert"),
+        ("signed_follow", UNDIRECTED_FOLLOW_RATIO, "reaches-policy"),
+    ):
+        ratio = _estimate(results, "ratio", f"edits/{edit}/{measure}")["value"]
+        if ratio is None or ratio < cut:
+            return UNDETERMINED if ratio is None else depth
+    return "reaches-decision"
 
 
 def _judge_verdict(claim: Claim, found: list[str]) -> Finding:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import gmjax
-from experiments.claims import OUTCOMES, Claim, Finding, judge, read_claims
+from experiments.claims import OUTCOMES, Claim, Finding, depth_by_ratios, judge, read_claims
 from gmjax.cli.names import SCALES
 from gmjax.report.charts.parts import MARKS
 from gmjax.report.charts.plots import drawing
@@ -68,12 +68,17 @@ def page(found: dict[str, Results], trained: bool) -> str:
         flag=" --train" * trained,
         agents="agents trained by its recipe" if trained else "the shipped agents",
         figure=f"{name(trained)}.png",
+        main=_table(
+            ["Environment", "Depth", "Depth by the paper's ratios", "Type", "Repair"],
+            (_main_row(x, own, found.get(x)) for x, own in groups.items()),
+        ),
         summary=_table(
             [*setup, "Holds (firmly)", "Differs (firmly)", "Not measured"],
             [*counts, ["All", *_setup(None), *_counts(rows)]],
         ),
         tables="\n\n".join(
-            f"## {x}\n\n{_table(header, (_cells(*row) for row in own))}"
+            f"### {x}\n\n<details><summary>{len(own)} claims</summary>\n\n"
+            f"{_table(header, (_cells(*row) for row in own))}\n\n</details>"
             for x, own in groups.items()
         ),
         departures=_TRAINED_DEPARTURES if trained else _SHIPPED_DEPARTURES,
@@ -87,6 +92,17 @@ def write(results: Path, trained: bool, docs: Path) -> Path:
         _plot(findings(found), " or ".join(scales), draft)
     files.write_text(path := docs / f"{name(trained)}.md", page(found, trained))
     return path
+
+
+def _main_row(environment: str, rows: Rows, results: Results | None) -> list[str]:
+    theirs = {claim.measure: claim.paper for claim, _ in rows}
+
+    def cell(field: str, ours: str | None) -> str:
+        paper = theirs[f"verdict:{field}"]
+        return f"**{paper}**" if ours == paper else f"{ours or 'no agents'} ({paper})"
+
+    depth, *rest = (cell(x, results and results["verdict"][x]) for x in ("depth", "type", "repair"))
+    return [environment, depth, cell("depth", results and depth_by_ratios(results)), *rest]
 
 
 def _setup(results: Results | None) -> list[str]:

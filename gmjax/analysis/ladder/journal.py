@@ -38,7 +38,7 @@ class Journal:
 
     def __init__(self, folder: files.PathLike | None, study: Study, free: Collection[str]) -> None:
         self._study = study
-        self._digest: Callable[[Kept], str | None] = functools.cache(lambda x: x.digest())
+        self._digest: Callable[..., str | None] = functools.cache(lambda x: x.digest())
         self.folder = (
             None if folder is None else Path(folder).expanduser() / _fingerprint(study, free)
         )

@@ -56,6 +56,22 @@ def test_undetermined_verdicts_decide_nothing():
     assert outcome("reaches-decision", "reaches-policy", "undetermined") == DIFFERS
 
 
+@pytest.mark.parametrize(
+    ("kl", "follow", "depth"),  # the paper's Maze, PushToMarker and Attribute Maze
+    [(0.009, 0.5, "inert"), (0.206, 0.017, "reaches-policy"), (0.2, 0.533, "reaches-decision")],
+)
+def test_the_papers_ratios_give_its_depths(kl, follow, depth):
+    def member(**values):
+        return {
+            "edits": {"e": {k: gmjax.results.statistics.estimate(x) for k, x in values.items()}}
+        }
+
+    design = {"edits": {"e": {"role": "goal"}}}
+    agents, controls = [member(kl=3 * kl, signed_follow=follow)], [member(kl=3, signed_follow=1)]
+    found = claims.depth_by_ratios({"design": design, "agents": agents, "controls": controls})
+    assert found == depth
+
+
 def test_the_page_is_what_the_stored_results_give():
     stored = claims_page.stored(RESULTS, trained=False)
     rows = claims_page.findings(stored)
