@@ -80,7 +80,7 @@ def runs(tmp_path_factory):
 def run_command(capsys, monkeypatch, *words):
     monkeypatch.setattr(envs, "make", lambda name, **options: Doors(1))
     with pytest.raises(SystemExit) as stopped:
-        main(["qualify", "doors", *map(str, words)])
+        main(["qualify", "doors.py", *map(str, words)])
     return stopped.value.code, *capsys.readouterr()
 
 
@@ -186,8 +186,10 @@ def test_agents_that_do_not_belong_are_refused(runs, tmp_path):
     assert qualify(Doors(1), [tmp_path / "bare"], size=1, cohort="gm").shortfalls == []
     with pytest.raises(InputError, match="is a gm agent"):
         qualify(Doors(1), [runs / "gm-0"], cohort="control")
-    with pytest.raises(InputError, match="trained in doors, not maze"):
+    with pytest.raises(InputError, match="takes observations of shape 1x1x1"):
         qualify(envs.make("maze"), [runs])
+    with pytest.raises(InputError, match="trained in doors, not gates"):
+        qualify(type("Gates", (Doors,), {"name": "gates"})(1), [runs])
 
 
 @pytest.mark.parametrize(
