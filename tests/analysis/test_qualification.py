@@ -78,9 +78,9 @@ def runs(tmp_path_factory):
 
 
 def run_command(capsys, monkeypatch, *words):
-    monkeypatch.setattr(envs, "make", lambda name, **options: Doors(1))
+    monkeypatch.setattr(envs, "make", lambda name, **options: Doors(1))  # under any known name
     with pytest.raises(SystemExit) as stopped:
-        main(["qualify", "doors.py", *map(str, words)])
+        main(["qualify", "maze", *map(str, words)])
     return stopped.value.code, *capsys.readouterr()
 
 
