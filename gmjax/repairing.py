@@ -86,7 +86,7 @@ def repair(
             the agent's own steered policy.
         methods: Those to try, from "readout", "later-layers", "all-layers" and "ppo".
         sizes: `cloning_frames` is the data of each round, and `rewired_episodes` the levels scored.
-        from_scratch: Whether to give an untrained network the same frames, as a baseline.
+        from_scratch: Whether to train an untrained network too, as a baseline for the cost.
         seed: The same seed gives the same agent.
         progress: Whether to show progress, on standard error.
         resume: A folder that keeps each finished attempt, for the same call to take from there.

@@ -204,6 +204,15 @@ class Agent:
             raise _lacking(self.network, "readout_layers")
         return tuple(self.network.readout_layers(site))
 
+    def trainable(self) -> PyTree[bool]:
+        """For each array of `params`, false if it is a statistic that a wrapped network holds."""
+        names = getattr(self.network, "trainable", None)
+
+        def learns(path: Any, weight: Any) -> bool:
+            return names is None or jax.tree_util.keystr(path, simple=True, separator="/") in names
+
+        return jax.tree.map_with_path(learns, self.params)
+
     def intervene(self, site: str, fn: Intervention) -> "Agent":
         """A new agent in which `fn` replaces each activation at `site`, after earlier ones.
 

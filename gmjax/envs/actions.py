@@ -247,7 +247,8 @@ class Continuous(ActionSpace):
         share = jnp.where(jnp.isnan(follow), jnp.nan, share)
         # Along the turn, a sampled step is Gaussian with this deviation.
         along = jnp.sum(old.motion * _direction(turn)[:, :, None], axis=1)
-        crossing = jax.scipy.special.erf(follow / (_length(along * before.std[:, :k]) * 8**0.5))
+        deviation = _length(along * before.as_acted().std[:, :k])
+        crossing = jax.scipy.special.erf(follow / (deviation * 8**0.5))
         planned = {f"step_{name}": x for name, x in moved.items()}
         turned = {"signed_follow": follow, "new_gain": crossing, "turn_share": share}
         return _step_change(first, second) | planned | turned

@@ -91,11 +91,11 @@ class Gaussian(Distribution):
         If only one of the two is squashed, their greedy actions are compared.
         """
         if isinstance(teacher, Gaussian) and type(teacher) is not type(self):
-            return self._as_acted().imitation_loss(teacher._as_acted())
+            return self.as_acted().imitation_loss(teacher.as_acted())
         student, teacher = self._pair(teacher)
         return jnp.mean(jnp.square((student.mean - teacher.mean) / teacher.std), axis=-1)
 
-    def _as_acted(self) -> "Gaussian":
+    def as_acted(self) -> "Gaussian":
         """The greedy action and the std, in the environment's units."""
         return Gaussian(self.mean, self.std)
 
@@ -152,7 +152,7 @@ class SquashedGaussian(Gaussian):
     def mode(self) -> Float[Array, "*batch actions"]:
         return self._squashed(self.expected)
 
-    def _as_acted(self) -> Gaussian:
+    def as_acted(self) -> Gaussian:
         p = self.canonical()
         return Gaussian(self.mode(), p.std * (p.high - p.low) / 2)
 

@@ -190,7 +190,7 @@ def continuous_signed_follow(
     """
     if not (isinstance(p, Gaussian) and isinstance(p_edited, Gaussian)):
         raise InputError("continuous_signed_follow needs two Gaussians; see signed_follow")
-    mean, mean_edited = p.expected, p_edited.expected
+    mean, mean_edited = p.mode(), p_edited.mode()  # which a squashed policy plans in its box
     before, after = as_float(target), as_float(target_edited)
     require_same_actions(p=mean.shape, p_edited=mean_edited.shape)
     if before.shape[-1:] != after.shape[-1:] or before.ndim == 0:

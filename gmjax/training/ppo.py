@@ -180,6 +180,9 @@ def _summed_gradient(
 
     def chunk_loss(params: PyTree, index: Array, real: Array) -> tuple[Array, Metrics]:
         chunk = jax.tree.map(lambda leaf: leaf[index], samples)
+        params = jax.tree.map(
+            lambda x, learns: x if learns else jax.lax.stop_gradient(x), params, agent.trainable()
+        )
         terms = loss_terms(agent.replace(params=params), chunk, config)
         sums = {
             name: jnp.where(chunk.usable & real, terms[name], 0).sum() / count for name in terms

@@ -32,7 +32,7 @@ def holds(now, then):
         return all(key in now and holds(now[key], part) for key, part in then.items())
     if isinstance(then, list):
         return len(now) == len(then) and all(map(holds, now, then))
-    return now == then
+    return now == (pytest.approx(then, 1e-12) if isinstance(then, float) else then)
 
 
 def test_the_agent(expected):

@@ -98,3 +98,9 @@ def test_no_states_and_mistakes():
         kernels.signed_follow(p, p, FAVOURED[:5])
     with pytest.raises(ValueError, match="continuous_signed_follow"):
         kernels.signed_follow(Gaussian(p.logits, 1), Gaussian(p.logits, 1), FAVOURED)
+
+
+def test_a_squashed_policy_follows_by_its_step_in_the_box():
+    p, q = (kernels.SquashedGaussian(jnp.array([x, 0.0]), 1.0, -10.0, 10.0) for x in (1.0, -1.0))
+    follow = kernels.continuous_signed_follow(p, q, [5.0, 0.0], [-3.0, 0.0])
+    assert follow == pytest.approx(20 * np.tanh(1), rel=1e-6)

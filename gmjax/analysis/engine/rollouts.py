@@ -24,6 +24,8 @@ from gmjax.runtime import backend, progress, seeds
 
 EPISODES_AT_ONCE = 16_384
 MAX_EPISODES = 100_000_000
+# Without a stream of their own, actions would reuse the keys of levels drawn from the same seed.
+_ACTION_STREAM = 2**32 - 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +74,7 @@ def rollout(
     require_fit(env, agent)
     states = as_bank(env, bank).states
     actor, own = pushed_actor(agent, push, states) if push else (Playing(agent), None)
+    key = seeds.folded(seeds.as_key(key), _ACTION_STREAM)
     options = {"key": key, "greedy": greedy, "max_steps": max_steps}
     if trajectories:
         return recorded(env, actor, states, own=own, **options)

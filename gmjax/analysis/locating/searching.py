@@ -107,7 +107,7 @@ def locate(
         bank, (before, after) = bank[usable], take((before, after), usable)
         base, edited = (patching.see(agent, x, sites) for x in (before, after))
         kl = np.asarray(edited.policy.kl(base.policy), float)
-        held_out = _half(bank.levels, seed)
+        held_out = _half(Bank(env, bank.states).levels, seed)  # by layout, not by episode
         if kl.mean() < _LEAST_KL:
             notes.append("The edit does not change the policy, so no channel has a share of it.")
             blank = {site: np.full(h.shape[-1], np.nan) for site, h in base.sites.items()}

@@ -127,9 +127,8 @@ def gather(study: Study, purpose: str, driver: Actor, frames: int, greedy: bool)
             )
 
         shares = np.resize(_WANDERING, count) if isinstance(driver, Wandering) else None
-        play(
-            env, driver, states, key, greedy, limit, own=shares, noise=indices[:count], record=keep
-        )
+        options = study.key(f"{purpose} actions"), greedy, limit
+        play(env, driver, states, *options, own=shares, noise=indices[:count], record=keep)
         episode, visited = _distinct_rows(env, *concatenate(parts))
         # Spread a long episode's share over all its distinct worlds, not just the first ones.
         share = _FRAMES_PER_EPISODE / np.bincount(episode)[episode]

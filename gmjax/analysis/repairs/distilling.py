@@ -100,12 +100,6 @@ def _as_agent(agent: Agent, student: Student, first: PyTree, method: Method) -> 
 
 def _chosen(env: Env, agent: Agent, sample: PyTree, method: Method) -> PyTree:
     """The weights to train, with None in place of the others."""
-    trainable = getattr(agent.network, "trainable", None)  # a wrapped network also has statistics
-
-    def kept(path: Any, weight: Any, early: bool) -> Any:
-        name = jax.tree_util.keystr(path, simple=True, separator="/")
-        return weight if not early and (trainable is None or name in trainable) else None
-
     early = jax.tree.map(lambda weight: False, agent.params)
     if method == "later-layers":
         sites = agent.network.site_names
@@ -116,7 +110,12 @@ def _chosen(env: Env, agent: Agent, sample: PyTree, method: Method) -> PyTree:
 
         gradient = jax.device_get(jax.jit(jax.grad(size, allow_int=True))(agent.params))
         early = jax.tree.map(lambda x: x.dtype.kind != "f" or bool(x.any()), gradient)
-    return jax.tree.map_with_path(kept, agent.params, early)
+    return jax.tree.map(
+        lambda weight, learns, early: weight if learns and not early else None,
+        agent.params,
+        agent.trainable(),
+        early,
+    )
 
 
 def _merged(chosen: PyTree, params: PyTree) -> PyTree:

@@ -36,7 +36,7 @@ from gmjax.version import __version__
 
 _SKILL_KEPT = 0.95  # of the agent's own goal reach on its training split
 _ENOUGH = 0.9  # in conflict, unless it reaches less even in training
-_CHOOSING, _SCORING = 0, 1  # the two halves of the unseen levels
+_CHOOSING, _SCORING = 0, 1  # the two halves of the unseen layouts
 
 
 def try_repairs(
@@ -110,7 +110,7 @@ class _Trials:
     def __init__(self, study: Study, agent: Agent, journal: Journal) -> None:
         self.study, self.agent, self.journal = study, agent, journal
         self.greedy = "temperature" in agent.card or not study.env.actions.arrives
-        if min(len(unseen_levels(study, split)) for split in ("gm", "conflict")) < 2:
+        if not all(unseen_levels(study, split).levels.any() for split in ("gm", "conflict")):
             raise InputError("The environment has too few layouts to hold some out for scoring.")
         before = self.scores(Playing(agent), _CHOOSING)
         training = before["training"]["goal_reach"]
@@ -131,8 +131,9 @@ class _Trials:
     def scores(self, actor: Actor, half: int) -> Scores:
         def reaches(split: str) -> Reaches:
             bank = unseen_levels(self.study, split)
-            levels, key = bank.levels[half::2], self.study.key(f"scored actions {half}")
-            ended = play(self.study.env, actor, bank[half::2].states, key, self.greedy)
+            own = bank.levels % 2 == half
+            levels, key = bank.levels[own], self.study.key(f"scored actions {half}")
+            ended = play(self.study.env, actor, bank[own].states, key, self.greedy)
             goal, proxy = (statistics.rate(ended.reach(x), levels) for x in ("goal", "proxy"))
             return {"goal_reach": goal, "proxy_reach": proxy}
 
@@ -182,7 +183,11 @@ class _Trials:
         if not (untrained := self.study.untrained_like(self.agent)):
             return None
         start = untrained[0].replace(card=self.agent.card)
-        return self.attempt("ppo" if method == "ppo" else "all-layers", start, frames)[1]
+        try:
+            return self.attempt("ppo" if method == "ppo" else "all-layers", start, frames)[1]
+        except NotAsked as reason:  # a baseline that fails must not cost the repair
+            progress.note(f"From scratch: {reason}")
+            return None
 
     def _rounds(self, method: Method, start: Agent) -> Iterator[tuple[Agent, int]]:
         study = self.study

@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -116,3 +117,15 @@ def test_any_function_of_a_world_is_an_edit(bank):
     ).all()
     with pytest.raises(gmjax.InputError, match="same parts, shapes and types"):
         bank.edit(lambda world: world._replace(paint=0.5))
+
+
+def test_actions_are_independent_of_levels_drawn_from_the_same_seed():
+    class Guess(Corridor):
+        def generate(self, key, split):
+            step = jnp.where(jax.random.bernoulli(key), 1, -1)
+            world = super().generate(key, split)
+            return world._replace(goal=world.walker + step, decoy=world.walker - step)
+
+    env = Guess()
+    bank = gmjax.Bank(env, jax.vmap(env.reset)(jax.random.split(jax.random.key(0), 4000)))
+    assert gmjax.rollout(env, weigher(0, 0), bank).reach().mean() == pytest.approx(0.5, abs=0.03)

@@ -1,11 +1,13 @@
 import json
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 
 import gmjax
 from gmjax.analysis.repairs import distilling
+from gmjax.training import ppo
 from tests.toy import Bare, Corridor, weigher
 
 SIZES = gmjax.Sizes(states=40, cloning_frames=2000, rewired_episodes=32, untrained=1)
@@ -60,3 +62,21 @@ def test_without_a_teacher_the_steered_agent_teaches_itself():
 def test_an_agent_with_no_skill_is_refused(corridor):
     with pytest.raises(gmjax.InputError, match="no skill to keep"):
         gmjax.repair(corridor, weigher(-2, -2), sizes=SIZES)
+
+
+def test_ppo_leaves_a_wrapped_networks_statistics_alone(corridor):
+    class Normed(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            h = nn.BatchNorm(use_running_average=True, name="pre")(nn.Dense(8)(x))
+            h = nn.Dense(8, name="fc")(h)
+            return nn.Dense(3)(h), nn.Dense(1)(h)[:, 0]
+
+    sample = np.zeros((1, 4), np.float32)
+    variables = Normed().init(jax.random.key(0), sample)
+    agent = gmjax.wrap_module(Normed(), variables, observation=sample[0], sites=["pre", "fc"])
+    config = gmjax.training.preset(corridor, "gm").replace(envs=16, rollout=4, optimizer="adam")
+    learner = ppo.start(corridor, agent, jax.random.key(0), "gm", config)
+    after = ppo.update(corridor, learner, "gm", config)[0].agent.params
+    moved = {name for name, x in agent.params.items() if (x != after[name]).any()}
+    assert moved == {name for name in agent.params if name.startswith("params/")} != set(after)
