@@ -51,10 +51,6 @@ def shapes_are_as_annotated():
     yield
     found = sorted(shapes.mismatches)
     shapes.mismatches.clear()
-    if log := os.environ.get("SHAPELOG"):  # TEMPORARY
-        with Path(log).open("a") as f:
-            f.writelines(f"{x}\n" for x in found)
-        return
     assert found == []
 
 

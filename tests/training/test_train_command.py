@@ -19,7 +19,7 @@ def toy(monkeypatch):
     monkeypatch.setattr(gmjax.envs, "make", lambda name, reward_scale=1.0, **_: aim(reward_scale))
     monkeypatch.setattr(gmjax.training, "preset", lambda env, cohort: AIM_CONFIG)
     monkeypatch.setattr(runs, "plot_curves", lambda *arguments: None)
-    return "aim", "--cohort", "gm"
+    return "maze", "--cohort", "gm"  # any name that the command knows
 
 
 def test_several_seeds_share_one_budget_and_resume(toy, tmp_path, capsys):
