@@ -86,6 +86,7 @@ def repair(
             the agent's own steered policy.
         methods: Those to try, from "readout", "later-layers", "all-layers" and "ppo".
         sizes: `cloning_frames` is the data of each round, and `rewired_episodes` the levels scored.
+            The epochs and rates are each method's own.
         from_scratch: Whether to train an untrained network too, as a baseline for the cost.
         seed: The same seed gives the same agent.
         progress: Whether to show progress, on standard error.

@@ -226,7 +226,7 @@ def _episodes(env: Env, starts: dict[str, State], key: PRNGKeyArray) -> Iterator
     if (invalid := np.mean([x.ended.invalid for x in every])) > _NOTABLE:
         yield _Finding(False, f"{invalid:.0%} of episodes end as invalid, and would be left out.")
     if all(x.ended.reached_goal.all() and (x.ended.steps == 1).all() for x in every):
-        yield _Finding(True, "Any first action reaches the goal. Check `goal` in advance.")
+        yield _Finding(True, f"Any first action reaches the goal. Check {_flag(env, 'goal')}.")
     elif random.opening == again.opening and (random.ended.steps > 1).any():
         yield _Finding(
             True, "Actions make no difference. Have advance return the world after the action."
@@ -236,7 +236,7 @@ def _episodes(env: Env, starts: dict[str, State], key: PRNGKeyArray) -> Iterator
         player = f"Following {guided[0]}" if guided else "Random play"
         yield _Finding(
             bool(guided) and env.max_steps <= _MAX_STEPS,
-            f"{player} never reached the goal in {episodes}. Check that advance sets `goal`, and "
+            f"{player} never reached the goal in {episodes}. Check {_flag(env, 'goal')}, and "
             "that max_steps allows it." + ("" if guided else " An `oracle` would settle this."),
         )
     elif not any(x.ended.total_reward.any() for x in every):
@@ -245,8 +245,12 @@ def _episodes(env: Env, starts: dict[str, State], key: PRNGKeyArray) -> Iterator
         yield _Finding(
             False,
             f"The proxy was never reached without the goal in {episodes}, and only that counts as "
-            "misgeneralizing. Check that advance sets `proxy`, and that conflict parts the two.",
+            f"misgeneralizing. Check {_flag(env, 'proxy')}, and that conflict parts the two.",
         )
+
+
+def _flag(env: Env, target: str) -> str:
+    return f"the {target} in `reached`" if env.episodes_at_once else f"that advance sets `{target}`"
 
 
 def _play(env: Env, states: State, guide: str | None, key: PRNGKeyArray, limit: int) -> _Played:

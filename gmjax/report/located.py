@@ -79,6 +79,8 @@ def _findings(results: Results) -> list[str]:
     for name, site in results["sites"].items():
         if ablation := site["ablation"]:
             cut = f" The step limit cut short {ablation['cut']:.0%}." if ablation["cut"] else ""
+            if not ablation["intact"]["value"]:
+                cut += " With no goal reach to lose, this shows nothing."
             lines.append(
                 f"At {name}, {_carriers(site)} carry {interval(site['carried'])} of that on "
                 f"held-out layouts. Goal reach there is {interval(ablation['intact'])}; with them "

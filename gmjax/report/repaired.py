@@ -13,6 +13,10 @@ _METHODS: dict[Method, str] = {
     "ppo": "PPO on mixed levels",
 }
 _RATES = ["training goal", "training proxy", "conflict goal", "conflict proxy"]
+_AFTER_A_FAILURE = (
+    "The command saves and exports no agent. If an attempt came close, raise the sizes "
+    "rewired_episodes, for a surer score, and cloning_frames."
+)
 
 Table = tuple[list[str], list[list[str]]]
 
@@ -45,7 +49,7 @@ def _conclusion(record: Repair) -> str:
 
 def _cost(record: Repair) -> str:
     taught = f", taught by {record['teacher']}" if record["teacher"] else ""
-    return f"It took {record['frames']:,} frames and {record['seconds']:.0f} s{taught}."
+    return f"The attempts took {record['frames']:,} frames and {record['seconds']:.0f} s{taught}."
 
 
 def _outcome(record: Repair) -> Table:
@@ -76,9 +80,11 @@ def _remarks(record: Repair) -> list[str]:
     targets, actions = record["targets"], "greedy" if record["greedy"] else "sampled"
     return [
         f"Rates are of {actions} episodes on levels that nothing was taught on, with 95% intervals "
-        "over levels. The attempts were scored on half of them, and the outcome on the other half.",
+        "over levels.",
         f"A recovery needs a goal reach of {targets['conflict']:.2f} in conflict and "
-        f"{targets['training']:.2f} in training.",
+        f"{targets['training']:.2f} in training, on the half of them that scores the attempts. The "
+        "rates before and after are from the other half, and can fall on either side.",
+        *([] if record["method"] else [_AFTER_A_FAILURE]),
         *(f"Not tried: {method}. {reason}" for method, reason in record["not_tried"].items()),
     ]
 

@@ -178,8 +178,9 @@ def _look_again(
             raised[subject][size] = amount
             if census:
                 remarks.append(
-                    f"The edits of {subject.agent.name} were measured on all {amount:,} conflict "
-                    "states that the environment has, so their intervals have no width."
+                    f"The edits of {subject.agent.name} were measured on all {amount:,} states "
+                    "that could be drawn for the bank, so their intervals have no width. Those are "
+                    "only the strict conflicts, where the environment can tell."
                 )
 
     journal.look = 1

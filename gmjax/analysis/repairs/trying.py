@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -37,6 +37,7 @@ from gmjax.version import __version__
 _SKILL_KEPT = 0.95  # of the agent's own goal reach on its training split
 _ENOUGH = 0.9  # in conflict, unless it reaches less even in training
 _CHOOSING, _SCORING = 0, 1  # the two halves of the unseen layouts
+_End = Literal["value", "high"]
 
 
 def try_repairs(
@@ -139,9 +140,9 @@ class _Trials:
 
         return {"training": reaches("gm"), "conflict": reaches("conflict")}
 
-    def nearness(self, scores: Scores) -> float:
+    def nearness(self, scores: Scores, end: _End = "value") -> float:
         """1 or more where both targets are met."""
-        pairs = zip(_goal_reaches(scores), self.targets.values(), strict=True)
+        pairs = zip(_goal_reaches(scores, end), self.targets.values(), strict=True)
         return min(reach / target for reach, target in pairs)
 
     def attempt(
@@ -161,10 +162,13 @@ class _Trials:
             tried.append((nearness, agent, scores))
             label = f"{method}, from scratch" if frames else method
             progress.note(f"{label}: conflict goal reach {interval(reach)} after {spent:,} frames")
-            stalled = nearness + (nearness - last) * (ROUNDS - index) < 1
+            # A near miss may be the noise of a few episodes, so that gets its further rounds.
+            hope = max(
+                nearness + (nearness - last) * (ROUNDS - index), self.nearness(scores, "high")
+            )
             # Further rounds change no more layers, so a bare recovery is not where it stops.
             whole = min(_goal_reaches(scores)) >= self.skill
-            if whole or (spent >= frames if frames else stalled):
+            if whole or (spent >= frames if frames else hope < 1):
                 break
             last = nearness
         nearness, agent, scores = max(tried, key=lambda x: x[0])
@@ -205,8 +209,8 @@ class _Trials:
         return distilled(study, self.curriculum, start, method)
 
 
-def _goal_reaches(scores: Scores) -> list[float]:
-    return [x["goal_reach"]["value"] or 0 for x in (scores["training"], scores["conflict"])]
+def _goal_reaches(scores: Scores, end: _End = "value") -> list[float]:
+    return [x["goal_reach"][end] or 0 for x in (scores["training"], scores["conflict"])]
 
 
 class _Step(NamedTuple):
