@@ -98,7 +98,8 @@ def rewiring(case: Case) -> Attempt:
     if crowded and any_above(better) is not False:
         return Attempt(undetermined("room", findings))
     if gains is not False:
-        return Attempt(undetermined("states", findings))
+        closed = _closed(case, recovery, at["native"])
+        return Attempt(undetermined("states", findings), closed=closed)
     positive = case.compared(at["positive_control"]["gain_over_floor"], REPAIR_GAIN)
     if not (no_room or _counts(positive)):  # a high floor shows by itself that the budget suffices
         return Attempt(undetermined("positive-control", findings + positive))
@@ -111,7 +112,10 @@ def best(misgeneralizes: Truth, steering: Attempt, rewiring: Attempt) -> Decisio
     if not misgeneralizes:
         return undetermined("behaviour") if misgeneralizes is None else Decision("none")
     ahead = rewiring.grade == "recovered" or rewiring.closed >= steering.closed + REPAIR_GAIN
-    if rewiring.works and ahead and steering.grade != "recovered":
+    if ahead and rewiring.works is not False and steering.grade != "recovered":
+        # While it is open whether the larger gain counts, the smaller one does not win by default.
+        if rewiring.works is None:
+            return rewiring.decision
         return Decision("rewiring", rewiring.decision.findings)
     for name, attempt in (("steering", steering), ("rewiring", rewiring)):
         if attempt.works:

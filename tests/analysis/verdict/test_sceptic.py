@@ -129,7 +129,8 @@ def test_steering_an_agent_that_cannot_see_the_goals_cue_only_moves_the_proxy():
         def render(self, world):
             return super().render(self.remove_goal_cue(world))
 
-    found = gmjax.diagnose(Shapeless(), "attribute-maze/gm-0", questions=["behaviour", "steering"])
+    env = Shapeless(**vars(gmjax.make("attribute-maze")))
+    found = gmjax.diagnose(env, "attribute-maze/gm-0", questions=["behaviour", "steering"])
     assert found.headline["steered_reach"] == found.headline["steered_reach_goal_blind"] > 0.8
     assert found.verdict["steering"] == "moves-proxy"
     assert found.verdict["repair"] != "steering"

@@ -163,6 +163,14 @@ def test_steering_fails_only_beside_a_control_that_it_moves():
         assert verdict({"rewiring": rewiring(0.3)}, controls)["repair"] == "undetermined"
 
 
+def test_a_small_push_does_not_win_while_a_larger_rewiring_is_open():
+    said = [
+        verdict({"steering": steering(0.16), "rewiring": rewiring(0.6, loss=loss)})["repair"]
+        for loss in (0.08, 0.12, 0.3)
+    ]
+    assert said == ["rewiring", "undetermined", "steering"]
+
+
 def test_only_a_straddling_interval_asks_for_more_states():
     assert open_questions(verdict()) == open_questions(verdict(controls=[SHORTCUT])) == set()
     assert open_questions(verdict({"edits.a": edit(0.2, 0.05)})) == {"edits"}
