@@ -31,6 +31,7 @@ def test_examples_give_what_they_show(module, tmp_path, monkeypatch):
         if extra in module:
             pytest.importorskip(extra)
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "tests").symlink_to(ROOT / "tests")  # some examples read a stored diagnosis
     names = {"gmjax": gmjax, "kernels": kernels, "jax": jax, "jnp": jnp, "np": np}
     found = doctest.testmod(importlib.import_module(module), extraglobs=names)
     assert found.attempted and not found.failed

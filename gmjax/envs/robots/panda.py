@@ -68,7 +68,7 @@ class Frames(NamedTuple):
         return jnp.cross(self.axes, self.tool[None] - self.origins).T
 
 
-def frames(joints: Joints, base: Vector | np.ndarray = BASE) -> Frames:
+def frames(joints: Float[Array, " at_least_7"], base: Vector | np.ndarray = BASE) -> Frames:
     def link(parent: tuple[Array, Array], own: tuple[Any, ...]) -> tuple[tuple, tuple]:
         (origin, rotation), (offset, roll, angle) = parent, own
         origin = origin + rotate(rotation, offset)
