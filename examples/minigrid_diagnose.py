@@ -47,4 +47,4 @@ env = from_gymnasium(
 )
 agent = gmjax.wrap_torch(PPO.load("minigrid.zip"))
 gmjax.diagnose(env, agent).save("gmjax-minigrid")
-gmjax.export_agent(gmjax.repair(env, agent).agent, "repaired.zip")
+gmjax.export_agent(gmjax.repair(env, agent, methods=["readout"]).agent, "repaired.zip")

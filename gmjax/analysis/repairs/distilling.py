@@ -12,7 +12,7 @@ from gmjax.agents import Agent
 from gmjax.agents.networks.family import Family
 from gmjax.analysis.engine import worlds
 from gmjax.analysis.engine.actors import AtSite, Playing
-from gmjax.analysis.engine.encoding import last_site, stored
+from gmjax.analysis.engine.encoding import has_large_observations, last_site, stored
 from gmjax.analysis.engine.rows import concatenate, length, take
 from gmjax.analysis.repairs.curriculum import Curriculum, gather, taught
 from gmjax.analysis.repairs.rewiring import own_layers
@@ -31,6 +31,7 @@ _BATCH = 128
 _READOUT, _LAYERS = (12, 3e-3), (4, 3e-3)
 # Muon takes a kernel as [inputs, outputs], which is known only of our own networks.
 _MUON, _ADAM = (make_optimizer(TrainConfig(optimizer=name)) for name in ("muon", "adam"))
+_MORE_FOR_ADAM = 16  # times the epochs, without which it does not even fit its data
 
 
 class SelfTaught(AtSite):
@@ -61,7 +62,9 @@ def distilled(
     else:
         student = WholeStudent(_chosen(env, agent, take(frames, slice(8)), method), agent, _whole)
         epochs, rate = _LAYERS
-    epochs = curriculum.epochs(epochs, study.sizes)
+    by_muon = isinstance(agent.network, Family)
+    more = 1 if by_muon or has_large_observations(agent) else _MORE_FOR_ADAM
+    epochs = curriculum.epochs(more * epochs, study.sizes)
     first, data, count = student.weights, None, 0
     for index in range(ROUNDS):
         if method == "readout":
@@ -76,7 +79,7 @@ def distilled(
         options = {
             "batch": _BATCH,
             "decay": True,
-            "direction": _MUON if isinstance(agent.network, Family) else _ADAM,
+            "direction": _MUON if by_muon else _ADAM,
         }
         lessons = (*inputs, _padded(targets, length(inputs)))
         student = clone(student, lessons, count, order, epochs, rate, **options)  # type: ignore[arg-type]
