@@ -119,6 +119,8 @@ def plot(rows: list[dict], path: Path) -> None:
         shares.scatter(*own.T, **style)
     shares.set(title="Conflict reach before any repair", xlabel="Mixed share in training")
     shares.legend()
+    for axes in (*panels, shares):
+        axes.title.set_fontsize(9)
     figure.savefig(path, dpi=110)
 
 
