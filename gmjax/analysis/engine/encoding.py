@@ -39,7 +39,7 @@ class Encoded(NamedTuple):
 
 
 def encode(env: Env, agent: Agent, worlds: PyTree, sites: Sequence[str] = ()) -> Encoded:
-    """Always in chunks of one size, so that equal frames agree exactly."""
+    """Always in chunks of one size. Equal frames can still differ by rounding: `seen` tells."""
     for site in sites:
         require_choice("site", site, agent.network.site_names)
     encoded = through(_encode, env, agent, worlds, sites=_usual(agent, sites))

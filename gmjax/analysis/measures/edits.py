@@ -148,9 +148,10 @@ def _measure_block(
     versions, applies, ways, masks = worlds.each(env, _versions, batch, light=light)
     shape = length(batch), 1 + len(env.edits)
     flat = jax.tree.map(lambda x: x.reshape(shape[0] * shape[1], *x.shape[2:]), versions)
-    encoded = jax.tree.map(
-        lambda x: x.reshape(*shape, *x.shape[1:]), encode(env, agent, flat, sites)
-    )
+    encoded, rows = encode(env, agent, flat, sites), np.arange(length(flat)).reshape(shape)
+    # Rounding can depend on a frame's row, and would give an edit that is not seen a direction.
+    unchanged = (encoded.seen[rows] == encoded.seen[rows[:, :1]]).all(axis=-1)
+    encoded = take(encoded, np.where(unchanged, rows[:, :1], rows))
     readouts = {site: agent.readout(site) for site in sites}
     context = take(encoded.context, np.s_[:, 0])
     inside = _map(_from_inside, encoded.sites, context, *masks, shared=(readouts,), light=light)

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import gmjax
+from gmjax.analysis.measures import edits
 from tests.toy import MOVES, Slider, probabilities, weigher
 
 
@@ -71,3 +72,17 @@ def test_a_second_agent_and_a_larger_bank_compile_nothing(corridor, bank, caplog
     with jax.log_compiles():
         work(weigher(3, 1), bank)
     assert "Compiling" not in caplog.text
+
+
+def test_an_edit_that_is_not_seen_has_no_direction_whatever_the_rounding(corridor, monkeypatch):
+    def rounded(*arguments):
+        found = encode(*arguments)
+        noise = np.random.default_rng(0).normal(0, 1e-7, found.sites["fc"].shape)
+        return found._replace(sites={"fc": found.sites["fc"] + noise.astype(np.float32)})
+
+    encode = edits.encode
+    monkeypatch.setattr(edits, "encode", rounded)
+    found = edits.measure_sites(weigher(1, 2), gmjax.make_bank(corridor, 64), ["fc"], "fc")
+    applies = found.sites["fc"]["repaint"].applies
+    assert 0 < applies.sum() < 64
+    np.testing.assert_array_equal(found.displacements["repaint"].any(axis=1), applies)
