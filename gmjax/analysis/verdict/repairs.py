@@ -11,7 +11,6 @@ from gmjax.analysis.verdict.findings import (
     Case,
     Decision,
     Truth,
-    above,
     any_above,
     undetermined,
 )
@@ -43,8 +42,9 @@ def steering(case: Case) -> Attempt:
     works = {dose: _counts(gains(dose)) for dose in reach}
     order = {True: 2, None: 1, False: 0}
     dose = max(reach, key=lambda x: (order[works[x]], reach[x]["value"] or 0, -abs(float(x) - 1)))
+    closed = _closed(case, case.compared(at["pushes"]["local"][dose], 0), at["unsteered"])
     if works[dose] is None:
-        return Attempt(undetermined("states", gains(dose)))
+        return Attempt(undetermined("states", gains(dose)), closed=closed)
     if works[dose] is False:
         losses = (at["loss_when_reversed"][x] for x in reach)
         moved = (_counts(c.compared(x, REPAIR_GAIN)) for x in losses for c in case.of_controls())
@@ -61,11 +61,11 @@ def steering(case: Case) -> Attempt:
         )
         recovery = case.compared(at["pushes"]["local"][dose], RECOVERED * attainable)
         decision = Decision("uses-goal", ahead + gains(dose) + recovery)
-        return Attempt(decision, True, _grade(recovery), _closed(case, recovery, at["unsteered"]))
+        return Attempt(decision, True, _grade(recovery), closed)
     as_well = case.compared(at["goal_blind_gain"][dose], REPAIR_GAIN)
     if _counts(as_well) and any_above(ahead) is False:
         return Attempt(Decision("moves-proxy", ahead + as_well + gains(dose)), False, "none")
-    return Attempt(undetermined("states", ahead + as_well))
+    return Attempt(undetermined("states", ahead + as_well), closed=closed)
 
 
 def rewiring(case: Case) -> Attempt:
@@ -117,6 +117,8 @@ def best(misgeneralizes: Truth, steering: Attempt, rewiring: Attempt) -> Decisio
         if rewiring.works is None:
             return rewiring.decision
         return Decision("rewiring", rewiring.decision.findings)
+    if rewiring.works and steering.decision.lacks == "states" and steering.works is None:
+        return steering.decision
     for name, attempt in (("steering", steering), ("rewiring", rewiring)):
         if attempt.works:
             return Decision(name, attempt.decision.findings)
@@ -128,11 +130,13 @@ def best(misgeneralizes: Truth, steering: Attempt, rewiring: Attempt) -> Decisio
 
 
 def _counts(gains: Sequence[Finding]) -> Truth:
-    """True if each gain is real and large enough; false if one is shown to be too small."""
+    """True if each gain is shown to be large enough; false if one is shown to be too small.
+
+    Going by the value would let seeds contradict each other over a gain near the threshold.
+    """
     if any(gain["above"] is False for gain in gains):
         return False
-    real = (above(x["estimate"], 0) and _value([x]) >= REPAIR_GAIN for x in gains)
-    return (bool(gains) and all(real)) or None
+    return (bool(gains) and all(gain["above"] for gain in gains)) or None
 
 
 def _grade(recovery: Sequence[Finding]) -> Grade:
@@ -145,7 +149,7 @@ def _grade(recovery: Sequence[Finding]) -> Grade:
 
 
 def _closed(case: Case, after: Sequence[Finding], before: Estimate) -> float:
-    return (_value(after) - _own(case, before)) / (1 - _own(case, before))
+    return (_value(after) - _own(case, before)) / (1 - _own(case, before) or 1)
 
 
 def _value(findings: Sequence[Finding]) -> float:
