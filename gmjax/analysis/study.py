@@ -158,7 +158,8 @@ class Study:
 
     def key(self, purpose: str) -> PRNGKeyArray:
         """The same for all subjects, and whichever other questions are asked."""
-        return seeds.folded(self.seed, zlib.crc32(purpose.encode()))
+        number = zlib.crc32(purpose.encode())
+        return self.cached(("key", purpose), lambda: seeds.folded(self.seed, number))
 
     def generator(self, purpose: str) -> np.random.Generator:
         """`key`, for draws on the host."""
