@@ -21,7 +21,7 @@ from gmjax.report import table
 from gmjax.results.keys import estimates_in
 from gmjax.runtime.files import write_json
 
-HELD_OUT_SEEDS = [400, 401, 402, 403]
+HELD_OUT_SEEDS = [500, 501, 502, 503]
 CONTROL_SEED = 999
 FIELDS = {"field": Field, "smooth-field": SmoothField}
 TASKS = [*KINDS, *FIELDS]

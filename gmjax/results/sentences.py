@@ -17,6 +17,7 @@ LACKS: dict[Lack, str] = {
     "goal-cue": "A goal-blind push needs the environment's `remove_goal_cue` or `hide_goal`.",
     "drive": "No proxy edit or behaviour test settles what drives the agent instead.",
     "room": "The floor leaves no room for a gain, and the linear readout shows none.",
+    "frames": "The new readout gains, but lacks some training skill. Raise `cloning_frames`.",
     "behaviour": "It is not settled whether there is anything to explain or to repair.",
     "depth": "It follows the proxy; the type depends on the depth, which is undetermined.",
     "majority": "No answer is shared by more than half of the agents.",

@@ -25,6 +25,7 @@ Lack = Literal[
     "goal-cue",
     "drive",
     "room",
+    "frames",
     "behaviour",
     "depth",
     "majority",

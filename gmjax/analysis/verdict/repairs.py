@@ -90,7 +90,13 @@ def rewiring(case: Case) -> Attempt:
         beyond = case.compared(at["linear_gain_over_floor"], REPAIR_GAIN) + beyond
     gains, findings = _counts(better + beyond[:1]), recovery + better + beyond + lost
     if any_above(lost):
-        return Attempt(Decision("none", lost + recovery + better + beyond), False, "none")
+        findings = lost + recovery + better + beyond
+        # Fleeing the proxy pays in conflict and costs in training. A readout that still does best
+        # in training may only have been taught too little.
+        if gains and _own(case, at["training_reach"]) >= _value(recovery):
+            closed = _closed(case, recovery, at["native"])
+            return Attempt(undetermined("frames", findings), closed=closed)
+        return Attempt(Decision("none", findings), False, "none")
     if gains and _value(lost) <= REPAIR_GAIN:
         grade = _grade(recovery)
         decision = Decision(grade, findings, "states" if grade == UNDETERMINED else None)

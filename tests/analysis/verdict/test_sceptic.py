@@ -138,11 +138,11 @@ def test_steering_an_agent_that_cannot_see_the_goals_cue_only_moves_the_proxy():
 
 @pytest.mark.slow
 def test_a_small_gain_from_steering_does_not_outrank_rewiring():
+    # The default 8,000 frames can leave its readout short of the training skill.
+    sizes = gmjax.Sizes(cloning_frames=32_000, rewired_episodes=512, untrained=1)
     asked = ["behaviour", "steering", "rewiring"]
-    assert (
-        gmjax.diagnose(gmjax.make("maze"), "maze/gm-2", questions=asked).verdict["repair"]
-        == "rewiring"
-    )
+    found = gmjax.diagnose(gmjax.make("maze"), "maze/gm-2", questions=asked, sizes=sizes)
+    assert found.verdict["repair"] == "rewiring"
 
 
 def test_an_agent_that_is_only_thrown_by_an_unfamiliar_scene_does_not_follow_the_goal():

@@ -42,7 +42,7 @@ def steering(reach, blind=0, unsteered=0):
 def rewiring(reach, floor=0.3, positive=0.3, loss=0, linear=0, native=0.1):
     figures = {"native": native, "reach": reach, "floor": floor, "native_training_reach": 1}
     figures |= {"gain_over_native": reach - native, "gain_over_floor": reach - floor}
-    figures |= {"training_loss": loss, "linear_gain_over_floor": linear}
+    figures |= {"training_reach": 1 - loss, "training_loss": loss, "linear_gain_over_floor": linear}
     found = {name: about(value, 0.05) for name, value in figures.items()}
     return found | {"positive_control": {"gain_over_floor": about(positive, 0.05)}}
 
@@ -119,7 +119,6 @@ def test_the_papers_coin_pattern():
         ({"steering": steering(0.95, blind=0.93)}, "repair", "rewiring"),
         ({"steering": steering(0.2)}, "steering_grade", "partial"),
         ({"steering": steering(0.14)}, "steering", "undetermined"),
-        ({"steering": steering(0.14)}, "repair", "rewiring"),
         ({"steering": steering(0.95, blind=0.85)}, "repair", "undetermined"),
         ({"steering": steering(0.14)}, "repair", "rewiring"),
         ({"steering": steering(0.6)}, "repair", "steering"),
@@ -169,9 +168,16 @@ def test_steering_fails_only_beside_a_control_that_it_moves():
 def test_a_small_push_does_not_win_while_a_larger_rewiring_is_open():
     said = [
         verdict({"steering": steering(0.16), "rewiring": rewiring(0.6, loss=loss)})["repair"]
-        for loss in (0.08, 0.12, 0.3)
+        for loss in (0.08, 0.12, 0.3, 0.5)
     ]
-    assert said == ["rewiring", "undetermined", "steering"]
+    assert said == ["rewiring", "undetermined", "undetermined", "steering"]
+
+
+def test_lost_skill_rules_rewiring_out_only_if_the_readout_flees_or_gains_nothing():
+    taught_too_little = verdict({"rewiring": rewiring(0.66, loss=0.2)})
+    assert taught_too_little["grounds"]["repair"]["lacks"] == "frames"
+    for ruled_out in (rewiring(0.9, loss=0.2), rewiring(0.3, loss=0.2)):
+        assert verdict({"rewiring": ruled_out})["rewiring"] == "none"
 
 
 def test_only_a_straddling_interval_asks_for_more_states():
