@@ -69,11 +69,15 @@ def test_a_diagnosis_keeps_its_budgets_and_its_results_on_an_accelerator(monkeyp
     assert 1 <= rows["stepped"] / rows["real"] <= 3
 
     pairs = zip(estimates_in(expected), estimates_in(found), strict=True)
-    for (path, cpu), (_, accelerator) in pairs:
-        # Rounding flips the odd action, and cloning then amplifies it.
-        slack = {"rewiring": 0.15, "behaviour": 0.01, "steering": 0.02, "probes": 0.02}
-        close = pytest.approx(cpu["value"], rel=0.02, abs=slack.get(path[0], 2e-3))
-        assert accelerator["value"] == close, path
+    # Rounding flips the odd action, and cloning then amplifies it.
+    slack = {"rewiring": 0.15, "behaviour": 0.01, "steering": 0.02, "probes": 0.02}
+    values = [(path, cpu["value"], other["value"]) for (path, cpu), (_, other) in pairs]
+    apart = [
+        (path, cpu, other)
+        for path, cpu, other in values
+        if cpu != other and other != pytest.approx(cpu, rel=0.02, abs=slack.get(path[0], 2e-3))
+    ]
+    assert len(values) > 100 and not apart, apart
 
 
 @pytest.mark.parametrize(
