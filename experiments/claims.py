@@ -11,7 +11,7 @@ import numpy as np
 
 from gmjax.analysis.ladder import cohorts
 from gmjax.analysis.verdict.findings import UNDETERMINED
-from gmjax.results import Estimate, Member, Results, statistics
+from gmjax.results import Estimate, Member, Results, measure_at, statistics
 from gmjax.results.keys import estimates_in
 
 SHARE_TOLERANCE, SIZE_FACTOR, NEGLIGIBLE = 0.15, 2.0, 0.05
@@ -142,7 +142,10 @@ def _estimate(results: Results, who: str, path: str) -> Estimate:
         return statistics.ratio(*(values(who, part) for part in path.split(" over ")))
     if "-" in who:
         return statistics.welch(*map(values, who.split("-")))
-    return cohorts.mean(each(who, path))
+    if not (members := each(who, path)):
+        return statistics.estimate()
+    bounds = measure_at(next(_paths(path)), results["design"]).bounds
+    return statistics.within(cohorts.mean(members), bounds)
 
 
 def _averaged(parts: list[Estimate]) -> Estimate:

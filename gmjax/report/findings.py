@@ -41,7 +41,8 @@ _ANSWERS: dict[Field, dict[object, str]] = {
     },
     "rewiring": {
         "recovered": "Recovered: a new readout on the frozen trunk reaches the goal.",
-        "partial": "A partial gain: a new readout on the frozen trunk helps, short of a recovery.",
+        "partial": "A partial gain: a new readout on the frozen trunk helps, short of a recovery. "
+        "Readouts vary with the seed, so check a small gain under another.",
         "none": "No recovery from a new readout on the frozen trunk.",
     },
     "repair": {
