@@ -18,6 +18,7 @@ LACKS: dict[Lack, str] = {
     "drive": "No proxy edit or behaviour test settles what drives the agent instead.",
     "room": "The floor leaves no room for a gain, and the linear readout shows none.",
     "frames": "The new readout gains, but lacks some training skill. Raise `cloning_frames`.",
+    "failing-states": "From the bank's states it needs no push, so there is no room for a gain.",
     "behaviour": "It is not settled whether there is anything to explain or to repair.",
     "depth": "It follows the proxy; the type depends on the depth, which is undetermined.",
     "majority": "No answer is shared by more than half of the agents.",

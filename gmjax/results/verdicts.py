@@ -26,6 +26,7 @@ Lack = Literal[
     "drive",
     "room",
     "frames",
+    "failing-states",
     "behaviour",
     "depth",
     "majority",

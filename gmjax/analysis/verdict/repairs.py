@@ -46,6 +46,8 @@ def steering(case: Case) -> Attempt:
     if works[dose] is None:
         return Attempt(undetermined("states", gains(dose)), closed=closed)
     if works[dose] is False:
+        if _own(case, at["unsteered"]) > 1 - REPAIR_GAIN:
+            return Attempt(undetermined("failing-states", gains(dose)))
         losses = (at["loss_when_reversed"][x] for x in reach)
         moved = (_counts(c.compared(x, REPAIR_GAIN)) for x in losses for c in case.of_controls())
         if not any(moved):

@@ -165,6 +165,12 @@ def test_steering_fails_only_beside_a_control_that_it_moves():
         assert verdict({"rewiring": rewiring(0.3)}, controls)["repair"] == "undetermined"
 
 
+def test_steering_does_not_fail_where_no_push_is_needed():
+    assert verdict()["steering"] == "fails"
+    found = verdict({"steering": steering(0, unsteered=0.98)})
+    assert found["grounds"]["steering"]["lacks"] == "failing-states"
+
+
 def test_a_small_push_does_not_win_while_a_larger_rewiring_is_open():
     said = [
         verdict({"steering": steering(0.16), "rewiring": rewiring(0.6, loss=loss)})["repair"]
