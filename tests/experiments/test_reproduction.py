@@ -14,35 +14,43 @@ RESULTS = ROOT / "experiments" / "results"
 
 def cohorts(gm, controls=(1, 1, 1), depths=()):
     def member(value, depth=None):
+        found = {"value": value, "low": None, "high": None, "n": 9}
         return {
-            "x": {"value": value, "low": None, "high": None, "n": 9},
+            "edits": {"swap": {"push": found}},
+            "rewiring": {"floor": found},
             "verdict": {"depth": depth},
         }
 
     agents = [member(0, depth) for depth in depths] or [member(value) for value in gm]
-    return {"agents": agents, "controls": [member(value) for value in controls]}
+    return {"agents": agents, "controls": [member(value) for value in controls], "design": {}}
 
 
 @pytest.mark.parametrize(
     ("measure", "paper", "criterion", "gm", "expected"),
     [
-        ("gm:x", "0.5", "share", (0.6, 0.61, 0.62), (HOLDS, True)),
-        ("gm:x", "0.5", "share", (0.4, 0.6, 0.8), (HOLDS, False)),
-        ("gm:x", "0.5", "share", (0.7, 0.71, 0.72), (DIFFERS, True)),
-        ("gm:x", "0.5", "share", (0.5, 0.7, 0.9), (DIFFERS, False)),
-        ("gm:x", "0.5", "share", (0.5, 0.5, None), (NOT_MEASURED, True)),
-        ("gm:y", "0.5", "share", (0.5, 0.5, 0.5), (NOT_MEASURED, True)),
-        ("gm:x", "-2", "size", (-3.5, -3.6, -3.5), (HOLDS, True)),
-        ("ratio:x", "0.1 to 0.3", "size", (0.65, 0.66, 0.65), (DIFFERS, True)),
-        ("ratio:x", "0.001", "size", (0.03, 0.031, 0.03), (HOLDS, True)),
-        ("gm:x", "-0.001", "size", (0.03, 0.031, 0.03), (HOLDS, True)),
-        ("gm-control:x", "0", "above", (1, 1, 1), (DIFFERS, True)),
-        ("gm-control:x", "0", "above", (0.5, 0.51, 0.5), (DIFFERS, True)),
+        ("gm:edits/swap/push", "0.5", "share", (0.6, 0.61, 0.62), (HOLDS, True)),
+        ("gm:edits/swap/push", "0.5", "share", (0.4, 0.6, 0.8), (HOLDS, False)),
+        ("gm:edits/swap/push", "0.5", "share", (0.7, 0.71, 0.72), (DIFFERS, True)),
+        ("gm:edits/swap/push", "0.5", "share", (0.5, 0.7, 0.9), (DIFFERS, False)),
+        ("gm:edits/swap/push", "0.5", "share", (0.5, 0.5, None), (NOT_MEASURED, True)),
+        ("gm:edits/swap/pull", "0.5", "share", (0.5, 0.5, 0.5), (NOT_MEASURED, True)),
+        ("gm:edits/swap/push", "-2", "size", (-3.5, -3.6, -3.5), (HOLDS, True)),
+        ("ratio:edits/swap/push", "0.1 to 0.3", "size", (0.65, 0.66, 0.65), (DIFFERS, True)),
+        ("ratio:edits/swap/push", "0.001", "size", (0.03, 0.031, 0.03), (HOLDS, True)),
+        ("gm:edits/swap/push", "-0.001", "size", (0.03, 0.031, 0.03), (HOLDS, True)),
+        ("gm-control:edits/swap/push", "0", "above", (1, 1, 1), (DIFFERS, True)),
+        ("gm-control:edits/swap/push", "0", "above", (0.5, 0.51, 0.5), (DIFFERS, True)),
     ],
 )
 def test_the_criteria(measure, paper, criterion, gm, expected):
     found = judge(Claim("", "", "", measure, paper, criterion, ""), cohorts(gm))
     assert (found.outcome, found.firm) == expected
+
+
+def test_an_interval_ends_at_the_bounds_of_its_measure():
+    claim = Claim("", "", "", "gm:rewiring/floor", "0.5", "share", "")
+    ours = judge(claim, cohorts((0.1, 0.5, 0.9))).ours
+    assert (ours["low"], ours["high"]) == (0, 1)
 
 
 def test_undetermined_verdicts_decide_nothing():

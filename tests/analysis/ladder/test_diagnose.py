@@ -44,7 +44,7 @@ def records(result):
     [
         ("two cues", (True, "reaches-decision", "cue-competition", "moves-proxy", "rewiring")),
         ("lost in the readout", (True, "inert", "target-substitution", "moves-proxy", "rewiring")),
-        ("follower", (False, "reaches-decision", "none", "fails", "none")),
+        ("follower", (False, "reaches-decision", "none", "undetermined", "none")),
         ("aimless", (None, "inert", "undetermined", "fails", "undetermined")),
     ],
 )
