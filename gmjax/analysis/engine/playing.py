@@ -2,6 +2,7 @@
 
 A call takes a block of episodes and steps the first few that are live, so that one which ends
 makes room for the next. The host only packs those that are unfinished into further blocks.
+Physics on a CPU is the exception: see `_steps_apart`.
 """
 
 import dataclasses
@@ -25,7 +26,7 @@ from gmjax.errors import require_choice, require_count
 from gmjax.runtime import backend, devices, seeds
 
 # Steps that an episode takes in one call: few enough to show progress and to be interrupted.
-_STRIDE, _COSTLY_STRIDE, _RECORDED_STRIDE = 512, 32, 32
+_STRIDE, _SHORT_STRIDE = 512, 32
 
 _Anywhere = Array | np.ndarray
 
@@ -105,7 +106,8 @@ def play(
         total_reward=np.zeros(count, np.float32),
         finite=np.ones(count, bool),
     )
-    stride = _RECORDED_STRIDE if record else _COSTLY_STRIDE if env.costly_steps else _STRIDE
+    apart = _steps_apart(env)
+    stride = 1 if apart else _SHORT_STRIDE if record or env.costly_steps else _STRIDE
     block, widths = _sizes(env, take(episodes, slice(1)), stride if record else 0)
     shared = env, actor, seeds.as_key(key), greedy
     waiting = np.flatnonzero(~states.done)
@@ -123,10 +125,17 @@ def play(
             light=light and not env.costly_steps,
             stride=stride,
             widths=widths,
-            recorded=bool(record),
+            recorded=bool(record) or apart,
+            move=_unmoved if apart else _moved,
         )
         if not now.finite.all():
             raise not_finite(actor.name)
+        if apart:
+            moves = take((now.state, history[0][:, 0]), real)
+            state = map_chunks(_moved, *moves, size=widths[0], shared=(env,))
+            state = take(state, np.maximum(real.cumsum() - 1, 0))  # back among the padding
+            now = now._replace(state=state, total_reward=now.total_reward + state.reward)
+            history = history[0], take(state, np.s_[:, None])
         if record:
             place, time = np.nonzero(np.arange(stride) < taken[:, None])
             begun = given.state.steps[place] - states.steps[rows[place]]
@@ -158,6 +167,23 @@ def _with_room(env: Env, states: State, max_steps: int | None) -> Env:
     if states.steps.max(initial=0) + max_steps <= env.max_steps:
         return env
     return dataclasses.replace(env, max_steps=2**31 - 1)  # type: ignore[type-var]
+
+
+def _steps_apart(env: Env) -> bool:
+    """Whether the environment steps in a program of its own, between calls to the actor's.
+
+    Physics takes longer to compile than a diagnosis runs it, and would be compiled again with each
+    actor. On a CPU, a call for each step costs far less.
+    """
+    return env.costly_steps and not env.episodes_at_once and backend.on_cpu()
+
+
+def _moved(env: Env, states: State, actions: Array) -> State:
+    return jax.vmap(env.step)(states, actions)
+
+
+def _unmoved(env: Env, states: State, actions: Array) -> State:
+    return states.replace(reward=jnp.zeros_like(states.reward))
 
 
 def _sizes(env: Env, one: _Episodes, recorded: int) -> tuple[int, tuple[int, ...]]:
@@ -197,6 +223,7 @@ def _segment(
     stride: int,
     widths: tuple[int, ...],
     recorded: bool,
+    move: Callable[[Env, State, Array], State],
 ) -> tuple[_Episodes, Array, PyTree]:
     count = len(episodes.left)
 
@@ -214,7 +241,7 @@ def _segment(
         policy = jax.vmap(functools.partial(actor.act, env))(seen, now.state.world, now.own)
         state = now.state.replace(terminated=now.state.terminated | ~real)
         action = jax.vmap(functools.partial(_action, key, greedy))(policy, now.noise, state.steps)
-        state = jax.vmap(env.step)(state, action)
+        state = move(env, state, action)
         own, going = jax.vmap(functools.partial(actor.after, env))(now.own, action)
         finite = now.finite & policy.is_finite()
         left = jnp.where(going & finite, now.left - 1, 0)
@@ -226,7 +253,8 @@ def _segment(
     if actor.remembers:
         seen = jax.eval_shape(actor.see, env, take(episodes.state.world, slice(1)))
         table = empty_table(
-            jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), seen)
+            jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), seen),
+            4 * count * stride,
         )
     if recorded:
         one = env.actions.spec, take(episodes.state, 0)
