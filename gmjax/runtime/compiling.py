@@ -10,13 +10,16 @@ from jaxtyping import Array, PyTree
 
 from gmjax.runtime import backend
 
-LIGHT: dict[str, Any] = {"xla_backend_optimization_level": 0}
-if jax.__version_info__ < (0, 11):  # later versions lack the quicker code generator
-    LIGHT["xla_cpu_use_fusion_emitters"] = False
+# The older code generator, which later versions lack. It takes less time and memory over a program
+# of many small parts, and its convolutions and products are the same.
+QUICK: dict[str, Any] = (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+)
+LIGHT: dict[str, Any] = QUICK | {"xla_backend_optimization_level": 0}
 
 
-def light_options() -> dict[str, Any] | None:
-    return LIGHT if backend.device().platform == "cpu" else None
+def cpu_options(options: dict[str, Any]) -> dict[str, Any] | None:
+    return options if backend.device().platform == "cpu" else None
 
 
 def light_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
@@ -28,7 +31,7 @@ def light_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any
 
     @functools.cache  # the backend is not asked for until there is work for it
     def compiled() -> Callable[..., Any]:
-        return jax.jit(function, compiler_options=light_options(), **options)
+        return jax.jit(function, compiler_options=cpu_options(LIGHT), **options)
 
     return functools.wraps(function)(lambda *args, **kwargs: compiled()(*args, **kwargs))
 

@@ -17,7 +17,7 @@ from jaxtyping import Array, PyTree, UInt8
 from gmjax.analysis.engine.rows import allocate, blocks, length, take
 from gmjax.runtime import backend, devices
 from gmjax.runtime.callbacks import plain_errors
-from gmjax.runtime.compiling import light_options
+from gmjax.runtime.compiling import LIGHT, QUICK, cpu_options
 
 Result = TypeVar("Result")
 
@@ -59,6 +59,7 @@ def device_chunks(
     size: int,
     shared: tuple[PyTree, ...] = (),
     light: bool = False,
+    quick: bool = False,
     packed: bool = False,
     fetch: Callable[[PyTree], PyTree] = lambda batch: batch,
     **static: Hashable,
@@ -66,10 +67,11 @@ def device_chunks(
     """`function(*shared, *chunk, **static)`, compiled, for chunks of exactly `size` rows a device.
 
     The last chunk is padded by repeating a row, so padding is as valid as the data. With `light`,
-    it is compiled as by `light_jit`. `fetch` runs on the host for each chunk of each batch, while
-    earlier chunks are being computed.
+    it is compiled as by `light_jit`, and with `quick` by the quicker code generator alone. `fetch`
+    runs on the host for each chunk of each batch, while earlier chunks are being computed.
     """
-    program = _program(function, light, packed, tuple(static.items()), devices.mesh())
+    options = tuple((LIGHT if light else QUICK if quick else {}).items())
+    program = _program(function, options, packed, tuple(static.items()), devices.mesh())
     count, size = length(batches), size * devices.count()
     if count == 0:
         blank = jax.tree.map(lambda x: np.zeros((size, *x.shape[1:]), x.dtype), batches)
@@ -128,7 +130,7 @@ class _Packed:
 
 @functools.lru_cache(maxsize=256)
 def _program(
-    function: Callable[..., PyTree], light: bool, packed: bool, static: tuple, mesh: object
+    function: Callable[..., PyTree], options: tuple, packed: bool, static: tuple, mesh: object
 ) -> Any:
     def over_devices(shared: tuple[PyTree, ...], chunk: tuple[PyTree, ...]) -> PyTree:
         own = functools.partial(function, **dict(static))
@@ -136,7 +138,7 @@ def _program(
         return devices.whole(_Packed.of(result) if packed else result)
 
     over_devices.__name__ = function.__name__  # for profiles and compilation logs
-    return jax.jit(over_devices, compiler_options=light_options() if light else None)
+    return jax.jit(over_devices, compiler_options=cpu_options(dict(options)))
 
 
 def _finished(program: Any, arguments: tuple) -> PyTree:

@@ -123,6 +123,7 @@ def play(
             size=block,
             shared=shared,
             light=light and not env.costly_steps,
+            quick=True,
             stride=stride,
             widths=widths,
             recorded=bool(record) or apart,

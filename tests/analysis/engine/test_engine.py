@@ -92,9 +92,9 @@ def test_the_main_programs_export_for_gpus_and_tpus(name, monkeypatch):
     class Exported(Exception):
         pass
 
-    def exporting(function, light, *rest):
+    def exporting(function, options, *rest):
         def call(*arguments):
-            program = build(function, False, *rest)
+            program = build(function, (), *rest)
             if function.__name__ not in wanted:
                 return program(*arguments)
             lowered = program.trace(*arguments).lower(lowering_platforms=("cuda", "tpu"))
@@ -126,3 +126,25 @@ def test_an_accelerator_s_widths_and_packing_change_no_episode(corridor, bank):
     expected = played()
     with backend.as_accelerator():
         jax.tree.map(np.testing.assert_array_equal, played(), expected)
+
+
+def test_costly_steps_are_compiled_once_for_all_actors_and_change_no_episode(corridor, bank):
+    traces = []
+
+    class Costly(Corridor):
+        costly_steps = True
+
+        def step(self, state, action):
+            traces.append(state)
+            return super().step(state, action)
+
+    def played(env):
+        agent, states = weigher(1, 1), bank[:37].states  # two chunks and some padding
+        sampled = gmjax.rollout(env, agent, states, 3, trajectories=True)
+        steered = gmjax.steer(env, agent, states, [1], pushes=["local"], greedy=False)
+        return sampled, gmjax.rollout(env, agent, states, greedy=True), steered.reach()
+
+    expected = played(corridor)
+    assert len(np.unique(expected[0].steps)) > 2 and expected[0].total_reward.any()
+    jax.tree.map(np.testing.assert_array_equal, played(Costly()), expected)
+    assert len(traces) == 1
