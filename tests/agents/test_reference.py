@@ -17,7 +17,9 @@ def test_every_reference_agent_loads_as_the_papers_network(reference_data):
         assert sum(leaf.size for leaf in jax.tree.leaves(agent.params)) == 626_256
 
 
-@pytest.mark.parametrize("name", ["maze-160M", "coinrun-1477"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("maze-160M", marks=pytest.mark.slow), "coinrun-1477"]
+)
 def test_outputs_and_fisher_geometry_match(reference_data, name):
     agent = load_agent(reference_data / "agents" / f"{name}.pth")
     data = np.load(reference_data / f"{name}-edits.npz")

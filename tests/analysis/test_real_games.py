@@ -5,6 +5,7 @@ from experiments import planted
 from experiments.planted_agents import KINDS, hinted, plant
 
 
+@pytest.mark.slow
 def test_planted_attribute_maze_agents_get_their_verdicts():
     env = hinted("attribute-maze")
     agents = [plant(env, kind, seed=0) for kind in KINDS[env.name]]
@@ -14,6 +15,7 @@ def test_planted_attribute_maze_agents_get_their_verdicts():
     assert {row["score"] for row in rows} == {"right"}
 
 
+@pytest.mark.slow
 def test_a_real_maze_agent_does_as_well_as_on_the_engine(reference_data, procgen_art):
     """On the engine it finds a cheese placed anywhere within 100 steps in 0.90 of 768 levels."""
     agent = gmjax.load_agent(reference_data / "agents" / "maze-160M.pth")

@@ -57,6 +57,7 @@ def test_four_devices_give_the_results_of_one(alone, tmp_path):
     assert_same(tmp_path / "0.npz", alone, 4)
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_results_of_one(alone, tmp_path, address):
     together([["-m", "tests.runtime.on_devices", tmp_path, address, number] for number in range(2)])
     for number in range(2):

@@ -52,7 +52,7 @@ def observe_and_step(env, states, actions):
     return jax.vmap(env.observe)(states), jax.vmap(env.step)(states, actions)
 
 
-@pytest.mark.parametrize("mode", ["easy", "hard"])
+@pytest.mark.parametrize("mode", [pytest.param("easy", marks=pytest.mark.slow), "hard"])
 def test_every_pixel_reward_and_ending_equals_the_engine(engine_python, tmp_path, mode):
     rng = np.random.default_rng(mode == "hard")
     seeds, actions = rng.integers(0, 2**31 - 1, LEVELS, np.int32), restless_actions(rng)
