@@ -123,7 +123,7 @@ def play(
             size=block,
             shared=shared,
             light=light and not env.costly_steps,
-            quick=True,
+            quick=not apart,  # it draws a robot's frames more slowly
             stride=stride,
             widths=widths,
             recorded=bool(record) or apart,
