@@ -25,6 +25,16 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.fixture
+def one_thread():
+    """PyTorch's threads spin while another test has their core, which doubles the time."""
+    torch = pytest.importorskip("torch")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def results(folder):
     assert (folder / "report.html").exists()
     return json.loads((folder / "results.json").read_text("utf-8"))
@@ -65,7 +75,7 @@ def test_the_lamp_gets_the_verdict_of_its_jax_twin(folder, capsys):
 
 
 @pytest.mark.slow
-def test_the_minigrid_guide(folder):
+def test_the_minigrid_guide(folder, one_thread):
     pytest.importorskip("minigrid"), pytest.importorskip("stable_baselines3")
     runpy.run_path(str(EXAMPLES / "minigrid_train.py"), run_name="__main__")
     guide = runpy.run_path(str(EXAMPLES / "minigrid_diagnose.py"), run_name="__main__")
@@ -93,7 +103,7 @@ def test_the_minigrid_guide(folder):
 
 
 @pytest.mark.slow
-def test_the_reacher_example(folder):
+def test_the_reacher_example(folder, one_thread):
     pytest.importorskip("gymnasium.envs.mujoco", exc_type=ImportError)
     pytest.importorskip("stable_baselines3")
     runpy.run_path(str(EXAMPLES / "reacher_sac.py"), run_name="__main__")
