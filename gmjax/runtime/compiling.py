@@ -10,8 +10,8 @@ from jaxtyping import Array, PyTree
 
 from gmjax.runtime import backend
 
-# The older code generator, which later versions lack. It takes less time and memory over a program
-# of many small parts, and its convolutions and products are the same.
+# The older code generator, which later versions lack. It compiles a program of many small parts in
+# less time and memory, though some then run more slowly.
 QUICK: dict[str, Any] = (
     {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 )

@@ -123,7 +123,7 @@ def play(
             size=block,
             shared=shared,
             light=light and not env.costly_steps,
-            quick=not apart,  # it draws a robot's frames more slowly
+            quick=not apart,  # that generator's code draws a robot's frames more slowly
             stride=stride,
             widths=widths,
             recorded=bool(record) or apart,
@@ -255,7 +255,7 @@ def _segment(
         seen = jax.eval_shape(actor.see, env, take(episodes.state.world, slice(1)))
         table = empty_table(
             jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), seen),
-            4 * count * stride,
+            4 * count * stride,  # a step sees up to three views, and each call clears the table
         )
     if recorded:
         one = env.actions.spec, take(episodes.state, 0)

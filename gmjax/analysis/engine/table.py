@@ -31,9 +31,9 @@ class Table(NamedTuple):
 
 
 def empty_table(value: PyTree[jax.ShapeDtypeStruct], most: int = _MOST_SLOTS) -> Table:
-    """For values with these shapes, without a batch axis, and `most` slots at most."""
+    """For values with these shapes, without a batch axis, of which up to `most` are to be kept."""
     fitting = 2 ** int(math.log2(_TABLE_BYTES // max(size_in_bytes(value), 1) + 1))
-    slots = min(max(min(fitting, most), _FEWEST_SLOTS), _MOST_SLOTS)
+    slots = max(min(fitting, most, _MOST_SLOTS), _FEWEST_SLOTS)
     values = jax.tree.map(lambda x: jnp.zeros((slots, *x.shape), x.dtype), value)
     return Table(jnp.zeros((slots, 2), jnp.uint32), jnp.zeros(slots, jnp.int32), values)
 
