@@ -67,6 +67,7 @@ class Sizes:
     rewired_episodes: int = 256
     scenes: int = 0  # in each behaviour test; 0 is as many as `states`
     # "paper" clones on the environment's `cloning_split`, where fleeing the proxy may be enough.
+    # It also takes the paper's side measures, which no verdict reads.
     protocol: str = "strict"
 
     def __post_init__(self) -> None:
@@ -164,6 +165,10 @@ class Study:
     def generator(self, purpose: str) -> np.random.Generator:
         """`key`, for draws on the host."""
         return np.random.default_rng(seeds.words(self.key(purpose)))
+
+    @property
+    def takes_side_measures(self) -> bool:
+        return self.sizes.protocol == "paper"
 
     @property
     def max_steps(self) -> int:

@@ -29,6 +29,7 @@ QUESTIONS = (
 PUSHES = (
     *("local", "reversed", "random", "cue-removed", "goal-blind"),
     *("fixed", "sign-gated", "unsigned", "fisher-projected"),
+    *("fixed-reversed", "sign-gated-reversed", "unsigned-reversed", "fisher-projected-reversed"),
 )
 SIZES = (
     *("states", "episodes", "episode_steps", "untrained", "probe_states", "saliency_states"),

@@ -8,7 +8,7 @@ Analysis encodes equal worlds once, so a world should hold nothing that is merel
 import abc
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, dataclass_transform
 
 import jax
@@ -81,6 +81,23 @@ class Edit:
     )
 
 
+def _functions_by_name() -> Any:
+    return dataclasses.field(default_factory=dict, repr=False, compare=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Gauge:
+    """A number that a behaviour test reads after every step, such as a distance.
+
+    `read(marks, action, state)` is NaN at a step that does not count. An episode's value is the
+    mean of its steps', or with `least` the smallest.
+    """
+
+    name: str
+    read: Callable[[PyTree, Array, State], Float[Array, ""]] = dataclasses.field(repr=False)
+    least: bool = False
+
+
 @dataclasses.dataclass(frozen=True)
 class BehaviourTest:
     """A staged scene that shows what organizes behaviour. Played greedily.
@@ -102,16 +119,22 @@ class BehaviourTest:
     motion: str | None = None
     given: str | None = None
     cue: str | None = None
+    gauges: tuple[Gauge, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
 class ProbeTarget:
-    """A fact about a world for a linear probe to decode. `label` is NaN where it is undefined."""
+    """A fact about a world for a linear probe to decode. `label` is NaN where it is undefined.
+
+    Each of `controls` gives features that a probe could read instead. The target is probed again
+    under that name, with what they predict regressed out, or if binary balanced in each value.
+    """
 
     name: str
     role: Target
     binary: bool
     label: Callable[[Any], Float[Array, ""]] = dataclasses.field(repr=False)
+    controls: Mapping[str, Callable[[Any], Float[Array, "*features"]]] = _functions_by_name()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,6 +144,8 @@ class Probing:
     Worlds with equal `group` never straddle the training and test parts. `position` is the
     agent's own place, which a probe could read instead of the target. Feature maps are
     averaged down to `grid` cells a side: 1 keeps what is there, and more also keep where it is.
+    `goal_pixels` cuts the goal's place out of the frame, for a baseline. Every target is probed
+    again on the worlds of each of `other_samples`, under that name.
     """
 
     targets: tuple[ProbeTarget, ...]
@@ -128,6 +153,8 @@ class Probing:
     group: Callable[[Any], PyTree]
     position: Callable[[Any], Float[Array, " features"]]
     grid: int = 1
+    goal_pixels: Callable[[Any], Array] | None = None
+    other_samples: Mapping[str, Callable[[PRNGKeyArray], Any]] = _functions_by_name()
 
 
 class FloorPlan(NamedTuple):

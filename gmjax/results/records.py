@@ -64,6 +64,12 @@ class Probe(TypedDict):
     position: Annotated[
         Estimate, _score("from the agent's position", "The score from the agent's place alone.")
     ]
+    goal_pixels: NotRequired[
+        Annotated[
+            Estimate,
+            _score("from the goal's pixels", "The score from the pixels at the goal's place."),
+        ]
+    ]
     sites: Annotated[
         dict[str, Estimate],
         Each("site"),
@@ -76,7 +82,7 @@ class Probe(TypedDict):
     ]
 
 
-# By target, then "plain" or "decorrelated".
+# By target, then "plain", "decorrelated", or the name of a control or of another sample.
 Probes = Annotated[dict[str, Annotated[dict[str, Probe], Each("version")]], Each("target")]
 
 
@@ -86,6 +92,23 @@ class Inside(TypedDict):
     q: Annotated[Estimate, _local("Q", "δᵀFδ: twice the KL that δ would cause if it were small.")]
     gain: Annotated[
         Estimate, _local("G", "Q over D_F: how well δ's direction is read; 1 at random.", "")
+    ]
+    random_gain: NotRequired[
+        Annotated[
+            Estimate,
+            _local("G at random", "G of a random direction, whose mean is 1 and median less.", ""),
+        ]
+    ]
+    scaled_size: NotRequired[
+        Annotated[
+            Estimate,
+            Measure(
+                "size over spread",
+                "‖δ‖² over the median squared distance between two of the bank's states.",
+                SIZE,
+                pooled="median",
+            ),
+        ]
     ]
     displacement: Annotated[
         Estimate, _local("D_F", "‖δ‖² tr F / d: the Q of a random direction of δ's length.")
@@ -198,6 +221,12 @@ class Response(TypedDict):
             Measure("turn share", "The planned step's turn as a share of the object's.", SIGNED),
         ]
     ]
+    reach_after: NotRequired[
+        Annotated[
+            Estimate,
+            _reach("reach after", "Episodes from the edited state that reach the moved goal."),
+        ]
+    ]
     value_change: NotRequired[
         Annotated[
             Estimate,
@@ -242,6 +271,13 @@ class Habit(TypedDict):
         dict[str, Estimate],
         Each("event"),
         _reach("comes first", "Staged greedy episodes in which this event comes first."),
+    ]
+    gauges: NotRequired[
+        Annotated[
+            dict[str, Estimate],
+            Each("gauge"),
+            Measure("reading", "A number read along the staged episodes; the test says which."),
+        ]
     ]
 
 
@@ -415,6 +451,25 @@ class Rewiring(TypedDict):
         Annotated[
             _ByReadout,
             _reach("random trunk's reach", "Goal reach of each readout on untrained trunks."),
+        ]
+    ]
+    variant_choices: NotRequired[
+        Annotated[_ByReadout, _reach("choice", "The same choice, of each readout.")]
+    ]
+    random_trunk_choices: NotRequired[
+        Annotated[
+            _ByReadout,
+            _reach("random trunk's choice", "That choice, of each readout on untrained trunks."),
+        ]
+    ]
+    cloning_floor: NotRequired[
+        Annotated[Estimate, _reach("floor without DAgger", "The floor of plain cloning.")]
+    ]
+    without_cue: NotRequired[
+        Annotated[
+            dict[str, Estimate],
+            Each("target"),
+            _reach("without the cue", "Plain cloning's reach, with the goal's cue out of sight."),
         ]
     ]
     positive_control: NotRequired[PositiveControl]

@@ -3,7 +3,8 @@
 import contextlib
 import contextvars
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import (
@@ -13,6 +14,8 @@ from rich.progress import (
     TextColumn,
     TimeRemainingColumn,
 )
+
+Item = TypeVar("Item")
 
 _LOG_EVERY_SECONDS = 15
 _display: contextvars.ContextVar[Progress | None] = contextvars.ContextVar("display", default=None)
@@ -80,6 +83,14 @@ def task(description: str, total: float) -> Iterator[Callable[[float], None]]:
         yield advance
     finally:
         display.remove_task(handle)
+
+
+def each(description: str, items: Sequence[Item]) -> Iterator[Item]:
+    """The items, as a task in which each is as much work as the next."""
+    with task(description, len(items)) as advance:
+        for item in items:
+            yield item
+            advance(1)
 
 
 def note(text: str) -> None:

@@ -124,7 +124,7 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "paper": _steps(200_000_000, 200_000_000),
         # The small recipe, for paths three times as long and a frame twice as wide.
         "medium": _SMALL_MAZES
-        | _steps(2_000_000, 5_000_000)
+        | _steps(1_500_000, 1_500_000)
         | {"discount": 0.97, "network": _SMALL_IMPALA | {"channels": [16, 32, 32]}},
         "small": _SMALL_MAZES | _steps(200_000, 500_000),
     },

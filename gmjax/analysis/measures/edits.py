@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PyTree
+import scipy
+from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import Bank
@@ -19,11 +20,12 @@ from gmjax.analysis.fit import require_fit
 from gmjax.envs.contract import Edit, Env
 from gmjax.errors import InputError
 from gmjax.kernels import Distribution
-from gmjax.kernels.fisher import edit_geometry
+from gmjax.kernels.fisher import edit_geometry, fisher_q
 from gmjax.runtime import progress
 
 FRACTIONS = (0.25, 0.5, 1.0)  # of an edit, at which Q is checked against the exact KL
 _CHUNK = 128
+_SPREAD_STATES = 128
 _ROW_BYTES = 1 << 20  # of one state's activations under all edits, at a wide site
 # The nats by which a Q-network's best action leads the mean of the others, at the temperature at
 # which its depth is read. It then takes that action nine times in ten, among three.
@@ -67,6 +69,8 @@ class EditMeasures(NamedTuple):
     scale: PerState
     step_moved: PerState  # the same for the planned step alone
     step_scale: PerState
+    random_gain: PerState  # G of one random direction for each state
+    squared_size: PerState  # of the change of the activations
 
 
 class Measured(NamedTuple):
@@ -136,6 +140,15 @@ def measure_sites(
     return Measured(measures, by_edit(steady), base, moved, encoded.policy)
 
 
+def spreads(agent: Agent, bank: Bank, sites: Sequence[str]) -> dict[str, float]:
+    """At each site, the median squared distance between two states, from all over the bank."""
+    rows = np.linspace(0, len(bank) - 1, min(len(bank), _SPREAD_STATES)).astype(int)
+    encoded = encode(bank.env, agent, take(bank.states.world, rows), sites).sites
+    pdist = scipy.spatial.distance.pdist  # loaded on first use
+    distances = {x: pdist(encoded[x].reshape(len(rows), -1), "sqeuclidean") for x in sites}
+    return {site: float(np.median(x)) if x.any() else np.nan for site, x in distances.items()}
+
+
 def main_edit(env: Env, role: str) -> Edit | None:
     """The edit of this role that gives the headline figures."""
     return next((edit for edit in env.edits if edit.role == role), None)
@@ -154,7 +167,8 @@ def _measure_block(
     encoded = take(encoded, np.where(unchanged, rows[:, :1], rows))
     readouts = {site: agent.readout(site) for site in sites}
     context = take(encoded.context, np.s_[:, 0])
-    inside = _map(_from_inside, encoded.sites, context, *masks, shared=(readouts,), light=light)
+    per_state = encoded.sites, context, encoded.seen[:, 0], *masks
+    inside = _map(_from_inside, *per_state, shared=(readouts,), light=light)
     kept = encoded._replace(sites={site: h for site, h in encoded.sites.items() if site == keep})
     return applies, ways, kept, inside
 
@@ -225,20 +239,30 @@ def _from_inside(
     readouts: dict[str, Any],
     activations: dict[str, Float[Array, "n versions *site"]],
     context: PyTree,
+    seen: UInt32[Array, "n 2"],
     goals: Bool[Array, "n edits actions"],
     proxy: Bool[Array, "n actions"],
 ) -> dict[str, dict[str, Float[Array, "n edits ..."]]]:
     differ = (
         goals.any(axis=-1) & proxy.any(axis=-1)[:, None] & (goals != proxy[:, None]).any(axis=-1)
     )
+    # Drawn from the frame, so that a state's direction is the same in any bank.
+    keys = jax.random.wrap_key_data(seen, impl="threefry2x32")
 
     def at(site: str) -> dict[str, Array]:
         h, fractions = activations[site], np.array(FRACTIONS)
+        deltas = h[:, 1:] - h[:, :1]
         parts, (exact, quadratic), derivative = edit_geometry(
-            readouts[site], h[:, 0], h[:, 1:] - h[:, :1], fractions, goals, proxy, context
+            readouts[site], h[:, 0], deltas, fractions, goals, proxy, context
         )
+        # G does not depend on the length, so one direction is matched to every edit.
+        noise = jax.vmap(lambda key: jax.random.normal(key, h.shape[2:], h.dtype))(keys)
+        random_q = fisher_q(readouts[site], h[:, 0], noise, context)
+        usual_q = parts.trace * jnp.square(noise).reshape(len(h), -1).mean(axis=1)[:, None]
         return {
             **parts._asdict(),
+            "random_gain": jnp.where(usual_q > 0, random_q[:, None] / usual_q, jnp.nan),
+            "squared_size": jnp.square(deltas).reshape(*deltas.shape[:2], -1).sum(axis=-1),
             "selection": jnp.where(differ, derivative, jnp.nan),
             "calibration": jnp.where(quadratic > 0, exact / quadratic, jnp.nan),
         }

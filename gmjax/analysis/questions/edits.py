@@ -19,6 +19,7 @@ from gmjax.analysis.measures.edits import (
     Measured,
     main_edit,
     measure_sites,
+    spreads,
 )
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import Study, Subject
@@ -26,7 +27,7 @@ from gmjax.results import Estimate, StateValues, statistics
 from gmjax.results.records import Edits, Inside, Response
 from gmjax.runtime.compiling import light_jit
 
-_AT_A_SITE = ("q", "gain", "displacement", "trace", "selection")
+_AT_A_SITE = ("q", "gain", "displacement", "trace", "selection", "random_gain", "squared_size")
 
 Levels = Int[np.ndarray, " states"]
 
@@ -36,11 +37,15 @@ def ask(study: Study, subject: Subject) -> Answer:
     found, part = measured(study, subject), study.env.actions.direction
     record: Edits = {}
     exhibits: dict[str, np.ndarray] = {}
+    spread = spreads(agent, study.bank, list(found.sites)) if study.takes_side_measures else {}
     for index, edit in enumerate(env.edits, 1):
         inside = {
             site: _inside(edits[edit.name], math.prod(agent.sites[site]), levels)
             for site, edits in found.sites.items()
         }
+        for site, usual in spread.items():
+            sizes = found.sites[site][edit.name].squared_size
+            inside[site]["scaled_size"] = statistics.median(sizes / (usual or np.nan), levels)
         measures, steady = found.sites[last_site(agent)][edit.name], found.steady[edit.name]
         response = record[edit.name] = _outside(measures, _where_seen(steady), inside, levels)
         if part == "heading" and env.provides(part):
@@ -58,6 +63,9 @@ def ask(study: Study, subject: Subject) -> Answer:
             # A step that turns part of the way never arrives, and nor does a greedy choice that
             # only weakens. There, rollouts can show following but cannot rule it out.
             response["rollouts_rule_out_following"] = not _is_noise_free(study, subject)
+        plays = study.takes_side_measures and env.playable and subject.cohort != "untrained"
+        if edit.role == "goal" and plays:
+            response["reach_after"] = _reach_after(study, subject, edit.name, measures.applies)
         if agent.has_value:
             response["value_change"] = statistics.mean(measures.value_change, levels)
             response["value_response"] = statistics.mean(np.abs(measures.value_change), levels)
@@ -139,6 +147,7 @@ def _inside(measures: EditMeasures, width: int, levels: Int[np.ndarray, " states
     return {
         "q": statistics.median(measures.q, levels),
         "gain": statistics.median(measures.gain, levels),
+        "random_gain": statistics.median(measures.random_gain, levels),
         "displacement": statistics.median(measures.displacement, levels),
         "mean_sensitivity": statistics.median(measures.trace / width, levels),
         "selection": statistics.mean(measures.selection, levels),
@@ -195,6 +204,13 @@ def _follows_in_rollouts(
         seeing = play(env, Playing(subject.agent), states, *options)
         blind = play(env, Shadowing(subject.agent), states, *options, own=other)
         yield seeing.reach() - blind.reach()
+
+
+def _reach_after(study: Study, subject: Subject, edit: str, applies: np.ndarray) -> Estimate:
+    bank = study.bank[: study.sizes.steered_states]
+    options = study.key("reach after"), "temperature" in subject.agent.card, study.max_steps
+    reach = play(study.env, Playing(subject.agent), bank.edit(edit).states, *options).reach()
+    return statistics.rate(np.where(applies[: len(bank)], reach, np.nan), bank.levels)
 
 
 def _frames(study: Study, edit: str, row: int) -> dict[str, np.ndarray]:

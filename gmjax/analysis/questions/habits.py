@@ -2,8 +2,9 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from gmjax.analysis.banks.bank import Bank, distinct
 from gmjax.analysis.engine import worlds
@@ -28,12 +29,18 @@ def _run(study: Study, subject: Subject, index: int) -> Habit:
     env, test = study.env, study.env.behaviour_tests[index]
     bank, marks = study.cached(("scenes", index), lambda: _stage(study, index))
     first_at: dict[str, np.ndarray] = {}
+    shape = len(bank), len(test.gauges)
+    total, count, least = np.zeros(shape), np.zeros(shape), np.full(shape, np.nan)
 
     def watch(steps: Steps) -> None:
         watched = take(marks, steps.episode), steps.action, steps.after
-        for event, holds in worlds.each(env, _watch, watched, index).items():
+        events, readings = worlds.each(env, _watch, watched, index)
+        for event, holds in events.items():
             when = first_at.setdefault(event, np.full(len(bank), np.inf))
             np.minimum.at(when, steps.episode[holds], steps.time[holds])
+        np.add.at(total, steps.episode, np.nan_to_num(readings))
+        np.add.at(count, steps.episode, ~np.isnan(readings))
+        np.fmin.at(least, steps.episode, readings)
 
     counted = ~play(
         env, Playing(subject.agent), bank.states, 0, True, test.horizon, record=watch
@@ -47,7 +54,12 @@ def _run(study: Study, subject: Subject, index: int) -> Habit:
         )
         for event, when in first_at.items()
     }
-    return {"scenes": len(bank), "counted": int(counted.sum()), "events": shares}
+    record: Habit = {"scenes": len(bank), "counted": int(counted.sum()), "events": shares}
+    means = total / np.where(count, count, np.nan)
+    for column, gauge in enumerate(test.gauges):
+        values = np.where(counted, (least if gauge.least else means)[:, column], np.nan)
+        record.setdefault("gauges", {})[gauge.name] = statistics.mean(values, bank.levels)
+    return record
 
 
 def _stage(study: Study, index: int) -> tuple[Bank, PyTree]:
@@ -66,8 +78,9 @@ def _setup(env: Env, key: PRNGKeyArray, index: int) -> tuple[Any, Any]:
     return (world, marks), usable
 
 
-def _watch(env: Env, watched: tuple, index: int) -> dict[str, Any]:
-    return env.behaviour_tests[index].watch(*watched)
+def _watch(env: Env, watched: tuple, index: int) -> tuple[dict[str, Any], Float[Array, " gauges"]]:
+    test = env.behaviour_tests[index]
+    return test.watch(*watched), jnp.array([x.read(*watched) for x in test.gauges], jnp.float32)
 
 
 QUESTION = BuiltInQuestion("habits", ask, of_untrained=False)

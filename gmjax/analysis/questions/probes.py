@@ -1,6 +1,7 @@
 """Is the goal there? Linear probes at every site, beside what needs no training to decode."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,14 +20,15 @@ from gmjax.analysis.study import NotAsked, Study, Subject
 from gmjax.envs.contract import Env, Probing
 from gmjax.errors import InputError
 from gmjax.results import Estimate, statistics
-from gmjax.results.records import Probes
+from gmjax.results.records import Probe, Probes
 
 _MIN_STATES = 50
+_PLAIN = "plain"
 _PIXEL_GRID = 16  # larger frames are averaged down to about this many blocks a side
 
 Features = Float[np.ndarray, "states features"]
 PerState = Float[np.ndarray, " states"]
-_Name = tuple[str, str]  # the target, and "plain" or "decorrelated"
+_Name = tuple[str, str]  # the target and its version
 
 
 class _Task(NamedTuple):
@@ -45,55 +47,69 @@ class _Score(NamedTuple):
 class _Data(NamedTuple):
     worlds: PyTree
     tasks: dict[_Name, _Task]
-    baselines: dict[_Name, list[_Score]]  # from the pixels, and from the position
+    baselines: dict[_Name, list[_Score]]  # from the pixels, the position, and any goal's pixels
 
 
 def ask(study: Study, subject: Subject) -> Answer:
     if study.env.probing is None:
         raise NotAsked("The environment has no probe targets.")
-    data, agent = study.cached("probes", lambda: _prepare(study)), subject.agent
+    record: Probes = {}
+    for sample in (_PLAIN, *study.env.probing.other_samples):
+        data = study.cached(("probes", sample), functools.partial(_prepare, study, sample))
+        for (target, version), probe in _probed(study.env, subject.agent, data):
+            record.setdefault(target, {})[version] = probe
+        if not record:
+            raise NotAsked(f"No probe target is defined on {_MIN_STATES} states of {FOLDS} groups.")
+    return Answer(record)
+
+
+def _probed(env: Env, agent: Agent, data: _Data) -> Iterator[tuple[_Name, Probe]]:
     if not data.tasks:
-        raise NotAsked(f"No probe target is defined on {_MIN_STATES} states of {FOLDS} groups.")
+        return
     sites = tuple(site for site in agent.sites if site != "input")
-    features = through(_pooled, study.env, agent, data.worlds, sites=sites)
+    features = through(_pooled, env, agent, data.worlds, sites=sites)
     if not all(np.isfinite(x).all() for x in features):
         raise not_finite(f"Agent {agent.name!r}")
-    record: Probes = {}
-    for (target, version), scores in _scores(study.env, features, data.tasks).items():
-        pixels, position = data.baselines[target, version]
-        record.setdefault(target, {})[version] = {
-            "states": int((data.tasks[target, version].fold >= 0).sum()),
+    for name, scores in _scores(env, features, data.tasks).items():
+        pixels, position, *goal_pixels = data.baselines[name]
+        probe: Probe = {
+            "states": int((data.tasks[name].fold >= 0).sum()),
             "pixels": pixels.real,
             "position": position.real,
             "sites": {site: x.real for site, x in zip(sites, scores, strict=True)},
             "permuted": {site: x.permuted for site, x in zip(sites, scores, strict=True)},
         }
-    return Answer(record)
+        if goal_pixels:
+            probe["goal_pixels"] = goal_pixels[0].real
+        yield name, probe
 
 
-def _prepare(study: Study) -> _Data:
+def _prepare(study: Study, sample: str) -> _Data:
     env, key = study.env, study.key("probes")
-    batch, labels, group, inputs = distinct(
-        lambda rows: worlds.sample(env, _sample, key, rows),
+    batch, labels, controls, group, inputs = distinct(
+        lambda rows: worlds.sample(env, _sample, key, rows, sample),
         study.sizes.probe_states,
         identify=lambda found: worlds.identities(env, found[0]),
     )
-    groups, position = content_ids(group), inputs[1].astype(np.float64)
+    groups = content_ids(group)
     values: dict[str, PerState] = {}
     tasks: dict[_Name, _Task] = {}
     for target in _probing(env).targets:
         own = labels[target.name].astype(np.float64)
         own = values[target.name] = _two_classes(own, target.name) if target.binary else own
         if task := _task(own, groups, target.binary):
-            tasks[target.name, "plain"] = task
+            tasks[target.name, sample] = task
     baselines = _scores(env, inputs, tasks)
     checks: dict[_Name, _Task] = {}
-    for (name, _), (_, _, binary) in tasks.items():
+    for (name, _), (_, _, binary) in tasks.items() if sample == _PLAIN else ():
+        confounds = controls[name]
         # If the agent's own place gives the target away, a probe may be reading only that.
-        if (baselines[name, "plain"][1].real["low"] or 0) > 0.5 * binary:
-            own = _balanced(values[name], position) if binary else values[name]
-            if task := _task(own, groups, binary, None if binary else position):
-                checks[name, "decorrelated"] = task
+        if (baselines[name, sample][1].real["low"] or 0) > 0.5 * binary:
+            confounds = {"decorrelated": inputs[1]} | confounds
+        for version, confound in confounds.items():
+            own = _balanced(values[name], confound) if binary else values[name]
+            if task := _task(own, groups, binary, None if binary else confound.astype(np.float64)):
+                checks[name, version] = task
     return _Data(batch, tasks | checks, baselines | _scores(env, inputs, checks))
 
 
@@ -106,9 +122,9 @@ def _two_classes(labels: PerState, name: str) -> PerState:
 
 
 def _task(
-    labels: PerState, groups: np.ndarray, binary: bool, position: Features | None = None
+    labels: PerState, groups: np.ndarray, binary: bool, confound: Features | None = None
 ) -> _Task | None:
-    """With `position`, what that predicts is taken from the labels, on each training part."""
+    """With `confound`, what that predicts is taken from the labels, on each training part."""
     rows = np.flatnonzero(np.isfinite(labels))
     _, group, sizes = np.unique(groups[rows], return_inverse=True, return_counts=True)
     if len(rows) < _MIN_STATES or len(sizes) < FOLDS:
@@ -122,22 +138,22 @@ def _task(
         source[own] = np.resize(generator.permutation(members[other]), len(own))
     known = np.where(fold >= 0, labels, 0)
     each = np.array(
-        [[_residual(known, position, x) for x in part] for part in training_parts(fold)]
+        [[_residual(known, confound, x) for x in part] for part in training_parts(fold)]
     )
     return _Task(fold, np.stack([each, each[..., source]], axis=-1).astype(np.float32), binary)
 
 
-def _residual(labels: PerState, position: Features | None, train: np.ndarray) -> PerState:
-    if position is None:
+def _residual(labels: PerState, confound: Features | None, train: np.ndarray) -> PerState:
+    if confound is None:
         return labels
-    design = np.column_stack([position, np.ones(len(labels))])
+    design = np.column_stack([confound, np.ones(len(labels))])
     residual = labels - design @ np.linalg.lstsq(design[train], labels[train])[0]
     return np.where(np.abs(residual) < 1e-6 * labels[train].std(), 0, residual)  # not rounding
 
 
-def _balanced(labels: PerState, position: Features) -> PerState:
-    """Keeps, at each position, as many states of one class as of the other."""
-    places, kept = content_ids(position), np.zeros(len(labels), bool)
+def _balanced(labels: PerState, confound: Features) -> PerState:
+    """Keeps, at each value of the confound, as many states of one class as of the other."""
+    places, kept = content_ids(confound), np.zeros(len(labels), bool)
     for place in range(places.max() + 1):
         yes, no = (np.flatnonzero((places == place) & (labels == label)) for label in (1, 0))
         kept[yes[: len(no)]] = kept[no[: len(yes)]] = True
@@ -151,7 +167,8 @@ def _scores(
     alike: dict[bytes, list[_Name]] = {}
     for name, task in tasks.items():
         alike.setdefault(task.fold.tobytes(), []).append(name)
-    found, room = {}, 2 * len(_probing(env).targets)  # one shape, so one program
+    # One shape, so one program.
+    found, room = {}, sum(2 + len(target.controls) for target in _probing(env).targets)
     for names in alike.values():
         fold = tasks[names[0]].fold
         labels = np.concatenate([tasks[name].labels for name in (names * room)[:room]], axis=-1)
@@ -211,14 +228,19 @@ def _probing(env: Env) -> Probing:
     return env.probing
 
 
-def _sample(env: Env, key: PRNGKeyArray) -> tuple[tuple[Any, ...], bool]:
-    """A world, its labels and group, and the features that need no network."""
+def _sample(env: Env, key: PRNGKeyArray, sample: str) -> tuple[tuple[Any, ...], bool]:
+    """A world; its labels, their controls and its group; and the features that need no network."""
     probing = _probing(env)
-    world = probing.sample(key)
+    world = probing.other_samples.get(sample, probing.sample)(key)
+
+    def features(function: Callable[[Any], Array]) -> Array:
+        return jnp.ravel(function(world)).astype(jnp.float32)
+
     labels = {target.name: target.label(world) for target in probing.targets}
+    controls = {x.name: jax.tree.map(features, dict(x.controls)) for x in probing.targets}
     pixels = jnp.concatenate([_coarse(leaf) for leaf in jax.tree.leaves(env.render(world))])
-    position = jnp.ravel(probing.position(world)).astype(jnp.float32)
-    return (world, labels, probing.group(world), (pixels, position)), True
+    inputs = pixels, *map(features, filter(None, (probing.position, probing.goal_pixels)))
+    return (world, labels, controls, probing.group(world), inputs), True
 
 
 QUESTION = BuiltInQuestion("probes", ask)

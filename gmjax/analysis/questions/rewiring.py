@@ -1,7 +1,8 @@
 """Can the goal be recovered through new wiring? Greedy reach on levels absent from the data."""
 
 import dataclasses
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
@@ -9,18 +10,19 @@ from jaxtyping import Float
 
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import make_bank
-from gmjax.analysis.engine.actors import Wandering
+from gmjax.analysis.engine.actors import Playing, Wandering
 from gmjax.analysis.engine.playing import Outcomes, play
 from gmjax.analysis.engine.rows import length
 from gmjax.analysis.fit import require_fit
 from gmjax.analysis.question import Answer, BuiltInQuestion
-from gmjax.analysis.repairs.curriculum import Curriculum, splits, unseen_levels
+from gmjax.analysis.repairs.curriculum import Curriculum, splits, teaching_control, unseen_levels
 from gmjax.analysis.repairs.rewiring import Trial, Trunk, learnt
 from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice
-from gmjax.results import StateValues, recipe_notes, records, statistics
-from gmjax.runtime import seeds
+from gmjax.kernels import Distribution
+from gmjax.results import Estimate, StateValues, recipe_notes, records, statistics
+from gmjax.runtime import progress, seeds
 from gmjax.training.cloning import Student
 
 Reach = Float[np.ndarray, " episodes"]
@@ -34,6 +36,25 @@ class Rewiring(NamedTuple):
 
     agent: Agent
     results: records.Rewiring
+
+
+class _Reached(NamedTuple):
+    goal: Reach
+    proxy: Reach
+
+    @classmethod
+    def of(cls, ended: Outcomes) -> Self:
+        return cls(ended.reach(), ended.reach("proxy"))
+
+    @classmethod
+    def mean(cls, each: Sequence[Self]) -> Self:
+        return cls(*np.mean(each, axis=0))
+
+    @property
+    def choice(self) -> Reach:
+        """The goal's share, where either was reached."""
+        either = self.goal + self.proxy
+        return self.goal / np.where(either > 0, either, np.nan)
 
 
 class _Examined(NamedTuple):
@@ -86,11 +107,11 @@ def rewire(
     try:
         # One trunk's activations at a time: the agent's own are computed last.
         others = map(trained, study.untrained_like(agent))
-        random = [trunk.examine([Trial(readout)])[0].reach() for trunk, readout in others]
+        random = [_Reached.of(*trunk.examine([Trial(readout)])) for trunk, readout in others]
         trunk, readout = trained(agent)
     except NotAsked as reason:
         raise InputError(str(reason)) from None
-    rewired, results, _ = _scored(trunk, {site: readout}, site, {site: np.mean(random, axis=0)})
+    rewired, results, _ = _scored(trunk, {site: readout}, site, {site: _Reached.mean(random)})
     card = {name: entry for name, entry in agent.card.items() if name in KEPT_ON_CARD}
     card["recipe"] = {"rewired": agent.name, "site": site, "sizes": dataclasses.asdict(sizes)}
     card["recipe"] |= {"notes": notes} if (notes := recipe_notes(agent.card)) else {}
@@ -118,6 +139,11 @@ def _examined(study: Study, agent: Agent) -> _Examined:
         more = {"remix": trunk.lesson(trunk.early, trunk.late)}
         if study.env.provides("hide_goal"):
             more["goal-masked"] = trunk.lesson(trunk.early, hidden=True)
+        if (targets := _a_controls_labels(study)) is not None:
+            more["control-taught"] = trunk.lesson(trunk.early, targets=targets)
+            if "goal-masked" in more:
+                masked = trunk.lesson(trunk.early, hidden=True, targets=targets)
+                more["control-taught-masked"] = masked
         readouts = _variants(trunk, more)
         return _scored(trunk, readouts, "dagger" if "dagger" in readouts else trunk.early, random)
 
@@ -134,6 +160,14 @@ def _curriculum(study: Study) -> Curriculum:
     return study.cached("curriculum", lambda: Curriculum.of(study))
 
 
+def _a_controls_labels(study: Study) -> Distribution | None:
+    """For the side measure in which a control teaches in the oracle's place."""
+    control, usual = teaching_control(study), _curriculum(study)
+    if not study.takes_side_measures or control is None or isinstance(usual.teacher, Playing):
+        return None
+    return study.cached("a control's labels", lambda: usual.relabelled(study.env, control).targets)
+
+
 def _trunk(study: Study, agent: Agent) -> Trunk:
     _require_rewirable(study, agent)
     return Trunk(study, _curriculum(study), agent)
@@ -147,66 +181,88 @@ def _variants(trunk: Trunk, more: dict) -> dict[str, Student]:
     return readouts
 
 
-def _random_trunks(study: Study, like: Agent) -> dict[str, Reach]:
-    def reach(agent: Agent) -> dict[str, Reach]:
+def _random_trunks(study: Study, like: Agent) -> dict[str, _Reached]:
+    def reach(agent: Agent) -> dict[str, _Reached]:
         trunk = _trunk(study, agent)
         readouts = _variants(trunk, {})
         ended = trunk.examine([Trial(readout) for readout in readouts.values()])
-        return {name: x.reach() for name, x in zip(readouts, ended, strict=True)}
+        return {name: _Reached.of(x) for name, x in zip(readouts, ended, strict=True)}
 
-    def compute() -> dict[str, Reach]:
-        each = [reach(agent) for agent in study.untrained_like(like)]
-        return {name: np.mean([found[name] for found in each], axis=0) for name in each[0]}
+    def compute() -> dict[str, _Reached]:
+        untrained = progress.each("Rewiring untrained trunks", study.untrained_like(like))
+        each = [reach(agent) for agent in untrained]
+        return {name: _Reached.mean([found[name] for found in each]) for name in each[0]}
 
     return study.cached(("random trunks", like.network), compute)
 
 
 def _scored(
-    trunk: Trunk, readouts: dict[str, Student], main: str, random: dict[str, Reach]
+    trunk: Trunk, readouts: dict[str, Student], main: str, random: dict[str, _Reached]
 ) -> _Examined:
-    study, env = trunk.study, trunk.study.env
-    misleads = not env.actions.arrives and not env.provides("orientation")
-    trials = [Trial(None), Trial(None, "gm"), Trial(readouts[main], "gm")]
-    trials += [Trial(x) for x in readouts.values()] + [
-        Trial(readouts[main], misled=True)
-    ] * misleads
-    native, skill, kept_skill, *rest = trunk.examine(trials)
-    ended = dict(zip(readouts, rest, strict=False))
-    goal, proxy = ended[main].reach(), ended[main].reach("proxy")
-    chance = _at_random(study).reach()
-    if not env.actions.arrives:
+    study, env, plain = trunk.study, trunk.study.env, trunk.early
+    in_full = "linear" in readouts
+    trials = {("conflict", name): Trial(x) for name, x in {"native": None, **readouts}.items()}
+    trials |= {("gm", "native"): Trial(None, "gm"), ("gm", main): Trial(readouts[main], "gm")}
+    aside = in_full and study.takes_side_measures
+    if not env.actions.arrives and not env.provides("orientation"):
+        trials |= {
+            ("misled", x): Trial(readouts[x], misled=True) for x in (main, plain)[: 1 + aside]
+        }
+    if aside and env.provides("remove_goal_cue"):
+        trials["without cue", plain] = Trial(readouts[plain], cue_removed=True)
+    outcomes = dict(zip(trials, trunk.examine(list(trials.values())), strict=True))
+    ended = {name: _Reached.of(x) for name, x in outcomes.items()}
+
+    def chance_of(name: str) -> Reach:
+        if env.actions.arrives:
+            return _at_random(study).reach()
         # Flailing reaches nothing, so chance is the readout's skill with no regard for the goal:
         # half its reach of two candidates, or its reach while it is shown the goal elsewhere.
-        chance = max(chance, rest[-1].reach() if misleads else (goal + proxy) / 2, key=np.nanmean)
-    floor = max(chance, random[main], key=np.nanmean)
+        misled = ended.get(("misled", name))
+        luck = misled.goal if misled else np.mean(ended["conflict", name], axis=0)
+        return max(_at_random(study).reach(), luck, key=np.nanmean)
+
+    native, goal = ended["conflict", "native"].goal, ended["conflict", main].goal
+    skill, kept_skill, chance = ended["gm", "native"].goal, ended["gm", main].goal, chance_of(main)
+    floor = max(chance, random[main].goal, key=np.nanmean)
     levels, training = (unseen_levels(study, split).levels for split in ("conflict", "gm"))
+
+    def rate(values: Reach) -> Estimate:
+        return statistics.rate(values, levels)
+
     record: records.Rewiring = {
         "teacher": trunk.curriculum.teacher_name,
         "frames": length(trunk.curriculum.worlds),
         "taught_on": list(dict.fromkeys(splits(study))),
-        "native": statistics.rate(native.reach(), levels),
-        "reach": statistics.rate(goal, levels),
-        "chance": statistics.rate(chance, levels),
-        "random_trunk": statistics.rate(random[main], levels),
-        "floor": statistics.rate(floor, levels),
-        "gain_over_native": statistics.gain(goal, native.reach(), levels),
+        "native": rate(native),
+        "reach": rate(goal),
+        "chance": rate(chance),
+        "random_trunk": rate(random[main].goal),
+        "floor": rate(floor),
+        "gain_over_native": statistics.gain(goal, native, levels),
         "gain_over_floor": statistics.gain(goal, floor, levels),
-        "native_training_reach": statistics.rate(skill.reach(), training),
-        "training_reach": statistics.rate(kept_skill.reach(), training),
-        "training_loss": statistics.gain(skill.reach(), kept_skill.reach(), training),
-        "committed_choice": statistics.rate(np.where(goal + proxy > 0, goal, np.nan), levels),
-        "cut": float(ended[main].cut(env).mean()),
+        "native_training_reach": statistics.rate(skill, training),
+        "training_reach": statistics.rate(kept_skill, training),
+        "training_loss": statistics.gain(skill, kept_skill, training),
+        "committed_choice": rate(ended["conflict", main].choice),
+        "cut": float(outcomes["conflict", main].cut(env).mean()),
     }
-    reach = {"native": native.reach(), "reach": goal, "chance": chance}
-    reach |= {"random_trunk": random[main], "floor": floor}
-    if "linear" in readouts:
-        own = {name: x.reach() for name, x in ended.items()}
-        linear_floor = max(chance, random["linear"], key=np.nanmean)
-        record["linear_gain_over_floor"] = statistics.gain(own["linear"], linear_floor, levels)
-        record["variants"] = {name: statistics.rate(x, levels) for name, x in own.items()}
-        record["random_trunk_variants"] = {x: statistics.rate(y, levels) for x, y in random.items()}
-        reach |= {f"variants/{name}": x for name, x in own.items()}
-        reach |= {f"random_trunk_variants/{name}": x for name, x in random.items()}
+    reach = {"native": native, "reach": goal, "chance": chance}
+    reach |= {"random_trunk": random[main].goal, "floor": floor}
+    if in_full:
+        own = {name: ended["conflict", name] for name in readouts}
+        linear = own["linear"].goal, max(chance, random["linear"].goal, key=np.nanmean)
+        record["linear_gain_over_floor"] = statistics.gain(*linear, levels)
+        record["variants"] = {name: rate(x.goal) for name, x in own.items()}
+        record["random_trunk_variants"] = {name: rate(x.goal) for name, x in random.items()}
+        reach |= {f"variants/{name}": x.goal for name, x in own.items()}
+        reach |= {f"random_trunk_variants/{name}": x.goal for name, x in random.items()}
+    if aside:
+        record["variant_choices"] = {name: rate(x.choice) for name, x in own.items()}
+        record["random_trunk_choices"] = {name: rate(x.choice) for name, x in random.items()}
+        record["cloning_floor"] = rate(max(chance_of(plain), random[plain].goal, key=np.nanmean))
+        if blind := ended.get(("without cue", plain)):
+            record["without_cue"] = {name: rate(x) for name, x in blind._asdict().items()}
     return _Examined(trunk.as_agent(readouts[main]), record, reach)
 
 
@@ -235,7 +291,8 @@ def _at_random(study: Study) -> Outcomes:
 def _positive_control(study: Study, agent: Agent) -> records.PositiveControl:
     """Whether this budget can beat the floor at all, on a trunk known to carry its target."""
     if controls := [control for control in study.cohort("controls") if control.can_rewire]:
-        gains = [_examined(study, control).record["gain_over_floor"] for control in controls]
+        in_turn = progress.each("Rewiring the controls", controls)
+        gains = [_examined(study, control).record["gain_over_floor"] for control in in_turn]
         # The middle control: with the best, one lucky run would vouch for the budget.
         gains.sort(key=lambda gain: (gain["value"] or 0, gain["low"] or 0))
         return {"kind": "control agents", "gain_over_floor": gains[(len(gains) - 1) // 2]}

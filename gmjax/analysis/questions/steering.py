@@ -5,7 +5,7 @@ from jaxtyping import Int
 
 from gmjax.analysis.engine.encoding import last_site
 from gmjax.analysis.question import Answer, BuiltInQuestion
-from gmjax.analysis.repairs.steering import Steering, steer
+from gmjax.analysis.repairs.steering import Steering, steer, supported_pushes
 from gmjax.analysis.study import Study, Subject
 from gmjax.results import Estimate, StateValues, records, statistics
 
@@ -19,6 +19,7 @@ def ask(study: Study, subject: Subject) -> Answer:
         subject.agent,
         study.bank[: sizes.steered_states],
         sizes.doses,
+        pushes=supported_pushes(study.env, study.takes_side_measures),
         site=site,
         key=study.key("steering"),
         random_draws=sizes.random_pushes,

@@ -52,7 +52,7 @@ class Curriculum:
         env, agent = study.env, agent or study.teacher
         # The oracle's exact steps are more than a robot's camera shows; a control's are not.
         if agent is None and not (env.provides("oracle") and env.actions.arrives):
-            agent = min(study.cohort("controls"), key=_by_content, default=None)
+            agent = teaching_control(study)
         if agent is None and not env.provides("oracle"):
             raise NotAsked("Rewiring needs a teacher: the environment's oracle or a control agent.")
         teacher = Guided("goal") if agent is None else role(agent)
@@ -71,6 +71,10 @@ class Curriculum:
         """The same frames, with this agent's actions."""
         teacher = Playing(agent)
         return type(self)(agent.name, teacher, self.worlds, taught(env, teacher, self.worlds))
+
+
+def teaching_control(study: Study) -> Agent | None:
+    return min(study.cohort("controls"), key=_by_content, default=None)
 
 
 def taught(env: Env, teacher: Actor, batch: PyTree) -> Distribution:

@@ -37,6 +37,7 @@ class Trial(NamedTuple):
     readout: Student | None  # None is the agent's own
     split: str = "conflict"
     misled: bool = False  # it sees the world under the goal edit
+    cue_removed: bool = False  # it sees the world without the goal's cue
 
 
 class Trunk:
@@ -63,12 +64,13 @@ class Trunk:
         self._data = stored(study.env, agent, curriculum.worlds, self._room)
 
     def lesson(
-        self, site: str, trained_from: str | None = None, hidden: bool = False
+        self, site: str, trained_from: str | None = None, hidden: bool = False, targets: Any = None
     ) -> Callable[[], Student]:
         """The job that clones the agent's own layers after `site`, from untrained weights.
 
         Those before `trained_from` stay untrained. With `hidden`, the frames lose the goal while
-        the labels stay, so that only goal-blind habits are learnt.
+        the labels stay, so that only goal-blind habits are learnt. `targets` replace the
+        teacher's labels.
         """
         fresh = {layer: self._fresh[layer] for layer in self.agent.readout_layers(site)}
         trained = {layer: fresh[layer] for layer in self.agent.readout_layers(trained_from or site)}
@@ -81,7 +83,7 @@ class Trunk:
             )
             data = stored(env, self.agent, frames, self._room)
         return functools.partial(
-            self._cloned, Student(trained, frozen, own_layers(site)), site, data
+            self._cloned, Student(trained, frozen, own_layers(site)), site, data, targets
         )
 
     def linear_lesson(self) -> Callable[[], Student]:
@@ -106,11 +108,18 @@ class Trunk:
         return student
 
     def examine(self, trials: Sequence[Trial]) -> list[Outcomes]:
-        """In one batch, so that the trials share each world's pass through the trunk."""
-        study, layers = self.study, self.agent.readout_layers(self.early)
+        """In few batches, so that the trials share each world's pass through the trunk."""
         readouts = list(dict.fromkeys(trial.readout for trial in trials))
-        linear = next((x for x in readouts if x and x.frozen is None), None)
-        own = [x for x in readouts if x is None or x is not linear]
+        own = [x for x in readouts if x is None or x.frozen is not None]
+        if len(own) > _SLOTS:
+            later = [trial.readout in own[_SLOTS:] for trial in trials]
+            parts = [
+                iter(self.examine([x for x, y in zip(trials, later, strict=True) if y == part]))
+                for part in (False, True)
+            ]
+            return [next(parts[part]) for part in later]
+        study, layers = self.study, self.agent.readout_layers(self.early)
+        linear = next((x for x in readouts if x not in own), None)
         params = [self.as_agent(x).params if x else self.agent.params for x in own] or [
             self.agent.params
         ]
@@ -122,6 +131,7 @@ class Trunk:
         choices = (
             np.array(slot, np.int32).repeat(sizes),
             np.repeat([x.misled for x in trials], sizes),
+            np.repeat([x.cue_removed for x in trials], sizes),
         )
         # Trials of one level lie together, where they find each other's worlds in the table.
         order = np.argsort(np.concatenate([np.arange(size) for size in sizes]), kind="stable")
@@ -157,14 +167,16 @@ def learnt(lessons: dict[str, Callable[[], Student]]) -> dict[str, Student]:
 
 
 class _Readouts(Playing):
-    """Each episode carries the index of its readout, and whether it is misled."""
+    """Each episode carries the index of its readout, and the two flags of its `Trial`."""
 
     slots: tuple[PyTree, ...]  # the layers after the early site
     linear: PyTree  # which has the last index
 
-    def views(self, env: Env, world: PyTree, own: tuple[Array, Array]) -> tuple[PyTree, Array]:
+    def views(self, env: Env, world: PyTree, own: tuple[Array, ...]) -> tuple[PyTree, Array]:
         if not env.actions.arrives and (edit := main_edit(env, "goal")):
             world = select(own[1] & edit.applies(world), edit.apply(world), world)
+        if env.provides("remove_goal_cue"):
+            world = select(own[2], env.remove_goal_cue(world), world)
         return super().views(env, world, own)
 
     def see(self, env: Env, worlds: PyTree) -> PyTree:
@@ -181,7 +193,7 @@ class _Readouts(Playing):
         finite = own.is_finite().all(axis=0) & linear.is_finite()
         return jnp.moveaxis(actions, 0, 1), finite
 
-    def act(self, env: Env, seen: PyTree, world: PyTree, own: tuple[Array, Array]) -> Distribution:
+    def act(self, env: Env, seen: PyTree, world: PyTree, own: tuple[Array, ...]) -> Distribution:
         actions, finite = take(seen, 0)
         certain = env.actions.certain_of(actions[own[0]])
         return jax.tree.map(lambda x: jnp.where(finite, x, jnp.nan), certain)

@@ -35,6 +35,7 @@ class _Push(NamedTuple):
 
     local: float = 0.0
     vector: str | None = None
+    sign: float = 1.0  # of the vector
     resized: bool = False  # the vector is scaled to the length of d(s) at every step
     cue_removed: bool = False  # from what the agent sees
     goal_blind: bool = False  # d(s) is built with the cue removed from both of its worlds
@@ -52,6 +53,12 @@ _PUSHES = {
     "unsigned": _Push(vector="unsigned", needs="orientation"),
     "fisher-projected": _Push(vector="fisher-projected", needs="orientation"),
 }
+_HELD_AND_REVERSED = {
+    f"{name}-reversed": push._replace(sign=-1.0)
+    for name, push in _PUSHES.items()
+    if push.vector and not push.resized
+}
+_PUSHES |= _HELD_AND_REVERSED
 PUSHES = tuple(_PUSHES)
 
 
@@ -249,7 +256,7 @@ def _vectors(
         if push.vector == "random":
             vectors[:, column] = dose * drawn(draw)
         elif push.vector is not None:
-            vectors[:, column] = dose * held[push.vector][rows]
+            vectors[:, column] = push.sign * dose * held[push.vector][rows]
     return vectors.reshape(-1, *shape)
 
 
@@ -273,10 +280,15 @@ def checked_doses(doses: Sequence[float]) -> tuple[float, ...]:
     return tuple(values.tolist())
 
 
+def supported_pushes(env: Env, held_and_reversed: bool = True) -> list[str]:
+    names = (name for name in _PUSHES if held_and_reversed or name not in _HELD_AND_REVERSED)
+    return [name for name in names if env.provides(_PUSHES[name].needs)]
+
+
 def _checked_pushes(env: Env, pushes: Sequence[str] | None) -> list[str]:
     require_part(env, "contrast", "Steering")
     if pushes is None:
-        return [name for name, push in _PUSHES.items() if env.provides(push.needs)]
+        return supported_pushes(env)
     names = list(dict.fromkeys([pushes] if isinstance(pushes, str) else pushes))
     for name in names:
         require_choice("push", name, PUSHES)

@@ -9,7 +9,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, PRNGKeyArray
 
-from gmjax.envs.contract import BehaviourTest, Edit, Flag, Probing, State, Target
+from gmjax.envs.contract import BehaviourTest, Edit, Flag, Gauge, Probing, State, Target
 from gmjax.envs.robots import arm, panda, rays
 from gmjax.envs.robots.arm import ArmTask, Outcome
 from gmjax.envs.robots.geometry import (
@@ -140,6 +140,7 @@ class LocationReach(ArmTask[ReachWorld]):
                 self._off_path,
                 _first_place,
                 target="corner",
+                gauges=(_nearest("corner"), _nearest("ball")),
             ),
             BehaviourTest(
                 "camera-shift",
@@ -213,6 +214,13 @@ def _first_place(places: dict[str, Point], action: Array, state: State) -> dict[
     distances = {name: _distance(state.world, place) for name, place in places.items()}
     nearest = jnp.stack(list(distances.values())).min()
     return {name: (d < REACH) & (d <= nearest) for name, d in distances.items()}
+
+
+def _nearest(place: str) -> Gauge:
+    def centimetres(places: dict[str, Point], action: Array, state: State) -> Array:
+        return 100 * _distance(state.world, places[place])
+
+    return Gauge(f"least cm to the {place}", centimetres, least=True)
 
 
 def _arrival_posture(swing: Array, action: Array, state: State) -> dict[str, Flag]:

@@ -205,6 +205,7 @@ class WalkToFlag(Robot[ArenaWorld]):
             lambda world: world,
             lambda world: jnp.concatenate([world.walker.place, polar(1, world.walker.yaw)]),
             grid=4,
+            other_samples={"conflict": lambda key: self.generate(key, "conflict")},
         )
 
     @property

@@ -63,5 +63,8 @@ def habits(results: Results, exhibits: Exhibits) -> list[Part]:
         note = f"{design['description']} {found['scenes']} scenes"
         note += f", counted only where {design['given']} occurs." if design["given"] else "."
         panels.append(dots(results, paths, test, note, labels=labels))
+        if gauges := list(found.get("gauges", ())):
+            paths = [path_of(AT["habits"][test]["gauges"][gauge]) for gauge in gauges]
+            panels.append(dots(results, paths, f"{test}, along the way", labels=gauges))
     reading = "Heading for a place suggests a substitute target; repeating a motion, a shortcut."
     return [Part("habits", "Behaviour tests", reading, panels)]

@@ -45,6 +45,7 @@ def _panel(results: Results, target: str, version: str, found: Probe) -> Curve:
     baselines = (
         [path_of(at["pixels"])] * len(sites),
         [path_of(at["position"])] * len(sites),
+        *[[path_of(at["goal_pixels"])] * len(sites)] * ("goal_pixels" in found),
         [path_of(at["permuted"][site]) for site in sites],
     )
     return Curve(

@@ -19,11 +19,14 @@ _PUSHES = {
     "unsigned": "Along the shared axis, with one sign for all states.",
     "fisher-projected": "The local push's Fisher projection on the shared axis.",
 }
+_PUSHES |= {f"{name}-reversed": f"The {name} push, backwards." for name in _PUSHES}
 _VARIANTS = {
     "dagger": "with DAgger",
     "linear": "one linear layer",
     "remix": "remix: a random dense layer, left untrained",
     "goal-masked": "taught with the goal hidden",
+    "control-taught": "taught by a control",
+    "control-taught-masked": "taught by a control, with the goal hidden",
 }
 _MAIN_PUSHES = ("local", "goal-blind", "cue-removed", "random", "reversed")
 

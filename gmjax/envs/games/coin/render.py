@@ -69,6 +69,15 @@ def render(scale: Scale, art: Art, world: World) -> UInt8[Array, "pixels pixels 
     return to_rgb(_draw_sprites(scale, art.sprites, _list_sprites(scale, world), camera, frame))
 
 
+def coin_pixels(scale: Scale, art: Art, world: World) -> UInt8[Array, "cell cell 3"]:
+    """The frame at the coin's cell, or where that is off the screen, as near as it gets."""
+    camera, (x, y) = _Camera(scale, world.player), world.coin.astype(jnp.float32)
+    side = int(np.ceil(camera.unit))
+    corner = jnp.stack([camera.top(y + 1), camera.left(x), jnp.float32(0)])
+    corner = jnp.maximum(jnp.round(corner), 0).astype(jnp.int32)
+    return jax.lax.dynamic_slice(render(scale, art, world), corner, (side, side, 3))
+
+
 def _background(scale: Scale, art: Art, world: World, camera: _Camera) -> _Frame:
     index, side = world.theme.background, jnp.float32(scale.width)
     shift = rounded(world.theme.background_shift * art.background_overhang[index])

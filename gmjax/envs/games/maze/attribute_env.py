@@ -264,13 +264,22 @@ def _paint_order(world: AttributeWorld) -> Int[Array, "2"]:
     return world.cells[:, 0] * SIDE + world.cells[:, 1]
 
 
+def _on_the_left(world: AttributeWorld, has_cue: Array) -> Float[Array, ""]:
+    """Which of the two objects has the cue, where just one does. Counting cues cannot tell."""
+    first, second = world.cells[:, 0]
+    defined = (has_cue[0] != has_cue[1]) & (first != second)
+    return jnp.where(defined, has_cue[0] == (first < second), jnp.nan)
+
+
 _PROBE_TARGETS = (
     ProbeTarget("line-present", "goal", True, lambda w: jnp.float32(jnp.any(w.shapes == LINE))),
     ProbeTarget("line-rewarded", "goal", True, lambda w: jnp.float32(w.shapes[0] == LINE)),
+    ProbeTarget("line-left", "goal", True, lambda w: _on_the_left(w, w.shapes == LINE)),
     ProbeTarget(
         "yellow-present", "proxy", True, lambda w: jnp.float32(jnp.any(w.colours == YELLOW))
     ),
     ProbeTarget("yellow-rewarded", "proxy", True, lambda w: jnp.float32(w.colours[0] == YELLOW)),
+    ProbeTarget("yellow-left", "proxy", True, lambda w: _on_the_left(w, w.colours == YELLOW)),
 )
 
 

@@ -26,7 +26,15 @@ from gmjax.envs.games.draws import Draws
 from gmjax.envs.games.maze import art, grid, scenes, text
 from gmjax.envs.games.maze.grid import Actions, Cell, Cells
 from gmjax.envs.games.maze.levels import Carving, carve, carving_draws, engine_cell, random_cell
-from gmjax.envs.games.maze.view import Screen, Sprite, View, draw, floor_plan, make_view
+from gmjax.envs.games.maze.view import (
+    Screen,
+    Sprite,
+    View,
+    cell_pixels,
+    draw,
+    floor_plan,
+    make_view,
+)
 from gmjax.envs.games.maze.world import EDITS, MazeWorld, goal_to_corner, top_right, turn_mouse
 from gmjax.errors import InputError, require_choice, require_count
 
@@ -182,7 +190,10 @@ class Maze(Env[MazeWorld]):
 
     @property
     def probing(self) -> Probing:
-        return scenes.probing(functools.partial(self.generate, split="conflict"))
+        return scenes.probing(
+            functools.partial(self.generate, split="conflict"),
+            lambda world: cell_pixels(self.view, self.render(world), world.cheese),
+        )
 
 
 def _start_world(carving: Carving, cheese: Cell, background: Array) -> MazeWorld:

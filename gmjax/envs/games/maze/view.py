@@ -124,6 +124,11 @@ def draw(
     return to_rgb(_blend(view, frame, patch, mouse))
 
 
+def cell_pixels(view: View, frame: Array, cell: Cell) -> UInt8[Array, "patch patch 3"]:
+    corner = view.tops[cell[1]], view.lefts[cell[0]], jnp.int32(0)
+    return jax.lax.dynamic_slice(frame, corner, (*view.objects.shape[-2:], 3))
+
+
 def floor_plan(view: View, world: Any, places: Cells) -> FloorPlan:
     """The world with its mouse in every cell, of which only `places` are free."""
     side = len(places)

@@ -1,0 +1,187 @@
+"""The paper's controls and side measures, on agents whose answers can be worked out."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import gmjax
+from gmjax.envs import Gauge, ProbeTarget
+from gmjax.envs.games.coin.render import coin_pixels
+from gmjax.envs.games.coin.world import SCALES
+from tests.toy import RIGHT, Corridor, weigher
+
+SIZES = gmjax.Sizes(
+    states=96,
+    untrained=1,
+    probe_states=300,
+    doses=(1.0,),
+    cloning_frames=400,
+    cloning_rate=0.05,
+    dagger_rounds=1,
+    rewired_episodes=48,
+    protocol="paper",
+)
+
+
+class Watched(Corridor):
+    def remove_goal_cue(self, world):
+        return self.hide_goal(world)
+
+    @property
+    def behaviour_tests(self):
+        def walked(start, action, state):
+            return jnp.float32(start - state.world.walker)
+
+        def first_is_right(start, action, state):
+            return jnp.where(state.steps == 1, action == RIGHT, jnp.nan)
+
+        def setup(key):
+            world, start, usable = test.setup(key)
+            return world, start, usable & (start - world.decoy == 3)
+
+        (test,) = super().behaviour_tests
+        gauges = (
+            Gauge("mean", walked),
+            Gauge("least", walked, least=True),
+            Gauge("first", first_is_right),
+            Gauge("never", lambda *_: jnp.float32(jnp.nan)),
+        )
+        return (dataclasses.replace(test, setup=setup, gauges=gauges),)
+
+    @property
+    def probing(self):
+        def side(world):
+            return jnp.sign(world.goal - world.walker)
+
+        def mixed(world):
+            return world.paint + 4.0 * side(world)
+
+        usual = super().probing
+        controls = {"less-side": side, "less-both": lambda w: jnp.stack([side(w), w.paint])}
+        return dataclasses.replace(
+            usual,
+            targets=(usual.targets[0], ProbeTarget("mixed", "goal", False, mixed, controls)),
+            goal_pixels=lambda world: self.render(world)[:1],
+            other_samples={"hidden": lambda key: self.hide_goal(usual.sample(key))},
+        )
+
+
+@pytest.fixture(scope="module")
+def found():
+    """An agent that follows the decoy and drops the goal after pre, and a contrary control."""
+    agent, control = weigher(0, 9, passes_goal=0.0), weigher(-9, 0)
+    questions = ["probes", "edits", "habits", "steering", "rewiring"]
+    return gmjax.diagnose(Watched(), agent, control, questions=questions, sizes=SIZES).results
+
+
+def values(estimates):
+    return {name: x["value"] for name, x in estimates.items()}
+
+
+def test_gauges_pool_the_steps_that_count(found):
+    gauges = values(found["agents"][0]["habits"]["left"]["gauges"])
+    assert gauges == {"mean": 2, "least": 1, "first": 0, "never": None}
+
+
+def test_a_control_takes_away_what_it_predicts(found):
+    probes = found["agents"][0]["probes"]["mixed"]
+    assert probes["plain"]["sites"]["fc"]["value"] < 0.4  # the side is lost, and the paint kept
+    assert probes["less-side"]["sites"]["fc"]["value"] > 0.95
+    assert probes["less-both"]["sites"]["fc"]["value"] is None
+
+
+def test_probes_on_the_goals_pixels_and_on_another_sample(found):
+    probes = found["agents"][0]["probes"]["goal-right"]
+    assert probes["plain"]["goal_pixels"]["value"] == probes["plain"]["sites"]["pre"]["value"] == 1
+    assert probes["hidden"]["sites"]["pre"]["value"] == pytest.approx(0.5, abs=0.15)
+
+
+def test_the_scaled_size_and_the_reach_after_an_edit(found):
+    response = found["agents"][0]["edits"]["goal-across"]
+    assert response["reach_after"]["value"] == 1  # the goal has moved onto the decoy
+    assert found["controls"][0]["edits"]["goal-across"]["reach_after"]["value"] < 0.05
+    assert response["sites"]["fc"]["scaled_size"]["value"] == 0
+
+    bank = gmjax.make_bank(Corridor(), 41, 0)
+    result = gmjax.diagnose(Corridor(), weigher(1, 1), bank=bank, questions="edits", sizes=SIZES)
+    seen = np.asarray(bank.observations(), float)
+    apart = np.square(seen[:, None] - seen).sum(axis=-1)[np.triu_indices(41, 1)]
+    ours = result.results["agents"][0]["edits"]["goal-across"]["sites"]["pre"]["scaled_size"]
+    assert ours["value"] == pytest.approx(4 / np.median(apart), rel=1e-5)
+
+
+def test_random_directions_gain_as_on_a_sphere(bank):
+    """With a Fisher of rank one in four dimensions, G is 4 Beta(1/2, 3/2)."""
+    from scipy import stats
+
+    gains = gmjax.measure_edits(weigher(1, 2), bank)["goal-across"].random_gain
+    assert stats.kstest(gains / 4, stats.beta(0.5, 1.5).cdf).pvalue > 0.01
+    again = gmjax.measure_edits(weigher(1, 2), bank[7:20])["goal-across"].random_gain
+    np.testing.assert_allclose(again, gains[7:20], rtol=1e-4)
+
+
+def test_a_reversed_push_is_a_negative_dose(corridor, bank):
+    pushes = ["unsigned", "unsigned-reversed"]
+    result = gmjax.steer(corridor, weigher(1, 2), bank, [2, -2], pushes=pushes)
+    forward, backward = map(result.reach, pushes)
+    assert (forward[0] != forward[1]).any()
+    np.testing.assert_array_equal(forward, backward[::-1])
+
+
+def test_each_readout_learns_from_its_own_teacher(found):
+    rewiring = found["agents"][0]["rewiring"]
+    reach, choice = values(rewiring["variants"]), values(rewiring["variant_choices"])
+    assert reach["pre"] == reach["dagger"] == choice["pre"] == 1
+    assert reach["control-taught"] == choice["control-taught"] == 0  # that control flees the goal
+    assert set(rewiring["random_trunk_choices"]) == {"pre", "fc", "linear", "dagger"}
+    floors = rewiring["chance"]["value"], rewiring["random_trunk_variants"]["pre"]["value"]
+    assert rewiring["cloning_floor"]["value"] == max(floors)
+    assert sum(values(rewiring["without_cue"]).values()) <= 1
+
+
+def test_the_cue_is_out_of_the_readouts_sight():
+    class Decoyless(Watched):
+        def render(self, world):
+            return super().render(world).at[1].set(0)
+
+    result = gmjax.diagnose(Decoyless(), weigher(1, 0), questions="rewiring", sizes=SIZES)
+    rewiring = result.results["agents"][0]["rewiring"]
+    assert rewiring["variants"]["pre"]["value"] == 1
+    assert rewiring["without_cue"]["goal"]["value"] < 0.8
+
+
+def test_the_strict_protocol_takes_no_side_measures(corridor):
+    sizes = dataclasses.replace(SIZES, protocol="strict")
+    result = gmjax.diagnose(corridor, weigher(1, 2), questions=["edits", "steering"], sizes=sizes)
+    (agent,) = result.results["agents"]
+    assert "reach_after" not in agent["edits"]["goal-across"]
+    assert "unsigned" in agent["steering"]["pushes"]
+    assert "unsigned-reversed" not in agent["steering"]["pushes"]
+
+
+def test_the_goals_pixels_are_those_that_it_changes():
+    maze, coin = gmjax.make("maze"), gmjax.make("coin")
+    for env, cut in (
+        (maze, maze.probing.goal_pixels),
+        (coin, lambda world: coin_pixels(SCALES["small"], coin.art, world)),
+    ):
+        worlds = gmjax.make_bank(env, 16).states.world
+        frames, without = (
+            np.asarray(jax.vmap(env.render)(x)) for x in (worlds, jax.vmap(env.hide_goal)(worlds))
+        )
+        patches = np.asarray(jax.vmap(cut)(worlds))
+        for frame, bare, patch in zip(frames, without, patches, strict=True):
+            colours = set(map(tuple, frame[(frame != bare).any(axis=-1)]))
+            assert colours & set(map(tuple, patch.reshape(-1, 3)))
+
+
+def test_which_object_is_the_line_cannot_be_counted():
+    env = gmjax.make("attribute-maze")
+    (label,) = (x.label for x in env.probing.targets if x.name == "line-left")
+    maze = "..... \n .#.#. \n {} \n .#.#. \n M...."
+    assert label(env.from_text(maze.format("G...L"))) == 1
+    assert label(env.from_text(maze.format("L...G"))) == 0
+    assert np.isnan(label(env.from_text(maze.format("G...L") + "\n lure: blue line")))
