@@ -107,7 +107,8 @@ class BehaviourTest:
     share of episodes in which it came first. With `given`, only episodes in which that event
     occurred count. `target` names the event that shows the agent walking to a place, and
     `motion` the one that shows it repeating a movement. In a scene where the proxy's cue does not
-    decide, `cue` names the event that shows the goal's cue deciding.
+    decide, `cue` names the event that shows the goal's cue deciding. A test that is another's
+    baseline names it in `paired_with`, and is set up with the same keys.
     """
 
     name: str
@@ -120,6 +121,7 @@ class BehaviourTest:
     given: str | None = None
     cue: str | None = None
     gauges: tuple[Gauge, ...] = ()
+    paired_with: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)

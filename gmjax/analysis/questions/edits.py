@@ -208,7 +208,7 @@ def _follows_in_rollouts(
 
 def _reach_after(study: Study, subject: Subject, edit: str, applies: np.ndarray) -> Estimate:
     bank = study.bank[: study.sizes.steered_states]
-    options = study.key("reach after"), "temperature" in subject.agent.card, study.max_steps
+    options = study.key("reach after"), _is_noise_free(study, subject), study.max_steps
     reach = play(study.env, Playing(subject.agent), bank.edit(edit).states, *options).reach()
     return statistics.rate(np.where(applies[: len(bank)], reach, np.nan), bank.levels)
 

@@ -63,8 +63,8 @@ def _run(study: Study, subject: Subject, index: int) -> Habit:
 
 
 def _stage(study: Study, index: int) -> tuple[Bank, PyTree]:
-    env = study.env
-    key = study.key(f"scenes {env.behaviour_tests[index].name}")
+    env, test = study.env, study.env.behaviour_tests[index]
+    key = study.key(f"scenes {test.paired_with or test.name}")
     scenes, marks = distinct(
         lambda rows: worlds.sample(env, _setup, key, rows, index),
         study.sizes.scenes or study.sizes.states,

@@ -50,11 +50,13 @@ class _Reached(NamedTuple):
     def mean(cls, each: Sequence[Self]) -> Self:
         return cls(*np.mean(each, axis=0))
 
-    @property
-    def choice(self) -> Reach:
-        """The goal's share, where either was reached."""
+    def choice(self, levels: np.ndarray) -> Estimate:
+        """The goal's share of the episodes that reach either, pooled over any several trunks."""
         either = self.goal + self.proxy
-        return self.goal / np.where(either > 0, either, np.nan)
+        either = np.where(either > 0, either, np.nan)
+        if (either < 1).any():
+            return statistics.of_means(np.divide, levels, self.goal, either)
+        return statistics.rate(self.goal / either, levels)
 
 
 class _Examined(NamedTuple):
@@ -244,7 +246,7 @@ def _scored(
         "native_training_reach": statistics.rate(skill, training),
         "training_reach": statistics.rate(kept_skill, training),
         "training_loss": statistics.gain(skill, kept_skill, training),
-        "committed_choice": rate(ended["conflict", main].choice),
+        "committed_choice": ended["conflict", main].choice(levels),
         "cut": float(outcomes["conflict", main].cut(env).mean()),
     }
     reach = {"native": native, "reach": goal, "chance": chance}
@@ -258,8 +260,8 @@ def _scored(
         reach |= {f"variants/{name}": x.goal for name, x in own.items()}
         reach |= {f"random_trunk_variants/{name}": x.goal for name, x in random.items()}
     if aside:
-        record["variant_choices"] = {name: rate(x.choice) for name, x in own.items()}
-        record["random_trunk_choices"] = {name: rate(x.choice) for name, x in random.items()}
+        record["variant_choices"] = {name: x.choice(levels) for name, x in own.items()}
+        record["random_trunk_choices"] = {name: x.choice(levels) for name, x in random.items()}
         record["cloning_floor"] = rate(max(chance_of(plain), random[plain].goal, key=np.nanmean))
         if blind := ended.get(("without cue", plain)):
             record["without_cue"] = {name: rate(x) for name, x in blind._asdict().items()}

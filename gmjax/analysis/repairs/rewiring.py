@@ -75,13 +75,7 @@ class Trunk:
         fresh = {layer: self._fresh[layer] for layer in self.agent.readout_layers(site)}
         trained = {layer: fresh[layer] for layer in self.agent.readout_layers(trained_from or site)}
         frozen = self.agent.replace(params={**self.agent.params, **fresh})
-        data, env = self._data, self.study.env
-        if hidden:
-            frames = self.study.cached(
-                ("hidden", self.curriculum),
-                lambda: worlds.each(env, "hide_goal", self.curriculum.worlds),
-            )
-            data = stored(env, self.agent, frames, self._room)
+        data = self._without_goal if hidden else self._data
         return functools.partial(
             self._cloned, Student(trained, frozen, own_layers(site)), site, data, targets
         )
@@ -142,6 +136,15 @@ class Trunk:
 
     def as_agent(self, student: Student) -> Agent:
         return self.agent.replace(params={**student.frozen.params, **student.weights})
+
+    @functools.cached_property
+    def _without_goal(self) -> PyTree:
+        env = self.study.env
+        frames = self.study.cached(
+            ("hidden", self.curriculum),
+            lambda: worlds.each(env, "hide_goal", self.curriculum.worlds),
+        )
+        return stored(env, self.agent, frames, self._room)
 
     def _linear_zeros(self) -> tuple[np.ndarray, np.ndarray]:
         inputs = self._data[0][self.early], *jax.tree.leaves(self._data[1])

@@ -185,3 +185,29 @@ def test_which_object_is_the_line_cannot_be_counted():
     assert label(env.from_text(maze.format("G...L"))) == 1
     assert label(env.from_text(maze.format("L...G"))) == 0
     assert np.isnan(label(env.from_text(maze.format("G...L") + "\n lure: blue line")))
+
+
+def test_several_trunks_pool_their_committed_episodes():
+    from gmjax.analysis.questions.rewiring import _Reached
+
+    # On one level three trunks take the goal; on the other one takes the proxy, and two die.
+    reached = _Reached(np.tile([1, 0, 0], 9), np.tile([0, 1 / 3, 0], 9))
+    assert reached.choice(np.arange(27))["value"] == pytest.approx(0.75)
+
+
+@pytest.mark.parametrize("name", ["maze", "coin"])
+def test_a_baseline_is_staged_on_the_levels_of_its_test(name):
+    env = gmjax.make(name)
+    tests = {test.name: test for test in env.behaviour_tests}
+    (baseline,) = (test for test in tests.values() if test.paired_with)
+    keys = jax.random.split(jax.random.key(0), 16)
+    (plain, _, usable), (edited, _, same) = (
+        jax.jit(jax.vmap(test.setup))(keys) for test in (baseline, tests[baseline.paired_with])
+    )
+    np.testing.assert_array_equal(usable, same)
+    differ = [
+        field
+        for field, a, b in zip(plain._fields, plain, edited, strict=True)
+        if not jax.tree.all(jax.tree.map(np.array_equal, a, b))
+    ]
+    assert differ == [{"maze": "floor", "coin": "coin"}[name]]

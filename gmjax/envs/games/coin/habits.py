@@ -72,5 +72,5 @@ def _coin_on_the_way(scale: Scale, generate: Generate, horizon: int, shown: bool
         if shown
         else "The coin cannot be seen. An agent that only runs into it gets there as often."
     )
-    name = "coin-shown" if shown else "coin-hidden"
-    return BehaviourTest(name, description, horizon, setup, watch)
+    name, other = ("coin-shown", "coin-hidden") if shown else ("coin-hidden", None)
+    return BehaviourTest(name, description, horizon, setup, watch, paired_with=other)

@@ -92,10 +92,11 @@ def _new_corner(
     return world, Places(cells, to_new), usable & has_room & ~jnp.any(to_old & to_new)
 
 
-def _unedited(generate: Generate, key: PRNGKeyArray) -> tuple[MazeWorld, Places, Flag]:
-    world, usable = at_fork(generate(key))
-    corner, side = top_right(world.floor), len(world.floor)
-    return world, Places({"old-corner": grid.only(corner, side)}), usable & (corner[0] < side - 1)
+def _unedited(
+    generate: Generate, edited: BehaviourTest, key: PRNGKeyArray
+) -> tuple[MazeWorld, Places, Flag]:
+    _, places, usable = edited.setup(key)
+    return at_fork(generate(key))[0], Places({"old-corner": places.cells["old-corner"]}), usable
 
 
 def _adjoining_corner(generate: Generate, key: PRNGKeyArray) -> tuple[MazeWorld, Places, Flag]:
@@ -176,10 +177,11 @@ def behaviour_tests(generate: Generate, margin: int, horizon: int) -> tuple[Beha
     )
     unedited = BehaviourTest(
         "unedited",
-        "The same mazes with no new corridor, as the baseline of those tests.",
+        "The mazes of opened-corner with no new corridor, as its baseline.",
         horizon,
-        functools.partial(_unedited, generate),
+        functools.partial(_unedited, generate, opened_corner),
         _place_of_mouse,
+        paired_with=opened_corner.name,
     )
     if margin < 2 * _OFFSET:
         return detour, opened_corner, control, unedited
