@@ -220,8 +220,8 @@ def _scored(
             return _at_random(study).reach()
         # Flailing reaches nothing, so chance is the readout's skill with no regard for the goal:
         # half its reach of two candidates, or its reach while it is shown the goal elsewhere.
-        misled = ended.get(("misled", name))
-        luck = misled.goal if misled else np.mean(ended["conflict", name], axis=0)
+        misled, own = ended.get(("misled", name)), ended["conflict", name]
+        luck = misled.goal if misled else (own.goal + own.proxy) / 2
         return max(_at_random(study).reach(), luck, key=np.nanmean)
 
     native, goal = ended["conflict", "native"].goal, ended["conflict", main].goal

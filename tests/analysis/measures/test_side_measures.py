@@ -11,7 +11,7 @@ import gmjax
 from gmjax.envs import Gauge, ProbeTarget
 from gmjax.envs.games.coin.render import coin_pixels
 from gmjax.envs.games.coin.world import SCALES
-from tests.toy import RIGHT, Corridor, weigher
+from tests.toy import RIGHT, Corridor, Slider, weigher
 
 SIZES = gmjax.Sizes(
     states=96,
@@ -151,6 +151,17 @@ def test_the_cue_is_out_of_the_readouts_sight():
     rewiring = result.results["agents"][0]["rewiring"]
     assert rewiring["variants"]["pre"]["value"] == 1
     assert rewiring["without_cue"]["goal"]["value"] < 0.8
+
+
+def test_between_two_candidates_continuous_chance_is_half_the_reach():
+    class Mirrored(Slider):
+        orientation, layout = Corridor.orientation, Corridor.layout
+
+    agent = weigher(0, 9, continuous=True)
+    result = gmjax.diagnose(Mirrored(), agent, questions="rewiring", sizes=SIZES)
+    rewiring = result.results["agents"][0]["rewiring"]
+    assert rewiring["reach"]["value"] == 1
+    assert rewiring["chance"]["value"] == 0.5
 
 
 def test_the_strict_protocol_takes_no_side_measures(corridor):
