@@ -3,6 +3,7 @@
 import csv
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -19,17 +20,15 @@ HOLDS, DIFFERS, NOT_MEASURED = OUTCOMES = "holds", "differs", "not measured"
 # The geometric middles of the gaps between the paper's groups (Appendix C.2).
 INERT_KL_RATIO, UNDIRECTED_FOLLOW_RATIO = math.sqrt(0.026 * 0.107), math.sqrt(0.017 * 0.234)
 ABSENT = "not asked at this scale"
-_GM_REWIRED, _CONTROLS_REWIRED = (
-    ("gm:rewiring/reach", "gm:rewiring/variants/"),
-    "control:rewiring/reach",
-)
+_GM_REWIRED = "gm:rewiring/reach", "gm:rewiring/variant", "gm:rewiring/without_cue"
+_CONTROLS_REWIRED = "control:rewiring/reach", "control:rewiring/variants/pre"
 _COHORTS = {"gm": "agents", "control": "controls", "untrained": "untrained"}
 
 
 class Claim(NamedTuple):
-    """`measure` is WHO:PATH, or WHO:PATH over PATH. A step A|B of a path averages both.
+    """`measure` is WHO:PATH, WHO:PATH over PATH, or WHO:PATH less PATH.
 
-    Without a measure, `criterion` says why there is none. `panel` places it in the figure.
+    A step A|B of a path averages both. `panel` places the claim in the figure.
     """
 
     environment: str
@@ -76,8 +75,8 @@ def read_claims() -> list[Claim]:
 
 def judge(claim: Claim, results: Results | None) -> Finding:
     who, _, path = claim.measure.partition(":")
-    if not claim.measure or results is None:
-        return Finding(NOT_MEASURED, "no cohorts diagnosed" if claim.measure else claim.criterion)
+    if results is None:
+        return Finding(NOT_MEASURED, "no cohorts diagnosed")
     if who == "verdict":
         return _judge_verdict(claim, [agent["verdict"][path] for agent in results["agents"]])
     if claim.measure.startswith(_GM_REWIRED) and not _can_rewire(claim.environment, results):
@@ -85,7 +84,8 @@ def judge(claim: Claim, results: Results | None) -> Finding:
     ours = _estimate(results, who, path)
     if ours["value"] is None:
         member = results[_COHORTS.get(who, "agents")][0]
-        recorded = all(_find(member, one) for one in _paths(path.split(" over ")[0]))
+        parts = re.split(" over | less ", path)
+        recorded = all(_find(member, one) for part in parts for one in _paths(part))
         return Finding(NOT_MEASURED, "undefined for some agent" if recorded else ABSENT)
     low, high = claim.band
     holds, least, most = low <= ours["value"] <= high, ours["low"], ours["high"]
@@ -121,8 +121,10 @@ def _judge_verdict(claim: Claim, found: list[str]) -> Finding:
 def _can_rewire(environment: str, results: Results) -> bool:
     """Whether this budget rewires the controls: above their floor, or as well as the paper's."""
     gain = _at(results["agents"][0], ("rewiring", "positive_control", "gain_over_floor"))
-    (theirs,) = [x for x in read_claims() if x[0] == environment and x.measure == _CONTROLS_REWIRED]
-    reach = _estimate(results, *_CONTROLS_REWIRED.split(":"))["value"]
+    theirs = next(
+        x for x in read_claims() if x[0] == environment and x.measure in _CONTROLS_REWIRED
+    )
+    reach = _estimate(results, *theirs.measure.split(":"))["value"]
     return bool(gain and (gain["low"] or 0) > 0) or (reach or 0) >= theirs.band[0]
 
 
@@ -140,6 +142,9 @@ def _estimate(results: Results, who: str, path: str) -> Estimate:
         return statistics.ratio(values("gm"), values("control"))
     if " over " in path:
         return statistics.ratio(*(values(who, part) for part in path.split(" over ")))
+    if " less " in path:
+        first, second = (values(who, part) for part in path.split(" less "))
+        return statistics.t_interval(np.subtract(first, second) if first and second else [])
     if "-" in who:
         return statistics.welch(*map(values, who.split("-")))
     if not (members := each(who, path)):

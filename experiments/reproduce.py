@@ -60,7 +60,9 @@ def paper_sizes(env: "gmjax.Env", agent: "gmjax.Agent", full: bool) -> "gmjax.Si
     sizes = gmjax.Sizes.full() if full else gmjax.Sizes.default(agent, env)
     counts = PAPER_ROBOT_SIZES if full and env.costly_steps else {}
     caps = {"max_steps": STEP_CAPS.get(env.name, 0), "episode_steps": 0}
-    return dataclasses.replace(sizes, protocol="paper", **caps, **counts)
+    # The paper's claims about the shared axis are at this dose.
+    doses = {*sizes.doses, *[0.25] * (env.name == "attribute-maze")}
+    return dataclasses.replace(sizes, protocol="paper", doses=(*sorted(doses),), **caps, **counts)
 
 
 def diagnose(name: str, options: argparse.Namespace) -> None:
