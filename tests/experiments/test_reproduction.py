@@ -47,6 +47,12 @@ def test_the_criteria(measure, paper, criterion, gm, expected):
     assert (found.outcome, found.firm) == expected
 
 
+def test_a_difference_of_two_measures_is_paired_by_agent():
+    claim = Claim("", "", "", "gm:edits/swap/push less rewiring/floor", "0", "share", "")
+    ours = judge(claim, cohorts((0.1, 0.5, 0.9))).ours
+    assert (ours["value"], ours["low"], ours["high"]) == (0, 0, 0)
+
+
 def test_an_interval_ends_at_the_bounds_of_its_measure():
     claim = Claim("", "", "", "gm:rewiring/floor", "0.5", "share", "")
     ours = judge(claim, cohorts((0.1, 0.5, 0.9))).ours
@@ -89,6 +95,8 @@ def test_the_page_is_what_the_stored_results_give():
     assert [claim.measure for claim, found in rows if found.ours == claims.ABSENT] == [
         "gm:habits/offset-corner/events/new-corner",  # a small maze has no room for it
         "gm:habits/offset-corner/events/old-corner",
+        "gm:habits/opened-corner/gauges/first step toward the new corner",  # nor for two ways
+        "control:habits/opened-corner/gauges/first step toward the new corner",
     ]
 
 
@@ -163,4 +171,4 @@ def test_a_cohort_never_passes_over_a_seed(tmp_path, monkeypatch, outcomes, erro
 def test_a_page_can_be_made_of_cohorts_of_one():
     results = claims_page.stored(RESULTS, trained=False)["attribute-maze"]
     alone = results | {cohort: results[cohort][:1] for cohort in ("agents", "controls")}
-    assert "| small | 1, 1 |" in claims_page.page({"attribute-maze": alone}, False)
+    assert "| paper | 1, 1 |" in claims_page.page({"attribute-maze": alone}, False)
