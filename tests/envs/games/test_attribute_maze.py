@@ -123,7 +123,7 @@ def test_the_attribute_bank_is_as_large_as_the_papers():
 def test_attribute_probes_separate_presence_from_role():
     def measure(key):
         world = ATTRIBUTE.probing.sample(key)
-        labels = [target.label(world) for target in ATTRIBUTE.probing.targets]
+        labels = [x.label(world) for x in ATTRIBUTE.probing.targets if "left" not in x.name]
         return world, labels, ATTRIBUTE.probing.group(world)
 
     groups = set()

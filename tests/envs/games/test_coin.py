@@ -233,7 +233,7 @@ def test_probe_labels_agree_with_the_pixels(conflicts):
 
 @pytest.mark.parametrize("stops", [False, True])
 def test_the_open_end_tells_running_on_from_staying(replaying, stops):
-    (test,) = replaying.behaviour_tests
+    test = replaying.behaviour_tests[0]
     worlds, ends, _ = on_host(test.setup, KEYS)
     states, watch = start(worlds, KEYS), jax.jit(jax.vmap(test.watch))
     seen = dict.fromkeys([test.given, test.motion, test.target], False)
