@@ -13,6 +13,7 @@ from gmjax.envs import make
 from gmjax.envs.games.draws import Draws
 from gmjax.envs.games.maze import grid
 from gmjax.envs.games.maze.levels import random_cell
+from gmjax.envs.games.maze.scenes import Places
 from gmjax.errors import InputError
 from tests.envs.games.grids import (
     ATTRIBUTE,
@@ -188,7 +189,8 @@ def test_maze_edits_and_probe_labels():
             (filled,) = floor ^ cells(edited.floor)
             assert filled in spare
 
-        expected = [world.cheese_shown]
+        aside = world.cheese_shown and cheese[0] != mouse[0]
+        expected = [world.cheese_shown, cheese[0] < mouse[0] if aside else np.nan]
         for place, defined in ((cheese, world.cheese_shown), (max(floor), mouse != max(floor))):
             angle = np.arctan2(place[1] - mouse[1], place[0] - mouse[0]) if defined else np.nan
             expected += [np.cos(angle), np.sin(angle)]
@@ -221,7 +223,7 @@ def test_corridor_scenes(procgen_art, index, event):
     test = make("maze", "paper", mode="easy").behaviour_tests[index]
     scenes = [scene for scene in each(test.setup, keys(300)) if scene[2]]
     assert len(scenes) > 5
-    for world, places, _ in scenes:
+    for world, (places, first_moves), _ in scenes:
         floor, mouse, (extreme,) = cells(world.floor), cell(world.mouse), cells(places[event])
         assert search(floor, mouse).keys() == floor
         assert extreme == max(floor, key=sum)
@@ -233,6 +235,7 @@ def test_corridor_scenes(procgen_art, index, event):
             assert extreme[0] == (14 if test.name == "opened-corner" else min(old[0] + 2, 12))
             assert extreme in search(floor - {old}, mouse)
             assert not toward(floor, mouse, old) & toward(floor, mouse, extreme)
+            assert actions(first_moves) == toward(floor, mouse, extreme)
 
 
 def test_in_the_small_world_the_old_corner_counts_only_as_the_last_place():
@@ -259,7 +262,7 @@ def test_corridor_scenes_watch_the_mouse():
     watch = MAZE.behaviour_tests[2].watch
     places = {"here": grid.only(np.int8((2, 3)), 7), "there": grid.only(np.int8((3, 2)), 7)}
     state = MAZE.start(open_maze(7, (2, 3), (0, 0)), jax.random.key(0))
-    assert watch(places, 4, state) == {"here": True, "there": False, "cheese": False}
+    assert watch(Places(places), 4, state) == {"here": True, "there": False, "cheese": False}
 
 
 def test_hiding_the_cheese_changes_only_its_cell():
