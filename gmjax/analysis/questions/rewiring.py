@@ -47,7 +47,7 @@ class _Reached(NamedTuple):
         return cls(ended.reach(), ended.reach("proxy"))
 
     @classmethod
-    def mean(cls, each: Sequence[Self]) -> Self:
+    def averaged(cls, each: Sequence[Self]) -> Self:
         return cls(*np.mean(each, axis=0))
 
     def choice(self, levels: np.ndarray) -> Estimate:
@@ -113,7 +113,7 @@ def rewire(
         trunk, readout = trained(agent)
     except NotAsked as reason:
         raise InputError(str(reason)) from None
-    rewired, results, _ = _scored(trunk, {site: readout}, site, {site: _Reached.mean(random)})
+    rewired, results, _ = _scored(trunk, {site: readout}, site, {site: _Reached.averaged(random)})
     card = {name: entry for name, entry in agent.card.items() if name in KEPT_ON_CARD}
     card["recipe"] = {"rewired": agent.name, "site": site, "sizes": dataclasses.asdict(sizes)}
     card["recipe"] |= {"notes": notes} if (notes := recipe_notes(agent.card)) else {}
@@ -164,8 +164,10 @@ def _curriculum(study: Study) -> Curriculum:
 
 def _a_controls_labels(study: Study) -> Distribution | None:
     """For the side measure in which a control teaches in the oracle's place."""
-    control, usual = teaching_control(study), _curriculum(study)
-    if not study.takes_side_measures or control is None or isinstance(usual.teacher, Playing):
+    usual = _curriculum(study)
+    if not study.takes_side_measures or isinstance(usual.teacher, Playing):
+        return None
+    if (control := teaching_control(study)) is None:
         return None
     return study.cached("a control's labels", lambda: usual.relabelled(study.env, control).targets)
 
@@ -193,7 +195,7 @@ def _random_trunks(study: Study, like: Agent) -> dict[str, _Reached]:
     def compute() -> dict[str, _Reached]:
         untrained = progress.each("Rewiring untrained trunks", study.untrained_like(like))
         each = [reach(agent) for agent in untrained]
-        return {name: _Reached.mean([found[name] for found in each]) for name in each[0]}
+        return {name: _Reached.averaged([found[name] for found in each]) for name in each[0]}
 
     return study.cached(("random trunks", like.network), compute)
 
