@@ -15,7 +15,7 @@ import gmjax
 from experiments import cohorts
 from experiments.cohorts import Seed
 from gmjax.cli.names import COHORTS, ENVIRONMENTS, QUESTIONS, SCALES, SIZES, shipped_cards
-from gmjax.cli.options import parse_assignments
+from gmjax.cli.options import build_env, parse_assignments
 from gmjax.errors import require_choice, require_count
 from gmjax.runtime import files, progress
 from gmjax.runtime.cache import cache_between_runs
@@ -55,6 +55,14 @@ def shipped(env: str, scale: str | None = None) -> tuple[str, list[str], list[st
     return None
 
 
+def installed(folder: Path) -> list[list[str]]:
+    """Both cohorts, as `gmjax qualify --install FOLDER` leaves them."""
+    groups = [sorted(map(str, folder.glob(f"{cohort}-[0-9]*"))) for cohort in COHORTS]
+    if not all(groups):
+        raise gmjax.InputError(f"{folder} needs agents named gm-0, control-0 and so on.")
+    return groups
+
+
 def paper_sizes(env: "gmjax.Env", agent: "gmjax.Agent", full: bool) -> "gmjax.Sizes":
     """The paper's protocol and step caps, with its sample sizes if `full`, and else the default."""
     sizes = gmjax.Sizes.full() if full else gmjax.Sizes.default(agent, env)
@@ -69,16 +77,17 @@ def diagnose(name: str, options: argparse.Namespace) -> None:
     from gmjax.analysis.ladder.gathering import GROWABLE
 
     if options.train:
-        scale = "paper"
         agents, controls = (cohorts.selected(_seeds(name, c, options), options) for c in COHORTS)
+    elif options.agents:
+        agents, controls = ([gmjax.load_agent(x) for x in xs] for xs in installed(options.agents))
     elif found := shipped(name, options.scale):
-        scale = found[0]
         agents, controls = ([gmjax.load_agent(x) for x in group] for group in found[1:])
     else:
         progress.note(f"{name} ships no such cohorts, so it is left out.")
         return
-    env, changes = gmjax.make(name, scale=scale), parse_assignments(options.size)
-    source = "trained" if options.train else scale
+    env = build_env(name, options.scale, options.mode, None, *agents, *controls)
+    changes = parse_assignments(options.size)
+    source = "trained" if options.train else env.settings["scale"]
     folder = options.work / source / name
     result = gmjax.diagnose(
         env,
@@ -100,6 +109,8 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("--scale", choices=SCALES, help="of the shipped agents; by default each one's largest")
     add("--only", nargs="+", action="extend", choices=ENVIRONMENTS, metavar="ENV")
+    add("--agents", type=Path, metavar="DIR", help="cohorts that are not shipped, for one ENV")
+    add("--mode", help="Procgen's, for --agents whose cards do not say")
     add("--list", action="store_true", help="number the jobs, and run none")
     add("--job", type=int, metavar="N", help="run this job alone")
     add("--page", action="store_true", help="only write the page, from the stored results")
@@ -127,6 +138,12 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         raise gmjax.InputError(f"--train is at paper scale, not {options.scale}.")
     if not options.train and (options.seeds or options.rule or options.config or options.minutes):
         raise gmjax.InputError("--seeds, --rule, --config and --minutes need --train.")
+    if options.agents:
+        if options.train or len(options.only or ()) != 1:
+            raise gmjax.InputError("--agents needs --only with one environment, and no --train.")
+        installed(options.agents)
+    elif options.mode:
+        raise gmjax.InputError("--mode needs --agents.")
     require_count("--episodes", options.episodes, 1)
     require_count("--cohort-size", options.cohort_size, 1)
     require_count("--seeds", SEEDS if options.seeds is None else options.seeds, options.cohort_size)

@@ -140,6 +140,30 @@ def test_results_under_the_name_of_another_scale_are_refused(tmp_path):
         claims_page.stored(tmp_path, trained=False)
 
 
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--agents .", "one environment"),
+        ("--agents . --only maze --train", "no --train"),
+        ("--agents docs --only maze", "gm-0, control-0"),
+        ("--mode easy", "needs --agents"),
+    ],
+)
+def test_other_agents_are_both_cohorts_of_one_environment(words, cause):
+    with pytest.raises(gmjax.InputError, match=cause):
+        reproduce.main(["--list", *words.split()])
+
+
+def test_other_agents_are_diagnosed_at_their_own_scale(tmp_path):
+    for name in ("gm-2", "control-1"):
+        shutil.copytree(ROOT / "checkpoints/attribute-maze" / name, tmp_path / "mine" / name)
+    words = "--only attribute-maze --job 0 --question behaviour --size episodes=8"
+    folders = ["--work", str(tmp_path), "--agents", str(tmp_path / "mine")]
+    assert reproduce.main([*words.split(), *folders]) == 0
+    found = claims_page.stored(tmp_path / "results", trained=False)["attribute-maze"]
+    assert (found["scale"], len(found["agents"]), len(found["controls"])) == ("small", 1, 1)
+
+
 def test_shipped_cohorts_are_diagnosed_by_the_papers_protocol(tmp_path):
     words = "--scale small --only attribute-maze --job 0 --question behaviour --size episodes=8"
     assert reproduce.main([*words.split(), "--work", str(tmp_path)]) == 0
