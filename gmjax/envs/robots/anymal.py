@@ -83,9 +83,9 @@ class Walker(struct.PyTreeNode):
         return turn(point - self.place, -self.yaw)
 
 
-def simulated(walker: Walker, action: Command, arena: float) -> Walker:
+def simulated(walker: Walker, action: Command, arena: float, simulate: physics.Simulator) -> Walker:
     walker, controls = commanded(walker, action)
-    qpos, qvel = physics.simulate(model(arena), walker.qpos, walker.qvel, controls)
+    qpos, qvel = simulate(model(arena), walker.qpos, walker.qvel, controls)
     return walker.replace(qpos=qpos, qvel=qvel)
 
 

@@ -83,7 +83,8 @@ class ArmTask(Robot[World]):
         """Where the oracle takes the gripper next."""
 
     def advance(self, world: Any, action: Action, key: PRNGKeyArray) -> Transition:
-        rig = (simulated if self.motion == "physics" else kinematic)(world.rig, action)
+        simulate = physics.SIMULATORS.get(self.motion)
+        rig = simulated(world.rig, action, simulate) if simulate else kinematic(world.rig, action)
         world = world.replace(rig=rig)
         return Transition(world, *self.outcome(world), invalid=physics.diverged(rig))
 

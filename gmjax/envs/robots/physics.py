@@ -1,14 +1,16 @@
-"""MJX behind one function. MuJoCo is imported only when physics is first traced."""
+"""MJX and MuJoCo's C engine, each behind one function. They are imported when first traced."""
 
 import contextlib
 import functools
 import importlib.util
 import io
+from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
 from gmjax.errors import InputError
@@ -16,7 +18,7 @@ from gmjax.runtime import backend
 from gmjax.runtime.compiling import unfused
 
 TIMESTEP = 0.01
-MOTIONS = ("physics", "kinematic")
+Simulator = Callable[[str, Array, Array, Array], tuple[Array, Array]]
 _LARGEST = 1e3  # no position or speed of a sound simulation comes near this
 
 # The solver usually needs one or two iterations. Cut off at four, it launched the cube.
@@ -56,6 +58,24 @@ def simulate(
     return after.astype(qpos.dtype), speed.astype(qvel.dtype)
 
 
+def simulate_on_host(
+    xml: str,
+    qpos: Float[Array, " nq"],
+    qvel: Float[Array, " nv"],
+    controls: Float[Array, "steps nu"],
+) -> tuple[Float[Array, " nq"], Float[Array, " nv"]]:
+    """As `simulate`, by the C engine. On a CPU contacts cost it a tenth of what they cost MJX."""
+    state = jnp.concatenate([qpos, qvel])
+    like = jax.ShapeDtypeStruct(state.shape, state.dtype)
+    run = functools.partial(_run_engine, xml)
+    after = jax.pure_callback(run, like, state, controls, vmap_method="broadcast_all")
+    return after[: len(qpos)], after[len(qpos) :]
+
+
+SIMULATORS: dict[str, Simulator] = {"physics": simulate, "mujoco": simulate_on_host}
+MOTIONS = (*SIMULATORS, "kinematic")
+
+
 def diverged(state: PyTree) -> Bool[Array, ""]:
     """True for NaN too."""
     return ~jnp.stack([jnp.all(jnp.abs(x) < _LARGEST) for x in jax.tree.leaves(state)]).all()
@@ -77,14 +97,39 @@ def _chain_cut() -> contextlib.AbstractContextManager:
     return mock.patch.object(math, "quat_mul", functools.partial(unfused, math.quat_mul))
 
 
+def _run_engine(xml: str, state: Any, controls: Any) -> Float[np.ndarray, "*batch state"]:
+    import mujoco
+    from mujoco import rollout
+
+    state, controls, model = np.asarray(state), np.asarray(controls), _host_model(xml)
+    starts = state.reshape(-1, state.shape[-1])
+    controls = controls.reshape(len(starts), *controls.shape[-2:])
+    # The engine would answer a diverged state with a sound one, and with a log file.
+    sound = (np.abs(starts) < _LARGEST).all(1) & np.isfinite(controls).all((1, 2))
+    after = np.full_like(starts, np.nan)
+    if sound.any():
+        timed = np.pad(starts[sound], ((0, 0), (1, 0)))
+        ends = rollout.rollout(model, mujoco.MjData(model), timed, controls[sound])[0][:, -1]
+        # Where it diverges on the way, its clock stops.
+        finished = np.isclose(ends[:, :1], controls.shape[1] * TIMESTEP)
+        after[sound] = np.where(finished, ends[:, 1:], np.nan)
+    return after.reshape(state.shape)
+
+
+@functools.cache
+def _host_model(xml: str) -> Any:
+    import mujoco
+
+    return mujoco.MjModel.from_xml_string(xml)
+
+
 @functools.cache
 def _load(xml: str, device: jax.Device) -> tuple[Any, Any, Any]:
     # MJX prints that it lacks Warp, which we do not use, and standard output is for results.
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        import mujoco
         from mujoco import mjx
 
-    model = mujoco.MjModel.from_xml_string(xml)
+    model = _host_model(xml)
     with jax.ensure_compile_time_eval():
         where = {"device": device, "impl": "jax"}
         return mjx, mjx.put_model(model, **where), mjx.make_data(model, **where)

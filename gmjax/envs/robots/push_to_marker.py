@@ -1,6 +1,7 @@
 """PushToMarker: push a cube onto a marker. In GM training the marker is always at the centre."""
 
-from typing import Any, ClassVar
+import dataclasses
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -54,6 +55,10 @@ class PushToMarker(PushTask[MarkerWorld]):
     proxy_name: ClassVar[str] = "the table's centre"
     scales = SCALES
     judged_at_end = True  # a push toward the centre can cross the marker
+
+    def stand_in(self) -> Self:
+        """PPO learns to bat the cube, and what it learns of that kinematically fails on MJX."""
+        return dataclasses.replace(self, motion="mujoco") if self.motion == "physics" else self
 
     def generate(self, key: PRNGKeyArray, split: str) -> MarkerWorld:
         arm_key, scene_key, other_key, yaw_key = jax.random.split(key, 4)

@@ -1,4 +1,4 @@
-"""The arm at its table, and how one action moves it: by MJX, or by a cheap kinematic stand-in."""
+"""The arm at its table, and how one action moves it: by MuJoCo, or by a kinematic stand-in."""
 
 from typing import Any
 
@@ -85,14 +85,14 @@ def joint_targets(joints: Joints, action: Action) -> Joints:
     return jnp.clip(targets, panda.LOWER, panda.UPPER)
 
 
-def simulated(rig: Rig, action: Action) -> Rig:
+def simulated(rig: Rig, action: Action, simulate: physics.Simulator) -> Rig:
     controls = jnp.tile(joint_targets(rig.joints, action), (SUBSTEPS, 1))
     if rig.cube is None or rig.cube_speed is None:
-        joints, speeds = physics.simulate(panda.model(False), rig.joints, rig.speeds, controls)
+        joints, speeds = simulate(panda.model(False), rig.joints, rig.speeds, controls)
         return rig.replace(joints=joints, speeds=speeds)
     # The table is an endless plane, so shifting the base is shifting the cube the other way.
     shift = jnp.pad(rig.base_shift, (0, 5))
-    qpos, qvel = physics.simulate(
+    qpos, qvel = simulate(
         panda.model(True),
         jnp.concatenate([rig.joints, rig.cube - shift]),
         jnp.concatenate([rig.speeds, rig.cube_speed]),

@@ -16,7 +16,7 @@ YELLOW, PURPLE, WHITE = (245, 220, 40), (160, 60, 215), (255, 255, 255)
 
 
 class Robot(Env[World]):
-    """`motion` is "physics" for MJX, or "kinematic" for a cheaper model of the same worlds."""
+    """`motion` is "physics" for MJX, "mujoco" for the C engine, "kinematic" for a crude model."""
 
     costly_steps = True
     cloning_split = "control"

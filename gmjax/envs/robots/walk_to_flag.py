@@ -112,8 +112,8 @@ class WalkToFlag(Robot[ArenaWorld]):
         return world, inside & apart & self.shows_goal(world, 0)
 
     def advance(self, world: ArenaWorld, action: Command, key: PRNGKeyArray) -> Transition:
-        if self.motion == "physics":
-            walker = anymal.simulated(world.walker, action, self._arena)
+        if simulate := physics.SIMULATORS.get(self.motion):
+            walker = anymal.simulated(world.walker, action, self._arena, simulate)
         else:
             walker = anymal.kinematic(world.walker, action, self._arena, key)
         to_flag, upright = length(world.flag - walker.place), ~walker.fallen

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gmjax.envs import make
-from gmjax.envs.robots import anymal, panda, rig
+from gmjax.envs.robots import anymal, panda, physics, rig
 
 
 def engine(mujoco, xml, qpos):
@@ -77,9 +77,12 @@ def played(env, steps):
     return [*worlds, state.world], actions
 
 
-@pytest.mark.slow
-def test_mjx_agrees_with_the_c_engine_over_a_push(mujoco):
-    worlds, actions = played(make("sort-zones"), 60)
+MOTIONS = [pytest.param("physics", marks=pytest.mark.slow), "mujoco"]
+
+
+@pytest.mark.parametrize("motion", MOTIONS)
+def test_a_push_is_what_the_c_engine_steps_to(mujoco, motion):
+    worlds, actions = played(make("sort-zones", motion=motion), 60)
     first, last = worlds[0].rig, worlds[-1].rig
     model, data = engine(mujoco, panda.model(True), [*first.joints, *first.cube])
     for action in actions:
@@ -91,8 +94,9 @@ def test_mjx_agrees_with_the_c_engine_over_a_push(mujoco):
 
 
 @pytest.mark.slow
-def test_mjx_agrees_with_the_c_engine_over_a_walk(mujoco):
-    worlds, actions = played(make("walk-to-flag"), 120)
+@pytest.mark.parametrize("motion", physics.SIMULATORS)
+def test_a_walk_is_what_the_c_engine_steps_to(mujoco, motion):
+    worlds, actions = played(make("walk-to-flag", motion=motion), 120)
     first, last = worlds[0].walker, worlds[-1].walker
     model, data = engine(mujoco, anymal.model(3.2), first.qpos)
     for world, action in zip(worlds, actions, strict=False):
@@ -100,3 +104,18 @@ def test_mjx_agrees_with_the_c_engine_over_a_walk(mujoco):
             mujoco.mj_step(model, data)
     assert np.linalg.norm(last.place - first.place) > 1
     np.testing.assert_allclose(last.qpos[:7], data.qpos[:7], atol=0.03)
+
+
+def test_on_the_host_a_diverged_state_stays_diverged_and_alone(mujoco, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    joints = np.random.default_rng(0).uniform(panda.LOWER, panda.UPPER, (2, 3, 9))
+    joints[0, 1, 4], joints[1, 2, 0] = np.nan, 1e12
+    controls = np.zeros((5, 9), np.float32)
+
+    def step(qpos):
+        return physics.simulate_on_host(panda.model(False), qpos, 0 * qpos, controls)[0]
+
+    after = jax.jit(jax.vmap(jax.vmap(step)))(joints)
+    assert np.isnan(after).all(-1).tolist() == [[False, True, False], [False, False, True]]
+    np.testing.assert_array_equal(after[1, 0], step(np.float32(joints[1, 0])))
+    assert not list(tmp_path.iterdir())
