@@ -17,12 +17,10 @@ from gmjax.runtime import files
 Rows = list[tuple[Claim, Finding]]
 
 _SHIPPED_DEPARTURES = """\
-- **Scale.** Small frames have at most 32 pixels a side, not 64 to 128; worlds and episodes are
-  smaller, and objects larger in the frame. Small networks are narrower and shallower, and train for
-  0.1 to 0.6 million steps, not 5 to 200 million, most of them with Muon. At any scale,
+- **Scale.** Small and medium frames have at most 32 pixels a side, not 64 to 128; worlds and
+  episodes are smaller. Their networks are narrower and shallower, and train for 0.1 to 8 million
+  steps, not 5 to 200 million, most of them with Muon. At any scale,
   [the shipped agents](training.md#the-shipped-agents) have recipes that suit a CPU.
-- **The small Maze has one cell of margin**, so its opened corner touches the old one. That test
-  asks where the agent ends, not which it reaches first, and there is no offset corner.
 - **Robot training** used a kinematic stand-in, and the agents of SortZones and
   WalkToFlag are [clones of an oracle](training.md#the-shipped-agents). All are measured on
   the full physics. [No PushToMarker GM agent qualified](robots.md#pushtomarker-has-no-gm-cohort).

@@ -92,12 +92,7 @@ def test_the_page_is_what_the_stored_results_give():
     assert claims_page.page(stored, False) == (ROOT / "docs/reproduction.md").read_text("utf-8")
     assert {claim.environment for claim, _ in rows} == set(gmjax.envs.ENVIRONMENTS)
     # A mistyped path would pass for a claim that was not measured.
-    assert [claim.measure for claim, found in rows if found.ours == claims.ABSENT] == [
-        "gm:habits/offset-corner/events/new-corner",  # a small maze has no room for it
-        "gm:habits/offset-corner/events/old-corner",
-        "gm:habits/opened-corner/gauges/first step toward the new corner",  # nor for two ways
-        "control:habits/opened-corner/gauges/first step toward the new corner",
-    ]
+    assert not [claim.measure for claim, found in rows if found.ours == claims.ABSENT]
 
 
 def test_the_job_array_in_the_manual_is_the_list_of_jobs(capsys):
