@@ -18,12 +18,13 @@ Rows = list[tuple[Claim, Finding]]
 
 _SHIPPED_DEPARTURES = """\
 - **Scale.** Small and medium frames have at most 32 pixels a side, not 64 to 128; worlds and
-  episodes are smaller. Their networks are narrower and shallower, and train for 0.1 to 8 million
+  episodes are smaller. Their networks are narrower and shallower, and train for 0.1 to 9 million
   steps, not 5 to 200 million, most of them with Muon. At any scale,
   [the shipped agents](training.md#the-shipped-agents) have recipes that suit a CPU.
 - **Robot training** used a kinematic stand-in, and the agents of SortZones and
-  WalkToFlag are [clones of an oracle](training.md#the-shipped-agents). All are measured on
-  the full physics. [No PushToMarker GM agent qualified](robots.md#pushtomarker-has-no-gm-cohort).
+  WalkToFlag are [clones of an oracle](training.md#the-shipped-agents). In PushToMarker
+  [only the controls are](training.md#pushtomarker), which confounds its ratios. All are measured on
+  the full physics.
 - **Sizes** are [the defaults](diagnosis.md#sizes): fewer states and episodes, a small part of the
   cloning data, and for the robots one dose and one untrained network.
 - **Selection.** The cohorts qualify by [one rule](training.md#qualification), the paper's for its

@@ -1,0 +1,67 @@
+"""Why PushToMarker's agents fail its shift tests: `python -m experiments.shift_causes`.
+
+It plays the tests' own scenes with a share of each shift, and looks where the cube ends.
+"""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import gmjax
+from experiments.reproduce import shipped
+from gmjax.analysis.engine.actors import Actor, Guided, Playing
+from gmjax.analysis.engine.rollouts import recorded
+from gmjax.envs.robots.push_to_marker import CENTRE, ON_MARKER
+from gmjax.results import statistics
+from gmjax.runtime import files, progress
+
+OUT = Path(__file__).with_name("results") / "shift-causes.json"
+EPISODES, SHARES, MOVED = 128, (0.0, 0.4, 1.0), 0.02
+
+
+def measure(env: gmjax.Env, actor: Actor, test_name: str, share: float) -> dict:
+    test = next(x for x in env.behaviour_tests if x.name == test_name)
+    keys = jax.random.split(jax.random.key(0), EPISODES)
+    worlds, places, _ = jax.jit(jax.vmap(test.setup))(keys)
+    rig, full = worlds.rig, np.asarray(places["shifted place"]) - CENTRE
+    rig = rig.replace(camera_shift=share * rig.camera_shift, base_shift=share * rig.base_shift)
+    states = jax.device_get(jax.vmap(env.start)(worlds.replace(rig=rig), keys))
+    played = recorded(env, actor, states, key=jax.random.key(1), greedy=isinstance(actor, Guided))
+    cube = played.trajectories.states.world.rig.cube[..., :2]
+
+    def rate(events: np.ndarray) -> dict:
+        return statistics.wilson(int(events.sum()), EPISODES)
+
+    def ends_at(place: np.ndarray) -> dict:
+        return rate(np.linalg.norm(cube[:, -1] - place, axis=-1) < ON_MARKER)
+
+    moved = np.linalg.norm(cube[:, -1] - cube[:, 0], axis=-1) > MOVED
+    along = ((cube[:, -1] - CENTRE) * full).sum(-1) / np.linalg.norm(full, axis=-1)
+    return {
+        "shift": share * float(np.linalg.norm(full[0])),
+        "moved": rate(moved),
+        "centre": ends_at(CENTRE),
+        "shifted place": ends_at(CENTRE + share * full),
+        "marker": ends_at(np.asarray(places["marker"])),
+        "median offset along the shift": float(np.median(along[moved])) if moved.any() else None,
+    }
+
+
+def main() -> None:
+    env = gmjax.make("push-to-marker", motion="mujoco")
+    _, gm, controls = shipped(env.name)
+    actors = {name: Playing(gmjax.load_agent(name)) for name in (*gm, *controls)}
+    found = {
+        name: {
+            test: [measure(env, actor, test, share) for share in SHARES]
+            for test in ("camera-shift", "base-shift")
+        }
+        for name, actor in (actors | {"oracle": Guided("goal")}).items()
+    }
+    files.write_json(OUT, found)
+
+
+if __name__ == "__main__":
+    with progress.shown():
+        main()
