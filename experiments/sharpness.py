@@ -4,7 +4,6 @@ Dividing the logits leaves every greedy action and every activation as it is. Ea
 held against the same claims, and all are reported.
 """
 
-import json
 from pathlib import Path
 
 import jax
@@ -43,4 +42,4 @@ if __name__ == "__main__":
         record[temperature] = {claim: x._asdict() for claim, x in found.items()}
         held = sum(x.outcome == claims.HOLDS for x in found.values())
         print(f"Logits over {temperature}: {held} of {len(found)} claims hold")
-    files.write_text(RESULTS, json.dumps(record, indent=1, allow_nan=False) + "\n")
+    files.write_json(RESULTS, record)

@@ -64,7 +64,7 @@ def simulate_on_host(
     qvel: Float[Array, " nv"],
     controls: Float[Array, "steps nu"],
 ) -> tuple[Float[Array, " nq"], Float[Array, " nv"]]:
-    """As `simulate`, by the C engine. On a CPU contacts cost it a tenth of what they cost MJX."""
+    """As `simulate`, by the C engine, which is the quicker on a CPU."""
     state = jnp.concatenate([qpos, qvel])
     like = jax.ShapeDtypeStruct(state.shape, state.dtype)
     run = functools.partial(_run_engine, xml)
