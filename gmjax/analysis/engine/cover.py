@@ -97,10 +97,10 @@ def device_chunks(
     yield from zip(parts, results, strict=True)
 
 
-def side_by_side(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
-    """Jobs that call only compiled programs, on a CPU's cores at once."""
+def side_by_side(jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
+    """The results, in order, of jobs that call only compiled programs, on a CPU's cores at once."""
     pool = _usable_pool()
-    return list(pool.map(lambda job: job(), jobs)) if pool else [job() for job in jobs]
+    return pool.map(lambda job: job(), jobs) if pool else (job() for job in jobs)
 
 
 @jax.tree_util.register_dataclass

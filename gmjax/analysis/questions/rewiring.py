@@ -200,20 +200,29 @@ def _random_trunks(study: Study, like: Agent) -> dict[str, _Reached]:
     return study.cached(("random trunks", like.network), compute)
 
 
-def _scored(
-    trunk: Trunk, readouts: dict[str, Student], main: str, random: dict[str, _Reached]
-) -> _Examined:
-    study, env, plain = trunk.study, trunk.study.env, trunk.early
-    in_full = "linear" in readouts
+def _trials(
+    trunk: Trunk, readouts: dict[str, Student], main: str, aside: bool
+) -> dict[tuple[str, str], Trial]:
+    """What is played, by condition and readout. `aside` adds those of the side measures."""
+    env, plain = trunk.study.env, trunk.early
     trials = {("conflict", name): Trial(x) for name, x in {"native": None, **readouts}.items()}
     trials |= {("gm", "native"): Trial(None, "gm"), ("gm", main): Trial(readouts[main], "gm")}
-    aside = in_full and study.takes_side_measures
     if not env.actions.arrives and not env.provides("orientation"):
         trials |= {
             ("misled", x): Trial(readouts[x], misled=True) for x in (main, plain)[: 1 + aside]
         }
     if aside and env.provides("remove_goal_cue"):
         trials["without cue", plain] = Trial(readouts[plain], cue_removed=True)
+    return trials
+
+
+def _scored(
+    trunk: Trunk, readouts: dict[str, Student], main: str, random: dict[str, _Reached]
+) -> _Examined:
+    study, env, plain = trunk.study, trunk.study.env, trunk.early
+    in_full = "linear" in readouts
+    aside = in_full and study.takes_side_measures
+    trials = _trials(trunk, readouts, main, aside)
     outcomes = dict(zip(trials, trunk.examine(list(trials.values())), strict=True))
     ended = {name: _Reached.of(x) for name, x in outcomes.items()}
 

@@ -24,7 +24,7 @@ from gmjax.envs.actions import ActionSpace
 from gmjax.envs.contract import Env, select
 from gmjax.errors import InputError
 from gmjax.kernels import Distribution
-from gmjax.runtime import seeds
+from gmjax.runtime import progress, seeds
 from gmjax.training.cloning import Student, clone
 
 _MAX_ACTIVATION_BYTES = 20 << 30
@@ -130,7 +130,10 @@ class Trunk:
         # Trials of one level lie together, where they find each other's worlds in the table.
         order = np.argsort(np.concatenate([np.arange(size) for size in sizes]), kind="stable")
         states, choices = take((concatenate(bank.states for bank in banks), choices), order)
-        ended = play(study.env, actor, states, 0, True, study.max_steps, own=choices)
+        with progress.task(f"Readouts of {self.agent.name} play", len(order)) as advance:
+            ended = play(
+                study.env, actor, states, 0, True, study.max_steps, own=choices, advance=advance
+            )
         rows = np.split(np.argsort(order), np.cumsum(sizes)[:-1])
         return [take(ended, part) for part in rows]
 
@@ -166,7 +169,8 @@ class Trunk:
 
 
 def learnt(lessons: dict[str, Callable[[], Student]]) -> dict[str, Student]:
-    return dict(zip(lessons, side_by_side(list(lessons.values())), strict=True))
+    names = progress.each("Cloning readouts", list(lessons))
+    return dict(zip(names, side_by_side(list(lessons.values())), strict=True))
 
 
 class _Readouts(Playing):

@@ -125,6 +125,12 @@ def test_a_rewired_agent_keeps_its_trunk_and_reaches_the_goal(corridor, records)
     assert records["two cues"]["rewiring"]["chance"]["value"] < 0.6
 
 
+def test_rewiring_logs_its_progress_within_one_agent(corridor, monkeypatch, capsys):
+    monkeypatch.setattr("gmjax.runtime.progress._LOG_EVERY_SECONDS", -1)
+    diagnose(corridor, AGENTS["two cues"], questions=["rewiring"], progress=True)
+    assert "Cloning readouts: " in capsys.readouterr().err
+
+
 def test_the_required_parts_alone_give_a_depth():
     # The second hardly ever gets to the goal in conflict, so rollouts show its follow one way only.
     found = diagnose(Bare(), [weigher(1.9, 2), weigher(1.5, 2), weigher(0, 3)]).results
