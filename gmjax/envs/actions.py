@@ -133,6 +133,7 @@ class Discrete(ActionSpace):
             "mirrored_gain": kernels.signed_follow(before, mirrored, new),
             "push": push,
             "pull": pull,
+            "bystanders": jnp.sum(~(new | old), axis=-1, dtype=shift.dtype),
         }
         directed = {
             "signed_follow": kernels.signed_follow(before, after, new),

@@ -71,6 +71,7 @@ class EditMeasures(NamedTuple):
     step_scale: PerState
     random_gain: PerState  # G of one random direction for each state
     squared_size: PerState  # of the change of the activations
+    bystanders: PerState  # how many actions are neither new nor old
 
 
 class Measured(NamedTuple):

@@ -123,9 +123,7 @@ def _outside(
         "total_variation": mean(measures.total_variation),
         "movement": statistics.of_means(_movement, levels, seen.moved, seen.scale, *planned),
         "signed_follow": mean(measures.signed_follow),
-        "directed_follow": _directed_follow(
-            mean(seen.new_gain), mean(seen.old_loss), mean(seen.mirrored_gain)
-        ),
+        "directed_follow": _directed_follow(seen, levels),
         "directed_share": statistics.of_means(_pooled_share, levels, *share_terms),
         "push": mean(measures.push),
         "pull": mean(measures.pull),
@@ -159,11 +157,17 @@ def _pooled_share(directed_change: np.ndarray, change: np.ndarray, mass: np.ndar
     return directed_change / change / mass
 
 
-def _directed_follow(new_gain: Estimate, old_loss: Estimate, mirrored_gain: Estimate) -> Estimate:
+def _directed_follow(measures: EditMeasures, levels: Levels) -> Estimate:
     """The new place must gain and the old place lose, in probability or in log support.
 
     The smaller or larger of two quantities lies between the smaller or larger of their bounds.
     """
+    # Without a bystander, growing surer looks like following, so such states are a last resort.
+    telling = measures.bystanders > 0
+    new_gain, old_loss, mirrored_gain = (
+        statistics.mean(np.where(telling, x, np.nan) if telling.any() else x, levels)
+        for x in (measures.new_gain, measures.old_loss, measures.mirrored_gain)
+    )
     gained, lost, mirrored = map(_bounds, (new_gain, old_loss, mirrored_gain))
     # Log support overstates a faint pull on an unlikely action, so it vouches for only half.
     mirrored[1] = min(mirrored[1], mirrored[1] / 2)

@@ -10,7 +10,7 @@ import gmjax
 from gmjax.agents import Agent, Mlp
 from gmjax.results import statistics
 from tests.conftest import ROOT
-from tests.toy import Bare, Corridor, weigher
+from tests.toy import LEFT, WAIT, Bare, Corridor, weigher
 
 EDITS = {"questions": "edits", "progress": False}
 
@@ -143,6 +143,24 @@ def test_a_small_gain_from_steering_does_not_outrank_rewiring():
     asked = ["behaviour", "steering", "rewiring"]
     found = gmjax.diagnose(gmjax.make("maze"), "maze/gm-2", questions=asked, sizes=sizes)
     assert found.verdict["repair"] == "rewiring"
+
+
+@pytest.mark.parametrize(
+    ("paints_with_bystander", "depth"), [(3, "reaches-policy"), (0, "reaches-decision")]
+)
+def test_growing_surer_is_no_following_wherever_a_bystander_can_tell(paints_with_bystander, depth):
+    class Crowded(Corridor):
+        def progress(self, world, target):
+            way = super().progress(world, target)
+            return way.at[WAIT].set(way[LEFT] & (world.paint >= paints_with_bystander))
+
+    def surer_if_they_agree(weights, seen):
+        return jnp.where(seen[:, :1] == seen[:, 1:2], 6.0, 1.2) * (seen[:, 1:2] * weights > 0)
+
+    agent = gmjax.wrap_functions(
+        lambda w, x: x, surer_if_they_agree, np.float32([-1, 0, 1]), np.zeros(4, np.float32)
+    )
+    assert gmjax.diagnose(Crowded(), agent, **EDITS).verdict.depth == depth
 
 
 def test_an_agent_that_is_only_thrown_by_an_unfamiliar_scene_does_not_follow_the_goal():
