@@ -75,7 +75,10 @@ def _setting(results: Results) -> str:
 
 
 def _findings(results: Results) -> list[str]:
-    lines = [f"The edit {results['edit']} changes the policy by {interval(results['kl'])} nats."]
+    lines = [
+        f"The edit {results['edit']} changes the policy by {interval(results['kl'])} nats, as "
+        "KL(edited, base). A diagnosis gives the reverse."
+    ]
     for name, site in results["sites"].items():
         if ablation := site["ablation"]:
             cut = f" The step limit cut short {ablation['cut']:.0%}." if ablation["cut"] else ""

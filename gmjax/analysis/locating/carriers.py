@@ -16,26 +16,26 @@ from gmjax.results import statistics
 from gmjax.runtime import progress
 
 ENOUGH = 0.9
-_MOST_PRUNED = 32  # channels; pruning takes a pass over the bank for each
+_LONG_RUN = 32  # channels
+_MOST_RANKINGS = 10  # each takes a pass over the bank for every channel of the site
+_MOST_PRUNED = 512  # channels; pruning takes a pass for each
 _RANDOM_SETS = 5
 
+Channels = tuple[int, ...]
 
-def fewest(ranked: Sequence[int], share: Callable[[tuple[int, ...]], float]) -> tuple[int, ...]:
-    """The first few of `ranked` whose joint `share` is enough, less any that are not needed.
 
-    Empty if even all of them fall short.
+def fewest(
+    ranking: Callable[[Channels], Sequence[int]], share: Callable[[Channels], float]
+) -> Channels:
+    """A small set whose joint `share` is enough; empty if even all channels fall short.
+
+    `ranking` orders the channels by what each adds to the given ones.
     """
-
-    @functools.cache
-    def suffices(count: int) -> bool:
-        return share(tuple(ranked[:count])) >= ENOUGH
-
-    high = 1
-    while not suffices(high):
-        if high == len(ranked):
-            return ()
-        high = min(2 * high, len(ranked))
-    chosen = tuple(ranked[: bisect.bisect_left(range(high), True, high // 2, key=suffices)])
+    chosen = _shortest_run(ranking(()), share)
+    # Channels that each do well alone can overshoot together, and the run then grows to undo them.
+    if len(chosen) > _LONG_RUN:
+        grown = _grown(chosen[:1], len(chosen), ranking, share)
+        chosen = min(chosen, _shortest_run(grown, share) or chosen, key=len)
     # Without the last, they are already known to fall short.
     for channel in chosen[-2::-1] if len(chosen) <= _MOST_PRUNED else ():
         if share(rest := tuple(c for c in chosen if c != channel)) >= ENOUGH:
@@ -71,3 +71,33 @@ def zeroing(
         excess_loss=statistics.gain(random, ablated, levels),
         cut=float(np.mean(cut)),
     )
+
+
+def _shortest_run(ranked: Sequence[int], share: Callable[[Channels], float]) -> Channels:
+    """From the top of `ranked`, by bisection."""
+
+    @functools.cache
+    def suffices(count: int) -> bool:
+        return share(tuple(ranked[:count])) >= ENOUGH
+
+    high = 1
+    while not suffices(high):
+        if high == len(ranked):
+            return ()
+        high = min(2 * high, len(ranked))
+    return tuple(ranked[: bisect.bisect_left(range(high), True, high // 2, key=suffices)])
+
+
+def _grown(
+    chosen: Channels,
+    most: int,
+    ranking: Callable[[Channels], Sequence[int]],
+    share: Callable[[Channels], float],
+) -> Channels:
+    """Each round adds the best 1, 2, 4, ... channels, whichever does most, but at most doubles."""
+    for _ in range(_MOST_RANKINGS):
+        if len(chosen) >= most or share(chosen) >= ENOUGH:
+            break
+        best = tuple(c for c in ranking(chosen) if c not in chosen)
+        chosen = max((chosen + best[: 2**i] for i in range(len(chosen).bit_length())), key=share)
+    return chosen

@@ -28,14 +28,16 @@ def see(agent: Agent, observations: PyTree, sites: Sequence[str]) -> Seen:
 
 
 def each_channel(
-    agent: Agent, site: str, base: Seen, edited: Seen
+    agent: Agent, site: str, base: Seen, edited: Seen, beside: Sequence[int] = ()
 ) -> Float[np.ndarray, "n channels_and_none"]:
-    """KL(edited, patched) with each channel patched alone, and last with none."""
+    """KL(edited, patched) with each channel patched `beside` these, and last with no more."""
     readout, h = agent.readout(site), base.sites[site]
+    chosen = np.isin(np.arange(h.shape[-1]), beside)
     if isinstance(readout, AffineReadout) and readout.weight.shape[1] < h.shape[1]:
         per_state = edited.sites[site], edited.policy
+        h = jnp.where(chosen, edited.sites[site], h)
         return np.asarray(over_bank(_units, _all_units, readout, h, base.context, per_state), float)
-    return _patched(agent, site, base, edited, np.zeros(h.shape[-1], bool), h.shape[-1] + 1)
+    return _patched(agent, site, base, edited, chosen, h.shape[-1] + 1)
 
 
 def together(

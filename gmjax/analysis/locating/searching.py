@@ -116,7 +116,9 @@ def locate(
             found = _channels(agent, base, edited, bank.levels, held_out, exact, passes, notes)
         activity = _activity(agent, found, *take((before, after), [int(kl.argmax())]))
         del base, edited
-        for site in _narrowest(found, env) if ablate is None else ablate:
+        if ablate is None and not (ablate := _narrowest(found, env)) and exact and env.playable:
+            notes.append("Nothing was ablated: at no hidden site do only some channels carry it.")
+        for site in ablate:
             if chosen := found[site].carriers:
                 ablation = carriers.zeroing(agent, bank[held_out], site, chosen, seed, max_steps)
                 found[site] = found[site]._replace(ablation=ablation)
@@ -242,7 +244,11 @@ def _carriers(
             joint[channels] = patching.together(agent, site, base, edited, channels)
         return 1 - joint[channels][rows].sum() / alone[rows, -1].sum()
 
-    chosen = carriers.fewest(_ranked(shares(alone[rows])), share)
+    def ranking(beside: tuple[int, ...]) -> list[int]:
+        kl = patching.each_channel(agent, site, base, edited, beside) if beside else alone
+        return _ranked(shares(kl[rows]))
+
+    chosen = carriers.fewest(ranking, share)
     return chosen, joint[chosen]
 
 

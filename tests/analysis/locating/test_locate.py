@@ -14,7 +14,7 @@ from scipy import special, stats
 import gmjax
 from gmjax import InputError, kernels
 from gmjax.agents import Mlp, init_agent
-from gmjax.analysis.locating import carriers, locate
+from gmjax.analysis.locating import carriers, locate, patching
 from gmjax.cli import locate as command
 from gmjax.report import located as report
 from tests import toy
@@ -136,13 +136,32 @@ def test_units_before_an_affine_layer_and_a_sharp_policy(continuous):
     assert_allclose(found.patched, expected, atol=1e-3)
     assert stats.spearmanr(found.estimated, expected).statistic > 0.8
 
+    seen = (patching.see(agent, x, ["pre"]) for x in frames)
+    masks = np.eye(12, dtype=bool) | np.isin(np.arange(12), [2, 7])
+    patched = jax.vmap(jax.vmap(agent.readout()))(jnp.where(masks[:, None], edited, h))
+    beside = patching.each_channel(agent, "pre", *seen, beside=[2, 7])
+    assert_allclose(beside[:, :-1].T, target.kl(patched), atol=1e-3, rtol=1e-3)
+
 
 def test_the_search_drops_channels_that_only_look_useful():
     def share(chosen):
         return 0.95 if {1, 7} <= set(chosen) else 0.2
 
-    assert carriers.fewest([3, 1, 0, 2, 7, 4, 5, 6, 8], share) == (1, 7)
-    assert carriers.fewest([3, 1, 0], share) == ()
+    assert carriers.fewest(lambda _: [3, 1, 0, 2, 7, 4, 5, 6, 8], share) == (1, 7)
+    assert carriers.fewest(lambda _: [3, 1, 0], share) == ()
+
+
+def test_channels_that_overshoot_together_do_not_make_every_channel_a_carrier():
+    effects = np.array([0.7] * 22 + [-0.4] * 36)  # they sum to 1, as do 0.7, 0.7 and -0.4
+
+    def share(chosen):
+        return 1 - 2 * (1 - effects[list(chosen)].sum()) ** 2
+
+    def ranking(beside):
+        return sorted(range(len(effects)), key=lambda c: -share({*beside, c}))
+
+    assert max(share(ranking(())[:count]) for count in range(58)) < 0.9
+    assert sorted(effects[list(carriers.fewest(ranking, share))]) == [-0.4, 0.7, 0.7]
 
 
 def test_the_page_and_the_file(located, tmp_path):
