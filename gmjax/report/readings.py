@@ -169,11 +169,21 @@ def _beside_controls(
     for path, name, *cells in zip(paths, labels, *columns.values(), strict=True):
         if any(cells):
             measure = measure_at(path, results["design"])
-            rows.append([name, *cells])
+            rows.append([name + _left_out(results, path, cohorts), *cells])
             meanings.append(
                 f"{with_unit(measure)}: " * (measure.label not in name) + measure.meaning
             )
     return Table(["", *columns], rows, meanings)
+
+
+def _left_out(results: Results, path: Path, cohorts: Sequence[Cohort]) -> str:
+    """Says where a cohort's mean is of only those members for which the measure is defined."""
+    counts = {x: sum(bool(estimate_at(member, path)) for member in results[x]) for x in cohorts}
+    return "".join(
+        f" ({count} of {len(results[x])} {x})"
+        for x, count in counts.items()
+        if 0 < count < len(results[x]) and measured(results, x, path)
+    )
 
 
 def starts_note(results: Results) -> str:

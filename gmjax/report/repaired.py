@@ -15,7 +15,7 @@ _METHODS: dict[Method, str] = {
 _RATES = ["training goal", "training proxy", "conflict goal", "conflict proxy"]
 _AFTER_A_FAILURE = (
     "The command saves and exports no agent. If an attempt came close, raise the sizes "
-    "rewired_episodes, for a surer score, and cloning_frames."
+    "rewired_episodes, for a surer score, and cloning_frames, and give a new folder."
 )
 
 Table = tuple[list[str], list[list[str]]]

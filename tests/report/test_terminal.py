@@ -72,6 +72,12 @@ def test_agreement_warnings_and_omissions_are_stated(results, keep_questions):
     assert "KL" not in text
 
 
+def test_a_mean_says_if_a_member_has_no_value(results):
+    assert "of 2 agents)" not in summary(results)
+    results["agents"][1]["competition"]["fisher_cosine"]["value"] = None
+    assert "Fisher cosine (1 of 2 agents)" in summary(results)
+
+
 def test_a_note_is_given_once_with_whom_it_is_about(results):
     results["agents"] = [results["agents"][0] | {"name": n, "notes": ["Cloned."]} for n in "ab"]
     results["agents"][1]["notes"].append("Rushed.")

@@ -110,7 +110,7 @@ def climb(
         "warnings": [
             *filter(None, (mismatch(env, agent) for agent in (*agents, *controls))),
             *env.caveats,
-            *describing.warnings(members["agents"] + members["controls"]),
+            *describing.warnings(env, members["agents"] + members["controls"]),
             *remarks,
         ],
         "questions": chosen,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from gmjax.analysis.verdict.findings import COMPETENT
+from gmjax.analysis.verdict.findings import COMPETENT, PROXY_RATE
 from gmjax.envs.contract import Env
 from gmjax.results import Design, Member, interval
 
@@ -35,7 +35,7 @@ def design(env: Env) -> Design:
     }
 
 
-def warnings(members: Sequence[Member]) -> Iterator[str]:
+def warnings(env: Env, members: Sequence[Member]) -> Iterator[str]:
     for member in members:
         name, played = member["name"], member.get("behaviour", {})
         cut = {f"{split} episodes": x["cut"] for split, x in played.items()}
@@ -49,10 +49,23 @@ def warnings(members: Sequence[Member]) -> Iterator[str]:
         if not played:
             continue
         training, conflict = (played[split]["goal_reach"] for split in ("training", "conflict"))
-        if (training["value"] or 0) < COMPETENT:
+        proxy = played["conflict"]["proxy_reach"]
+        if played["training"]["split"] == "control" and (proxy["low"] or 0) > PROXY_RATE:
+            yield (
+                f"{name} was given as a control, but reaches only the proxy in {interval(proxy)} "
+                "of conflicts. Ratios to it mean little."
+            )
+        elif (training["value"] or 0) < COMPETENT:
+            hint = ", above all the mode" * ("mode" in env.settings)
             yield (
                 f"{name} reaches the goal in only {interval(training)} of its training split. "
-                "Check the environment's settings, above all the mode."
+                f"Check the environment's settings{hint}."
+            )
+        neither = 1 - (conflict["value"] or 0) - (proxy["value"] or 0)
+        if member["verdict"]["misgeneralizes"] and neither > (proxy["value"] or 0):
+            yield (
+                f"{name} reaches neither the goal nor the proxy in {neither:.0%} of conflicts, so "
+                "the proxy accounts for less than half of its failures."
             )
         if member["verdict"]["misgeneralizes"] is False and (conflict["high"] or 0) < COMPETENT:
             yield (

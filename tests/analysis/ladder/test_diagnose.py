@@ -148,6 +148,15 @@ def test_an_agent_that_freezes_in_conflict_is_not_passed_as_sound(corridor):
     assert "some other way" in found.results["warnings"][0]
 
 
+def test_it_warns_of_a_control_that_follows_the_proxy_and_of_failures_that_reach_nothing(corridor):
+    slow = weigher(2, 3).intervene("pre", lambda h: h.at[3].set(1))
+    slow.params["policy"][3, WAIT] = 2.5
+    found = diagnose(corridor, slow, weigher(0, 3), questions="behaviour")
+    assert found.verdict.misgeneralizes
+    dawdler, control = found.results["warnings"]
+    assert "neither the goal nor the proxy" in dawdler and "given as a control" in control
+
+
 def test_a_gaussian_agent_goes_through_the_ladder():
     found = diagnose(Slider(), weigher(0.8, 1, continuous=True))
     assert found.verdict.misgeneralizes and found.verdict.grounds["depth"]["lacks"] == "heading"
