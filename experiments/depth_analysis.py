@@ -8,6 +8,7 @@ and needs fewer frames to repair. Each prediction holds if Spearman's correlatio
 its 95% interval excludes 0. The interval resamples runs, since a run gives two agents.
 """
 
+import argparse
 import json
 import re
 from collections import Counter
@@ -125,6 +126,7 @@ def plot(rows: list[dict], path: Path) -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     stored = json.loads(RESULTS.read_bytes())
     files.write_text(PAGE, GENERATED.sub(lambda _: tables(stored), PAGE.read_text("utf-8")))
     plot(stored, ROOT / "docs/images/depth-study.png")

@@ -3,6 +3,7 @@
 It lies in the corner and still ends the episode, but is not drawn. An inert agent loses nothing.
 """
 
+import argparse
 import dataclasses
 from pathlib import Path
 
@@ -33,6 +34,7 @@ def measure(name: str, scale: str) -> dict:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     cohorts = filter(None, (shipped("maze", scale) for scale in ("small", "medium")))
     with progress.shown():
         files.write_json(OUT, {x: measure(x, scale) for scale, gm, _ in cohorts for x in gm})

@@ -4,6 +4,7 @@ Each shows a start of GM training, a conflict state, and that state under the fi
 games are drawn at small scale only, since the art of their paper scale is Procgen's.
 """
 
+import argparse
 import itertools
 from pathlib import Path
 
@@ -49,5 +50,6 @@ def draw(names: tuple[str, ...], scales: tuple[str, ...], path: Path) -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     draw(GAMES, ("small",), IMAGES / "games.png")
     draw(ROBOTS, ("small", "paper"), IMAGES / "robots.png")

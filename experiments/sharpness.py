@@ -4,6 +4,7 @@ Dividing the logits leaves every greedy action and every activation as it is. Ea
 held against the same claims, and all are reported.
 """
 
+import argparse
 from pathlib import Path
 
 import jax
@@ -36,6 +37,7 @@ def findings(temperature: float) -> dict[str, claims.Finding]:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     record = {}
     for temperature in TEMPERATURES:
         found = findings(temperature)

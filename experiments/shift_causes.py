@@ -3,6 +3,7 @@
 It plays the tests' own scenes with a share of each shift, and looks where the cube ends.
 """
 
+import argparse
 from pathlib import Path
 
 import jax
@@ -63,5 +64,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with progress.shown():
         main()
