@@ -207,8 +207,9 @@ def next_steps(results: Results, arguments: Arguments = ()) -> list[Step]:
     if verdict["misgeneralizes"] is False:
         return [Step("Nothing needs repair on this conflict split. Other proxies were not tested.")]
     if "competence" in missing:
+        hint = ", above all `--mode`," if results["environment"].get("mode") else ""
         advice = (
-            "Check that the environment's settings, above all `--mode`, are those used in "
+            f"Check that the environment's settings{hint} are those used in "
             "training. If they are, train for longer: failing everywhere is not misgeneralizing."
         )
         return [Step(advice)]

@@ -319,7 +319,7 @@ def test_a_push_that_moves_the_proxy_is_no_repair(lone, ruled, level):
     [
         (True, None, "gmjax locate attribute-maze --agent attribute-maze/gm-1"),
         (False, None, "Nothing needs repair"),
-        (None, "competence", "above all --mode"),
+        (None, "competence", "settings are those used in training"),
         (None, "states", "Larger samples"),
     ],
 )
@@ -327,6 +327,12 @@ def test_the_next_step_follows_the_verdict(lone, ruled, answer, lacks, expected)
     lone["agents"][0]["name"] = "attribute-maze/gm-1"
     ruled("misgeneralizes", answer, lacks=lacks)
     assert expected in Parsed(overview(lone, {})).text
+
+
+def test_the_mode_is_named_as_a_cause_of_incompetence_where_there_is_one(lone, ruled):
+    lone["environment"]["mode"] = "hard"
+    ruled("misgeneralizes", None, lacks="competence")
+    assert "above all --mode" in Parsed(overview(lone, {})).text
 
 
 def test_the_critic_and_the_proxys_reach_are_drawn_where_measured(lone):
