@@ -116,8 +116,12 @@ def locate(
             found = _channels(agent, base, edited, bank.levels, held_out, exact, passes, notes)
         activity = _activity(agent, found, *take((before, after), [int(kl.argmax())]))
         del base, edited
-        if ablate is None and not (ablate := _narrowest(found, env)) and exact and env.playable:
-            notes.append("Nothing was ablated: at no hidden site do only some channels carry it.")
+        if ablate is None:
+            ablate = _narrowest(found, env)
+            if not ablate and exact and env.playable:
+                notes.append(
+                    "Nothing was ablated: at no hidden site do only some channels carry it."
+                )
         for site in ablate:
             if chosen := found[site].carriers:
                 ablation = carriers.zeroing(agent, bank[held_out], site, chosen, seed, max_steps)
