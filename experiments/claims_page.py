@@ -16,11 +16,14 @@ from gmjax.runtime import files
 
 Rows = list[tuple[Claim, Finding]]
 
-_SHIPPED_DEPARTURES = """\
+_CPU_DEPARTURES = """\
 - **Scale.** Small and medium frames have at most 32 pixels a side, not 64 to 128; worlds and
   episodes are smaller. Their networks are narrower and shallower, and train for 0.1 to 9 million
   steps, not 5 to 200 million, most of them with Muon. At any scale,
   [the shipped agents](training.md#the-shipped-agents) have recipes that suit a CPU.
+- **Coin** is in easy mode, not hard. Others trained its GM agents, for 25 million steps, and
+  [each control is one of them, fine-tuned](training.md#paper-scale-coin). So the cohorts are not
+  independent, though the intervals take them to be. These six are not shipped.
 - **Robot training** used a kinematic stand-in, and the agents of SortZones and
   WalkToFlag are [clones of an oracle](training.md#the-shipped-agents). In PushToMarker
   [only the controls are](training.md#pushtomarker), which confounds its ratios. All are measured on
@@ -36,7 +39,7 @@ _TRAINED_DEPARTURES = """\
 
 
 def stored(results: Path, trained: bool) -> dict[str, Results]:
-    """Each environment's diagnosis: of the cohorts trained anew, or the largest shipped one's."""
+    """Each environment's diagnosis: of the cohorts trained anew, or else at the largest scale."""
     found = {}
     for source in ["trained"] if trained else SCALES:
         for env in gmjax.envs.ENVIRONMENTS:
@@ -65,7 +68,7 @@ def page(found: dict[str, Results], trained: bool) -> str:
     template = Path(__file__).with_name("reproduction.md").read_text(encoding="utf-8")
     return string.Template(template).substitute(
         flag=" --train" * trained,
-        agents="agents trained by its recipe" if trained else "the shipped agents",
+        agents="agents trained by its recipe" if trained else "our cohorts",
         figure=f"{name(trained)}.png",
         main=_table(
             ["Environment", "Depth", "Depth by the paper's ratios", "Type", "Repair"],
@@ -80,7 +83,7 @@ def page(found: dict[str, Results], trained: bool) -> str:
             f"{_table(header, (_cells(*row) for row in own))}\n\n</details>"
             for x, own in groups.items()
         ),
-        departures=_TRAINED_DEPARTURES if trained else _SHIPPED_DEPARTURES,
+        departures=_TRAINED_DEPARTURES if trained else _CPU_DEPARTURES,
     )
 
 
