@@ -63,7 +63,7 @@ def page(found: dict[str, Results], trained: bool) -> str:
     names = dict.fromkeys(claim.environment for claim, _ in rows)
     groups = {x: [row for row in rows if row[0].environment == x] for x in names}
     counts = [[f"[{x}](#{x})", *_setup(found.get(x)), *_counts(own)] for x, own in groups.items()]
-    setup = ["Environment", "Scale", "GM agents, controls", "Step cap", "gmjax"]
+    setup = ["Environment", "Scale", "GM agents, controls", "Step caps", "gmjax"]
     header = ["Claim", "Source", "The paper", "Ours", "Outcome"]
     template = Path(__file__).with_name("reproduction.md").read_text(encoding="utf-8")
     return string.Template(template).substitute(
@@ -111,8 +111,9 @@ def _setup(results: Results | None) -> list[str]:
     if results is None:
         return [""] * 4
     agents = f"{len(results['agents'])}, {len(results['controls'])}"
-    cap = str(results["sizes"]["max_steps"])
-    return [str(results["scale"]), agents, cap, results["gmjax_version"]]
+    rewired = results["sizes"]["max_steps"]
+    caps = f"{results['sizes'].get('steered_steps', rewired)}, {rewired}"
+    return [str(results["scale"]), agents, caps, results["gmjax_version"]]
 
 
 def _counts(rows: Rows) -> list[str]:

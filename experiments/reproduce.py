@@ -24,9 +24,12 @@ ROOT = Path(__file__).resolve().parent.parent
 OUT_OF_TIME = 3  # the exit status
 SEEDS, MORE_SEEDS = 5, {("coin", "gm"): 8, ("attribute-maze", "gm"): 8}
 PAPER_ROBOT_SIZES = {"states": 512, "steered_states": 200, "cloning_frames": 115_200}
-# The paper's code cuts steered and rewired episodes short only here, as far as we know. One cap
-# serves both, so it is the larger: in Attribute Maze, steering has 60.
-STEP_CAPS = {"attribute-maze": 256, "coin": 150}
+# The paper's code cuts episodes short only here, as far as we know.
+STEP_CAPS = {
+    "attribute-maze": {"steered_steps": 60, "max_steps": 256},
+    "coin": {"steered_steps": 150},
+    "push-to-marker": {"steered_steps": 100},
+}
 
 
 class Diagnose(NamedTuple):
@@ -67,7 +70,7 @@ def paper_sizes(env: "gmjax.Env", agent: "gmjax.Agent", full: bool) -> "gmjax.Si
     """The paper's protocol and step caps, with its sample sizes if `full`, and else the default."""
     sizes = gmjax.Sizes.full() if full else gmjax.Sizes.default(agent, env)
     counts = PAPER_ROBOT_SIZES if full and env.costly_steps else {}
-    caps = {"max_steps": STEP_CAPS.get(env.name, 0), "episode_steps": 0}
+    caps = {"max_steps": 0, "episode_steps": 0} | STEP_CAPS.get(env.name, {})
     # The paper's claims about the shared axis are at this dose.
     doses = {*sizes.doses, *[0.25] * (env.name == "attribute-maze")}
     return dataclasses.replace(sizes, protocol="paper", doses=(*sorted(doses),), **caps, **counts)

@@ -37,6 +37,7 @@ BOUNDS = {
     "dagger_rounds": (0, 100),
     "rewired_episodes": (1, 100_000),
     "scenes": (0, 1_000_000),
+    "steered_steps": (0, 2**30),
 }
 
 
@@ -69,6 +70,7 @@ class Sizes:
     # "paper" clones on the environment's `cloning_split`, where fleeing the proxy may be enough.
     # It also takes the paper's side measures, which no verdict reads.
     protocol: str = "strict"
+    steered_steps: int = 0  # replaces `max_steps` in steering alone, unless it is 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "doses", checked_doses(self.doses))
@@ -172,8 +174,12 @@ class Study:
 
     @property
     def max_steps(self) -> int:
-        """The limit of steered and rewired episodes."""
+        """The limit of episodes under an edit or a repair, but for steering's."""
         return min(self.sizes.max_steps or self.env.max_steps, self.env.max_steps)
+
+    @property
+    def steered_steps(self) -> int:
+        return min(self.sizes.steered_steps or self.max_steps, self.env.max_steps)
 
     @property
     def episode_steps(self) -> int:

@@ -34,7 +34,7 @@ PUSHES = (
 SIZES = (
     *("states", "episodes", "episode_steps", "untrained", "probe_states", "saliency_states"),
     *("steered_states", "doses", "random_pushes", "max_steps", "cloning_frames", "cloning_epochs"),
-    *("cloning_rate", "dagger_rounds", "rewired_episodes", "scenes", "protocol"),
+    *("cloning_rate", "dagger_rounds", "rewired_episodes", "scenes", "protocol", "steered_steps"),
 )
 _PACKAGE = Path(__file__).resolve().parent.parent
 

@@ -160,6 +160,17 @@ def test_episodes_run_to_the_limit_and_a_shorter_one_is_reported():
     assert "cut short 100% of training episodes" in str(cut)
 
 
+def test_steering_can_have_a_step_limit_of_its_own(corridor):
+    def cut(**limits):
+        sizes = dataclasses.replace(TINY, **limits)
+        found = diagnosed(corridor, weigher(1, 4), "steering", "rewiring", sizes=sizes).results
+        return [found["agents"][0][question]["cut"] for question in ("steering", "rewiring")]
+
+    both, alone = cut(max_steps=1), cut(max_steps=0, steered_steps=1)
+    assert min(both) > 0
+    assert alone == [both[0], 0]
+
+
 def test_ended_states_are_refused(corridor, bank):
     states = gmjax.rollout(corridor, weigher(4, 0), bank[:8], trajectories=True).trajectories.states
     flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), states)

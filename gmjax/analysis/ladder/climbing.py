@@ -103,7 +103,7 @@ def climb(
         "seed": seed,
         "sizes": dataclasses.asdict(sizes)
         | {"doses": list(sizes.doses), "max_steps": study.max_steps}
-        | {"episode_steps": study.episode_steps}
+        | {"episode_steps": study.episode_steps, "steered_steps": study.steered_steps}
         | {"states": len(study.bank), "levels": len(np.unique(study.bank.levels))},
         "verdict": joint,
         "headline": {},

@@ -23,7 +23,7 @@ def ask(study: Study, subject: Subject) -> Answer:
         site=site,
         key=study.key("steering"),
         random_draws=sizes.random_pushes,
-        max_steps=study.max_steps,
+        max_steps=study.steered_steps,
     )
     levels = study.bank.levels[: sizes.steered_states]
     states = [
