@@ -21,6 +21,8 @@ from gmjax.runtime import seeds
 
 Cached = TypeVar("Cached")
 
+PAPER_CLONING_RATE = 3e-4
+
 # The least and the most of each size. The most is far beyond the paper's, and fits in memory.
 BOUNDS = {
     "states": (1, 1_000_000),
@@ -125,7 +127,7 @@ class Sizes:
             random_pushes=3,
             max_steps=256,
             cloning_frames=500_000,
-            cloning_rate=3e-4,
+            cloning_rate=PAPER_CLONING_RATE,
             dagger_rounds=3,
             rewired_episodes=1000,
         )

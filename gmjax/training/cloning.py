@@ -56,16 +56,17 @@ def clone(
     rate: float,
     *,
     batch: int = _BATCH,
-    decay: bool = False,
+    decay: float = 0.0,
     direction: optax.GradientTransformation = _DIRECTION,
 ) -> Student:
     """Fits the first `count` rows of the activations, contexts and lessons.
 
-    With `decay`, the rate falls linearly to 0.
+    The rate falls linearly to 0 over the last `decay` of the updates.
     """
     generator = np.random.default_rng(seed)
     left = total = max(-(-epochs * count // batch), _FEWEST_UPDATES)
-    rates = (rate * (1 - decay * np.arange(total) / total)).astype(np.float32)
+    remaining = 1 - np.arange(total) / total
+    rates = (rate * remaining / np.maximum(remaining, decay)).astype(np.float32)
     optimizer = jax.tree.map(  # only its shapes count; the first call starts it
         lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(direction.init, student.weights)
     )

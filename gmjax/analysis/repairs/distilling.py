@@ -78,7 +78,7 @@ def distilled(
         order = seeds.words(study.key(f"{method} order {index}"))
         options = {
             "batch": _BATCH,
-            "decay": True,
+            "decay": 1.0,
             "direction": _MUON if by_muon else _ADAM,
         }
         lessons = (*inputs, _padded(targets, length(inputs)))

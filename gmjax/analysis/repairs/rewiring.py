@@ -19,7 +19,7 @@ from gmjax.analysis.engine.playing import Outcomes, play
 from gmjax.analysis.engine.rows import concatenate, length, take
 from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.repairs.curriculum import Curriculum, gather, taught, unseen_levels
-from gmjax.analysis.study import Study
+from gmjax.analysis.study import PAPER_CLONING_RATE, Study
 from gmjax.envs.actions import ActionSpace
 from gmjax.envs.contract import Env, select
 from gmjax.errors import InputError
@@ -28,6 +28,9 @@ from gmjax.runtime import progress, seeds
 from gmjax.training.cloning import Student, clone
 
 _MAX_ACTIVATION_BYTES = 20 << 30
+# At a high, constant rate a readout on an untrained trunk swings from one update to the next, so
+# that rounding alone can halve the floor. The rate falls to 0 over this last share of the updates.
+_SETTLING = 0.2
 _SLOTS = 6  # readouts that play at once; a fixed number, so that all trunks share one program
 
 
@@ -165,6 +168,7 @@ class Trunk:
             self._order,
             self.curriculum.epochs(sizes.cloning_epochs, sizes),
             sizes.cloning_rate,
+            decay=_SETTLING if sizes.cloning_rate > PAPER_CLONING_RATE else 0.0,
         )
 
 
