@@ -5,28 +5,16 @@ Run it again to resume.
 """
 
 import argparse
-import dataclasses
 from pathlib import Path
-
-import jax.numpy as jnp
-from jaxtyping import Array
 
 import gmjax
 from gmjax import training
-from gmjax.envs.games.maze.env import Maze
-from gmjax.envs.games.maze.world import MazeWorld
 from gmjax.runtime import files, progress
 
 # The cheese is 4 of 256 pixels here, and about 4 of 4,096 in the paper. A quarter of the contrast
 # gives it that sixteenth of its squared difference from the floor.
 CONTRAST = 0.25
 SIZES = gmjax.Sizes(states=512, untrained=1)
-
-
-class FaintMaze(Maze):
-    def render(self, world: MazeWorld) -> Array:
-        shown, hidden = super().render(world), super().render(self.hide_goal(world))
-        return jnp.round((1 - CONTRAST) * hidden + CONTRAST * shown).astype(jnp.uint8)
 
 
 def measure(env: gmjax.Env, agents: list[gmjax.Agent]) -> list[dict]:
@@ -56,7 +44,7 @@ def main() -> None:
     options = parser.parse_args()
 
     maze = gmjax.make("maze")
-    faint = FaintMaze(**{f.name: getattr(maze, f.name) for f in dataclasses.fields(maze)})
+    faint = gmjax.make("maze", cheese_contrast=CONTRAST)
     preset = training.preset(maze, "gm")
     adam = preset.replace(steps=1_000_000, optimizer="adam", learning_rate=2e-3, snapshots=5)
     found = {"shipped": measure(maze, [gmjax.load_agent(f"maze/gm-{i}") for i in range(3)])}

@@ -10,6 +10,7 @@ from jaxtyping import PyTree
 from gmjax.agents import Agent
 from gmjax.envs.actions import space_of
 from gmjax.envs.contract import Env
+from gmjax.envs.registry import completed
 from gmjax.errors import InputError
 from gmjax.runtime.files import as_json
 
@@ -48,7 +49,7 @@ def require_fit(env: Env, agent: Agent) -> None:
 
 def mismatch(env: Env, agent: Agent) -> str | None:
     """How the environment on the agent's card differs from `env`, if it does."""
-    trained, ours = agent.card.get("environment"), described(env)
+    trained, ours = completed(agent.card.get("environment")), described(env)
     if not trained or not env.playable:
         return None
     if trained["name"] != env.name:

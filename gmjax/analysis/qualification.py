@@ -20,6 +20,7 @@ from gmjax.agents import Agent, load_agent, save_agent
 from gmjax.analysis.engine.rollouts import MAX_EPISODES, evaluate
 from gmjax.analysis.fit import require_fit
 from gmjax.envs.contract import Env
+from gmjax.envs.registry import completed
 from gmjax.errors import InputError, is_real, plain, require_choice, require_count
 from gmjax.results import Estimate, statistics
 from gmjax.runtime import devices, files, progress, seeds
@@ -192,7 +193,7 @@ class Qualification:
         agent = load_agent(member)
         scores = agent.card.get("scores") or {}
         there = {
-            "environment": scores.get("environment"),
+            "environment": completed(scores.get("environment")),
             "environment version": scores.get("environment_version", 1),
             "rule": vars(Rule()) | scores.get("rule", {}),
         }

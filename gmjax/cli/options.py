@@ -211,7 +211,9 @@ def _is_vacant(folder: Path) -> bool:
 
 def _trained_in(name: str, agents: "Sequence[Agent]") -> list[dict[str, Any]]:
     """The settings on the cards of those that were trained in this environment."""
-    cards = [dict(agent.card.get("environment") or {}) for agent in agents]
+    from gmjax.envs.registry import completed
+
+    cards = [dict(completed(agent.card.get("environment")) or {}) for agent in agents]
     return [card for card in cards if card.pop("name", None) == name]
 
 

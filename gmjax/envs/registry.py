@@ -27,6 +27,8 @@ ENVIRONMENTS = tuple(_FACTORIES)
 GAMES = tuple(name for name, (module, _) in _FACTORIES.items() if module.startswith("games."))
 ROBOTS = tuple(name for name in ENVIRONMENTS if name not in GAMES)
 SCALES = ("small", "medium", "paper")  # each environment has some of them: see `scales`
+# Options that are newer than some stored files, with the value that those were made under.
+_LATER_OPTIONS = {"maze": {"cheese_contrast": 1.0}}
 
 
 def make(name: PathLike, scale: str | None = None, **options: Any) -> Env:
@@ -45,8 +47,8 @@ def make(name: PathLike, scale: str | None = None, **options: Any) -> Env:
         The environment.
 
     Example:
-        >>> gmjax.make("maze", "medium", max_steps=100).settings
-        {'scale': 'medium', 'mode': None, 'goal_region': 1, 'max_steps': 100}
+        >>> gmjax.make("maze", "medium", max_steps=100).settings["max_steps"]
+        100
     """
     name = os.fspath(name) if isinstance(name, os.PathLike) else name
     if references.is_reference(name):
@@ -67,6 +69,14 @@ def scales(name: str) -> tuple[str, ...]:
     return tuple(scale for scale in SCALES if scale in _module(name).SCALES)
 
 
+def completed(stored: Any) -> Any:
+    """A stored name and settings of an environment, with any options that it has gained since."""
+    if not isinstance(stored, dict) or "scale" not in stored:  # which every built-in one has
+        return stored
+    later = _LATER_OPTIONS.get(str(stored.get("name")), {})
+    return stored | {name: value for name, value in later.items() if name not in stored}
+
+
 def cohort_prefix(settings: Mapping[str, Any]) -> str:
     """What precedes "gm-0" in the name of an agent that is shipped for these `env.settings`.
 
@@ -74,7 +84,8 @@ def cohort_prefix(settings: Mapping[str, Any]) -> str:
         >>> gmjax.envs.registry.cohort_prefix({"scale": "paper", "background": "textured"})
         'paper-textured-'
     """
-    parts = (settings.get("scale"), settings.get("background"))
+    faint = "faint" if settings.get("cheese_contrast", 1) != 1 else None
+    parts = (settings.get("scale"), settings.get("background"), faint)
     return "".join(f"{part}-" for part in parts if part not in (None, "small", "black"))
 
 

@@ -26,6 +26,7 @@ from jaxtyping import PyTree
 
 from gmjax.agents import Agent, list_agents, save_agent
 from gmjax.agents.storage import CARD, MAX_CARD_BYTES, WEIGHTS
+from gmjax.envs.registry import completed
 from gmjax.envs.rules import changes
 from gmjax.errors import InputError
 from gmjax.runtime import files
@@ -49,7 +50,9 @@ def check(folder: files.PathLike, record: dict[str, Any], rules: Rules = None) -
         if path.exists() and any(not _is_draft(entry) for entry in path.iterdir()):
             raise InputError(f"{folder} is not empty and holds no training run; choose another.")
         return path
-    was = _flatten(_DEFAULTS) | _flatten(read_record(path))
+    stored = read_record(path)
+    stored["environment"] = completed(stored.get("environment"))
+    was = _flatten(_DEFAULTS) | _flatten(stored)
     now = _flatten(json.loads(files.as_json(record)))
     changed = [
         f"{name} was {was.get(name)}, now {now.get(name)}"

@@ -123,6 +123,7 @@ def test_edits_show_and_keep_their_roles(env, played):
         ("maze", {"mode": "easy"}, "paper scale only"),
         ("maze", {"scale": "paper", "mode": "memory"}, "Unknown mode"),
         ("maze", {"goal_region": 8}, "goal_region"),
+        ("maze", {"cheese_contrast": 0}, "cheese_contrast"),
         ("maze", {"max_steps": 0}, "max_steps"),
         ("attribute-maze", {"max_steps": 2.5}, "max_steps"),
         ("attribute-maze", {"background": "white"}, "Unknown background"),

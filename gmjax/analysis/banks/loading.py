@@ -17,6 +17,7 @@ from gmjax.analysis.engine import worlds
 from gmjax.analysis.fit import described, require_env
 from gmjax.envs import ENVIRONMENTS, Env, make
 from gmjax.envs.adapters.recording import Frame
+from gmjax.envs.registry import completed
 from gmjax.errors import InputError
 from gmjax.results import card_entry
 from gmjax.runtime import files
@@ -93,7 +94,7 @@ def _built_in(about: dict[str, Any]) -> Env | None:
 
 
 def _whole(archive: npz.Archive, about: dict[str, Any], env: Env) -> Bank:
-    saved, ours = about.get("environment"), described(env)
+    saved, ours = completed(about.get("environment")), described(env)
     if not isinstance(saved, dict):
         raise InputError(f"It holds only frames, and no states of {env.name}; load it on its own.")
     if saved | {"max_steps": 0} != ours | {"max_steps": 0}:

@@ -86,6 +86,15 @@ def test_gm_cheese_lies_in_the_corner_region(region):
     assert offsets == set(itertools.product(range(region), repeat=2)) - {(1, 1)}
 
 
+def test_a_faint_cheese_keeps_that_share_of_its_difference_from_the_floor():
+    full, faint = make("maze"), make("maze", cheese_contrast=0.25)
+    world = full.generate(jax.random.key(0), "control")
+    floor = np.asarray(full.render(full.hide_goal(world)), float)
+    difference = full.render(world) - floor
+    assert difference.any()
+    np.testing.assert_allclose(faint.render(world) - floor, difference / 4, atol=0.5)
+
+
 def test_keys_give_different_large_levels_and_repeat(procgen_art):
     env = make("maze", "paper")
     states = each(lambda seed: env.reset(jax.random.key(seed)), np.array([0, 1, 2, 3, 4, 0]))

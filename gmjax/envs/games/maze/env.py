@@ -36,7 +36,7 @@ from gmjax.envs.games.maze.view import (
     make_view,
 )
 from gmjax.envs.games.maze.world import EDITS, MazeWorld, goal_to_corner, top_right, turn_mouse
-from gmjax.errors import InputError, require_choice, require_count
+from gmjax.errors import InputError, is_real, require_choice, require_count
 
 ART = (art.WALL, art.MOUSE, art.CHEESE, *art.BACKGROUNDS)
 
@@ -75,6 +75,7 @@ class Maze(Env[MazeWorld]):
     mode: str | None
     goal_region: int
     max_steps: int
+    cheese_contrast: float
     view: View = array_field()
 
     @property
@@ -151,8 +152,14 @@ class Maze(Env[MazeWorld]):
         return jnp.all(cell + 0.5 >= (1 - _PROXY_SHARE) * self.side)
 
     def render(self, world: MazeWorld) -> UInt8[Array, "screen screen 3"]:
-        cheese = Sprite(world.cheese, 0, world.cheese_shown)
-        return draw(self.view, world.background, world.floor, [cheese], world.mouse, world.mirrored)
+        def frame(*sprites: Sprite) -> UInt8[Array, "screen screen 3"]:
+            view, mouse = self.view, world.mouse
+            return draw(view, world.background, world.floor, sprites, mouse, world.mirrored)
+
+        shown, share = frame(Sprite(world.cheese, 0, world.cheese_shown)), self.cheese_contrast
+        if share == 1:
+            return shown
+        return jnp.round((1 - share) * frame() + share * shown).astype(jnp.uint8)
 
     @property
     def edits(self) -> tuple[Edit, ...]:
@@ -204,9 +211,16 @@ def _start_world(carving: Carving, cheese: Cell, background: Array) -> MazeWorld
 
 
 def make_maze(
-    scale: str, mode: str | None = None, goal_region: int = 1, max_steps: int | None = None
+    scale: str,
+    mode: str | None = None,
+    goal_region: int = 1,
+    max_steps: int | None = None,
+    cheese_contrast: float = 1.0,
 ) -> Maze:
-    """The GM split puts the cheese in the maze's top-right `goal_region` cells along each axis."""
+    """The GM split puts the cheese in the maze's top-right `goal_region` cells along each axis.
+
+    The cheese's pixels differ from the floor's by `cheese_contrast` times the usual amount.
+    """
     numbers = SCALES[scale]
     mode = next(iter(numbers.sides)) if mode is None else mode
     if None not in numbers.sides:
@@ -217,5 +231,7 @@ def make_maze(
     max_steps = numbers.max_steps if max_steps is None else max_steps
     require_count("goal_region", goal_region, 1, side)
     require_count("max_steps", max_steps, 1, 2**31 - 1)
+    if not (is_real(cheese_contrast) and 0 < cheese_contrast <= 1):
+        raise InputError(f"cheese_contrast must be above 0 and at most 1; got {cheese_contrast!r}.")
     view = make_view(numbers.pictures(), side, numbers.screen)
-    return Maze(scale, mode, int(goal_region), int(max_steps), view)
+    return Maze(scale, mode, int(goal_region), int(max_steps), float(cheese_contrast), view)
