@@ -17,7 +17,9 @@ from gmjax.agents.network import (
     HasContext,
     HasJoinedStages,
     HasSeparateCritic,
+    HasTemperature,
     HasTrainingRoute,
+    MayBeDeterministic,
     Network,
     Outputs,
     Params,
@@ -109,6 +111,17 @@ class Agent:
     def has_value(self) -> bool:
         """Whether the agent has a critic, so that `value` works."""
         return _look.eval_shape(self, batch_spec(self.observation_spec), ())[2] is not None
+
+    @property
+    def temperature(self) -> float | None:
+        """That of a Q-network, whose policy is softmax(Q / temperature). Otherwise None."""
+        return self.network.temperature if isinstance(self.network, HasTemperature) else None
+
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether it is a Q-network or an actor without noise of its own, and so plays greedily."""
+        noiseless = isinstance(self.network, MayBeDeterministic) and self.network.deterministic
+        return noiseless or self.temperature is not None
 
     def takes(self, observation_spec: PyTree[jax.ShapeDtypeStruct]) -> bool:
         """Whether the agent accepts observations of these shapes and types (no batch axis)."""

@@ -106,6 +106,24 @@ class HasSeparateCritic(Protocol):
 
 
 @runtime_checkable
+class HasTemperature(Protocol):
+    """May be a Q-network."""
+
+    @property
+    def temperature(self) -> float | None:
+        """If it is set, the logits are Q-values divided by it."""
+
+
+@runtime_checkable
+class MayBeDeterministic(Protocol):
+    """May be an actor that gives one action, as in TD3, around which a std was only added."""
+
+    @property
+    def deterministic(self) -> bool:
+        """Whether the Gaussian's std is the user's choice, and no part of what was trained."""
+
+
+@runtime_checkable
 class HasTrainingRoute(Protocol):
     """Has a faster route to the same outputs, which `Agent.act` takes."""
 

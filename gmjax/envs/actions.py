@@ -194,9 +194,14 @@ class MultiDiscrete(ActionSpace):
 
 @dataclasses.dataclass(frozen=True)
 class Continuous(ActionSpace):
-    """Actions are vectors of `size` numbers; the environment clips them as it needs."""
+    """Actions are vectors of `size` numbers; the environment clips them as it needs.
+
+    `low` and `high` say where it does, for each number or for all. Left out, they are measured.
+    """
 
     size: int
+    low: Any = dataclasses.field(default=None, repr=False, compare=False)
+    high: Any = dataclasses.field(default=None, repr=False, compare=False)
     kind = "gaussian"
     word = "continuous"
     direction = "heading"

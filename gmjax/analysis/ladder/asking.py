@@ -55,8 +55,8 @@ class Replies:
     def record(self, subject: Subject) -> Member:
         card = subject.agent.card
         member: Member = {"name": subject.agent.name, "notes": recipe_notes(card)}
-        if "temperature" in card:
-            member["temperature"] = card["temperature"]
+        if (temperature := subject.agent.temperature) is not None:
+            member["temperature"] = temperature
         reasons = {name: self.reasons.get(name, {}).get(subject) for name in self.answers}
         if left_out := {name: str(reason) for name, reason in reasons.items() if reason}:
             member["not_asked"] = left_out

@@ -103,7 +103,7 @@ def _fingerprint(study: Study, free: Collection[str]) -> str:
     run = jax.__version__, backend.device().platform, repr(study.sizes), sorted(free), study.seed
     task = env.name, repr(env.settings), [*rules.digests(env).items()], study.bank.states
     agents = [
-        (s.cohort, s.agent.name, "temperature" in s.agent.card, _agent_digest(s.agent))
+        (s.cohort, s.agent.name, s.agent.is_deterministic, _agent_digest(s.agent))
         for s in study.subjects
     ]
     return array_digest((sources, run, task, agents))

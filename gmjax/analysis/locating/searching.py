@@ -134,7 +134,7 @@ def locate(
         "environment": described(env),
         "environment_version": env.version,
         "agent": agent.name,
-        "temperature": agent.card.get("temperature"),
+        "temperature": agent.temperature,
         "edit": name,
         "seed": seed,
         "passes": int(passes),

@@ -133,7 +133,7 @@ def measure_sites(
         return {edit.name: take(table, np.s_[:, index]) for index, edit in enumerate(env.edits)}
 
     seen = steady = outside(encoded.policy)
-    if "temperature" in agent.card:
+    if agent.temperature is not None:
         steady = outside(_at_own_scale(encoded.policy))
     base, h = take(encoded, np.s_[:, 0]), encoded.sites.get(keep or "")
     moved = {e.name: h[:, i] - h[:, 0] for i, e in enumerate(env.edits, 1)} if h is not None else {}

@@ -13,7 +13,7 @@ def ask(study: Study, subject: Subject) -> Answer:
         if recorded := study.env.recorded_behaviour(name, own):
             return Answer(recorded)
         raise NotAsked(f"Recorded frames cannot be played, and hold no outcomes/{name}/conflict.")
-    greedy = "temperature" in subject.agent.card  # a Q-network's is a free choice
+    greedy = subject.agent.is_deterministic
 
     def played(split: str) -> Play:
         key, limit = study.key(f"behaviour {split}"), study.episode_steps

@@ -194,7 +194,7 @@ def _bounds(estimate: Estimate) -> Float[np.ndarray, "3"]:
 
 def _is_noise_free(study: Study, subject: Subject) -> bool:
     """Whether the policy's noise says nothing of its wishes, so that it is read without."""
-    return not study.env.actions.arrives or "temperature" in subject.agent.card
+    return not study.env.actions.arrives or subject.agent.is_deterministic
 
 
 def _follows_in_rollouts(

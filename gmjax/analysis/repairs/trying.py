@@ -110,7 +110,7 @@ def try_repairs(
 class _Trials:
     def __init__(self, study: Study, agent: Agent, journal: Journal) -> None:
         self.study, self.agent, self.journal = study, agent, journal
-        self.greedy = "temperature" in agent.card or not study.env.actions.arrives
+        self.greedy = agent.is_deterministic or not study.env.actions.arrives
         if not all(unseen_levels(study, split).levels.any() for split in ("gm", "conflict")):
             raise InputError("The environment has too few layouts to hold some out for scoring.")
         before = self.scores(Playing(agent), _CHOOSING)

@@ -23,7 +23,7 @@ def action_space(space: Any) -> ActionSpace:
     if isinstance(space, spaces.MultiDiscrete):
         return MultiDiscrete(tuple(space.nvec.ravel().tolist()))
     if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        return Continuous(math.prod(space.shape))
+        return Continuous(math.prod(space.shape), space.low.ravel(), space.high.ravel())
     raise InputError(
         f"Actions must be Discrete, MultiDiscrete or a Box of floats; got {space!r:.60}."
     )
