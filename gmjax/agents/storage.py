@@ -12,6 +12,7 @@ from gmjax.agents.agent import Agent
 from gmjax.agents.networks.records import network_from_dict, network_to_dict
 from gmjax.agents.origin import Origin
 from gmjax.agents.weights import Weights, as_params, by_name, require_weights, weight_specs
+from gmjax.agents.wrap.torch_network import TorchNetwork
 from gmjax.errors import InputError, require_choice
 from gmjax.runtime import devices, files
 
@@ -86,7 +87,7 @@ def _save(agent: Agent, folder: files.PathLike, dtype: Any, beside_files: bool) 
 def read_agent(folder: Path, name: str) -> Agent:
     """The agent in `folder`, on the default device whatever device it was saved from."""
     card = _read_card(folder / CARD)
-    network, stored = network_from_dict(card.get("architecture")), card.pop("weights")  # type: ignore
+    network, stored = network_from_dict(_architecture(card)), card.pop("weights")
     weights = checkpoints.read(folder / WEIGHTS, stored, weight_specs(network))
     require_weights(weights, network)
     if _checksum(weights) != stored.get("sha256"):
@@ -106,6 +107,14 @@ def complete_card(agent: Agent) -> dict[str, Any]:
     card = {**facts, **dict.fromkeys(_LABELS), **agent.card, **facts}
     _require_labels(card)
     return card
+
+
+def _architecture(card: dict[str, Any]) -> Any:
+    """A PyTorch graph from gmjax 0.2 has its temperature on the card only."""
+    record = card.get("architecture")
+    if isinstance(record, dict) and record.get("family") == TorchNetwork.family:
+        return {"temperature": card.get("temperature"), **record}
+    return record
 
 
 def _require_vacant(folder: files.PathLike, names: tuple[str, ...], beside_files: bool) -> Path:

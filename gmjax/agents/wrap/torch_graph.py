@@ -75,6 +75,8 @@ class Graph:
     sizes: tuple[int, ...]  # of a multi-categorical policy's choices
     value: int | None
     state: tuple[tuple[str, int], ...]  # each entry of the module's state dict, used or not
+    temperature: float | None = None  # of a Q-network, whose logits are already divided by it
+    deterministic: bool = False  # whether the Gaussian's std was added to an actor that has none
 
     def __post_init__(self) -> None:
         if len(self.nodes) > MAX_NODES:
@@ -110,6 +112,7 @@ class Graph:
         if not isinstance(data, dict) or data.get("version") != VERSION:
             raise InputError(f"This gmjax reads PyTorch graphs of version {VERSION} only.")
         try:
+            data = {"temperature": None, "deterministic": False, **data}
             fields = {field.name: _decoded(data[field.name]) for field in dataclasses.fields(cls)}
             fields["observation"] = _tuples(data["observation"])
             fields["nodes"] = tuple(Node(*node) for node in fields["nodes"])
@@ -191,3 +194,6 @@ def _require_well_formed(nodes: tuple[Node, ...], **graph: Any) -> None:
     require(counts(graph["policy"], len(nodes)) and counts(graph["sizes"], MAX_NUMBERS), "policy")
     require(len(graph["policy"]) == _POLICY_PARTS[graph["kind"]], "policy")
     require(graph["value"] is None or counts((graph["value"],), len(nodes)), "value")
+    if (temperature := graph["temperature"]) is not None:
+        require(type(temperature) is float and 0 < temperature < math.inf, "temperature")
+    require(type(graph["deterministic"]) is bool, "policy")

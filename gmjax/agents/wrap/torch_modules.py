@@ -1,5 +1,6 @@
 """Any feed-forward PyTorch policy as an `Agent`."""
 
+import dataclasses
 import importlib.util
 import sys
 from collections.abc import Mapping
@@ -85,13 +86,15 @@ def wrap_torch(
         spec, images, origin = spec_of(observation), [], None
     call = call or (lambda module, observations: module(observations))
     if temperature is not None:
-        call = _at_temperature(call, float(temperature))
+        temperature = float(temperature)
+        call = _at_temperature(call, temperature)
 
     policy = Policy(module, call, evaluating=stable_baselines)
     blank = jax.tree.map(lambda part: np.zeros((1, *part.shape), part.dtype), spec)
     graph, weights = export(policy, blank, layers, images)
+    graph = dataclasses.replace(graph, temperature=temperature)
     network = TorchNetwork.from_graph(graph, policy.outputs)
-    card = {} if temperature is None else {"temperature": float(temperature)}
+    card = {} if temperature is None else {"temperature": temperature}
     agent = Agent(network, own_weights(network, weights), name, card, origin=origin)
     _check(agent, network, observation)
     return agent

@@ -64,6 +64,14 @@ class TorchNetwork(RenewableNetwork):
         """The graph, as strict JSON."""
         return {"family": self.family, **self.graph.to_dict()}
 
+    @property
+    def temperature(self) -> float | None:
+        return self.graph.temperature
+
+    @property
+    def deterministic(self) -> bool:
+        return self.graph.deterministic
+
     def param_specs(self) -> dict[str, jax.ShapeDtypeStruct]:
         return dict(self.specs)
 

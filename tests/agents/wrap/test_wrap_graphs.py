@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -19,6 +20,22 @@ def test_a_stored_graph_gives_what_pytorch_gave():
     agent, image = gmjax.load_agent(FOLDER), 3 * np.sin(np.linspace(-1, 1, 50)).reshape(1, 2, 5, 5)
     assert agent.sites == {"input": (5, 5, 2), "3": (2, 2, 3), "pre": (12,), "fc": (4,)}
     assert_close(agent.policy(image).logits, np.array([[0.76482648, 0.33854058, 0.56272608]]))
+
+
+def test_a_stored_graph_of_a_dictionary_gives_what_pytorch_gave():
+    agent = gmjax.load_agent(FOLDER.with_name("torch-graph-1-dictionary"))
+    batch = {"place": np.array([[2, 1]]), "state": np.float32([[0.5, -1, 2]])}
+    assert_close(agent.policy(batch).logits, np.array([[-0.3503184, 0.1624229]]))
+    assert not agent.is_deterministic
+
+
+def test_a_q_network_with_its_temperature_on_the_card_only_stays_one(tmp_path):
+    agent = gmjax.load_agent(FOLDER.with_name("torch-graph-1-q"))
+    mapped = jax.tree.map(lambda x: x, agent)
+    again = gmjax.load_agent(gmjax.save_agent(mapped, tmp_path / "again"))
+    assert agent.temperature == mapped.temperature == again.temperature == 0.25
+    q = np.array([[-0.070856, -0.0598516]])
+    assert_close(again.policy(np.float32([[0.5, -1, 2]])).logits, q / 0.25)
 
 
 @pytest.mark.slow
@@ -38,6 +55,7 @@ def changed(graph, operation, **fields):
     [
         (lambda graph: graph.update(version=2), "version 1 only"),
         (lambda graph: graph.pop("sites"), "damaged"),
+        (lambda graph: graph.update(temperature=-1.0), "bad temperature"),
         (lambda graph: graph.update(policy=[10**6]), "bad policy"),
         (lambda graph: graph.update(nodes=graph["nodes"] + graph["nodes"][-1:] * 10**4), "10,000"),
         (lambda graph: changed(graph, "relu", name="system"), "aten.system, which gmjax cannot"),
