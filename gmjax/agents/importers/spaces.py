@@ -47,6 +47,19 @@ class Space(NamedTuple):
         return Input(self.shape, dtype.name, key, image, image and normalize_images, self.classes)
 
 
+def read_actions(pickled: Call) -> Space:
+    """Stable-Baselines3 hands `step` the index of a choice, and gmjax adds the space's start."""
+    space = Space.of(pickled, "actions")
+    if "start" in space.state and any(start := space.numbers("start")):
+        raise InputError(
+            f"its actions start at {', '.join(map(str, start[:8]))}, which Stable-Baselines3 "
+            "ignores, so it was trained with actions from 0 that are not those of its space. To "
+            "play it as it was trained, give both the task and the model an action_space without "
+            "`start`, and save the model again."
+        )
+    return space
+
+
 def read_inputs(pickled: Call, normalize_images: bool) -> list[Input]:
     """The parts of an observation, in the order that their features join."""
     space = Space.of(pickled, "observations", ("Dict",))

@@ -14,7 +14,7 @@ from typing import Any
 
 from gmjax.agents.importers import state_dicts
 from gmjax.agents.importers.inert_pickle import read_pickle
-from gmjax.agents.importers.spaces import Space, read_inputs
+from gmjax.agents.importers.spaces import read_actions, read_inputs
 from gmjax.agents.importers.state_dicts import (
     Match,
     StateDict,
@@ -93,7 +93,7 @@ def match_stable_baselines(state: StateDict, data: dict[str, Any]) -> Match:
         inputs = read_inputs(
             unpickled(data["observation_space"]), bool(options.get("normalize_images", True))
         )
-        actions = Space.of(unpickled(data["action_space"]), "actions")
+        actions = read_actions(unpickled(data["action_space"]))
         settings: Settings = {
             "activation": _activation(options, "Tanh" if algorithm == "actor-critic" else "ReLU"),
             "continuous": actions.kind == "Box",

@@ -129,6 +129,19 @@ def test_a_temperature_divides_the_q_values_and_is_kept(saved, tmp_path):
         load_agent(saved(model), temperature=0)
 
 
+@pytest.mark.parametrize(
+    "actions", [spaces.Discrete(3, start=-1), spaces.MultiDiscrete([2, 3], start=[0, 1])], ids=str
+)
+def test_actions_that_do_not_start_at_0_are_refused(saved, actions):
+    model = make_model("A2C", VECTOR, actions)
+    taken = model.predict(examples(VECTOR, 200))[0]
+    assert not all(map(actions.contains, taken))
+    with refused("actions start at .*action_space without `start`"):
+        load_agent(saved(model))
+    model.action_space = spaces.MultiDiscrete([2, 3]) if actions.shape else MOVES
+    assert_acts_like(load_agent(saved(model)), model, examples(VECTOR))
+
+
 def test_other_algorithms_are_refused_by_name(saved):
     with refused("stable_baselines3.td3"):
         load_agent(saved(make_model("TD3", VECTOR, FORCES)))
