@@ -69,9 +69,8 @@ def _save(agent: Agent, folder: files.PathLike, dtype: Any, beside_files: bool) 
         files.as_json(card)
     except (TypeError, ValueError) as error:
         raise InputError(f"The agent's card is not strict JSON: {error}.") from None
-    drafting = (
-        files.atomic_set(path, names) if beside_files else files.atomic_folder(path.resolve())
-    )
+    in_place = beside_files or path.exists()
+    drafting = files.atomic_set(path, names) if in_place else files.atomic_folder(path.resolve())
     with files.failing_as(folder), drafting as draft:
         stored = {"dtype": precision, "sha256": _checksum(weights)}
         stored |= checkpoints.write(draft / WEIGHTS, weights)
@@ -81,6 +80,7 @@ def _save(agent: Agent, folder: files.PathLike, dtype: Any, beside_files: bool) 
             read_agent(draft, agent.name)
         except InputError as error:
             raise InputError(f"Cannot write to {folder}, since once written {error}") from None
+        _require_no_agent(path, folder)  # another process may have been faster
     return path
 
 
@@ -119,10 +119,8 @@ def _architecture(card: dict[str, Any]) -> Any:
 
 def _require_vacant(folder: files.PathLike, names: tuple[str, ...], beside_files: bool) -> Path:
     path = files.require_writable(folder)
-    if beside_files:
-        files.restore(path, names)
-    if (path / CARD).exists():
-        raise InputError(f"{folder} already holds an agent; choose another folder or remove it.")
+    files.restore(path, names)
+    _require_no_agent(path, folder)
     if not beside_files and path.exists() and any(path.iterdir()):
         raise InputError(f"{folder} is not empty; choose another folder.")
     for name in names:
@@ -130,6 +128,11 @@ def _require_vacant(folder: files.PathLike, names: tuple[str, ...], beside_files
         if (path / name).exists() and not (path / name / "_METADATA").is_file():
             raise InputError(f"{path / name} is in the way; move it or choose another folder.")
     return path
+
+
+def _require_no_agent(path: Path, folder: files.PathLike) -> None:
+    if (path / CARD).exists():
+        raise InputError(f"{folder} already holds an agent; choose another folder or remove it.")
 
 
 def _require_labels(card: dict[str, Any]) -> None:

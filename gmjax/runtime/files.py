@@ -65,13 +65,14 @@ def atomic_file(path: PathLike) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def atomic_folder(path: PathLike) -> Iterator[Path]:
-    """Yields an empty draft folder, and on success renames it to `path` (absent or empty)."""
+    """Yields an empty draft folder, and on success renames it to `path`, which is absent.
+
+    A folder that exists may be someone's working directory, so `atomic_set` fills that in place.
+    """
     path = Path(path).absolute()
     with _drafting(path) as draft:
         draft.mkdir()
         yield draft
-        if path.exists():
-            path.rmdir()
         draft.rename(path)
 
 

@@ -15,6 +15,7 @@ import pytest
 
 from gmjax import kernels
 from gmjax.agents import load_agent, network_from_dict, save_agent
+from gmjax.cli import main
 from tests.agents.fuzz import parts_of, safetensors_bytes, safetensors_parts, zipped
 from tests.agents.helpers import assert_close, refused
 from tests.agents.torch_writer import Invoke, serialize, state_dict, torch_bytes
@@ -147,3 +148,16 @@ def test_every_format_survives_fuzzing_under_a_memory_cap(real_files, tmp_path):
     refusals = json.loads(done.stdout)
     assert len(refusals) == 14
     assert min(refusals.values()) >= 1, refusals
+
+
+@pytest.mark.parametrize("out", [".", "../here"])
+def test_importing_into_the_working_directory_keeps_it(real_files, tmp_path, monkeypatch, out):
+    (tmp_path / "here").mkdir(0o750)
+    monkeypatch.chdir(tmp_path / "here")
+    before = Path().stat()
+    with pytest.raises(SystemExit, match="0"):
+        main(["import", str(real_files / "mlp.zip"), "--out", out])
+    after = (tmp_path / "here").stat()
+    assert (after.st_ino, after.st_mode) == (before.st_ino, before.st_mode)
+    assert sorted(path.name for path in Path().iterdir()) == ["card.json", "original", "weights"]
+    assert_computes(load_agent("."), real_files, "mlp.zip")
