@@ -70,7 +70,8 @@ def _setting(results: Results) -> str:
     softened = f" at temperature {results['temperature']}" if results["temperature"] else ""
     return (
         f"{results['agent']}{softened} in {place}, seed {results['seed']}: {results['states']:,} "
-        f"states of {results['levels']:,} layouts. Intervals are 95%, over layouts."
+        f"states of {results['levels']:,} layouts. Intervals are 95%, over layouts and over any "
+        "random sets of channels."
     )
 
 

@@ -161,6 +161,11 @@ def quotient(top: Estimate, bottom: Estimate) -> Estimate:
     return estimate(a / b, ends[0], ends[1], count)
 
 
+def widened_by(found: Estimate, other: Estimate) -> Estimate:
+    """With the margins of `other`, which is over another source of error, added in quadrature."""
+    return _widened(found, _margins([other]))
+
+
 def values_of(estimates: Sequence[Estimate]) -> list[float]:
     """Sorted, so that not even the rounding depends on the order of the agents."""
     return sorted(x["value"] for x in estimates if x["value"] is not None)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int
 
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import Bank
@@ -19,7 +20,7 @@ ENOUGH = 0.9
 _LONG_RUN = 32  # channels
 _MOST_RANKINGS = 10  # each takes a pass over the bank for every channel of the site
 _MOST_PRUNED = 512  # channels; pruning takes a pass for each
-_RANDOM_SETS = 5
+_RANDOM_SETS = 20  # a few would often miss the rare set that matters
 
 Channels = tuple[int, ...]
 
@@ -53,23 +54,36 @@ def zeroing(
         [*generator.permutation(others), *generator.permutation(carriers)][: len(carriers)]
         for _ in range(_RANDOM_SETS)
     ]
-    reach, cut = [], []
-    with progress.task(f"Ablating at {site}", 2 + _RANDOM_SETS) as advance:
-        for zeroed in ([], carriers, *drawn):
-            mask = jax.tree_util.Partial(jnp.multiply, ~np.isin(channels, zeroed))
-            played = rollout(bank.env, agent.intervene(site, mask), bank, seed, max_steps=max_steps)
-            reach.append(played.reach())
-            cut.append(played.cut(bank.env, np.asarray(bank.states.steps)))
-            advance(1)
-    (intact, ablated, *each), levels = reach, bank.levels
-    random = np.mean(each, axis=0)
+
+    @functools.cache  # a narrow site has few sets to draw
+    def without(zeroed: frozenset[int]) -> tuple[np.ndarray, np.ndarray]:
+        mask = jax.tree_util.Partial(jnp.multiply, ~np.isin(channels, list(zeroed)))
+        played = rollout(bank.env, agent.intervene(site, mask), bank, seed, max_steps=max_steps)
+        return played.reach(), played.cut(bank.env, np.asarray(bank.states.steps))
+
+    sets = progress.each(f"Ablating at {site}", [[], carriers, *drawn])
+    reach, cut = map(np.array, zip(*(without(frozenset(x)) for x in sets), strict=True))
+    return compared(reach[0], reach[1], reach[2:], bank.levels, float(cut.mean()))
+
+
+def compared(
+    intact: Float[np.ndarray, " states"],
+    ablated: Float[np.ndarray, " states"],
+    random: Float[np.ndarray, "sets states"],
+    levels: Int[np.ndarray, " states"],
+    cut: float,
+) -> Ablation:
+    """Both the layouts and the random sets are samples, so each widens what rests on the sets."""
+    by_state, by_set = (np.ma.masked_invalid(random).mean(x).filled(np.nan) for x in (0, 1))
+    over_sets = statistics.rate(by_set, np.arange(len(by_set)))
+    reach, excess = statistics.rate(by_state, levels), statistics.gain(by_state, ablated, levels)
     return Ablation(
         intact=statistics.rate(intact, levels),
         ablated=statistics.rate(ablated, levels),
-        random=statistics.rate(random, levels),
-        random_sets=[statistics.mean(one, levels)["value"] for one in each],
-        excess_loss=statistics.gain(random, ablated, levels),
-        cut=float(np.mean(cut)),
+        random=statistics.within(statistics.widened_by(reach, over_sets), (0, 1)),
+        random_sets=list(map(statistics.number, by_set)),
+        excess_loss=statistics.within(statistics.widened_by(excess, over_sets), (-1, 1)),
+        cut=cut,
     )
 
 

@@ -14,7 +14,10 @@ FORMAT_VERSION = 1
 
 
 class Ablation(TypedDict):
-    """Goal reach from the held-out states. Episodes are paired, and actions sampled."""
+    """Goal reach from the held-out states. Episodes are paired, and actions sampled.
+
+    The intervals of `random` and `excess_loss` are over the random sets as well as the layouts.
+    """
 
     intact: Estimate
     ablated: Estimate  # with the carriers set to zero

@@ -95,6 +95,26 @@ def test_a_planted_channel_is_found_and_needed(located):
     assert located["fc"].ablation is None
 
 
+def test_the_intervals_of_random_sets_hold_where_a_rare_set_matters():
+    """One set in ten takes goal reach from 0.9 to 0.1, and so do the carriers."""
+    rng, levels, held = np.random.default_rng(0), np.arange(200), []
+    for _ in range(60):
+        chances = np.where(rng.random(carriers._RANDOM_SETS) < 0.1, 0.1, 0.9)
+        intact, ablated, *random = 1.0 * (rng.random(200) < np.r_[0.9, 0.1, chances][:, None])
+        found = carriers.compared(intact, ablated, np.array(random), levels, 0.0)
+        truths = {"random": 0.82, "excess_loss": 0.72}
+        held.append([found[x]["low"] <= truth <= found[x]["high"] for x, truth in truths.items()])
+    assert np.mean(held, axis=0).min() >= 0.95
+
+
+def test_the_spread_between_random_sets_is_in_their_interval(bank):
+    ablation = carriers.zeroing(toy.weigher(4, 0), bank, "fc", (3,), 0, None)
+    sets = ablation["random_sets"]  # of which those that zero unit 0 lose the goal
+    low, high = stats.t.interval(0.95, len(sets) - 1, np.mean(sets), stats.sem(sets))
+    assert np.ptp(sets) > 0.4
+    assert ablation["random"]["high"] - ablation["random"]["low"] > high - low
+
+
 def test_the_profile_is_the_fisher_decomposition_at_each_site(bank, located):
     agent, (goal, proxy) = planted(), located.signals
     for signal in (goal, proxy):
