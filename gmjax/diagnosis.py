@@ -70,6 +70,8 @@ def diagnose(
     asked, loaded, loaded_controls = chosen(questions), _load(agents), _load(controls)
     if not loaded:
         raise InputError("A diagnosis needs at least one agent.")
+    if any(question.name == "behaviour" for question in asked):
+        _require_own_outcomes(env, [*loaded, *loaded_controls])
     gather = (() if sizes else GROWABLE) if gather is None else gather
     for name in gather:
         require_choice("size to gather", name, GROWABLE)
@@ -78,6 +80,17 @@ def diagnose(
         return Diagnosis(
             *climb(env, loaded, loaded_controls, bank, asked, sizes, gather, seed, resume)
         )
+
+
+def _require_own_outcomes(env: Env, agents: Sequence[Agent]) -> None:
+    """A recording knows who played its episodes only by name, in any case."""
+    names = [agent.name.casefold() for agent in agents]
+    for name in (agent.name for agent in agents if names.count(agent.name.casefold()) > 1):
+        if env.recorded_behaviour(name, "gm"):
+            raise InputError(
+                f"Several agents are named {name!r}, so it is not known which of them played "
+                f"outcomes/{name}. Rename their files, or pass them as {{name: agent}}."
+            )
 
 
 def _load(agents: Agents) -> list[Agent]:

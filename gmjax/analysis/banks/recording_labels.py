@@ -1,12 +1,12 @@
 """What a recording may hold besides frames: labels for probes, and how episodes ended."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float
 
 from gmjax.analysis.banks import npz
-from gmjax.envs.adapters.recording import Ended
+from gmjax.envs.adapters.recording import Ended, Frame, Recording
 from gmjax.errors import InputError
 
 PROBE, POSITION, OUTCOMES = "probe", "position", "outcomes"
@@ -71,6 +71,19 @@ def outcomes(archive: npz.Archive) -> tuple[Ended, ...]:
             )
         found.append(Ended(agent, split, *(int((ends == end).sum()) for end in _ENDS)))
     return tuple(found)
+
+
+def arrays(recording: Recording, frames: Frame) -> Iterator[tuple[str, np.ndarray]]:
+    """The arrays from which `probes` and `outcomes` read those of these frames back."""
+    if recording.labels is not None:
+        labels = np.asarray(recording.labels)[frames.row]
+        for index, (name, role, _) in enumerate(recording.targets):
+            # A label describes the state as it was recorded, and not as an edit leaves it.
+            yield f"{PROBE}/{role}/{name}", np.where(frames.version, np.nan, labels[:, index])
+        if (position := labels[:, len(recording.targets) :]).any():
+            yield POSITION, position
+    for agent, split, *counts in recording.outcomes:
+        yield f"{OUTCOMES}/{agent}/{split}", np.repeat(_ENDS, counts)
 
 
 def _under(archive: npz.Archive, folder: str) -> list[str]:

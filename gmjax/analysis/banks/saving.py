@@ -8,12 +8,13 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from gmjax.analysis.banks import npz
+from gmjax.analysis.banks import npz, recording_labels
 from gmjax.analysis.banks.recording_arrays import BASE, MAX_STATES, named_leaves
 from gmjax.analysis.engine import worlds
 from gmjax.analysis.engine.rows import blocks, length, take
 from gmjax.analysis.fit import described
 from gmjax.envs import Env, State
+from gmjax.envs.adapters.recording import Recording
 from gmjax.errors import InputError, require_count
 from gmjax.runtime import files, progress
 from gmjax.version import __version__
@@ -78,7 +79,10 @@ def _arrays(
             yield f"toward/{edit.name}", worlds.each(env, "progress", changed, edit.role)
     for role in ("goal", "proxy") if directed else ():
         yield f"toward_{role}", worlds.each(env, "progress", batch, role)
-    yield "levels", levels
+    if not isinstance(env, Recording) or env.labelled:  # blocks of rows are no real levels
+        yield "levels", levels
+    if isinstance(env, Recording):
+        yield from recording_labels.arrays(env, batch)
     if env.provides("orientation"):
         yield "orientation", worlds.each(env, "orientation", batch).astype(np.int8)
     if env.playable:

@@ -45,6 +45,38 @@ def test_outcomes_add_behaviour_for_their_own_agent_only(tmp_path):
     )
 
 
+@pytest.mark.parametrize("cohorts", [([AGENT, weigher(2, 1, name="MINE")], []), (AGENT, AGENT)])
+def test_two_agents_cannot_share_recorded_outcomes(tmp_path, cohorts):
+    np.savez(tmp_path / "frames.npz", **PAIRS, **OUTCOMES)
+    bank = gmjax.load_bank(tmp_path / "frames.npz", agent=AGENT)
+    with pytest.raises(gmjax.InputError, match="Several agents are named 'mine'"):
+        gmjax.diagnose(bank.env, *cohorts, bank, questions="behaviour")
+
+
+@pytest.mark.parametrize("has_levels", [True, False])
+def test_a_saved_recording_keeps_what_it_held_and_gains_no_levels(tmp_path, has_levels):
+    rows = np.arange(STATES)[::-3]
+    labels = {
+        "probe/goal/side": SIDE > 0,
+        "probe/proxy/a/b": np.where(SIDE > 0, np.nan, SEEN[:, 3]),
+    }
+    labels |= {"position": SEEN[:, 2:]}
+    pairs = {name: x for name, x in PAIRS.items() if has_levels or name != "levels"}
+    np.savez(tmp_path / "frames.npz", **pairs, **labels, **OUTCOMES)
+    bank = gmjax.load_bank(tmp_path / "frames.npz", agent=AGENT)
+    with np.load(bank[rows].save(tmp_path / "again.npz")) as saved:
+        assert ("levels" in saved) == has_levels
+        for name, array in labels.items():
+            np.testing.assert_array_equal(saved[name], np.float32(array[rows]))
+        for name, ends in OUTCOMES.items():
+            assert sorted(saved[name]) == sorted(ends)
+    again = gmjax.load_bank(tmp_path / "again.npz").env
+    assert (again.targets, again.outcomes) == (bank.env.targets, bank.env.outcomes)
+    assert any("no `levels`" in caveat for caveat in again.caveats) != has_levels
+    with np.load(bank.edit("goal").save(tmp_path / "edited.npz")) as saved:
+        assert np.isnan(saved["probe/goal/side"]).all()
+
+
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
