@@ -1,10 +1,11 @@
 """`repair`: the attempts and their report, joined into one result."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from gmjax.agents import Agent, load_agent, save_agent
+from gmjax.agents.exporting import exported_files
 from gmjax.agents.storage import CARD, ORIGINAL, WEIGHTS
 from gmjax.analysis.fit import require_fit
 from gmjax.analysis.questions.rewiring import KEPT_ON_CARD
@@ -13,12 +14,13 @@ from gmjax.analysis.study import Sizes
 from gmjax.envs import Env
 from gmjax.errors import InputError, require_choice
 from gmjax.report import embedded, repaired
+from gmjax.report.repaired import RECORD, REPORT
 from gmjax.results import recipe_notes
 from gmjax.results.repairs import METHODS, Method, Repair
 from gmjax.runtime import devices, files, seeds
 from gmjax.runtime import progress as progress_display
+from gmjax.training import run_folder
 
-RECORD, REPORT = "repair.json", "report.html"
 _NAMES = (CARD, WEIGHTS, ORIGINAL, RECORD, REPORT)
 
 
@@ -34,6 +36,7 @@ class Repaired:
 
     agent: Agent  # the repaired one, or the best attempt if `method` is None
     results: Repair
+    _kept: Collection[Path] = ()  # the files of its attempts, if they were kept for resuming
 
     @property
     def method(self) -> Method | None:
@@ -43,7 +46,8 @@ class Repaired:
     def save(self, folder: files.PathLike) -> Path:
         """Writes repair.json and report.html, and returns the latter's path.
 
-        After a recovery the folder also loads as the agent. It must hold no agent or repair yet.
+        After a recovery the folder also loads as the agent. It must hold no agent, repair,
+        diagnosis or training run.
         """
         with devices.writing() as mine:
             if mine:
@@ -114,7 +118,7 @@ def repair(
     own, ordered = loaded[0], [method for method in METHODS if method in chosen]
     sizes = sizes or Sizes.default(own, env)
     with progress_display.shown(progress):
-        found, results = try_repairs(
+        found, results, kept = try_repairs(
             env,
             own,
             loaded[1] if loaded[1:] else None,
@@ -129,13 +133,27 @@ def repair(
     card["recipe"] = {"repaired": own.name, "notes": [*recipe_notes(own.card), outcome]}
     card["scores"] = results["after"]
     return Repaired(
-        own.replace(params=found.params, name=f"{own.name}-repaired", card=card), results
+        own.replace(params=found.params, name=f"{own.name}-repaired", card=card), results, kept
     )
 
 
 def require_destination(folder: files.PathLike) -> None:
-    files.restore(folder, _NAMES)
     path = files.require_writable(folder)
+    if (path / run_folder.RECORD).exists():  # which puts its own agent there when it stops
+        raise InputError(f"{folder} holds a training run; choose another folder.")
+    files.restore(folder, _NAMES)
     if found := [name for name in _NAMES if (path / name).exists()]:
         what = "an agent" if CARD in found else found[0]
         raise InputError(f"{folder} already holds {what}; choose another folder.")
+
+
+def require_export(agent: Agent, file: Path, folder: Path) -> None:
+    """Refuses, before the work, an export that would fail once the repair is saved in `folder`."""
+    folder = folder.expanduser().resolve()
+    for path in exported_files(agent, file):
+        files.require_writable(path.parent)
+        if path.exists():
+            raise InputError(f"{path} exists; choose another name to export to.")
+        place = path.resolve()
+        if folder.is_relative_to(place) or any(place.is_relative_to(folder / x) for x in _NAMES):
+            raise InputError(f"The repair itself needs {path}; choose another name to export to.")

@@ -62,6 +62,21 @@ def export_agent(
     """
     if not isinstance(agent, Agent):
         raise InputError(f"export_agent takes an Agent first; got a {type(agent).__name__}.")
+    outputs = exported_files(agent, path, original)
+    with devices.writing() as mine:
+        for file in outputs if mine else ():
+            if file.is_dir() or (file.exists() and not overwrite):
+                raise InputError(f"{file} exists. Choose another name, or use overwrite=True.")
+        for file, contents in outputs.items() if mine else ():
+            with files.atomic_file(file) as draft:
+                draft.write_bytes(contents)
+    return Path(path).expanduser().absolute()
+
+
+def exported_files(
+    agent: Agent, path: files.PathLike, original: files.PathLike | Agent | None = None
+) -> dict[Path, bytes]:
+    """What `export_agent` writes, in order."""
     path = Path(path).expanduser().absolute()
     origin = agent.origin if original is None else _origin_of(original, agent)
     with failing_to(f"export {agent.name!r}"):
@@ -70,14 +85,7 @@ def export_agent(
         outputs = {path: _as_original(agent, origin) if origin else _alone(agent, path.suffix)}
     if origin and origin.statistics:
         outputs = {statistics_beside(path): origin.statistics, **outputs}  # the agent goes last
-    with devices.writing() as mine:
-        for file in outputs if mine else ():
-            if file.is_dir() or (file.exists() and not overwrite):
-                raise InputError(f"{file} exists. Choose another name, or use overwrite=True.")
-        for file, contents in outputs.items() if mine else ():
-            with files.atomic_file(file) as draft:
-                draft.write_bytes(contents)
-    return path
+    return outputs
 
 
 def _origin_of(original: files.PathLike | Agent, agent: Agent) -> Origin:

@@ -53,6 +53,7 @@ def diagnose(
     If it is interrupted, the same command resumes.
     """
     import gmjax
+    from gmjax.analysis.ladder import journal
     from gmjax.analysis.ladder.gathering import GROWABLE
     from gmjax.envs.registry import require_name
     from gmjax.report.diagnosis import require_destination
@@ -76,8 +77,7 @@ def diagnose(
     free = [name for name in GROWABLE if not full and name not in options.parse_assignments(size)]
     # Not in the default folder, whose number may have changed by the next run.
     kept = out / ".unfinished" if out else Path("gmjax-unfinished")
-    out = out or options.default_folder(env.name, overwrite)
-    require_destination(out, overwrite)
+    require_destination(out or options.default_folder(env.name, overwrite), overwrite)
 
     try:
         result = gmjax.diagnose(
@@ -98,8 +98,8 @@ def diagnose(
     flags += [x for option in env_option or () for x in ("--env-option", option)]
     typed = [[env_name, "--agent", source, *map(str, flags)] for source in agent]
     result = dataclasses.replace(result, _arguments=typed)
-    report = result.save(out, overwrite)
-    result._discard_answers()
+    report = result.save(out or options.claim_default_folder(env.name, overwrite), overwrite)
+    journal.discard(result._kept)
     print(json.dumps(result.results, indent=2) if as_json else f"{result}\n\nReport: {report}")
 
 

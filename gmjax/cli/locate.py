@@ -62,8 +62,8 @@ def locate(
     task = env_name, scale, mode, env_option
     agent, *controls = (options.load(x, *task) for x in (agent_source, *(control or ())))
     env, bank = options.build_env_and_bank(env_name, bank_file, scale, mode, env_option, agent)
-    out = out or options.default_folder(f"{env.name}-locate", overwrite)
-    require_vacant(out, report.FILES, overwrite)
+    subject = f"{env.name}-locate"
+    require_vacant(out or options.default_folder(subject, overwrite), report.FILES, overwrite)
 
     found = gmjax.locate(
         agent,
@@ -77,7 +77,7 @@ def locate(
         max_steps=max_steps,
         seed=seed,
     )
-    results = found.results
+    results, out = found.results, out or options.claim_default_folder(subject, overwrite)
     with devices.writing() as mine:
         if mine:
             page = report.save(out, results, found.activity, overwrite)

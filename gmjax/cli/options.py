@@ -1,8 +1,10 @@
 """Options that several commands share, and the environment that they describe."""
 
+import contextlib
 import dataclasses
 import itertools
 import json
+import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gmjax.errors import InputError, require_choice
-from gmjax.runtime.files import require_writable
+from gmjax.runtime.files import failing_as, require_writable
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -169,7 +171,19 @@ def default_folder(subject: str, overwrite: bool) -> Path:
     """gmjax-SUBJECT in the current folder; numbered if that exists and is to be kept."""
     stem = "gmjax-" + re.sub(r"[^\w-]+", "-", subject)[:100]
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(Path(name) for name in names if overwrite or _is_vacant(Path(name)))
+    return next(Path(name) for name in names if overwrite or not os.path.lexists(name))
+
+
+def claim_default_folder(subject: str, overwrite: bool) -> Path:
+    """`default_folder` once the work is done, made at once so that no other command takes it."""
+    from gmjax.runtime import devices
+
+    while not overwrite and devices.leads():
+        folder = default_folder(subject, overwrite)
+        with failing_as(folder), contextlib.suppress(FileExistsError):
+            folder.mkdir()
+            return folder
+    return default_folder(subject, overwrite)
 
 
 def require_empty(out: Path) -> Path:
@@ -200,13 +214,6 @@ def title(env: "Env", agent: "Agent") -> str:
 
 def cut_note(share: float) -> str:
     return f"\nThe step limit cut short {share:.0%} of the episodes." if share else ""
-
-
-def _is_vacant(folder: Path) -> bool:
-    """A save that failed may have left an empty folder."""
-    return not folder.exists() or (
-        folder.is_dir() and not any(x.is_file() for x in folder.glob("[!.]*"))
-    )
 
 
 def _trained_in(name: str, agents: "Sequence[Agent]") -> list[dict[str, Any]]:

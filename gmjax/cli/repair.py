@@ -76,8 +76,10 @@ def rewire(
     folder = options.require_empty(out)
 
     import gmjax
+    from gmjax.agents import network_to_dict
 
     agent = options.load(agent_source, env_name, scale, mode, env_option)
+    network_to_dict(agent.network)  # refuses, before the work, an agent that could not be saved
     env = options.build_env(env_name, scale, mode, env_option, agent)
     rewired, record = gmjax.rewire(
         env,

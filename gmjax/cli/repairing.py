@@ -1,13 +1,11 @@
 """`gmjax repair`: the least invasive repair that works, as a folder that loads as the agent."""
 
-import shutil
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gmjax.cli import options
-from gmjax.errors import InputError
 from gmjax.runtime import files, progress
 
 SIZES = ("states", "cloning_frames", "rewired_episodes", "max_steps")
@@ -40,16 +38,16 @@ def repair(
     """
     import gmjax
     from gmjax.agents import network_to_dict
-    from gmjax.repairing import METHODS, require_destination
-    from gmjax.runtime import devices
+    from gmjax.analysis.ladder import journal
+    from gmjax.repairing import METHODS, require_destination, require_export
 
     require_destination(out)
-    if export and (files.require_writable(export.parent) / export.name).exists():
-        raise InputError(f"{export} exists; choose another name.")
     task = env_name, scale, mode, env_option
     agent = options.load(agent_source, *task)
     network_to_dict(agent.network)  # refuses, before the work, an agent that could not be saved
-    env, kept = options.build_env(*task, agent), out / ".unfinished"
+    if export:
+        require_export(agent, export, out)
+    env = options.build_env(*task, agent)
     try:
         result = gmjax.repair(
             env,
@@ -58,14 +56,13 @@ def repair(
             methods=method or METHODS,  # type: ignore[arg-type]
             sizes=options.build_sizes(agent, env, False, size, SIZES),
             seed=seed,
-            resume=kept,
+            resume=out / ".unfinished",
         )
     except KeyboardInterrupt:
         progress.note("Interrupted. Run the same command again to continue.")
         raise
     report = result.save(out)
-    if devices.leads():
-        shutil.rmtree(kept, ignore_errors=True)
+    journal.discard(result._kept)
     if export and result.method:
         gmjax.export_agent(result.agent, export)
     print(files.as_json(result.results) if as_json else f"{result}\n\nReport: {report}")

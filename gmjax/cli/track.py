@@ -55,10 +55,10 @@ def track(
     env_name = env_name or _trained_in(loaded)
     env, bank = options.build_env_and_bank(env_name, bank_file, scale, mode, env_option, *agents)
     sizes = options.build_sizes(agents[0], env, full, size, SIZES)
-    out = out or options.default_folder(f"{env.name}-track", overwrite)
-    require_vacant(out, FILES, overwrite)
+    require_vacant(out or options.default_folder(f"{env.name}-track", overwrite), FILES, overwrite)
 
     result = track_loaded(env, loaded, bank, sizes, seed)
+    out = out or options.claim_default_folder(f"{env.name}-track", overwrite)
     plot = result.save(out, overwrite)
     print(json.dumps(result.results, indent=2) if as_json else f"{result}\n\nPlot: {plot}")
 

@@ -1,15 +1,14 @@
 """A finished diagnosis: its numbers, its figures and its files."""
 
-import contextlib
 import dataclasses
-import shutil
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gmjax.errors import InputError
-from gmjax.report import embedded, figures, html_page, summary, tidy
+from gmjax.report import embedded, figures, html_page, repaired, summary, tidy
 from gmjax.report.charts import plots, svg
 from gmjax.report.findings import Arguments
 from gmjax.results import COHORTS, FORMAT_VERSION, Exhibits, Results
@@ -58,7 +57,7 @@ class Diagnosis:
 
     results: Results
     _exhibits: Exhibits = dataclasses.field(default_factory=dict)
-    _kept: Path | None = None  # the folder of its answers, if they were kept for resuming
+    _kept: Collection[Path] = ()  # the files of its answers, if they were kept for resuming
     _arguments: Arguments = ()  # as typed, for the commands that it suggests
 
     @property
@@ -111,7 +110,7 @@ class Diagnosis:
         Args:
             folder: Where to write. It is made if need be.
             overwrite: Whether to replace those files. Any that this diagnosis lacks are then
-                removed too, so that the folder never mixes two.
+                removed too, so that the folder never mixes two. A repair's folder is refused.
 
         Returns:
             The report's path.
@@ -147,15 +146,6 @@ class Diagnosis:
             raise InputError(f"{file} does not hold gmjax results of format {FORMAT_VERSION}.")
         return cls(results)
 
-    def _discard_answers(self) -> None:
-        """Those of other diagnoses stay, and with them the folder."""
-        from gmjax.runtime import devices
-
-        if self._kept is not None and devices.leads():
-            shutil.rmtree(self._kept, ignore_errors=True)
-            with contextlib.suppress(OSError):
-                self._kept.parent.rmdir()
-
     def __repr__(self) -> str:
         return summary(self.results, self._arguments)
 
@@ -165,4 +155,9 @@ class Diagnosis:
 
 def require_destination(folder: PathLike, overwrite: bool) -> list[Path]:
     """The two main files of a diagnosis, once it is clear that all of its files can be saved."""
+    if Path(folder, repaired.RECORD).expanduser().exists():
+        raise InputError(
+            f"{folder} holds a repair, whose report a diagnosis would replace. Choose another "
+            f"folder, such as {Path(folder, 'diagnosis')}."
+        )
     return require_vacant(folder, _NAMES, overwrite)[: len(FILES)]

@@ -6,6 +6,7 @@ from gmjax.report.page.document import document
 from gmjax.results import interval
 from gmjax.results.repairs import Attempt, Method, Repair, Scores
 
+RECORD, REPORT = "repair.json", "report.html"
 _METHODS: dict[Method, str] = {
     "readout": "a new readout",
     "later-layers": "teaching the later layers",

@@ -53,7 +53,7 @@ def climb(
     free: Collection[str],
     seed: seeds.Seed,
     resume: PathLike | None,
-) -> tuple[Results, Exhibits, Path | None]:
+) -> tuple[Results, Exhibits, set[Path]]:
     """The results record; its pictures and per-state values; and where its answers are kept.
 
     The sizes named in `free` are raised for an agent whose verdict stays open.
@@ -128,7 +128,7 @@ def climb(
     results["headline"] = cohorts.headline(results, goal_edit.name, "" if other_sites else site)
     besides = prepared - started + time.perf_counter() - answered
     results["timings"]["total"] = sum(replies.seconds.values()) + besides
-    return results, exhibits, journal.folder
+    return results, exhibits, journal.used
 
 
 def _judged(study: Study, replies: Replies, design: Design) -> dict[Cohort, list[Member]]:

@@ -1,5 +1,6 @@
 """Keeps each finished answer of a diagnosis on disk, so that an interrupted one can resume."""
 
+import contextlib
 import functools
 import json
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -43,6 +44,7 @@ class Journal:
             None if folder is None else Path(folder).expanduser() / _fingerprint(study, free)
         )
         self.look = 0  # a later one has files of its own
+        self.used: set[Path] = set()  # for `discard`
 
     def read(self, question: Kept, subjects: Sequence[Subject]) -> dict[Subject, Answer]:
         """The answers that were kept. A damaged file counts as absent."""
@@ -64,7 +66,19 @@ class Journal:
     def _file(self, question: Kept, subject: Subject) -> Path:
         assert self.folder is not None
         name = self._digest(question) or question.name  # a user's name need not suit a file
-        return self.folder / f"{name}-{self._study.subjects.index(subject)}{'+' * self.look}.npz"
+        file = self.folder / f"{name}-{self._study.subjects.index(subject)}{'+' * self.look}.npz"
+        self.used.add(file)
+        return file
+
+
+def discard(used: Collection[Path]) -> None:
+    """Removes these answers of a journal, and its folders unless they hold those of other work."""
+    for file in used if devices.leads() else ():
+        with contextlib.suppress(OSError):
+            for path in (file, *file.parent.glob(f"{files.DRAFT_PREFIX}*-{file.name}")):
+                path.unlink(missing_ok=True)
+            file.parent.rmdir()
+            file.parent.parent.rmdir()
 
 
 def _arrays(answer: Answer) -> Iterator[tuple[str, np.ndarray]]:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -49,8 +50,8 @@ def try_repairs(
     seed: int,
     resume: PathLike | None,
     from_scratch: bool,
-) -> tuple[Agent, Repair]:
-    """The first repaired agent, or else the best attempt, and the record."""
+) -> tuple[Agent, Repair, set[Path]]:
+    """The first repaired agent, or else the best attempt; the record; and the attempts' files."""
     bank_key, untrained_key, key = (seeds.folded(seeds.as_key(seed), part) for part in range(3))
     sizes = dataclasses.replace(
         sizes, rewired_episodes=2 * sizes.rewired_episodes, protocol="strict"
@@ -104,7 +105,7 @@ def try_repairs(
         "frames": frames,
         "seconds": sum(attempt["seconds"] for _, attempt in attempts),
     }
-    return repaired, record
+    return repaired, record, trials.journal.used
 
 
 class _Trials:
