@@ -82,6 +82,25 @@ def placed(tree: PyTree, by_row: bool = False) -> PyTree:
     return jax.tree.map(place, tree)
 
 
+def local(tree: PyTree) -> PyTree:
+    """This process's first copy of each array that every device holds, for work on one device."""
+
+    def first_copy(x: Any) -> Any:
+        copied = isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)
+        return x.addressable_data(0) if copied and x.is_fully_replicated else x
+
+    return tree if mesh() is None else jax.tree.map(first_copy, tree)
+
+
+def take_turns() -> bool:
+    """Whether a program must end before the next is started.
+
+    A CPU's devices share one pool of threads, each of which waits inside an exchange between them.
+    Two programs at once can fill the pool, so that neither exchange is ever complete.
+    """
+    return count() > 1 and jax.local_devices()[0].platform == "cpu"
+
+
 def whole(tree: PyTree) -> PyTree:
     """Inside `jit`: the arrays complete on each device."""
     if (devices := mesh()) is None:

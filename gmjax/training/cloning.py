@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from gmjax.errors import InputError
 from gmjax.kernels import Distribution
+from gmjax.runtime import devices
 from gmjax.runtime.pytrees import register_record
 
 _BATCH = 256
@@ -63,7 +64,7 @@ def clone(
 
     The rate falls linearly to 0 over the last `decay` of the updates.
     """
-    generator = np.random.default_rng(seed)
+    student, generator = devices.local(student), np.random.default_rng(seed)
     left = total = max(-(-epochs * count // batch), _FEWEST_UPDATES)
     remaining = 1 - np.arange(total) / total
     rates = (rate * remaining / np.maximum(remaining, decay)).astype(np.float32)

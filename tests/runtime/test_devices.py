@@ -14,6 +14,7 @@ import gmjax
 from gmjax.agents import Mlp, init_agent
 from gmjax.cli import main
 from tests.conftest import ROOT
+from tests.runtime import verbs_on_devices
 from tests.runtime.on_devices import work
 
 
@@ -55,6 +56,17 @@ def assert_same(file, expected, devices):
 def test_four_devices_give_the_results_of_one(alone, tmp_path):
     together([["-m", "tests.runtime.on_devices", tmp_path]], devices=4)
     assert_same(tmp_path / "0.npz", alone, 4)
+
+
+@pytest.mark.slow
+def test_every_question_locate_and_repair_run_on_three_devices_as_on_one():
+    (printed,) = together([["-m", "tests.runtime.verbs_on_devices"]], devices=3)
+    found, expected = json.loads(printed), verbs_on_devices.work()
+    # Two programs at once can wait for each other's threads for ever.
+    assert (found["devices"], found["overlaps"]) == (3, False)
+    for part in ("probes", "competition", "steering", "rewiring", "located", "repaired"):
+        assert any(part in path for path in expected), part
+    assert found["values"] == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.slow

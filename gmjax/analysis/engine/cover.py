@@ -92,6 +92,8 @@ def device_chunks(
         program.lower(*first).compile()  # or each thread would
         started = (pool.submit(_finished, program, x) for x in itertools.chain([first], calls))
         results = (future.result() for future in _delayed(started, 2 * _threads()))
+    elif devices.take_turns():
+        results = (_finished(program, x) for x in calls)
     else:  # each chunk is read and sent while the devices still work on the one before
         results = _delayed((program(*x) for x in calls), 1)
     yield from zip(parts, results, strict=True)

@@ -59,7 +59,7 @@ def through(
 def stored(
     env: Env, agent: Agent, worlds: PyTree, room: int, into: PyTree = None, start: int = 0
 ) -> PyTree:
-    """The last two sites' activations and the context, left on the device.
+    """The last two sites' activations and the context, left on one device.
 
     They go into the rows of `into` from `start` on, which is then no longer valid, or into new
     arrays with `room` for so many rows.
@@ -67,7 +67,7 @@ def stored(
     options: Any = _options(env, agent, worlds) | {"inner": _encode, "sites": _usual(agent, ())}
     spare = devices.count() * chunk_size(room, *_rows(agent))  # for a last chunk's padding
     for block, chunk in device_chunks(_in_cache, worlds, **options):
-        part = chunk.sites, chunk.context
+        part = devices.local((chunk.sites, chunk.context))
         into = _blank(part, room + spare) if into is None else into
         into = _written(into, part, start + block.start)
     return into
