@@ -43,6 +43,10 @@ Activation = Float[Array, "*site"]
 Activations = Float[Array, "n *site"]
 Intervention = Callable[[Activation], Activation]
 
+# Networks forbid an action with a logit such as -1e4 or -1e8. Left finite, that arbitrary number
+# would be the KL of any edit that changes the mask.
+_MASK_GAP = 5000.0
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Agent:
@@ -283,12 +287,18 @@ class Agent:
             x = activations[site] = self._advance(x, site, context)
         return activations
 
+    def _heads(self, h: Activations, context: PyTree) -> Outputs:
+        policy, value = self.network.heads(self.params, h, context)
+        if isinstance(policy, kernels.Categorical | kernels.MultiCategorical):
+            policy = policy.masked_beyond(_MASK_GAP / min(self.temperature or 1, 1))
+        return policy, value
+
     def _forward(self, observation: PyTree) -> Outputs:
         return self._outputs(observation, self._activations(observation))
 
     def _outputs(self, observation: PyTree, activations: dict[str, Activations]) -> Outputs:
         network, last = self.network, activations[self.network.site_names[-1]]
-        policy, value = network.heads(self.params, last, _context(network, observation))
+        policy, value = self._heads(last, _context(network, observation))
         if isinstance(network, HasSeparateCritic):
             return policy, network.value_from(self.params, observation, activations)  # type: ignore
         return policy, value
@@ -347,7 +357,7 @@ class _Readout:
                 h = agent._intervened(site, self.nonlinearity(h))
             for later in agent._sites_after(site):
                 h = agent._advance(h, later, context)
-            distribution, _ = agent.network.heads(agent.params, h, context)
+            distribution, _ = agent._heads(h, context)
         return jax.tree.map(lambda x: x[0], distribution)
 
 

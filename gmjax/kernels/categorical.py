@@ -96,6 +96,12 @@ class Categorical(Distribution):
         target, log_probs = teacher.probs, jax.nn.log_softmax(student.logits)
         return -jnp.sum(target * jnp.where(target == 0, 0, log_probs), axis=-1)
 
+    def masked_beyond(self, gap: float) -> "Categorical":
+        """With -inf for each logit that is more than `gap` below the largest."""
+        logits = jnp.asarray(self.logits)
+        behind = logits.max(axis=-1, keepdims=True) - logits
+        return Categorical(jnp.where(behind > gap, -jnp.inf, logits))
+
     def canonical(self) -> "Categorical":
         return Categorical(as_float(self.logits))
 
@@ -197,6 +203,11 @@ class MultiCategorical(Distribution):
     def imitation_loss(self, teacher: "MultiCategorical") -> Float[Array, "*batch"]:
         p, q = self._both_choices(teacher)
         return jnp.sum(p.imitation_loss(q), axis=-1)
+
+    def masked_beyond(self, gap: float) -> "MultiCategorical":
+        """With -inf for each logit that is more than `gap` below the largest of its choice."""
+        masked = self._side_by_side(self.choices.masked_beyond(gap).logits)
+        return MultiCategorical(masked, self.sizes)
 
     def canonical(self) -> "MultiCategorical":
         if self.shape[-1:] != (sum(self.sizes),) or min(self.sizes, default=0) < 1:
