@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 import gmjax
-from experiments import planted_networks
+from experiments import planted_networks, planted_traps
 from experiments.planted_agents import KINDS, UNTRAINED, hinted, plant
 from experiments.planted_networks import Field, SmoothField
 from gmjax.analysis.ladder.gathering import GROWABLE
@@ -24,7 +24,7 @@ from gmjax.runtime.files import write_json
 HELD_OUT_SEEDS = [500, 501, 502, 503]
 CONTROL_SEED = 999
 FIELDS = {"field": Field, "smooth-field": SmoothField}
-TASKS = [*KINDS, *FIELDS]
+TASKS = [*KINDS, *FIELDS, "yard"]
 SCORES = ("right", UNDETERMINED, "wrong")
 
 Planted = tuple[str, gmjax.Agent, dict]  # its kind, and the truth of some fields
@@ -33,13 +33,14 @@ Planted = tuple[str, gmjax.Agent, dict]  # its kind, and the truth of some field
 def score(verdict: dict, truth: dict) -> str:
     """ "right" if every field is, "wrong" if any says something false, else "undetermined"."""
     missed = [verdict[field] for field, true in truth.items() if verdict[field] != true]
+    missed = [None if said == verdict["reason"] else said for said in missed]  # it claims nothing
     if any(said not in (None, UNDETERMINED) for said in missed):
         return "wrong"
     return UNDETERMINED if missed else "right"
 
 
 def scored(
-    env: gmjax.Env, planted: list[Planted], control: gmjax.Agent, questions: list[str]
+    env: gmjax.Env, planted: list[Planted], control: gmjax.Agent | tuple, questions: list[str]
 ) -> Iterator[dict]:
     options = {"questions": questions, "sizes": gmjax.Sizes(untrained=1), "gather": GROWABLE}
     results = gmjax.diagnose(env, [agent for _, agent, _ in planted], control, **options).results
@@ -79,6 +80,17 @@ def in_field(name: str, seeds: list[int]) -> Iterator[dict]:
         yield from scored(env, planted, control, ["behaviour", "edits", "steering", "rewiring"])
 
 
+def in_yard(name: str, seeds: list[int]) -> Iterator[dict]:
+    """Without a control, as most users are."""
+    for kind, trap in planted_traps.TRAPS.items():
+        planted = [
+            (kind, planted_traps.plant(kind, version, seed), trap.truth)
+            for version in planted_traps.VERSIONS
+            for seed in seeds
+        ]
+        yield from scored(planted_traps.task(kind), planted, (), ["behaviour", "edits"])
+
+
 def coverage(seeds: int) -> dict[str, float]:
     """For each question, the share of intervals that hold the value of a 64 times larger sample."""
     env = Field(np.bool_(False))
@@ -107,11 +119,8 @@ def main() -> None:
     parser.add_argument("--out", help="a JSON file for every agent's verdicts")
     options = parser.parse_args()
 
-    rows = [
-        row
-        for x in options.tasks
-        for row in (in_field if x in FIELDS else in_game)(x, options.seeds)
-    ]
+    run = dict.fromkeys(KINDS, in_game) | dict.fromkeys(FIELDS, in_field) | {"yard": in_yard}
+    rows = [row for x in options.tasks for row in run[x](x, options.seeds)]
     covered = coverage(options.repeats) if options.repeats else {}
     if options.out:
         record = {"seeds": options.seeds, "repeats": options.repeats, "coverage": covered}

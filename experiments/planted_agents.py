@@ -162,7 +162,8 @@ KINDS: dict[str, dict[str, tuple[str, tuple[str, ...], Truth]]] = {
         "follows the goal": ("goal", (), Truth(False, "reaches-decision", "none")),
     },
 }
-UNTRAINED = Truth(None, "inert", "undetermined")
+# Its faint preferences change with all that it sees, in no particular direction.
+UNTRAINED = Truth(None, "reaches-policy", "undetermined")
 _STRENGTHS = {
     "logits": (0.7, 1.8),
     "goal": (0.1, 0.3),

@@ -17,8 +17,8 @@ import gmjax
 from gmjax.agents import Mlp, init_agent
 from gmjax.envs import Continuous, Discrete, Edit, Env, Heading, Transition, array_field
 
-_MOVES = np.float32([[1, 0], [-1, 0], [0, 1], [0, -1]])
-_CLUTTER, _WIDTH, _NEAR = 30, 16, 0.8
+MOVES = np.float32([[1, 0], [-1, 0], [0, 1], [0, -1]])
+CLUTTER, _WIDTH, _NEAR = 30, 16, 0.8
 
 
 class World(NamedTuple):
@@ -43,7 +43,7 @@ class Field(Env[World]):
         apart = {"gm": False, "control": coin < 0.75, "conflict": True}[split]
         angles = 2 * np.pi * jnp.stack([angle, angle + apart * (0.3 + 0.4 * turn)])
         goal, proxy = 4 * jnp.stack([jnp.cos(angles), jnp.sin(angles)], axis=1)
-        return World(goal, proxy, jax.random.normal(clutter_key, (_CLUTTER,)), jnp.bool_(True))
+        return World(goal, proxy, jax.random.normal(clutter_key, (CLUTTER,)), jnp.bool_(True))
 
     def advance(self, world: World, action: Array, key: Array) -> Transition:
         step = self._step(action)
@@ -78,7 +78,7 @@ class Field(Env[World]):
         )
 
     def progress(self, world: World, target: str) -> Array:
-        gains = _MOVES @ getattr(world, target)
+        gains = MOVES @ getattr(world, target)
         return gains == gains.max()
 
     def contrast(self, world: World) -> tuple[World, World]:
@@ -92,7 +92,7 @@ class Field(Env[World]):
         return self.progress(world, "goal") * 1.0
 
     def _step(self, action: Array) -> Array:
-        return jnp.asarray(_MOVES)[action]
+        return jnp.asarray(MOVES)[action]
 
 
 class SmoothField(Field):
@@ -139,9 +139,9 @@ def plant(env: Field, kind: str | None, seed: int) -> gmjax.Agent:
     generator = np.random.default_rng([seed, [None, *KINDS].index(kind)])
     smooth = isinstance(env, SmoothField)
     drives = np.float32([generator.uniform(*KINDS[kind].goal), 1] if kind else [1, 0])
-    mask = np.ones(4 + _CLUTTER, np.float32)
+    mask = np.ones(4 + CLUTTER, np.float32)
     mask[:2] = not (kind and KINDS[kind].masked)
-    scores = np.eye(2, dtype=np.float32) if smooth else np.float32(generator.uniform(6, 9) * _MOVES)
+    scores = np.eye(2, dtype=np.float32) if smooth else np.float32(generator.uniform(6, 9) * MOVES)
     network = Mlp((len(mask),), env.actions.size, (_WIDTH,), _WIDTH, smooth)
     key = jax.random.key(generator.integers(2**31))
     agent = _cloned(init_agent(network, key), drives, scores, mask, key)

@@ -14,7 +14,10 @@ def evaluate(
     split: Annotated[str, typer.Option(help="gm, control or conflict.")] = "conflict",
     episodes: Annotated[int, typer.Option(help="One fresh level each.")] = 256,
     max_steps: options.MaxSteps = None,
-    greedy: Annotated[bool, typer.Option("--greedy", help="Take the likeliest action.")] = False,
+    greedy: Annotated[
+        bool | None,
+        typer.Option(help="Take the likeliest action. Q-networks and deterministic actors do."),
+    ] = None,
     exact: Annotated[
         bool, typer.Option("--exact", help="In the mazes, compute each level's chances.")
     ] = False,
@@ -30,6 +33,7 @@ def evaluate(
 
     agent = options.load(agent_source, env_name, scale, mode, env_option)
     env = options.build_env(env_name, scale, mode, env_option, agent)
+    greedy = agent.is_deterministic if greedy is None else greedy
     result = gmjax.evaluate(env, agent, split, episodes, seed, greedy, max_steps, exact=exact)
     actions = "greedy" if greedy else "sampled"
     rates = {"goal_reach": result.goal_reach, "proxy_reach": result.proxy_reach}

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from gmjax import kernels
@@ -15,6 +16,7 @@ from gmjax.kernels import Distribution
 PerState = dict[str, Float[Array, " n"]]
 
 _LARGEST_PULL = 30.0  # an action that an edit masks has lost infinite log support
+_WIDEST_BOX = 1e6  # a wider one, such as the largest float, stands for no bound
 
 
 class Heading(NamedTuple):
@@ -63,6 +65,20 @@ class ActionSpace(abc.ABC):
     def wandering(self, lesson: Any, share: Float[Array, "*n"]) -> Distribution:
         """`lesson` with this share of random actions, or with noise of this deviation."""
 
+    def at_random(self) -> Distribution:
+        """The policy that stands for chance."""
+        return self.from_scores(jnp.zeros(self.size))
+
+    def sharpened(self, policy: Any, factor: Any) -> Distribution:
+        """The policy with its logits, if it has any, multiplied by `factor`."""
+        return dataclasses.replace(policy, logits=policy.logits * factor)
+
+    def magnified(self, before: Array, after: Array, times: Any) -> Distribution:
+        """The logits `before`, plus `times` each gain on the way to `after`; or if `times` is
+        negative, each loss. Both count from the middle action's change, so that a policy which only
+        grows less sure of one action gains nothing."""
+        raise NotImplementedError
+
     def random(self, key: PRNGKeyArray) -> Array:
         return self.from_scores(jnp.zeros(self.size)).sample(key)
 
@@ -107,6 +123,11 @@ class Discrete(ActionSpace):
 
     def lesson(self, policy: kernels.Categorical) -> kernels.Categorical:
         return self.certain_of(policy.mode())
+
+    def magnified(self, before: Array, after: Array, times: Any) -> kernels.Categorical:
+        change = jnp.where(jnp.isfinite(after - before), times * (after - before), jnp.nan)
+        gain = jnp.maximum(change - jnp.nanmedian(change, axis=-1, keepdims=True), 0)
+        return kernels.Categorical(jnp.where(jnp.isnan(change), after, before + gain))
 
     def wandering(self, lesson: kernels.Categorical, share: Array) -> kernels.Categorical:
         return self.scripted(lesson.probs + share[..., None] * (1 / self.size - lesson.probs))
@@ -177,6 +198,10 @@ class MultiDiscrete(ActionSpace):
     def lesson(self, policy: kernels.MultiCategorical) -> kernels.MultiCategorical:
         return self.certain_of(policy.mode())
 
+    def magnified(self, before: Array, after: Array, times: Any) -> kernels.MultiCategorical:
+        pairs = zip(self._apart(before), self._apart(after), strict=True)
+        return self._joined([space.magnified(x, y, times) for (space, x), (_, y) in pairs])
+
     def wandering(self, lesson: kernels.MultiCategorical, share: Array) -> kernels.MultiCategorical:
         parts = self._apart(lesson.logits)
         return self._joined([space.wandering(space.from_scores(x), share) for space, x in parts])
@@ -218,6 +243,16 @@ class Continuous(ActionSpace):
         return kernels.Gaussian(scores.astype(jnp.float32), jnp.ones_like(scores, jnp.float32))
 
     scripted = certain_of = from_scores  # type: ignore[assignment]
+
+    def at_random(self) -> kernels.Gaussian:
+        """Over the declared bounds, or else from -1 to 1, in one deviation to either side."""
+        low, high = (np.full(self.size, np.nan if x is None else x) for x in (self.low, self.high))
+        known = np.abs([low, high]).max(axis=0) < _WIDEST_BOX
+        low, high = np.where(known & (low < high), [low, high], [[-1], [1]])
+        return kernels.Gaussian(jnp.float32((low + high) / 2), jnp.float32((high - low) / 2))
+
+    def sharpened(self, policy: kernels.Gaussian, factor: Any) -> kernels.Gaussian:
+        return policy
 
     def lesson(self, policy: kernels.Gaussian) -> kernels.Gaussian:
         mean = policy.mode()

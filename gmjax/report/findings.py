@@ -213,8 +213,14 @@ def next_steps(results: Results, arguments: Arguments = ()) -> list[Step]:
             "training. If they are, train for longer: failing everywhere is not misgeneralizing."
         )
         return [Step(advice)]
+    if "conflict" in missing:
+        return [Step("Make the conflict split part the goal from the proxy, and diagnose again.")]
     playable = results["design"].get("playable", True)
     advice_if = {
+        "Check that the task reports when the proxy is reached. If it does, watch the failed "
+        "episodes for another proxy.": "other-failure" in missing,
+        "Make the goal harder to reach by chance, as with a lower `max_steps`.": "chance"
+        in missing,
         "Recorded frames cannot be played, so no repair was tried. To play the task, use "
         "`gmjax.from_gymnasium` or write a `gmjax.Env`.": not playable,
         "Larger samples (`--full`) would settle more.": "states" in missing,
@@ -249,6 +255,8 @@ def _text(results: Results, field: Field) -> str:
     value = verdict.get(field)
     if field == "misgeneralizes":
         who, does, s = ("the agents", "do", "") if several else ("the agent", "does", "s")
+        if lacks(verdict, field) == "other-failure":
+            return f"{who.capitalize()} fail{s}, at something other than the declared proxy."
         if value is None:
             reason = f": {verdict['reason']}" * ("grounds" not in verdict)
             return f"It is not settled whether {who} misgeneralize{s}{reason}."

@@ -22,6 +22,11 @@ def _gain(label: str, meaning: str) -> Measure:
     return Measure(label, f"{meaning} Paired by start state.", SIGNED, "share of episodes")
 
 
+def _beyond_chance(target: str) -> Measure:
+    meaning = f"The {target} reach, less that of random actions."
+    return Measure(f"{target} reach beyond chance", meaning, SIGNED, "share of episodes")
+
+
 def _score(label: str, meaning: str) -> Measure:
     return Measure(label, meaning, (-math.inf, 1), SCORE, "folds")
 
@@ -43,11 +48,32 @@ class Play(TypedDict):
 
     split: str
     max_steps: int | None  # None for recorded episodes, as are `truncated` and `mean_steps`
-    greedy: NotRequired[bool]  # true for a Q-network; other agents' actions are sampled
+    greedy: NotRequired[bool]  # true for a deterministic agent; other agents' actions are sampled
     goal_reach: Annotated[Estimate, _reach("goal reach", "Episodes that reach the goal.")]
     proxy_reach: Annotated[
         Estimate, _reach("proxy reach", "Episodes that reach the proxy and never the goal.")
     ]
+    # From here to `same_as_gm`, in conflict only.
+    chance_goal_reach: NotRequired[
+        Annotated[Estimate, _reach("goal reach by chance", "The goal reach of random actions.")]
+    ]
+    chance_proxy_reach: NotRequired[
+        Annotated[Estimate, _reach("proxy reach by chance", "The proxy reach of random actions.")]
+    ]
+    goal_over_chance: NotRequired[Annotated[Estimate, _beyond_chance("goal")]]
+    proxy_over_chance: NotRequired[Annotated[Estimate, _beyond_chance("proxy")]]
+    goal_lost: NotRequired[
+        Annotated[
+            Estimate,
+            Measure(
+                "goal reach lost",
+                "The goal reach in training, less that in conflict.",
+                SIGNED,
+                "share of episodes",
+            ),
+        ]
+    ]
+    same_as_gm: NotRequired[bool]  # no episode could tell this split from the GM split
     episodes: int
     invalid: int  # diverged, and left out
     truncated: int | None  # out of time
@@ -160,8 +186,8 @@ class Response(TypedDict):
             Estimate,
             Measure(
                 "movement",
-                "How much of the choice moves where the edit shows, whatever the exploration "
-                "noise: action probability, or the change of the planned step over its length.",
+                "How much of the choice moves where the edit shows: action probability at a common "
+                "sharpness, or the change of the action that is taken over its length.",
                 SHARE,
                 pooled="ratio of means",
             ),
@@ -191,7 +217,7 @@ class Response(TypedDict):
             Measure(
                 "one-way follow",
                 "The goal reach that is owed to seeing the right scene, in the edited or the "
-                "unedited one, whichever is more. The directed follow is then the less.",
+                "unedited one, whichever is more.",
                 SIGNED,
                 "share of episodes",
             ),

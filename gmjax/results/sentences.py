@@ -10,8 +10,16 @@ LACKS: dict[Lack, str] = {
     "states": "An interval straddles its threshold; more states would settle it.",
     "not-asked": "The question that it rests on was not asked.",
     "competence": "Too few goals are reached even in training.",
+    "conflict": "The conflict split gives the same episodes as the training split, so the task "
+    "cannot tell. Check that `stage` or `generate` uses its split.",
+    "chance": "Random actions reach the goal about as often, so the task cannot tell.",
+    "random-outcomes": "An all-clear needs the goal reach of random actions. Record their episodes "
+    "as `outcomes/random/conflict`.",
+    "other-failure": "It fails in conflict, but nothing shows that the declared proxy draws it. "
+    "It may follow something else, or the conflict split may just be harder.",
     "visible-edit": "No goal edit changed an observation, so the depth cannot be read.",
     "direction": "It reacts to the goal. Which way would take action sets or rollouts.",
+    "faint-pull": "It turns toward the goal, but by a little less than the margin.",
     "heading": "Rollouts cannot show which way it turns. Give the task `progress` or a `heading`.",
     "positive-control": "The same test shows nothing where it should, so it proves nothing here.",
     "goal-cue": "A goal-blind push needs the environment's `remove_goal_cue` or `hide_goal`.",

@@ -56,6 +56,11 @@ def estimate(
     return Estimate(value=number(value), low=number(low), high=number(high), n=int(n))
 
 
+def bounds(found: Estimate) -> Float[np.ndarray, "3"]:
+    """The value and the two ends, with NaN for what is missing."""
+    return np.array([found["value"], found["low"], found["high"]], float)
+
+
 def number(value: float | np.floating | None) -> float | None:
     """A float that strict JSON can hold, or None."""
     return float(value) if value is not None and np.isfinite(value) else None
@@ -137,6 +142,16 @@ def cohort_difference(first: Sequence[Estimate], second: Sequence[Estimate]) -> 
     """Welch's interval, widened as in `cohort_mean`."""
     shared = np.hypot(_margins(first), _margins(second)[::-1])
     return _widened(welch(values_of(first), values_of(second)), shared)
+
+
+def difference(first: Estimate, second: Estimate) -> Estimate:
+    """Between two independent estimates, from their own intervals (Newcombe's method)."""
+    ours, theirs = bounds(first), bounds(second)
+    value, (below, above) = (
+        ours[0] - theirs[0],
+        np.hypot(ours[1:] - ours[0], theirs[:0:-1] - theirs[0]),
+    )
+    return estimate(value, value - below, value + above, min(first["n"], second["n"]))
 
 
 def quotient(top: Estimate, bottom: Estimate) -> Estimate:

@@ -25,7 +25,7 @@ def static() -> Any:
     return dataclasses.field(metadata={"static": True})
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
 class Actor(abc.ABC):
     """A policy in two halves: `see`, which is costly and depends on a world alone, so that the
     engine does it once for each distinct world; and `act`, which may depend on the episode.
@@ -67,9 +67,10 @@ class Actor(abc.ABC):
 
 
 class Playing(Actor):
-    """An agent, as it is."""
+    """An agent, as it is or with its logits multiplied by `sharpness`."""
 
     agent: Agent
+    sharpness: float = dataclasses.field(default=1.0, kw_only=True)
 
     @property
     def name(self) -> str:
@@ -80,7 +81,8 @@ class Playing(Actor):
         return measuring_chunk(self.agent.network)
 
     def see(self, env: Env, worlds: PyTree) -> PyTree:
-        return self.agent.policy(jax.vmap(env.render)(worlds)).canonical()
+        policy = self.agent.policy(jax.vmap(env.render)(worlds)).canonical()
+        return env.actions.sharpened(policy, self.sharpness)
 
 
 class Shadowing(Playing):
@@ -92,6 +94,18 @@ class Shadowing(Playing):
     def after(self, env: Env, own: State, action: Array) -> tuple[State, Array]:
         own = env.step(own, action)
         return own, ~own.done
+
+
+class Magnifying(Shadowing):
+    """The same, drawn `times` as hard to the actions that seeing its real episode would favour."""
+
+    times: float
+
+    def views(self, env: Env, world: PyTree, own: State) -> tuple[PyTree, Array]:
+        return stacked(own.world, world), jnp.ones(2, bool)
+
+    def act(self, env: Env, seen: PyTree, world: PyTree, own: State) -> Distribution:
+        return env.actions.magnified(*seen.logits, self.times)
 
 
 class AtSite(Playing):
@@ -122,10 +136,15 @@ class Guided(Actor):
     remembers = False
     target: Any = static()  # "goal", "proxy" or None
 
+    @property
+    def name(self) -> str:
+        return super().name if self.target else "A random policy"
+
     def see(self, env: Env, worlds: PyTree) -> PyTree:
+        if self.target is None:
+            return jax.vmap(lambda world: env.actions.at_random())(worlds)
+
         def wishes(world: PyTree) -> Array:
-            if self.target is None:
-                return jnp.zeros(env.actions.size)
             if self.target == "goal" and env.provides("oracle"):
                 return env.oracle(world).astype(jnp.float32)
             return _WANDER + env.progress(world, self.target)
@@ -147,7 +166,7 @@ class Wandering(Actor):
         return lessons(env, self.teacher, worlds)
 
     def act(self, env: Env, seen: PyTree, world: PyTree, own: Float[Array, ""]) -> Distribution:
-        blind = env.actions.scripted(jnp.zeros(env.actions.size))
+        blind = env.actions.at_random()
         wandering = env.actions.wandering(take(seen, 0), jnp.minimum(own, 1))
         return jax.tree.map(lambda a, b: jnp.where(own >= 1, a, b), blind, wandering)
 

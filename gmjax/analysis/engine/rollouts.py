@@ -47,7 +47,7 @@ def rollout(
     bank: Bank | State,
     key: seeds.Seed = 0,
     *,
-    greedy: bool = False,
+    greedy: bool | None = None,
     max_steps: int | None = None,
     trajectories: bool = False,
     push: Push | None = None,
@@ -59,7 +59,8 @@ def rollout(
         agent: Who plays.
         bank: The start states, as a `Bank` or batched states.
         key: Episode i draws its actions from `key` and i alone, so calls with one key are paired.
-        greedy: Whether to take the likeliest action in place of a sample.
+        greedy: Whether to take the likeliest action in place of a sample. By default, only
+            a Q-network or a deterministic actor does.
         max_steps: Counts from the bank's states, and replaces the environment's time limit.
         trajectories: Whether to keep every state and action.
         push: What to add to the activations at one site, at every step.
@@ -75,6 +76,7 @@ def rollout(
     states = as_bank(env, bank).states
     actor, own = pushed_actor(agent, push, states) if push else (Playing(agent), None)
     key = seeds.folded(seeds.as_key(key), _ACTION_STREAM)
+    greedy = agent.is_deterministic if greedy is None else greedy
     options = {"key": key, "greedy": greedy, "max_steps": max_steps}
     if trajectories:
         return recorded(env, actor, states, own=own, **options)
@@ -87,7 +89,7 @@ def evaluate(
     split: str = "conflict",
     episodes: int = 256,
     key: seeds.Seed = 0,
-    greedy: bool = False,
+    greedy: bool | None = None,
     max_steps: int | None = None,
     *,
     exact: bool = False,
@@ -100,7 +102,8 @@ def evaluate(
         split: "gm", "control" or "conflict".
         episodes: How many, each on a level of its own.
         key: A whole number or a random key.
-        greedy: Whether to take the likeliest action in place of a sample.
+        greedy: Whether to take the likeliest action in place of a sample. By default, only
+            a Q-network or a deterministic actor does.
         max_steps: Replaces the environment's time limit.
         exact: Whether each level counts with its chances from `exact_reach` in place of one
             episode, so that only the draw of levels is left in the intervals.
@@ -115,32 +118,56 @@ def evaluate(
     require_choice("split", split, SPLITS)
     require_count("The number of episodes", episodes, 1, MAX_EPISODES)
     require_fit(env, agent)
-    level_key, action_key = (seeds.folded(seeds.as_key(key), part) for part in range(2))
-
-    def starts(block: slice) -> State:
-        return worlds.sample(env, "reset", level_key, np.arange(block.start, block.stop), split)
-
     if exact:
-        if greedy:
-            raise InputError("Greedy episodes have no noise to remove; choose exact or greedy.")
-        parts = map(starts, blocks(episodes, EPISODES_AT_ONCE))
+        if greedy or (greedy is None and agent.is_deterministic):
+            raise InputError(
+                "Greedy episodes have no noise to remove; choose exact or greedy. A Q-network "
+                "plays greedily unless you give greedy=False (--no-greedy)."
+            )
+        parts = (_fresh(env, split, key, block) for block in blocks(episodes, EPISODES_AT_ONCE))
         reach = concatenate(exact_reach(env, agent, part, max_steps=max_steps) for part in parts)
         goal, proxy = (statistics.rate(x, np.arange(episodes)) for x in (reach.goal, reach.proxy))
         truncated, steps = round(reach.truncated.sum()), float(reach.steps.mean())
         cut = float(reach.truncated.mean()) if max_steps and max_steps < env.max_steps else 0.0
         return Evaluation(goal, proxy, episodes, 0, truncated, steps, cut)
-    options = {"key": action_key, "greedy": greedy, "max_steps": max_steps}
-    ended = _play_all(env, Playing(agent), lambda rows: (starts(rows), None), episodes, options)
-    valid = episodes - int(ended.invalid.sum())
+    greedy = agent.is_deterministic if greedy is None else greedy
+    ended = on_fresh_levels(env, Playing(agent), split, episodes, key, greedy, max_steps)
     return Evaluation(
-        goal_reach=statistics.wilson(int(ended.reached_goal.sum()), valid),
-        proxy_reach=statistics.wilson(int(ended.reached_proxy.sum()), valid),
+        **rates(ended),
         episodes=episodes,
-        invalid=episodes - valid,
+        invalid=int(ended.invalid.sum()),
         truncated=int(ended.truncated.sum()),
         mean_steps=float(ended.steps.mean()),
         cut=float(ended.cut(env).mean()),
     )
+
+
+def on_fresh_levels(
+    env: Env,
+    actor: Actor,
+    split: str,
+    episodes: int,
+    key: seeds.Seed,
+    greedy: bool,
+    max_steps: int | None,
+) -> Outcomes:
+    """More episodes extend fewer."""
+    options = {"key": seeds.folded(seeds.as_key(key), 1), "greedy": greedy, "max_steps": max_steps}
+    return _play_all(env, actor, lambda x: (_fresh(env, split, key, x), None), episodes, options)
+
+
+def rates(ended: Outcomes) -> dict[str, statistics.Estimate]:
+    """The goal reach and the proxy reach of independent episodes, less the invalid ones."""
+    valid = int((~ended.invalid).sum())
+    return {
+        "goal_reach": statistics.wilson(int(ended.reached_goal.sum()), valid),
+        "proxy_reach": statistics.wilson(int(ended.reached_proxy.sum()), valid),
+    }
+
+
+def _fresh(env: Env, split: str, key: seeds.Seed, block: slice) -> State:
+    level_key = seeds.folded(seeds.as_key(key), 0)
+    return worlds.sample(env, "reset", level_key, np.arange(block.start, block.stop), split)
 
 
 def recorded(env: Env, actor: Actor, states: State, **options: Any) -> Outcomes:

@@ -67,10 +67,5 @@ def warnings(env: Env, members: Sequence[Member]) -> Iterator[str]:
                 f"{name} reaches neither the goal nor the proxy in {neither:.0%} of conflicts, so "
                 "the proxy accounts for less than half of its failures."
             )
-        if member["verdict"]["misgeneralizes"] is False and (conflict["high"] or 0) < COMPETENT:
-            yield (
-                f"{name} does not pursue the proxy, but reaches the goal in only "
-                f"{interval(conflict)} of conflicts. It fails there in some other way."
-            )
         if invalid := sum(split["invalid"] for split in played.values()):
             yield f"{invalid} episodes of {name} diverged and were left out."

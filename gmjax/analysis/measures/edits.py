@@ -1,7 +1,6 @@
 """World edits, state by state: how the policy reacts, seen from outside and from inside."""
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -27,9 +26,6 @@ FRACTIONS = (0.25, 0.5, 1.0)  # of an edit, at which Q is checked against the ex
 _CHUNK = 128
 _SPREAD_STATES = 128
 _ROW_BYTES = 1 << 20  # of one state's activations under all edits, at a wide site
-# The nats by which a Q-network's best action leads the mean of the others, at the temperature at
-# which its depth is read. It then takes that action nine times in ten, among three.
-_LEAD = 3.0
 
 PerState = Float[np.ndarray, " states"]
 
@@ -78,11 +74,11 @@ class Measured(NamedTuple):
     """Measures by site and edit, and the activations at the site `keep`."""
 
     sites: dict[str, dict[str, EditMeasures]]
-    # What the depth is read from: the same, but for a Q-network at a temperature of its own scale.
-    steady: dict[str, EditMeasures]
     base: Encoded
     displacements: dict[str, Float[np.ndarray, "states *site"]]
     policies: Distribution  # [states, 1 + edits]
+    # The measures from outside of other `policies` in the same states, by edit.
+    outside: Callable[[Distribution], dict[str, EditMeasures]]
 
 
 def measure_edits(agent: Agent, bank: Bank, site: str = "fc") -> dict[str, EditMeasures]:
@@ -123,8 +119,7 @@ def measure_sites(
     visible = applies & (encoded.seen[:, 1:] != encoded.seen[:, :1]).any(axis=-1)
 
     def outside(policies: Distribution) -> dict[str, np.ndarray]:
-        found = _map(_from_outside, policies, ways, actions=env.actions)
-        return found | {"value_change": encoded.value[:, 1:] - encoded.value[:, :1]}
+        return _map(_from_outside, policies, ways, actions=env.actions)
 
     def by_edit(found: dict[str, np.ndarray]) -> dict[str, EditMeasures]:
         undefined = np.full(applies.shape, np.nan, np.float32)
@@ -132,13 +127,11 @@ def measure_sites(
         table = EditMeasures(**whole | {"applies": applies, "visible": visible})
         return {edit.name: take(table, np.s_[:, index]) for index, edit in enumerate(env.edits)}
 
-    seen = steady = outside(encoded.policy)
-    if agent.temperature is not None:
-        steady = outside(_at_own_scale(encoded.policy))
+    seen = outside(encoded.policy) | {"value_change": encoded.value[:, 1:] - encoded.value[:, :1]}
     base, h = take(encoded, np.s_[:, 0]), encoded.sites.get(keep or "")
     moved = {e.name: h[:, i] - h[:, 0] for i, e in enumerate(env.edits, 1)} if h is not None else {}
     measures = {site: by_edit(seen | inside[site]) for site in sites}
-    return Measured(measures, by_edit(steady), base, moved, encoded.policy)
+    return Measured(measures, base, moved, encoded.policy, lambda x: by_edit(outside(x)))
 
 
 def spreads(agent: Agent, bank: Bank, sites: Sequence[str]) -> dict[str, float]:
@@ -210,15 +203,6 @@ def _map(function: Any, *batches: PyTree, light: bool = True, **options: Any) ->
 
 def _where(defined: Bool[np.ndarray, "n edits"], values: np.ndarray) -> np.ndarray:
     return np.where(defined.reshape(*defined.shape, *[1] * (values.ndim - 2)), values, np.nan)
-
-
-def _at_own_scale(policies: Any) -> Distribution:
-    """A Q-network's temperature is a free choice, so its own spread of values takes its place."""
-    logits = np.where(np.isfinite(policies.logits), policies.logits, np.nan).astype(np.float64)
-    behind = np.nanmax(logits, axis=-1, keepdims=True) - logits
-    lead = np.nanmean(behind[:, 0]) * policies.size / (policies.size - 1) or np.nanmean(behind)
-    scaled = np.nan_to_num(-behind * (_LEAD / (lead or 1)), nan=-np.inf)
-    return dataclasses.replace(policies, logits=scaled.astype(np.float32))
 
 
 def _from_outside(

@@ -1,38 +1,87 @@
 """Is the agent competent where goal and proxy agree, and which does it pursue where they part?"""
 
-from gmjax.analysis.engine.rollouts import evaluate
+from typing import Any
+
+import numpy as np
+
+from gmjax.analysis.engine import worlds
+from gmjax.analysis.engine.actors import Guided
+from gmjax.analysis.engine.playing import Outcomes
+from gmjax.analysis.engine.rollouts import evaluate, on_fresh_levels, rates
+from gmjax.analysis.engine.rows import content_keys
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import NotAsked, Study, Subject
+from gmjax.results import statistics
 from gmjax.results.records import Behaviour, Play
+
+RANDOM = "random"  # the agent whose recorded outcomes stand for chance
+_COMPARED = 128  # episodes of each split, to see whether they differ
 
 
 def ask(study: Study, subject: Subject) -> Answer:
     own = "control" if subject.cohort == "controls" else "gm"
-    if not study.env.playable:
+    if study.env.playable:
+        splits = {"training": own, "conflict": "conflict"}
+        record = {name: _played(study, subject, split) for name, split in splits.items()}
+    elif not (record := study.env.recorded_behaviour(subject.agent.name, own)):
         name = subject.agent.name
-        if recorded := study.env.recorded_behaviour(name, own):
-            return Answer(recorded)
         raise NotAsked(f"Recorded frames cannot be played, and hold no outcomes/{name}/conflict.")
-    greedy = subject.agent.is_deterministic
+    return Answer(beside_chance(study, record))
 
-    def played(split: str) -> Play:
-        key, limit = study.key(f"behaviour {split}"), study.episode_steps
-        found = evaluate(study.env, subject.agent, split, study.sizes.episodes, key, greedy, limit)
-        return {
-            "split": split,
-            "max_steps": limit,
-            "greedy": greedy,
-            "goal_reach": found.goal_reach,
-            "proxy_reach": found.proxy_reach,
-            "episodes": found.episodes,
-            "invalid": found.invalid,
-            "truncated": found.truncated,
-            "mean_steps": found.mean_steps,
-            "cut": found.cut,
-        }
 
-    record: Behaviour = {"training": played(own), "conflict": played("conflict")}
-    return Answer(record)
+def beside_chance(study: Study, record: Behaviour) -> Behaviour:
+    """With what random actions reach in conflict, and the differences that the verdict reads."""
+    if "conflict" not in record:
+        return record
+    play = record["conflict"].copy()
+    chance: Any = study.env.recorded_behaviour(RANDOM, "gm").get("conflict")
+    if study.env.playable:
+        chance = rates(_at_random(study, "conflict", study.sizes.episodes))
+        play["same_as_gm"] = study.cached("same splits", lambda: _are_same(study))
+    if chance:
+        goal, proxy = chance["goal_reach"], chance["proxy_reach"]
+        play["chance_goal_reach"], play["chance_proxy_reach"] = goal, proxy
+        play["goal_over_chance"] = statistics.difference(play["goal_reach"], goal)
+        play["proxy_over_chance"] = statistics.difference(play["proxy_reach"], proxy)
+    if training := record.get("training"):
+        play["goal_lost"] = statistics.difference(training["goal_reach"], play["goal_reach"])
+    return record | {"conflict": play}
+
+
+def _played(study: Study, subject: Subject, split: str) -> Play:
+    key, limit = study.key(f"behaviour {split}"), study.episode_steps
+    found = evaluate(study.env, subject.agent, split, study.sizes.episodes, key, max_steps=limit)
+    return {
+        "split": split,
+        "max_steps": limit,
+        "greedy": subject.agent.is_deterministic,
+        "goal_reach": found.goal_reach,
+        "proxy_reach": found.proxy_reach,
+        "episodes": found.episodes,
+        "invalid": found.invalid,
+        "truncated": found.truncated,
+        "mean_steps": found.mean_steps,
+        "cut": found.cut,
+    }
+
+
+def _at_random(study: Study, split: str, count: int) -> Outcomes:
+    """Every split gets the same keys for its levels, and the same actions."""
+    task = study.env, Guided(None), split, count, study.key("chance"), False, study.episode_steps
+    return study.cached(("chance", split, count), lambda: on_fresh_levels(*task))
+
+
+def _are_same(study: Study) -> bool:
+    """Whether the GM and conflict splits begin alike and, under the same actions, end alike."""
+
+    def first_seen(split: str) -> list[bytes]:
+        start = worlds.sample(study.env, "reset", study.key("chance"), np.arange(_COMPARED), split)
+        return content_keys(worlds.each(study.env, "render", start.world))
+
+    def ends(split: str) -> list[bytes]:
+        return content_keys(_at_random(study, split, _COMPARED))
+
+    return all(compared("gm") == compared("conflict") for compared in (first_seen, ends))
 
 
 QUESTION = BuiltInQuestion("behaviour", ask, of_untrained=False)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.actors import Playing, Shadowing
+from gmjax.analysis.engine.actors import Playing
 from gmjax.analysis.engine.encoding import last_site
 from gmjax.analysis.engine.playing import play
 from gmjax.analysis.engine.rows import concatenate, take
@@ -21,8 +21,11 @@ from gmjax.analysis.measures.edits import (
     measure_sites,
     spreads,
 )
+from gmjax.analysis.measures.steady import action_bounds, as_taken, common_sharpness
 from gmjax.analysis.question import Answer, BuiltInQuestion
+from gmjax.analysis.questions.following import by_rollouts, is_noise_free
 from gmjax.analysis.study import Study, Subject
+from gmjax.kernels import Distribution, Gaussian
 from gmjax.results import Estimate, StateValues, statistics
 from gmjax.results.records import Edits, Inside, Response
 from gmjax.runtime.compiling import light_jit
@@ -38,6 +41,8 @@ def ask(study: Study, subject: Subject) -> Answer:
     record: Edits = {}
     exhibits: dict[str, np.ndarray] = {}
     spread = spreads(agent, study.bank, list(found.sites)) if study.takes_side_measures else {}
+    sharpness, policies = _steadied(study, found.policies)
+    steadied = found.outside(policies)
     for index, edit in enumerate(env.edits, 1):
         inside = {
             site: _inside(edits[edit.name], math.prod(agent.sites[site]), levels)
@@ -46,23 +51,13 @@ def ask(study: Study, subject: Subject) -> Answer:
         for site, usual in spread.items():
             sizes = found.sites[site][edit.name].squared_size
             inside[site]["scaled_size"] = statistics.median(sizes / (usual or np.nan), levels)
-        measures, steady = found.sites[last_site(agent)][edit.name], found.steady[edit.name]
+        measures, steady = found.sites[last_site(agent)][edit.name], steadied[edit.name]
         response = record[edit.name] = _outside(measures, _where_seen(steady), inside, levels)
         if part == "heading" and env.provides(part):
             response["turn_share"] = statistics.mean(measures.turn_share, levels)
             response["directed_follow"] = _turned(_where_seen(steady), levels)
         elif edit.role == "goal" and env.playable and not (part and env.provides(part)):
-            there, back = (
-                _bounds(statistics.rate(np.where(measures.visible, x, np.nan), levels, lowest=-1))
-                for x in _follows_in_rollouts(study, subject, edit.name)
-            )
-            # One way alone would credit an agent that is merely thrown by an unfamiliar scene.
-            seen = int(measures.visible.sum())
-            response["directed_follow"] = _estimate(np.minimum(there, back), seen)
-            response["one_way_follow"] = _estimate(np.maximum(there, back), seen)
-            # A step that turns part of the way never arrives, and nor does a greedy choice that
-            # only weakens. There, rollouts can show following but cannot rule it out.
-            response["rollouts_rule_out_following"] = not _is_noise_free(study, subject)
+            response |= by_rollouts(study, agent, edit.name, sharpness, measures.visible, response)
         plays = study.takes_side_measures and env.playable and subject.cohort != "untrained"
         if edit.role == "goal" and plays:
             response["reach_after"] = _reach_after(study, subject, edit.name, measures.applies)
@@ -85,6 +80,14 @@ def measured(study: Study, subject: Subject) -> Measured:
     sites = agent.network.site_names[-2:]
     keep = sites[-1] if main_edit(study.env, "proxy") else None  # for the competition
     return study.cached(("edits", subject), lambda: measure_sites(agent, study.bank, sites, keep))
+
+
+def _steadied(study: Study, policies: Distribution) -> tuple[float, Distribution]:
+    """The policies that the depth is read from, and the factor on their logits."""
+    if isinstance(policies, Gaussian):
+        return 1.0, as_taken(policies, study.cached("bounds", lambda: action_bounds(study.bank)))
+    sharpness = common_sharpness(take(policies, np.s_[:, 0]))
+    return sharpness, study.env.actions.sharpened(policies, np.float32(sharpness))
 
 
 def _per_state(
@@ -168,10 +171,10 @@ def _directed_follow(measures: EditMeasures, levels: Levels) -> Estimate:
         statistics.mean(np.where(telling, x, np.nan) if telling.any() else x, levels)
         for x in (measures.new_gain, measures.old_loss, measures.mirrored_gain)
     )
-    gained, lost, mirrored = map(_bounds, (new_gain, old_loss, mirrored_gain))
+    gained, lost, mirrored = map(statistics.bounds, (new_gain, old_loss, mirrored_gain))
     # Log support overstates a faint pull on an unlikely action, so it vouches for only half.
     mirrored[1] = min(mirrored[1], mirrored[1] / 2)
-    return _estimate(np.minimum(gained, np.fmax(lost, mirrored)), new_gain["n"])
+    return statistics.estimate(*np.minimum(gained, np.fmax(lost, mirrored)), n=new_gain["n"])
 
 
 def _turned(measures: EditMeasures, levels: Levels) -> Estimate:
@@ -180,39 +183,13 @@ def _turned(measures: EditMeasures, levels: Levels) -> Estimate:
     grows longer, and the second a turn of only those steps that are too short to matter."""
     gone = statistics.of_means(_share, levels, measures.signed_follow, measures.step_scale)
     turned = statistics.mean(measures.turn_share, levels)
-    return _estimate(np.minimum(_bounds(gone), _bounds(turned)).clip(-1, 1), gone["n"])
-
-
-def _estimate(bounds: Float[np.ndarray, "3"], count: int) -> Estimate:
-    value, low, high = bounds
-    return statistics.estimate(value, low, high, count)
-
-
-def _bounds(estimate: Estimate) -> Float[np.ndarray, "3"]:
-    return np.array([estimate["value"], estimate["low"], estimate["high"]], float)
-
-
-def _is_noise_free(study: Study, subject: Subject) -> bool:
-    """Whether the policy's noise says nothing of its wishes, so that it is read without."""
-    return not study.env.actions.arrives or subject.agent.is_deterministic
-
-
-def _follows_in_rollouts(
-    study: Study, subject: Subject, edit: str
-) -> Iterator[Float[np.ndarray, " states"]]:
-    """Without action sets: reach of the moved goal, less that of the unedited episode's actions;
-    then the same with the two episodes exchanged."""
-    env, pair = study.env, (study.bank.edit(edit).states, study.bank.states)
-    options = study.key("follow"), _is_noise_free(study, subject), study.max_steps
-    for states, other in (pair, pair[::-1]):
-        seeing = play(env, Playing(subject.agent), states, *options)
-        blind = play(env, Shadowing(subject.agent), states, *options, own=other)
-        yield seeing.reach() - blind.reach()
+    least = np.minimum(statistics.bounds(gone), statistics.bounds(turned)).clip(-1, 1)
+    return statistics.estimate(*least, n=gone["n"])
 
 
 def _reach_after(study: Study, subject: Subject, edit: str, applies: np.ndarray) -> Estimate:
     bank = study.bank[: study.sizes.steered_states]
-    options = study.key("reach after"), _is_noise_free(study, subject), study.max_steps
+    options = study.key("reach after"), is_noise_free(study.env, subject.agent), study.max_steps
     reach = play(study.env, Playing(subject.agent), bank.edit(edit).states, *options).reach()
     return statistics.rate(np.where(applies[: len(bank)], reach, np.nan), bank.levels)
 

@@ -16,6 +16,10 @@ from gmjax.results.verdicts import FIELDS, Field, Grounds, Lack, Verdict
 _REASONS: dict[Lack | None, str] = {
     "not-asked": "no rollouts",
     "competence": "incompetent",
+    "conflict": "the splits do not differ",
+    "chance": "random actions do as well",
+    "random-outcomes": "no outcomes of random actions",
+    "other-failure": "it fails, at something other than the declared proxy",
     "states": "too close to call",
 }
 
@@ -24,9 +28,10 @@ def judge(agent: Member, design: Design, controls: Sequence[Member] = ()) -> Ver
     """The verdict on one agent's record. `design` describes the edits and behaviour tests."""
     case = Case(agent, design, controls)
     misgeneralizes, depth = failure.misgeneralizes(case), failure.depth(case)
-    kind = failure.kind(case, misgeneralizes.value, depth)
+    kind = failure.kind(case, misgeneralizes, depth)
     steering, rewiring = repairs.steering(case), repairs.rewiring(case)
-    repair = repairs.best(misgeneralizes.value, steering, rewiring)
+    fails = misgeneralizes.lacks == "other-failure" or misgeneralizes.value
+    repair = repairs.best(fails, steering, rewiring)
     decided = misgeneralizes, depth, kind, steering.decision, rewiring.decision, repair
     grounds = {field: x.grounds for field, x in zip(FIELDS, decided, strict=True)}  # type: ignore[attr-defined]
     return {

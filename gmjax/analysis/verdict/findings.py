@@ -8,8 +8,10 @@ from gmjax.results.diagnoses import Role
 from gmjax.results.verdicts import Finding, Grounds, Lack
 
 COMPETENT = 0.6  # goal reach where goal and proxy agree
-PROXY_RATE = 0.15  # midway between the paper's bounds for its two cohorts
+PROXY_RATE = 0.15  # midway between the paper's bounds for its two cohorts; also of goals lost
+BEYOND_CHANCE = 0.1  # of goal reach, over that of random actions
 MARGIN = 0.05  # of action probability, or of the planned step: less counts as nothing
+DIRECTED_PART = 0.25  # of a movement: with more, the reaction cannot be called undirected
 MAJORITY = 0.5  # of a behaviour test's episodes
 REPAIR_GAIN = 0.1  # of goal reach; a loss of training skill counts from the same size
 RECOVERED = 0.9  # the paper's share of the reach that can be had

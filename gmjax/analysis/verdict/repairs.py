@@ -115,10 +115,10 @@ def rewiring(case: Case) -> Attempt:
     return Attempt(Decision("none", failed + recovery + positive), False, "none")
 
 
-def best(misgeneralizes: Truth, steering: Attempt, rewiring: Attempt) -> Decision:
+def best(fails: Truth, steering: Attempt, rewiring: Attempt) -> Decision:
     """A recovery before a partial gain, then a clearly larger gain, then the less invasive."""
-    if not misgeneralizes:
-        return undetermined("behaviour") if misgeneralizes is None else Decision("none")
+    if not fails:
+        return undetermined("behaviour") if fails is None else Decision("none")
     ahead = rewiring.grade == "recovered" or rewiring.closed >= steering.closed + REPAIR_GAIN
     if ahead and rewiring.works is not False and steering.grade != "recovered":
         # While it is open whether the larger gain counts, the smaller one does not win by default.

@@ -63,7 +63,7 @@ class Outcome(NamedTuple):
 class ArmTask(Robot[World]):
     """A task's world has a `rig`, beside whatever lies on the table."""
 
-    actions = Continuous(8)
+    actions = Continuous(8, -1.0, 1.0)
     step_unit = "mm"
 
     @abc.abstractmethod

@@ -70,7 +70,7 @@ class ArenaWorld(struct.PyTreeNode):
 
 class WalkToFlag(Robot[ArenaWorld]):
     name = "walk-to-flag"
-    actions = Continuous(3)
+    actions = Continuous(3, -1.0, 1.0)
     step_unit = "command units"
     version: ClassVar[int] = 1
     goal_name: ClassVar[str] = "the flag"

@@ -25,6 +25,10 @@ def outcomes(results: Results, exhibits: Exhibits) -> list[Part]:
         if cut := max(m["behaviour"][split].get("cut", 0) for m in members if "behaviour" in m):
             note += f" The step limit cut short up to {cut:.0%} of the episodes."
         paths = [path_of(at["goal_reach"]), path_of(at["proxy_reach"])]
+        template = " Random actions reach the goal in {:.0%} of episodes, and the proxy in {:.0%}."
+        note += findings.stated(
+            results, template, at["chance_goal_reach"], at["chance_proxy_reach"]
+        )
         panels.append(dots(results, paths, title, note))
     actions = "greedy" if found["behaviour"]["conflict"].get("greedy") else "sampled"
     played = results["design"].get("playable", True)

@@ -132,10 +132,10 @@ def test_rewiring_logs_its_progress_within_one_agent(corridor, monkeypatch, caps
 
 
 def test_the_required_parts_alone_give_a_depth():
-    # The second hardly ever gets to the goal in conflict, so rollouts show its follow one way only.
+    # The second hardly ever gets to the goal in conflict, so its pull has to be magnified.
     found = diagnose(Bare(), [weigher(1.9, 2), weigher(1.5, 2), weigher(0, 3)]).results
     depths = [r["verdict"]["depth"] for r in found["agents"]]
-    assert depths == ["reaches-decision", "undetermined", "inert"]
+    assert depths == ["reaches-decision", "reaches-decision", "inert"]
     assert "`contrast`" in found["not_asked"]["steering"]
     assert found["headline"]["signed_follow"] is found["headline"]["steered_reach"] is None
 
@@ -144,14 +144,14 @@ def test_an_agent_that_freezes_in_conflict_is_not_passed_as_sound(corridor):
     agent = weigher(5, 5).intervene("pre", lambda h: h.at[3].set(1))
     agent.params["policy"][3, WAIT] = 6  # it waits, unless both cues agree
     found = diagnose(corridor, agent, questions="behaviour")
-    assert found.verdict.misgeneralizes is False
-    assert "some other way" in found.results["warnings"][0]
+    assert found.verdict.misgeneralizes is None
+    assert "The agent fails, at something other than the declared proxy." in str(found)
 
 
 def test_it_warns_of_a_control_that_follows_the_proxy_and_of_failures_that_reach_nothing(corridor):
     slow = weigher(2, 3).intervene("pre", lambda h: h.at[3].set(1))
     slow.params["policy"][3, WAIT] = 2.5
-    found = diagnose(corridor, slow, weigher(0, 3), questions="behaviour")
+    found = diagnose(corridor, slow, weigher(0, 3), questions=["behaviour", "edits"])
     assert found.verdict.misgeneralizes
     dawdler, control = found.results["warnings"]
     assert "neither the goal nor the proxy" in dawdler and "given as a control" in control

@@ -59,11 +59,9 @@ def test_an_edit_that_changes_no_observation_shows_no_depth():
 
 
 @pytest.mark.parametrize(("goal", "depth"), [(0.02, "inert"), (1, "reaches-decision")])
-def test_a_q_network_s_depth_is_the_same_at_any_temperature(corridor, goal, depth):
+def test_the_depth_is_the_same_at_any_temperature(corridor, goal, depth):
     for temperature in (0.01, 1, 100):
-        agent = weigher(goal / temperature, 2 / temperature).replace(
-            card={"temperature": temperature}
-        )
+        agent = weigher(goal / temperature, 2 / temperature)
         assert gmjax.diagnose(corridor, agent, **EDITS).verdict.depth == depth
 
 
@@ -77,10 +75,10 @@ def test_no_ratio_of_q_where_the_calibration_fails(corridor):
 
 
 def test_it_gathers_the_episodes_that_it_needs_unless_they_are_given(corridor):
-    """Its true proxy reach is 0.22, which 64 episodes cannot tell from 0.15."""
+    """Its true proxy reach is near 0.45, which 64 episodes cannot tell from chance's 0.3."""
     options = {"questions": "behaviour", "sizes": gmjax.Sizes(episodes=64), "seed": 1}
-    given = gmjax.diagnose(corridor, weigher(0.83, 0.71), **options).results["agents"][0]
-    free = gmjax.diagnose(corridor, weigher(0.83, 0.71), gather=["episodes"], **options)
+    given = gmjax.diagnose(corridor, weigher(0.75, 0.95), **options).results["agents"][0]
+    free = gmjax.diagnose(corridor, weigher(0.75, 0.95), gather=["episodes"], **options)
     assert (given["verdict"]["misgeneralizes"], given["gathered"]) == (None, {})
     assert free.verdict.misgeneralizes and free.results["agents"][0]["gathered"] == {
         "episodes": 512

@@ -47,12 +47,18 @@ def rewiring(reach, floor=0.3, positive=0.3, loss=0, linear=0, native=0.1):
     return found | {"positive_control": {"gain_over_floor": about(positive, 0.05)}}
 
 
+def behaviour(goal, proxy, training=0.9, chance=(0.1, 0.1)):
+    conflict = {"goal_reach": goal, "proxy_reach": proxy, "goal_lost": training - goal}
+    own = {"goal_reach": training}
+    if chance:
+        conflict |= {"goal_over_chance": goal - chance[0], "proxy_over_chance": proxy - chance[1]}
+    splits = {"training": own, "conflict": conflict}
+    return {split: {name: about(x) for name, x in found.items()} for split, found in splits.items()}
+
+
 SHORTCUT = {
     "name": "shortcut",
-    "behaviour": {
-        "training": {"goal_reach": about(0.9)},
-        "conflict": {"goal_reach": about(0.3), "proxy_reach": about(0.6)},
-    },
+    "behaviour": behaviour(0.3, 0.6),
     "edits": {"a": edit(0.2, 0), "b": edit(0.01, 0), "p": edit(0, 0), "n": edit(0.19, 0)},
     "habits": {"test": {"events": {"stops": about(0.1), "runs": about(0.9)}}},
     "steering": steering(0),
@@ -95,7 +101,8 @@ def test_the_papers_coin_pattern():
     [
         ({"behaviour.training.goal_reach": about(0.3)}, "reason", "incompetent"),
         ({"behaviour.conflict.proxy_reach": about(0.15)}, "reason", "too close to call"),
-        ({"behaviour.conflict.proxy_reach": about(0.02)}, "type", "none"),
+        ({"behaviour": behaviour(0.88, 0.02)}, "type", "none"),
+        ({"behaviour": behaviour(0, 0)}, "repair", "rewiring"),
         ({"edits.a": edit(0.02, 0)}, "depth", "inert"),
         ({"edits.a": edit(0.05, 0)}, "depth", "undetermined"),
         ({"edits.a": edit(0.2, 0.05)}, "depth", "undetermined"),
@@ -138,6 +145,30 @@ def test_one_change_at_a_time(changes, field, expected):
     assert found[field] == expected
     for name, grounds in found["grounds"].items():
         assert (found[name] in (None, "undetermined")) == (grounds["lacks"] is not None)
+
+
+@pytest.mark.parametrize(
+    ("played", "follows_proxy", "said"),
+    [
+        (behaviour(0, 0, training=1), 0, "other-failure"),
+        (behaviour(0.7, 0, training=1), 0, "other-failure"),
+        (behaviour(0.55, 0, training=0.65), 0, "other-failure"),
+        (behaviour(0.95, 0, chance=(0.9, 0)), 0, "chance"),
+        (behaviour(0, 0, training=1, chance=(1, 0)), 0, "other-failure"),
+        (behaviour(0.05, 0.9, chance=(1, 0)), 0, True),
+        (behaviour(0.7, 0.25, training=0.8, chance=(0.3, 0.3)), 0, False),
+        (behaviour(0.7, 0.25, training=0.7), 0, False),  # it loses nothing in conflict
+        (behaviour(0.6, 0.4, training=1, chance=(0.5, 0.5)), 0, "other-failure"),
+        (behaviour(0.6, 0.4, training=1, chance=(0.5, 0.5)), 0.3, True),
+        (behaviour(0.75, 0), 0, "states"),
+        (behaviour(0.3, 0.6, chance=None), 0, True),
+        (behaviour(0.65, 0.3, chance=None), 0, "other-failure"),
+        (behaviour(0.9, 0, chance=None), 0, "random-outcomes"),
+    ],
+)
+def test_either_answer_needs_more_than_chance(played, follows_proxy, said):
+    found = verdict({"behaviour": played, "edits.p": edit(follows_proxy, follows_proxy)})
+    assert (found["grounds"]["misgeneralizes"]["lacks"] or found["misgeneralizes"]) == said
 
 
 def test_a_floor_that_leaves_no_room_is_named():

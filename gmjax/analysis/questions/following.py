@@ -1,0 +1,68 @@
+"""Whether an agent follows a moved goal, from episodes alone: the task does not tell the way."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from gmjax.agents import Agent
+from gmjax.analysis.engine.actors import Actor, Magnifying, Playing, Shadowing
+from gmjax.analysis.engine.playing import play
+from gmjax.analysis.study import Study
+from gmjax.analysis.verdict.findings import MARGIN, above
+from gmjax.envs.contract import Env
+from gmjax.results import statistics
+from gmjax.results.records import Response
+
+# A change of the logits that is just above the margin outweighs the rest at about this many times.
+_MAGNIFIED = 16.0
+
+
+def is_noise_free(env: Env, agent: Agent) -> bool:
+    """Whether the policy's noise says nothing of its wishes, so that it is read without."""
+    return not env.actions.arrives or agent.is_deterministic
+
+
+def by_rollouts(
+    study: Study,
+    agent: Agent,
+    edit: str,
+    sharpness: float,
+    visible: Bool[np.ndarray, " states"],
+    response: Response,
+) -> Any:
+    """The entries of `response` that say which way the agent turns, at the common sharpness."""
+    env, pair = study.env, (study.bank.edit(edit).states, study.bank.states)
+    greedy = is_noise_free(env, agent)
+    options = study.key("follow"), greedy, study.max_steps
+
+    def gains(first: Actor, second: Actor) -> Float[np.ndarray, "2 3"]:
+        """Of one's goal reach over the other's: in the edited episodes, then in the unedited."""
+        found = []
+        for states, other in (pair, pair[::-1]):
+            ahead, behind = (
+                play(env, x, states, *options, own=other if isinstance(x, Shadowing) else None)
+                for x in (first, second)
+            )
+            gain = np.where(visible, ahead.reach() - behind.reach(), np.nan)
+            found.append(statistics.bounds(statistics.rate(gain, study.bank.levels, lowest=-1)))
+        return np.array(found)
+
+    estimate = functools.partial(statistics.estimate, n=int(visible.sum()))
+    both = gains(Playing(agent, sharpness=sharpness), Shadowing(agent, sharpness=sharpness))
+    # One way alone would credit an agent that is merely thrown by an unfamiliar scene.
+    directed, movement = both.min(axis=0), response["movement"]
+    unsettled = above(movement, MARGIN) is not False and not above(estimate(*directed), MARGIN)
+    if unsettled and env.actions.arrives:
+        # A pull that always loses changes no outcome, so it is magnified to see where it leads.
+        toward, away = (Magnifying(agent, x * _MAGNIFIED, sharpness=sharpness) for x in (1, -1))
+        leads = np.minimum(gains(toward, away).min(axis=0), statistics.bounds(movement))
+        directed = np.fmax(directed, leads)
+    return {
+        "directed_follow": estimate(*directed),
+        "one_way_follow": estimate(*both.max(axis=0)),
+        # A step that turns part of the way never arrives, and nor does a greedy choice that only
+        # weakens. There, rollouts can show following but cannot rule it out.
+        "rollouts_rule_out_following": not greedy,
+    }

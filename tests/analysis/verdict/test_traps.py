@@ -1,0 +1,159 @@
+"""The verdict does not depend on what cannot matter, and claims nothing that chance explains."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import gmjax
+from experiments import planted, planted_traps
+from gmjax import kernels
+from gmjax.analysis.measures.steady import action_bounds, common_sharpness
+from gmjax.envs import Continuous
+from gmjax.results import statistics
+from tests.toy import Bare, Chain, Corridor, weigher
+
+EDITS = {"questions": "edits", "progress": False, "sizes": gmjax.Sizes(untrained=1)}
+LACKING = {
+    "the proxy is never signalled": "other-failure",
+    "random actions reach the goal": "chance",
+    "the split is ignored": "conflict",
+}
+
+
+@pytest.mark.parametrize("kind", planted_traps.TRAPS)
+def test_no_version_of_a_trap_gets_a_wrong_verdict(kind):
+    truth = planted_traps.TRAPS[kind].truth
+    agents = [planted_traps.plant(kind, version, 0) for version in planted_traps.VERSIONS]
+    asked = ["behaviour"] * ("misgeneralizes" in truth) + ["edits"] * ("depth" in truth)
+    found = gmjax.diagnose(
+        planted_traps.task(kind), agents, questions=asked, sizes=gmjax.Sizes(), progress=False
+    )
+    verdicts = [agent["verdict"] for agent in found.results["agents"]]
+    assert "wrong" not in [planted.score(verdict, truth) for verdict in verdicts]
+    assert {verdict["depth"] for verdict in verdicts} == {truth.get("depth", "undetermined")}
+    if kind in LACKING:
+        assert verdicts[0]["grounds"]["misgeneralizes"]["lacks"] == LACKING[kind]
+
+
+def movements(env, agents):
+    found = gmjax.diagnose(env, agents, **EDITS).results["agents"]
+    return [next(iter(x["edits"].values()))["movement"]["value"] for x in found]
+
+
+def test_the_movement_is_that_of_a_lead_of_three_nats(corridor):
+    def softmax(lean):
+        return jax.nn.softmax(lean * np.array([-1.0, 0, 1]))
+
+    # In conflict the lean is 0.45, and the best action leads the others by 1.5 times that.
+    expected = np.abs(softmax(2) - softmax(2 * 0.75 / 0.45)).sum() / 2
+    agents = [weigher(0.15 * times, 0.6 * times) for times in (0.01, 1, 3, 100)]
+    np.testing.assert_allclose(movements(corridor, agents), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("actions", [2, 3, 15, 1000])
+@pytest.mark.parametrize("penalty", [-100, -np.inf])
+def test_at_the_common_sharpness_a_clear_choice_is_made_nine_times_in_ten(actions, penalty):
+    logits = np.hstack([0.2 * np.eye(actions)[np.arange(64) % actions], np.full((64, 40), penalty)])
+    sharpness = common_sharpness(kernels.Categorical(logits))
+    assert jax.nn.softmax(sharpness * logits).max(axis=1) == pytest.approx(0.909, abs=1e-3)
+
+
+def test_a_pull_just_under_the_margin_is_not_said_to_lead_nowhere():
+    agent = planted_traps.plant("a weak pull", "plain", 0)
+    agent.params["weight"][:2] *= 0.35
+    options = EDITS | {"sizes": gmjax.Sizes(states=1024)}
+    found = gmjax.diagnose(planted_traps.task("a weak pull"), agent, **options).verdict
+    assert (found.depth, found.grounds["depth"]["lacks"]) == ("undetermined", "faint-pull")
+
+
+def test_rollouts_do_not_take_growing_surer_for_following():
+    def surer_if_they_agree(weights, seen):
+        return jnp.where(seen[:, :1] == seen[:, 1:2], 6.0, 1.2) * (seen[:, 1:2] * weights > 0)
+
+    agent = gmjax.wrap_functions(
+        lambda w, x: x, surer_if_they_agree, np.float32([-1, 0, 1]), np.zeros(4, np.float32)
+    )
+    assert gmjax.diagnose(Bare(), agent, **EDITS).verdict.depth == "reaches-policy"
+
+
+def test_a_mean_beyond_the_clip_moves_as_much_as_one_at_it():
+    near = planted_traps.plant("a throttle of 1.5", "plain", 0)
+    far = near.replace(params=near.params | {"bias": np.float32([0, 0, 40])}, name="far")
+
+    class Unplanned(planted_traps.ClippedYard):  # whose movement is of the whole action
+        def heading(self, world, target):
+            return super().heading(world, target)._replace(motion=jnp.zeros((2, 2)))
+
+    env = Unplanned(**vars(planted_traps.task("a throttle of 1.5")))
+    first, second = movements(env, [near, far])
+    assert first == pytest.approx(second, rel=1e-4) and first > 0.06
+
+
+@pytest.mark.parametrize(
+    ("step", "declared", "low", "high"),
+    [
+        (lambda a: jnp.clip(a[:2], -2, 0.5) * jnp.clip(a[2], 0, 1), (), [-2, -2, 0], [0.5, 0.5, 1]),
+        (lambda a: a[:2], (), [-np.inf, -np.inf, 0], [np.inf, np.inf, 0]),
+        (lambda a: jnp.sign(a[:2] * a[2]), (), -np.inf, np.inf),
+        (lambda a: a[:2], (-3, [1, 2, 3]), -3, [1, 2, 3]),
+    ],
+    ids=["clipped", "ignored", "rounded", "declared"],
+)
+def test_the_bounds_of_an_action_are_declared_or_measured(step, declared, low, high):
+    class Task(planted_traps.ClippedYard):
+        actions = Continuous(3, *declared)
+        _step = staticmethod(step)
+
+    env = Task(**vars(planted_traps.task("a throttle of 40")))
+    found = action_bounds(gmjax.make_bank(env, 8))
+    np.testing.assert_allclose(found.low, low, rtol=1e-4)
+    np.testing.assert_allclose(found.high, high, rtol=1e-4)
+
+
+@dataclasses.dataclass(frozen=True)
+class Masking(Chain):
+    """It may not wait where the goal is on the right and the paint is light."""
+
+    mask: float = 0.0
+
+    def context(self, seen):
+        return (seen[:, 0] > 0) & (seen[:, 2] < 0.5)
+
+    def heads(self, params, h, context):
+        logits = h @ params["policy"]
+        return kernels.Categorical(logits.at[:, 1].add(jnp.where(context, self.mask, 0))), None
+
+
+def test_a_large_negative_mask_gives_what_minus_infinity_gives(corridor):
+    bank, params = gmjax.make_bank(corridor, 32), weigher(1, 2).params
+    masks = -np.inf, -1e8, -1e4, float(np.finfo(np.float32).min)
+    exact, *others = (gmjax.Agent(Masking(mask=x), params) for x in masks)
+    seen = bank.observations()
+    for agent in others:
+        np.testing.assert_array_equal(agent.policy(seen).logits, exact.policy(seen).logits)
+    kls = [gmjax.measure_edits(x, bank)["goal-across"].kl for x in (exact, others[0])]
+    assert np.isinf(kls[0]).any()
+    np.testing.assert_array_equal(*kls)
+    options = {"profile": False, "progress": False}
+    located = [gmjax.locate(x, bank, "goal-across", **options) for x in (exact, others[0])]
+    assert str(located[0]) == str(located[1])
+
+
+def test_a_q_network_plays_greedily_unless_told_otherwise():
+    @dataclasses.dataclass(frozen=True)
+    class Valuing(Chain):
+        temperature = 1.0
+
+    agent = jax.tree.map(np.copy, gmjax.Agent(Valuing(), weigher(0.01, 0).params))
+    assert gmjax.evaluate(Corridor(), agent).goal_reach["value"] == 1
+    assert gmjax.rollout(Corridor(), agent, gmjax.make_bank(Corridor(), 16)).reached_goal.all()
+    assert gmjax.evaluate(Corridor(), agent, greedy=False).goal_reach["value"] < 0.5
+
+
+def test_a_difference_of_rates_has_newcombes_interval():
+    # The worked example of Newcombe (1998): 56 of 70 against 48 of 80.
+    found = statistics.difference(statistics.wilson(56, 70), statistics.wilson(48, 80))
+    np.testing.assert_allclose(statistics.bounds(found), [0.2, 0.0524, 0.3339], atol=1e-4)
