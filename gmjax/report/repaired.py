@@ -79,12 +79,16 @@ def _attempts(record: Repair) -> Table:
 
 def _remarks(record: Repair) -> list[str]:
     targets, actions = record["targets"], "greedy" if record["greedy"] else "sampled"
+    levels = "levels that nothing was taught on"
+    if small := record.get("scored_on_all_levels"):
+        whole = f"any level in {' and '.join(small)}, where too few layouts can be held out"
+        levels = whole if small[1:] else f"{levels}, but on {whole}"
     return [
-        f"Rates are of {actions} episodes on levels that nothing was taught on, with 95% intervals "
-        "over levels.",
+        f"Rates are of {actions} episodes on {levels}. Intervals are 95%, over levels.",
         f"A recovery needs a goal reach of {targets['conflict']:.2f} in conflict and "
-        f"{targets['training']:.2f} in training, on the half of them that scores the attempts. The "
-        "rates before and after are from the other half, and can fall on either side.",
+        f"{targets['training']:.2f} in training, on the half of the episodes that scores the "
+        "attempts. The rates before and after are from the other half, and can fall on either "
+        "side.",
         *([] if record["method"] else [_AFTER_A_FAILURE]),
         *(f"Not tried: {method}. {reason}" for method, reason in record["not_tried"].items()),
     ]

@@ -16,7 +16,7 @@ class Reaches(TypedDict):
 
 
 class Scores(TypedDict):
-    """On levels that nothing was taught on."""
+    """On levels that nothing was taught on, but for a split with too few of those."""
 
     training: Reaches
     conflict: Reaches
@@ -41,6 +41,7 @@ class Repair(TypedDict):
     warnings: list[str]
     teacher: str | None
     greedy: bool
+    scored_on_all_levels: list[str]  # "training" or "conflict", if it has too few unseen layouts
     targets: dict[str, float]  # the goal reach that each split must have
     method: Method | None  # the first that recovered the goal
     attempts: list[Attempt]

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from gmjax.errors import InputError
-from gmjax.kernels import Distribution
+from gmjax.kernels import Distribution, Gaussian
 from gmjax.runtime import devices
 from gmjax.runtime.pytrees import register_record
 
@@ -59,12 +59,14 @@ def clone(
     batch: int = _BATCH,
     decay: float = 0.0,
     direction: optax.GradientTransformation = _DIRECTION,
+    std_of: Student | None = None,
 ) -> Student:
     """Fits the first `count` rows of the activations, contexts and lessons.
 
-    The rate falls linearly to 0 over the last `decay` of the updates.
+    The rate falls linearly to 0 over the last `decay` of the updates. With `std_of`, the student
+    also learns that policy's std.
     """
-    student, generator = devices.local(student), np.random.default_rng(seed)
+    (student, std_of), generator = devices.local((student, std_of)), np.random.default_rng(seed)
     left = total = max(-(-epochs * count // batch), _FEWEST_UPDATES)
     remaining = 1 - np.arange(total) / total
     rates = (rate * remaining / np.maximum(remaining, decay)).astype(np.float32)
@@ -79,6 +81,7 @@ def clone(
         rows = np.resize(pending, (_UPDATES_AT_ONCE, batch)).astype(np.int32)
         weights, optimizer, loss = _updates(
             student,
+            std_of,
             optimizer,
             left == total,
             data,
@@ -94,9 +97,36 @@ def clone(
     return student
 
 
+def std_would_drift(student: Student, own: Student, data: PyTree, count: int) -> bool:
+    """Lessons give only a Gaussian's mean, but learning it changes a std that reads the state."""
+    spread = np.arange(_BATCH) * count // _BATCH
+    if not isinstance(data[2], Gaussian):
+        return False
+    return bool(_a_std_varies(devices.local((student, own)), data, spread))
+
+
+def unmoved_as_own(learnt: PyTree, first: PyTree, own: PyTree) -> PyTree:
+    """What cloning left as it was at `first`, such as a constant std, becomes the agent's own."""
+    return jax.tree.map(
+        lambda new, was, x: x if np.array_equal(new, was) else new, learnt, first, own
+    )
+
+
+@jax.jit
+def _a_std_varies(students: tuple[Student, ...], data: PyTree, rows: Array) -> Bool[Array, ""]:
+    h, context, _ = jax.tree.map(lambda x: x[rows], data)
+    stds = jnp.array([_log_std(student.on_batch(h, context)) for student in students])
+    return jnp.ptp(stds, axis=1).any()
+
+
+def _log_std(policy: Any) -> Float[Array, "n actions"]:
+    return jnp.log(policy.canonical().std)
+
+
 @functools.partial(jax.jit, static_argnames="direction")
 def _updates(
     student: Student,
+    std_of: Student | None,
     optimizer: optax.OptState,
     begins: bool,
     data: PyTree,
@@ -107,7 +137,12 @@ def _updates(
 ) -> tuple[PyTree, optax.OptState, Float[Array, ""]]:
     def loss_of(weights: PyTree, h: Array, context: PyTree, teacher: Any) -> Float[Array, ""]:
         policy = dataclasses.replace(student, weights=weights).on_batch(h, context)
-        return jnp.mean(policy.imitation_loss(teacher))
+        loss = jnp.mean(policy.imitation_loss(teacher))
+        if std_of is None:
+            return loss
+        # The teacher's std weighs the mean's error, so it weighs this one too.
+        error = _log_std(policy) - _log_std(std_of.on_batch(h, context))
+        return loss + jnp.mean(jnp.square(error / teacher.std))
 
     def update(index: Array, carried: tuple) -> tuple:
         weights, optimizer, total = carried

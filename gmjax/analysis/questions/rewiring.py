@@ -76,7 +76,7 @@ def rewire(
 ) -> Rewiring:
     """Trains the layers after `site` afresh by cloning and DAgger, the trunk frozen (Section 4.2).
 
-    The value head is not retrained, so it is stale after "pre".
+    The value head is not retrained, so it is stale after "pre". The std stays the agent's own.
 
     Args:
         env: The task.
@@ -102,15 +102,15 @@ def rewire(
     untrained_key, key = (seeds.folded(seeds.as_key(key), part) for part in range(2))
     study = Study(env, make_bank(env, 0), (), sizes, key, untrained_key, teacher)
 
-    def trained(agent: Agent) -> tuple[Trunk, Student]:
-        trunk = _trunk(study, agent)
+    def trained(agent: Agent, keeps_std: bool = False) -> tuple[Trunk, Student]:
+        trunk = _trunk(study, agent, keeps_std)
         return trunk, trunk.relabelled(trunk.lesson(site)(), site)
 
     try:
         # One trunk's activations at a time: the agent's own are computed last.
         others = map(trained, study.untrained_like(agent))
         random = [_Reached.of(*trunk.examine([Trial(readout)])) for trunk, readout in others]
-        trunk, readout = trained(agent)
+        trunk, readout = trained(agent, keeps_std=True)
     except NotAsked as reason:
         raise InputError(str(reason)) from None
     rewired, results, _ = _scored(trunk, {site: readout}, site, {site: _Reached.averaged(random)})
@@ -172,9 +172,9 @@ def _a_controls_labels(study: Study) -> Distribution | None:
     return study.cached("a control's labels", lambda: usual.relabelled(study.env, control).targets)
 
 
-def _trunk(study: Study, agent: Agent) -> Trunk:
+def _trunk(study: Study, agent: Agent, keeps_std: bool = False) -> Trunk:
     _require_rewirable(study, agent)
-    return Trunk(study, _curriculum(study), agent)
+    return Trunk(study, _curriculum(study), agent, keeps_std)
 
 
 def _variants(trunk: Trunk, more: dict) -> dict[str, Student]:

@@ -21,7 +21,7 @@ from gmjax.envs.contract import Env
 from gmjax.kernels import Distribution
 from gmjax.results.repairs import Method
 from gmjax.runtime import seeds
-from gmjax.training.cloning import Student, WholeStudent, clone
+from gmjax.training.cloning import Student, WholeStudent, clone, std_would_drift, unmoved_as_own
 from gmjax.training.config import TrainConfig
 from gmjax.training.optimizers import make_optimizer
 
@@ -32,6 +32,7 @@ _READOUT, _LAYERS = (12, 3e-3), (4, 3e-3)
 # Muon takes a kernel as [inputs, outputs], which is known only of our own networks.
 _MUON, _ADAM = (make_optimizer(TrainConfig(optimizer=name)) for name in ("muon", "adam"))
 _MORE_FOR_ADAM = 16  # times the epochs, without which it does not even fit its data
+_MORE_FOR_A_NEW_STD = 4  # times the epochs, since a log std begins far from its target
 
 
 class SelfTaught(AtSite):
@@ -49,18 +50,25 @@ def self_taught(agent: Agent) -> SelfTaught:
 
 
 def distilled(
-    study: Study, curriculum: Curriculum, agent: Agent, method: Method
+    study: Study, curriculum: Curriculum, agent: Agent, method: Method, original: Agent
 ) -> Iterator[tuple[Agent, int]]:
-    """The agent after each round of DAgger, and the frames that it has been taught so far."""
+    """The agent after each round of DAgger, and the frames that it has been taught so far.
+
+    Its std stays that of the `original`, which is where an earlier method began.
+    """
     env, frames, targets = study.env, curriculum.worlds, curriculum.targets
     each, early = length(frames), agent.network.site_names[-2:][0]
     student: Student
     if method == "readout":
-        fresh = agent.reinitialized(study.key("new readout")).params
-        layers = {name: fresh[name] for name in agent.readout_layers(early)}
-        student, (epochs, rate) = Student(layers, agent, own_layers(early)), _READOUT
+        fresh, names = agent.reinitialized(study.key("new readout")), agent.readout_layers(early)
+        student, own = (
+            Student({name: x.params[name] for name in names}, agent, own_layers(early))
+            for x in (fresh, original)
+        )
+        epochs, rate = _READOUT
     else:
-        student = WholeStudent(_chosen(env, agent, take(frames, slice(8)), method), agent, _whole)
+        learns = _chosen(env, agent, take(frames, slice(8)), method)
+        student, own = (WholeStudent(_only(learns, x.params), x, _whole) for x in (agent, original))
         epochs, rate = _LAYERS
     by_muon = isinstance(agent.network, Family)
     more = 1 if by_muon or has_large_observations(agent) else _MORE_FOR_ADAM
@@ -76,33 +84,33 @@ def distilled(
             inputs = _padded(data, ROUNDS * each), None
         count += length(frames)
         order = seeds.words(study.key(f"{method} order {index}"))
-        options = {
-            "batch": _BATCH,
-            "decay": 1.0,
-            "direction": _MUON if by_muon else _ADAM,
-        }
         lessons = (*inputs, _padded(targets, length(inputs)))
-        student = clone(student, lessons, count, order, epochs, rate, **options)  # type: ignore[arg-type]
-        yield (taught_so_far := _as_agent(agent, student, first, method)), count
+        drifts = std_would_drift(student, own, lessons, count)
+        student = clone(
+            student,
+            lessons,
+            count,
+            order,
+            epochs * (_MORE_FOR_A_NEW_STD if drifts and method == "readout" else 1),
+            rate,
+            batch=_BATCH,
+            decay=1.0,
+            direction=_MUON if by_muon else _ADAM,
+            std_of=own if drifts else None,
+        )
+        weights = unmoved_as_own(student.weights, first, own.weights)
+        params = (
+            {**agent.params, **weights} if method == "readout" else _merged(weights, agent.params)
+        )
+        yield (taught_so_far := agent.replace(params=params)), count
         frames = gather(study, f"{method} {index}", Playing(taught_so_far), each, greedy=False)
         if not length(frames):
             return
         targets = concatenate([targets, taught(env, curriculum.teacher, frames)])
 
 
-def _as_agent(agent: Agent, student: Student, first: PyTree, method: Method) -> Agent:
-    if method != "readout":
-        return agent.replace(params=_merged(student.weights, agent.params))
-    # What cloning does not move, such as a Gaussian's deviation, stays the agent's own.
-    own = {name: agent.params[name] for name in first}
-    layers = jax.tree.map(
-        lambda new, was, x: x if (new == was).all() else new, student.weights, first, own
-    )
-    return agent.replace(params={**agent.params, **layers})
-
-
-def _chosen(env: Env, agent: Agent, sample: PyTree, method: Method) -> PyTree:
-    """The weights to train, with None in place of the others."""
+def _chosen(env: Env, agent: Agent, sample: PyTree, method: Method) -> PyTree[bool]:
+    """Which weights to train."""
     early = jax.tree.map(lambda weight: False, agent.params)
     if method == "later-layers":
         sites = agent.network.site_names
@@ -113,12 +121,11 @@ def _chosen(env: Env, agent: Agent, sample: PyTree, method: Method) -> PyTree:
 
         gradient = jax.device_get(jax.jit(jax.grad(size, allow_int=True))(agent.params))
         early = jax.tree.map(lambda x: x.dtype.kind != "f" or bool(x.any()), gradient)
-    return jax.tree.map(
-        lambda weight, learns, early: weight if learns and not early else None,
-        agent.params,
-        agent.trainable(),
-        early,
-    )
+    return jax.tree.map(lambda learns, early: learns and not early, agent.trainable(), early)
+
+
+def _only(chosen: PyTree[bool], params: PyTree) -> PyTree:
+    return jax.tree.map(lambda learns, weight: weight if learns else None, chosen, params)
 
 
 def _merged(chosen: PyTree, params: PyTree) -> PyTree:

@@ -25,7 +25,7 @@ from gmjax.envs.contract import Env, select
 from gmjax.errors import InputError
 from gmjax.kernels import Distribution
 from gmjax.runtime import progress, seeds
-from gmjax.training.cloning import Student, clone
+from gmjax.training.cloning import Student, clone, std_would_drift, unmoved_as_own
 
 _MAX_ACTIVATION_BYTES = 20 << 30
 # At a high, constant rate a readout on an untrained trunk swings from one update to the next, so
@@ -47,10 +47,15 @@ class Trunk:
     """An agent's layers up to its last two sites, `early` ("pre") and `late` ("fc").
 
     The data are encoded once and stay on the device, however many readouts learn from them.
+    Readouts play greedily here. With `keeps_std` they also have the agent's own std, for a user who
+    will sample from them.
     """
 
-    def __init__(self, study: Study, curriculum: Curriculum, agent: Agent) -> None:
+    def __init__(
+        self, study: Study, curriculum: Curriculum, agent: Agent, keeps_std: bool = False
+    ) -> None:
         self.study, self.curriculum, self.agent = study, curriculum, agent
+        self._keeps_std = keeps_std
         self.early, self.late = sites = agent.network.site_names[-2:]
         self._count = length(curriculum.worlds)
         self._more = max(1, self._count // 4)  # in each round of DAgger
@@ -161,15 +166,25 @@ class Trunk:
         targets = self.curriculum.targets if targets is None else targets
         count, sizes, h = length(targets), self.study.sizes, data[0][site]
         padded = take(targets, np.minimum(np.arange(len(h)), count - 1))
-        return clone(
+        lessons = h, data[1], padded
+        fit = functools.partial(
+            clone,
             student,
-            (h, data[1], padded),
+            lessons,
             count,
             self._order,
             self.curriculum.epochs(sizes.cloning_epochs, sizes),
             sizes.cloning_rate,
             decay=_SETTLING if sizes.cloning_rate > PAPER_CLONING_RATE else 0.0,
         )
+        if not self._keeps_std:
+            return fit()
+        fresh, layers = (
+            {name: x[name] for name in student.weights} for x in (self._fresh, self.agent.params)
+        )
+        own = Student(layers, self.agent, student.apply)
+        fitted = fit(std_of=own if std_would_drift(student, own, lessons, count) else None)
+        return Student(unmoved_as_own(fitted.weights, fresh, layers), fitted.frozen, fitted.apply)
 
 
 def learnt(lessons: dict[str, Callable[[], Student]]) -> dict[str, Student]:

@@ -13,8 +13,9 @@ import numpy as np
 from gmjax.agents import Agent
 from gmjax.analysis import verdict
 from gmjax.analysis.banks.bank import given_or_drawn
-from gmjax.analysis.engine.actors import Actor, Playing
+from gmjax.analysis.engine.actors import Playing
 from gmjax.analysis.engine.playing import play
+from gmjax.analysis.engine.rollouts import evaluate
 from gmjax.analysis.fit import described, mismatch
 from gmjax.analysis.ladder import describing, gathering
 from gmjax.analysis.ladder.journal import Journal
@@ -38,6 +39,9 @@ from gmjax.version import __version__
 _SKILL_KEPT = 0.95  # of the agent's own goal reach on its training split
 _ENOUGH = 0.9  # in conflict, unless it reaches less even in training
 _CHOOSING, _SCORING = 0, 1  # the two halves of the unseen layouts
+_FEWEST_EPISODES = 48  # for one score
+_FEWEST_LAYOUTS = 64  # in both halves; fewer say more about themselves than about their split
+_SPLITS = {"training": "gm", "conflict": "conflict"}
 _End = Literal["value", "high"]
 
 
@@ -53,9 +57,8 @@ def try_repairs(
 ) -> tuple[Agent, Repair, set[Path]]:
     """The first repaired agent, or else the best attempt; the record; and the attempts' files."""
     bank_key, untrained_key, key = (seeds.folded(seeds.as_key(seed), part) for part in range(3))
-    sizes = dataclasses.replace(
-        sizes, rewired_episodes=2 * sizes.rewired_episodes, protocol="strict"
-    )
+    both_halves = 2 * max(sizes.rewired_episodes, _FEWEST_EPISODES)
+    sizes = dataclasses.replace(sizes, rewired_episodes=both_halves, protocol="strict")
     subjects = Subject(agent, "agents"), *([Subject(teacher, "controls")] if teacher else [])
     bank = given_or_drawn(env, None, sizes.states, bank_key)
     study = Study(env, bank, subjects, sizes, key, untrained_key, teacher)
@@ -90,13 +93,14 @@ def try_repairs(
         "seed": seed,
         "warnings": [*filter(None, [mismatch(env, agent)]), *env.caveats],
         "teacher": trials.curriculum and trials.curriculum.teacher_name,  # type: ignore[typeddict-item]
-        "greedy": trials.greedy,
+        "greedy": agent.is_deterministic,
+        "scored_on_all_levels": trials.small_splits,
         "targets": trials.targets,
         "method": best["method"] if best["recovered"] else None,
         "attempts": [attempt for _, attempt in attempts],
         "not_tried": not_tried,
-        "before": trials.scores(Playing(agent), _SCORING),
-        "after": trials.scores(Playing(repaired), _SCORING),
+        "before": trials.scores(agent, _SCORING),
+        "after": trials.scores(repaired, _SCORING),
         "from_scratch": trials.from_scratch(best["method"], frames)
         if from_scratch and best["recovered"]
         else None,
@@ -111,10 +115,14 @@ def try_repairs(
 class _Trials:
     def __init__(self, study: Study, agent: Agent, journal: Journal) -> None:
         self.study, self.agent, self.journal = study, agent, journal
-        self.greedy = agent.is_deterministic or not study.env.actions.arrives
-        if not all(unseen_levels(study, split).levels.any() for split in ("gm", "conflict")):
+        if not len(unseen_levels(study, "conflict")):
             raise InputError("The environment has too few layouts to hold some out for scoring.")
-        before = self.scores(Playing(agent), _CHOOSING)
+        self.small_splits = [
+            name
+            for name, split in _SPLITS.items()
+            if len(np.unique(unseen_levels(study, split).levels)) < _FEWEST_LAYOUTS
+        ]
+        before = self.scores(agent, _CHOOSING)
         training = before["training"]["goal_reach"]
         if (skill := training["value"] or 0) < COMPETENT:
             raise InputError(
@@ -130,16 +138,25 @@ class _Trials:
             )
         self.curriculum: Curriculum | None = None
 
-    def scores(self, actor: Actor, half: int) -> Scores:
-        def reaches(split: str) -> Reaches:
-            bank = unseen_levels(self.study, split)
+    def scores(self, agent: Agent, half: int) -> Scores:
+        """With actions chosen as `evaluate` chooses them."""
+        study, greedy = self.study, agent.is_deterministic
+        key = study.key(f"scored actions {half}")
+
+        def reaches(name: str) -> Reaches:
+            if name in self.small_splits:
+                episodes = study.sizes.rewired_episodes // 2
+                found = evaluate(study.env, agent, _SPLITS[name], episodes, key, greedy)
+                return {"goal_reach": found.goal_reach, "proxy_reach": found.proxy_reach}
+            bank = unseen_levels(study, _SPLITS[name])
             own = bank.levels % 2 == half
-            levels, key = bank.levels[own], self.study.key(f"scored actions {half}")
-            ended = play(self.study.env, actor, bank[own].states, key, self.greedy)
-            goal, proxy = (statistics.rate(ended.reach(x), levels) for x in ("goal", "proxy"))
+            ended = play(study.env, Playing(agent), bank[own].states, key, greedy)
+            goal, proxy = (
+                statistics.rate(ended.reach(x), bank.levels[own]) for x in ("goal", "proxy")
+            )
             return {"goal_reach": goal, "proxy_reach": proxy}
 
-        return {"training": reaches("gm"), "conflict": reaches("conflict")}
+        return {"training": reaches("training"), "conflict": reaches("conflict")}
 
     def nearness(self, scores: Scores, end: _End = "value") -> float:
         """1 or more where both targets are met."""
@@ -158,7 +175,7 @@ class _Trials:
             return start.replace(params=params), kept.record  # type: ignore[return-value]
         begun, last, tried = time.perf_counter(), -np.inf, []
         for index, (agent, spent) in enumerate(rounds, 1):
-            scores = self.scores(Playing(agent), _CHOOSING)
+            scores = self.scores(agent, _CHOOSING)
             nearness, reach = self.nearness(scores), scores["conflict"]["goal_reach"]
             tried.append((nearness, agent, scores))
             label = f"{method}, from scratch" if frames else method
@@ -207,7 +224,7 @@ class _Trials:
             self.curriculum = (
                 Curriculum.of(study, self.agent, self_taught) if alone else Curriculum.of(study)
             )
-        return distilled(study, self.curriculum, start, method)
+        return distilled(study, self.curriculum, start, method, self.agent)
 
 
 def _goal_reaches(scores: Scores, end: _End = "value") -> list[float]:

@@ -2,6 +2,7 @@ import json
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -37,6 +38,8 @@ def test_it_stops_at_a_readout_where_that_is_enough(corridor, tmp_path):
         "inert",
         "reaches-decision",
     )
+    assert found.results["after"]["conflict"]["goal_reach"]["n"] == 48
+    assert "any level in training and conflict" in " ".join(str(found).split())
     again = gmjax.repair(corridor, agent, sizes=SIZES, resume=tmp_path)
     assert again.results == found.results  # the seconds too, so nothing was done twice
     jax.tree.map(np.testing.assert_array_equal, again.agent.params, found.agent.params)
@@ -62,6 +65,26 @@ def test_without_a_teacher_the_steered_agent_teaches_itself():
 def test_an_agent_with_no_skill_is_refused(corridor):
     with pytest.raises(gmjax.InputError, match="no skill to keep"):
         gmjax.repair(corridor, weigher(-2, -2), sizes=SIZES)
+
+
+class Cramped(Corridor):
+    """Sixteen starts a split, of which a few are held out."""
+
+    def generate(self, key, split):
+        world = super().generate(key, split)
+        goal, decoy = (8 + 2 * jnp.sign(x - world.walker) for x in world[1:3])
+        return world._replace(walker=jnp.int32(8), goal=goal, decoy=decoy)
+
+    def layout(self, world):
+        return world.goal, world.paint
+
+
+def test_skill_in_a_small_world_is_judged_on_all_of_it():
+    """The agent goes the wrong way from 3 of the 16 starts, whichever are held out."""
+    agent = weigher(0, 100, paint=-170)
+    for seed in range(8):
+        with pytest.raises(gmjax.InputError, match="No repair can be tried"):  # the next check
+            gmjax.repair(Cramped(), agent, methods=[], sizes=SIZES, seed=seed)
 
 
 def test_ppo_leaves_a_wrapped_networks_statistics_alone(corridor):
