@@ -10,9 +10,12 @@ import numpy as np
 import safetensors.numpy
 
 from gmjax.agents.agent import Agent
-from gmjax.agents.importers.formats import Checkpoint, open_checkpoint, read_file
+from gmjax.agents.importers.archives import read_file
+from gmjax.agents.importers.formats import Checkpoint, open_checkpoint
+from gmjax.agents.importers.model_archives import open_model
 from gmjax.agents.importers.normalization import statistics_beside
 from gmjax.agents.importers.state_dicts import plain_name
+from gmjax.agents.importers.statements import open_settings
 from gmjax.agents.importers.tensor_files import as_tensor
 from gmjax.agents.loading import failing_to, load_agent
 from gmjax.agents.networks.family import Family
@@ -26,7 +29,7 @@ from gmjax.runtime import devices, files
 
 _PYTORCH_SUFFIXES = (".zip", ".pt", ".pth", ".cleanrl_model", ".safetensors")
 # A user may change these after importing, and no tensor depends on them.
-_NOT_IN_THE_FILE = ("inputs", "temperature", "observation_shape", "dtype")
+_NOT_IN_THE_FILE = ("inputs", "temperature", "std", "observation_shape", "dtype")
 
 
 def export_agent(
@@ -85,14 +88,22 @@ def exported_files(
         outputs = {path: _as_original(agent, origin) if origin else _alone(agent, path.suffix)}
     if origin and origin.statistics:
         outputs = {statistics_beside(path): origin.statistics, **outputs}  # the agent goes last
+    elif origin and statistics_beside(path).exists():
+        raise InputError(
+            f"{statistics_beside(path)} would be taken for the statistics of {path.name}, which "
+            "has none. Choose another name, or remove that file."
+        )
     return outputs
 
 
 def _origin_of(original: files.PathLike | Agent, agent: Agent) -> Origin:
     if not isinstance(original, Agent):
-        if isinstance(agent.network, TorchNetwork):  # its layers may be any, so none is looked for
+        if (path := Path(original).expanduser()).is_file():
             with failing_to(f"load {original}"):
-                return Origin(read_file(Path(original).expanduser()))
+                file = read_file(path)
+                # Only the statistics of a known Stable-Baselines3 policy have to be looked for.
+                if isinstance(agent.network, TorchNetwork) or open_model(file) is None:
+                    return Origin(file)
         original = load_agent(original)
     if original.origin is None:
         raise InputError(f"The original, {original.name!r}, came from no other library's file.")
@@ -115,16 +126,16 @@ def _their_tensors(agent: Agent, checkpoint: Checkpoint) -> Weights:
         state = network.state_dict(agent.params)
         return {plain_name(name): np.asarray(x) for name, x in state.items() if np.size(x)}
     match = checkpoint.match()
-    if not isinstance(network, Family) or _fixed_settings(network) != _fixed_settings(
-        match.network
-    ):
+    free = (*_NOT_IN_THE_FILE, *open_settings(match))
+    theirs = _settings(match.network, free)
+    if not isinstance(network, Family) or _settings(network, free) != theirs:
         raise InputError("its network is not the one in the original file.")
     require_weights(_weights(agent), match.network)
     return match.as_theirs(_weights(agent), checkpoint.state)
 
 
-def _fixed_settings(network: Family) -> dict[str, Any]:
-    return {name: x for name, x in network.to_dict().items() if name not in _NOT_IN_THE_FILE}
+def _settings(network: Family, without: tuple[str, ...]) -> dict[str, Any]:
+    return {name: x for name, x in network.to_dict().items() if name not in without}
 
 
 def _weights(agent: Agent) -> Weights:

@@ -9,6 +9,7 @@ from pathlib import Path
 from gmjax.agents.agent import Agent
 from gmjax.agents.importers.formats import import_agent
 from gmjax.agents.importers.normalization import Normalize
+from gmjax.agents.importers.statements import Statement
 from gmjax.agents.storage import CARD, read_agent
 from gmjax.errors import InputError, plain
 from gmjax.runtime.files import PathLike
@@ -37,8 +38,14 @@ def load_agent(
     normalize: Normalize = None,
     key: str | None = None,
     temperature: float | None = None,
+    std: float | None = None,
+    activation: str | None = None,
+    output: str | None = None,
+    pixel_channels: int | None = None,
 ) -> Agent:
     """Loads a shipped agent, a saved one, or another library's file. No code from it is ever run.
+
+    The options are for another library's file. If it needs one, the refusal says which.
 
     Args:
         source: A name from `list_agents`, a folder, or a file. A path that exists wins over a name.
@@ -46,6 +53,14 @@ def load_agent(
             need no more normalizing. By default it is looked for beside the agent.
         key: Which state dict to take from a file that holds several, such as "ema/policy".
         temperature: A Q-network acts as softmax(Q / temperature); 1 by default.
+        std: A deterministic actor is measured as a Gaussian with this std round its action. For
+            TD3 and DDPG, it is by default a twentieth of the range of each action.
+        activation: What follows each hidden layer of a state dict with `actor` and `critic`:
+            "tanh", "relu", "leakyrelu", "elu", "gelu" or "silu".
+        output: What the last layer of that actor gives: "logits", the "mean" action, or the mean
+            once it has passed a "tanh".
+        pixel_channels: How many of an image's channels, from the first, are divided by 255, for
+            CleanRL's Atari network with other than four.
 
     Returns:
         The agent, named after its source.
@@ -60,13 +75,15 @@ def load_agent(
         raise InputError(f"normalize must be a file's path, False or None; got {normalize!r:.60}.")
     if not isinstance(key, str | None):
         raise InputError(f"key must be text, such as 'ema/policy'; got {key!r:.60}.")
+    options = (normalize, key, temperature, std, activation, output, pixel_channels)
+    statement = Statement(*plain(options))
     with failing_to(f"load {source}"):
         path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for an unknown user)
         if path.is_file():
-            return import_agent(path, normalize, key, plain(temperature))
+            return import_agent(path, statement)
         agent = read_agent(path, path.resolve().name) if path.is_dir() else _by_name(str(source))
-        if (normalize, key, temperature) != (None, None, None):
-            raise InputError("normalize, key and temperature are for another library's file only.")
+        if given := statement.given():
+            raise InputError(f"{next(iter(given))} is for another library's file only.")
         return agent
 
 

@@ -70,6 +70,8 @@ def _fits(leaf: object, wanted: jax.ShapeDtypeStruct) -> bool:
     # Any float stands for another, but pixels must be bytes: floats leave their range to guess.
     kinds = (jnp.floating, jnp.signedinteger)
     kind = next((kind for kind in kinds if jnp.issubdtype(wanted.dtype, kind)), wanted.dtype)
+    if jnp.issubdtype(kind, jnp.unsignedinteger) and kind != jnp.uint8:
+        kind = jnp.integer  # an environment gives these as int32
     same_shape = len(leaf.shape) > 0 and tuple(leaf.shape[1:]) == wanted.shape
     return same_shape and jnp.issubdtype(leaf.dtype, kind)
 

@@ -25,6 +25,18 @@ def import_agent(
     temperature: Annotated[
         float | None, typer.Option(help="A Q-network acts as softmax(Q / temperature). Default: 1.")
     ] = None,
+    std: Annotated[
+        float | None, typer.Option(help="The std of the Gaussian round a deterministic actor.")
+    ] = None,
+    activation: Annotated[
+        str | None, typer.Option(help="What follows a state dict's hidden layers, such as tanh.")
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option(help="What a state dict's actor gives: logits, mean or tanh.")
+    ] = None,
+    pixel_channels: Annotated[
+        int | None, typer.Option(help="How many of an image's channels are divided by 255.")
+    ] = None,
 ) -> None:
     """Convert a checkpoint from another library, and show what was recognised."""
     options.require_empty(out)
@@ -38,7 +50,16 @@ def import_agent(
     from gmjax.report import table
 
     statistics: Path | Literal[False] | None = False if no_normalize else normalize
-    agent = gmjax.load_agent(source, normalize=statistics, key=key, temperature=temperature)
+    agent = gmjax.load_agent(
+        source,
+        normalize=statistics,
+        key=key,
+        temperature=temperature,
+        std=std,
+        activation=activation,
+        output=output,
+        pixel_channels=pixel_channels,
+    )
     facts = {k: v for k, v in network_to_dict(agent.network).items() if v not in (None, [])}
     if "inputs" in facts:
         facts["inputs"] = ", ".join(

@@ -48,13 +48,14 @@ def make_model(algorithm, observations=VECTOR, actions=MOVES, cnn=False, normali
     env = DummyVecEnv([lambda: Noise(observations, actions)])
     env = VecNormalize(env, **normalize) if isinstance(normalize, dict) else env
     policy = "MultiInputPolicy" if isinstance(observations, spaces.Dict) else "MlpPolicy"
-    settings = {"PPO": {"n_steps": 8, "batch_size": 8, "n_epochs": 1}, "A2C": {}}
+    settings = {"PPO": {"n_steps": 8, "batch_size": 8, "n_epochs": 1}, "A2C": {}, "TRPO": {}}
     settings = settings.get(algorithm, {"buffer_size": 16})
     settings |= {"use_sde": True} if options.pop("use_sde", False) else {}
     options = {"net_arch": [5, 4]} | options
     options |= {"ortho_init": False} if algorithm in ("PPO", "A2C") else {}
     options |= {"features_extractor_kwargs": {"features_dim": 6}} if cnn else {}
-    model = getattr(sb3, algorithm)(
+    library = sb3 if hasattr(sb3, algorithm) else pytest.importorskip("sb3_contrib")
+    model = getattr(library, algorithm)(
         "CnnPolicy" if cnn else policy, env, policy_kwargs=options, seed=0, device="cpu", **settings
     )
     if normalize is not None:
@@ -70,12 +71,15 @@ def assert_acts_like(agent, model, observations, seen=None):
     """`seen` is what the model gets, if a wrapper changes the observations."""
     seen = observations if seen is None else seen
     policy, given = agent.policy(observations), model.policy.obs_to_tensor(seen)[0]
-    if isinstance(model, sb3.DQN):
-        q = model.q_net(given).numpy()
+    if isinstance(model, sb3.TD3):
+        assert agent.is_deterministic and not agent.has_value
+    elif isinstance(model, sb3.DQN) or hasattr(model, "quantile_net"):
+        q = model.q_net(given) if isinstance(model, sb3.DQN) else model.quantile_net(given).mean(1)
+        q = q.numpy()
         assert_close(policy.logits * agent.card["temperature"], q, 1e-4)
         assert_close(agent.value(observations), q.max(1), 1e-4)
     else:
-        if isinstance(model, sb3.SAC):
+        if hasattr(model, "actor"):
             model.actor(given)
             theirs = model.actor.action_dist.distribution
             assert not agent.has_value

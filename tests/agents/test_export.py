@@ -34,7 +34,7 @@ from tests.agents.stable_baselines_models import (
     spaces,
     torch,
 )
-from tests.agents.torch_models import CLEANRL, assert_computes
+from tests.agents.torch_models import CLEANRL, STATED, assert_computes
 from tests.agents.torch_writer import state_dict
 from tests.toy import Corridor, Slider
 
@@ -66,6 +66,9 @@ def assert_loads_and_acts_like(agent, path, model, space=VECTOR):
         ("A2C", VECTOR, FORCES, {"use_sde": True, "normalize": {}}),
         ("DQN", VECTOR, MOVES, {}),
         ("SAC", VECTOR, FORCES, {}),
+        ("TD3", VECTOR, FORCES, {}),
+        ("TQC", VECTOR, FORCES, {}),
+        ("QRDQN", VECTOR, MOVES, {"n_quantiles": 4}),
     ],
 )
 def test_stable_baselines_loads_the_zip(tmp_path, algorithm, space, actions, options):
@@ -139,7 +142,9 @@ def test_a_training_checkpoint_keeps_all_but_the_weights(tmp_path, zipped):
     state["module.critic.0.weight"] = torch._neg_view(state["module.critic.0.weight"].T.clone().T)
     saved = {"out": pathlib.Path("runs"), "ema": module.state_dict(), "model": state}
     torch.save(saved, tmp_path / "old.pt", _use_new_zipfile_serialization=zipped)
-    agent = scrambled(load_agent(tmp_path / "old.pt", key="model"))
+    agent = scrambled(
+        load_agent(tmp_path / "old.pt", key="model", **STATED["ppo_continuous_action"])
+    )
     new = torch.load(export_agent(agent, tmp_path / "new.pt"), weights_only=False)
     assert new["out"] == saved["out"]
     torch.testing.assert_close(new["ema"], saved["ema"], rtol=0, atol=0)
@@ -200,6 +205,9 @@ def test_nothing_is_overwritten_or_dropped_unasked(real_files, tmp_path):
             export_agent(unfit, path, overwrite=True)
     assert path.read_text() == "kept"
     assert_close(load_agent(export_agent(agent, path, overwrite=True)), agent, 0)
+    (tmp_path / "new_vecnormalize.pkl").touch()
+    with refused("would be taken for the statistics"):
+        export_agent(agent, path, overwrite=True)
 
 
 def test_a_damaged_copy_of_the_original_is_found_and_can_be_dropped(real_files, tmp_path):

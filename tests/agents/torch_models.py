@@ -9,9 +9,9 @@ torch = pytest.importorskip("torch")
 nn = torch.nn
 
 
-def tower(outputs):
+def tower(outputs, activation=nn.Tanh):
     return nn.Sequential(
-        nn.Linear(3, 5), nn.Tanh(), nn.Linear(5, 4), nn.Tanh(), nn.Linear(4, outputs)
+        nn.Linear(3, 5), activation(), nn.Linear(5, 4), activation(), nn.Linear(4, outputs)
     )
 
 
@@ -45,11 +45,11 @@ class Continuous(nn.Module):
 class Atari(nn.Module):
     observations = np.random.default_rng(0).integers(256, size=(2, 4, 84, 84), dtype=np.uint8)
 
-    def __init__(self):
+    def __init__(self, channels=4):
         super().__init__()
         torch.manual_seed(0)
         maps = []
-        for shape in ((4, 3, 8, 4), (3, 4, 4, 2), (4, 5, 3, 1)):
+        for shape in ((channels, 3, 8, 4), (3, 4, 4, 2), (4, 5, 3, 1)):
             maps += [nn.Conv2d(*shape), nn.ReLU()]
         self.network = nn.Sequential(*maps, nn.Flatten(), nn.Linear(5 * 7 * 7, 8), nn.ReLU())
         self.actor, self.critic = nn.Linear(8, 3), nn.Linear(8, 1)
@@ -60,6 +60,11 @@ class Atari(nn.Module):
 
 
 CLEANRL = {"ppo": Discrete, "ppo_continuous_action": Continuous, "ppo_atari": Atari}
+STATED = {
+    "ppo": {"activation": "tanh", "output": "logits"},
+    "ppo_continuous_action": {"activation": "tanh", "output": "mean", "normalize": False},
+    "ppo_atari": {},
+}
 
 
 @torch.no_grad()

@@ -6,10 +6,17 @@ import io
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from gmjax.errors import InputError
 
 MAX_FILE_BYTES = 2**31
+
+
+def read_file(path: Path) -> bytes:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"it is larger than {MAX_FILE_BYTES >> 30} GiB; save the weights alone.")
+    return path.read_bytes()
 
 
 class Archive:

@@ -5,15 +5,14 @@ from gmjax.agents.importers.state_dicts import Match, StateDict, layer_shape, nu
 from gmjax.agents.networks.inputs import Input
 from gmjax.agents.networks.stable_baselines import StableBaselinesPolicy
 
-_TANH = "A state dict does not name its activation; it is taken to be CleanRL's tanh."
-UNSAVED_STATISTICS = (
-    "CleanRL's script normalizes observations, and does not save the statistics. This agent takes "
-    "observations that are normalized already."
-)
+_ATARI_FRAMES = 4
 
 
 def match_mlp(state: StateDict) -> Match | None:
-    """`ppo.py` and `ppo_continuous_action.py`: an actor and a critic with no layer in common."""
+    """`ppo.py` and `ppo_continuous_action.py`: an actor and a critic with no layer in common.
+
+    Many other scripts name their layers alike, with other functions between and after them.
+    """
     continuous = "actor_logstd" in state
     actor = state_dicts.sequence(state, "actor_mean" if continuous else "actor")
     critic = state_dicts.sequence(state, "critic")
@@ -31,7 +30,9 @@ def match_mlp(state: StateDict) -> Match | None:
         actor=widths(state, actor[:-1]),
         critic=widths(state, critic[:-1]),
     )
-    return Match(layout, network, names, notes=(_TANH, *[UNSAVED_STATISTICS] * continuous))
+    # The continuous script normalizes its observations, and does not save the statistics.
+    unstated = ("activation", "output", *["normalize"] * continuous)
+    return Match(layout, network, names, unstated=unstated)
 
 
 def match_atari(state: StateDict) -> Match | None:
@@ -55,4 +56,6 @@ def match_atari(state: StateDict) -> Match | None:
         actor=(),
         critic=(),
     )
-    return Match(layout, network, names)
+    # The multi-agent script adds channels that say who plays, and does not divide those by 255.
+    unstated = () if depths[0] == _ATARI_FRAMES else ("pixel_channels",)
+    return Match(layout, network, names, unstated=unstated)

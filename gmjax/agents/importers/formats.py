@@ -5,10 +5,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gmjax.agents.agent import Agent
-from gmjax.agents.importers import cleanrl, maniskill, stable_baselines, state_dicts, torch_impala
-from gmjax.agents.importers.archives import MAX_FILE_BYTES, Archive
-from gmjax.agents.importers.normalization import Normalize, normalized
+from gmjax.agents.importers import (
+    cleanrl,
+    maniskill,
+    model_archives,
+    stable_baselines,
+    state_dicts,
+    torch_impala,
+)
+from gmjax.agents.importers.archives import read_file
+from gmjax.agents.importers.companions import require_alone
+from gmjax.agents.importers.normalization import normalized
 from gmjax.agents.importers.state_dicts import Match, StateDict
+from gmjax.agents.importers.statements import Statement, stated_network
 from gmjax.agents.importers.tensor_files import TensorFile, open_tensor_file
 from gmjax.agents.networks.architectures import Impala, NatureCNN
 from gmjax.agents.networks.stable_baselines import StableBaselinesPolicy
@@ -18,6 +27,10 @@ from gmjax.agents.weights import as_params, require_weights
 from gmjax.errors import InputError
 
 _PAPER_FRAMES = {Impala: (64, 64, 3), NatureCNN: (128, 128, 3)}
+_STABLE_BASELINES_TENSORS = {
+    *("action_net.weight", "q_net.q_net.0.weight", "quantile_net.quantile_net.0.weight"),
+    *("actor.latent_pi.0.weight", "actor.mu.0.weight"),
+}
 _LAYOUTS = (
     torch_impala.match_impala,
     maniskill.match_maniskill,
@@ -47,7 +60,7 @@ class Checkpoint(NamedTuple):
             return stable_baselines.match_stable_baselines(self.state, self.description)
         if found := next(filter(None, (match(self.state) for match in _LAYOUTS)), None):
             return found
-        if self.state.keys() & {"action_net.weight", "q_net.q_net.0.weight"}:
+        if self.state.keys() & _STABLE_BASELINES_TENSORS:
             raise InputError(
                 "it holds a Stable-Baselines3 policy's tensors, which do not say what its "
                 "activation or observations are. Load the whole zip that model.save writes."
@@ -59,60 +72,46 @@ class Checkpoint(NamedTuple):
         )
 
 
-def read_file(path: Path) -> bytes:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"it is larger than {MAX_FILE_BYTES >> 30} GiB; save the weights alone.")
-    return path.read_bytes()
-
-
 def open_checkpoint(file: bytes, key: str | None) -> Checkpoint:
     """The file's contents decide how it is read, never its name."""
-    archive = Archive(file) if file.startswith(b"PK\3\4") else None
-    # A folder that was unpacked and zipped again holds its files one level down.
-    stem = archive.folder_of("policy.pth") if archive else None
-    if archive is None or stem is None or f"{stem}data" not in archive.names:
+    if (model := model_archives.open_model(file)) is None:
         tensors = open_tensor_file(file)
         return Checkpoint(tensors, state_dicts.find_state_dict(tensors, key), None, bytes)
-    text = archive.read(f"{stem}data", stable_baselines.MAX_DATA_BYTES)
+    archive, stem, description = model
     tensors = open_tensor_file(archive.read(f"{stem}policy.pth"))
     return Checkpoint(
         tensors,
         state_dicts.find_state_dict(tensors, key),
-        stable_baselines.read_description(text),
+        description,
         lambda policy: archive.rewritten({f"{stem}policy.pth": policy}, without=stem),
     )
 
 
-def import_agent(
-    path: Path, normalize: Normalize, key: str | None, temperature: float | None
-) -> Agent:
-    """The agent in the file at `path`. The options are those of `load_agent`."""
-    file = read_file(path)
-    checkpoint = open_checkpoint(file, key)
+def import_agent(path: Path, statement: Statement) -> Agent:
+    """The agent in the file at `path`."""
+    file, normalize = read_file(path), statement.normalize
+    checkpoint = open_checkpoint(file, statement.key)
     match = checkpoint.match()
-    network, weights = match.network, match.read(checkpoint.tensors, checkpoint.state)
-    require_weights(weights, network)
+    weights = match.read(checkpoint.tensors, checkpoint.state)
+    require_weights(weights, match.network)
+    if checkpoint.description is None:
+        contents = checkpoint.tensors.contents
+        require_alone(contents, checkpoint.state, match.network, normalize is not None)
+    network, statistics = stated_network(match, statement), None
     recipe: dict[str, Any] = {"imported_from": path.name, "layout": match.layout}
-    recipe |= {} if key is None else {"key": key}
-    notes, statistics = list(match.notes), None
+    recipe |= {} if statement.key is None else {"key": statement.key}
     if isinstance(network, StableBaselinesPolicy):
         if checkpoint.description is not None or normalize is not None:
-            inputs, statistics, recipe["normalization"] = normalized(
-                network.inputs, path, checkpoint.description or {}, normalize
-            )
-            network = network.clone(inputs=inputs)
-            notes = [note for note in notes if note != cleanrl.UNSAVED_STATISTICS]
+            found = normalized(network.inputs, path, checkpoint.description or {}, normalize)
+            network, statistics = network.clone(inputs=found.inputs), found.statistics
+            recipe["normalization"] = found.source
     elif normalize:
         raise InputError(f"an agent of the {match.layout} layout takes no statistics to normalize.")
-    if temperature is not None:
-        if getattr(network, "temperature", None) is None:
-            raise InputError("only a Q-network takes a temperature, and this is none.")
-        network = network.clone(temperature=temperature)
     frames = _PAPER_FRAMES.get(type(network))
     card = {
         "scale": "paper" if frames and network.observation_shape == frames else None,
-        "recipe": recipe | ({"notes": notes} if notes else {}),
+        "recipe": recipe,
     }
-    origin = Origin(file, key, statistics)
+    origin = Origin(file, statement.key, statistics)
     agent = Agent(network, as_params(weights, network), path.stem, card, origin=origin)
     return agent.replace(card=complete_card(agent))

@@ -82,6 +82,9 @@ def as_array(value: Any) -> np.ndarray:
             return as_array(Call(name, (data, dtype, shape, "C"))).transpose(axes)
         case _:
             raise ValueError("not an array")
+    match data:  # as protocol 2, which torch.save uses, spells bytes
+        case Call("_codecs.encode", (str(text), "latin1")):
+            data = text.encode("latin1")
     return np.frombuffer(data, as_dtype(dtype)).reshape(shape, order=order)  # type: ignore
 
 

@@ -9,9 +9,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from gmjax.agents.importers import stable_baselines
+from gmjax.agents.importers.archives import read_file
 from gmjax.agents.importers.inert_pickle import Call, as_array, read_pickle
+from gmjax.agents.importers.model_archives import open_model, progress_of, reading, unpickled
 from gmjax.agents.importers.spaces import Space
-from gmjax.agents.importers.stable_baselines import reading, unpickled
 from gmjax.agents.networks.inputs import Input
 from gmjax.errors import InputError
 from gmjax.runtime.files import PathLike
@@ -20,6 +21,7 @@ Normalize = PathLike | Literal[False] | None
 Arrays = dict[str | None, np.ndarray]
 
 MAX_STATISTICS_BYTES = 2**27
+_TOLERANCE = 1e-4  # in standard deviations
 _GENERIC = re.compile(r"vec_?norm(alize)?\.pkl", re.IGNORECASE)
 _REMEDY = (
     "Name the file with load_agent(path, normalize=FILE), or pass normalize=False if the "
@@ -29,11 +31,15 @@ _REMEDY = (
 
 
 class Normalization(NamedTuple):
-    """The inputs with their statistics, the file of those, and what the card says of it."""
+    """The inputs with their statistics, the file of those, and what the card says of it.
+
+    `last_raw` is the last observation that the statistics were given.
+    """
 
     inputs: tuple[Input, ...]
     statistics: bytes | None
     source: str
+    last_raw: Arrays | None = None
 
 
 def normalized(
@@ -48,25 +54,29 @@ def normalized(
         needed, seen, raw = _evidence(inputs, data)
     if needed is False:
         return Normalization(inputs, None, "none: trained without")
-    named = _named_after(path)
-    found = named or _generic(path)
-    if len({file.read_bytes() for file in found if _is_small(file)}) > 1:
-        listed = ", ".join(str(file) for file in found)
+    named = _named_after(path) or _of_its_zoo_run(path, data)
+    if len({file.read_bytes() for file in named if _is_small(file)}) > 1:
+        listed = ", ".join(str(file) for file in named)
         raise InputError(f"several files may hold its VecNormalize statistics: {listed}. {_REMEDY}")
-    if not found:
-        if needed:
-            raise InputError(
-                f"it was trained under VecNormalize, whose statistics are not beside it. {_REMEDY}"
-            )
-        return Normalization(inputs, None, "none found")
-    result = _applied(inputs, found[0])
-    with reading():
-        if not named and not needed and not _explains(result.inputs, seen, raw):
-            raise InputError(
-                f"{found[0]} lies beside it, but does not fit the observations that it last saw. "
-                + _REMEDY
-            )
-    return result
+    if named:
+        return _applied(inputs, named[0])
+    # A name that any model's statistics may have shows nothing, so the numbers must.
+    unnamed = sorted(x for x in path.parent.iterdir() if _GENERIC.fullmatch(x.name) and x.is_file())
+    for file in unnamed:
+        result = _applied(inputs, file)
+        with reading():
+            if any(_explains(result.inputs, seen, x) for x in (result.last_raw, raw)):
+                return result
+    if unnamed:
+        raise InputError(
+            f"{unnamed[0]} lies beside it, but does not fit the observations that it last saw, so "
+            f"it may be another model's. {_REMEDY}"
+        )
+    if needed:
+        raise InputError(
+            f"it was trained under VecNormalize, whose statistics are not beside it. {_REMEDY}"
+        )
+    return Normalization(inputs, None, "none found")
 
 
 def statistics_beside(path: Path) -> Path:
@@ -79,10 +89,13 @@ def _evidence(
 ) -> tuple[bool | None, Arrays, Arrays]:
     """Whether observations were normalized (None: unknown), the last seen and the last raw.
 
-    PPO and A2C keep a raw observation only under VecNormalize. DQN and SAC always do: under
-    VecNormalize it is the last one, and otherwise the one before.
+    PPO and A2C keep a raw observation only under VecNormalize. Off-policy algorithms always do:
+    under VecNormalize it is the last one, and otherwise the one before.
     """
-    seen, raw = (_arrays(data.get(name)) for name in ("_last_obs", "_last_original_obs"))
+    seen, raw = (
+        _arrays(data.get(name) and unpickled(data[name]))
+        for name in ("_last_obs", "_last_original_obs")
+    )
     if not raw:
         return False if seen else None, seen, raw
     # Normalized observations are floats; if none is, only the rewards were normalized.
@@ -94,29 +107,34 @@ def _evidence(
     for key, x in seen.items():
         state = space.state if key is None else space.state["spaces"][key].state
         if x.dtype.kind == "f" and "low" in state:
+            if x.dtype != raw[key].dtype:
+                return True, seen, raw
             low, high = as_array(state["low"]), as_array(state["high"])
-            outside = [((y < low) | (y > high)).any() for y in (x, raw[key])]
-            if x.dtype != raw[key].dtype or outside == [True, False]:
+            if [((y < low) | (y > high)).any() for y in (x, raw[key])] == [True, False]:
                 return True, seen, raw
     return None, seen, raw
 
 
-def _arrays(entry: Any) -> Arrays:
-    if entry is None:
+def _arrays(observation: Any) -> Arrays:
+    if observation is None:
         return {}
-    value = unpickled(entry)
-    parts = value if isinstance(value, dict) else {None: value}
+    parts = observation if isinstance(observation, dict) else {None: observation}
     return {key: as_array(part) for key, part in parts.items()}
 
 
-def _explains(inputs: tuple[Input, ...], seen: Arrays, raw: Arrays) -> bool:
-    """Whether normalizing brings the last raw observation nearer to the last that was seen."""
-    return all(
-        np.abs(part.encode(raw[part.key]) - seen[part.key]).sum()
-        <= np.abs(raw[part.key] - seen[part.key]).sum()
-        for part in inputs
-        if part.mean and seen and raw
-    )
+def _explains(inputs: tuple[Input, ...], seen: Arrays, raw: Arrays | None) -> bool:
+    """Whether the statistics turn `raw` into just what the model last saw."""
+    if not seen or not raw or raw.keys() != seen.keys():
+        return False
+    for part in inputs:
+        x, y = raw[part.key], seen[part.key]
+        if part.mean:
+            x = np.asarray(dataclasses.replace(part, pixels=False).encode(x))
+        elif y.dtype.kind != "f":
+            continue  # no VecNormalize has changed it
+        if x.shape != y.shape or not np.allclose(x, y, rtol=0, atol=_TOLERANCE):
+            return False
+    return True
 
 
 def _named_after(path: Path) -> list[Path]:
@@ -127,14 +145,17 @@ def _named_after(path: Path) -> list[Path]:
     return [file for name in names if (file := path.parent / name).is_file()]
 
 
-def _generic(path: Path) -> list[Path]:
-    """Beside the agent. The Zoo's best_model.zip and checkpoints share that of the final model."""
-    beside = sorted(file for file in path.parent.iterdir() if _GENERIC.fullmatch(file.name))
-    zoo = (
-        final.with_suffix("") / "vecnormalize.pkl" for final in sorted(path.parent.glob("*.zip"))
-    )
-    of_run = re.fullmatch(r"best_model|rl_model_\d+_steps", path.stem)
-    return [file for file in (*beside, *(zoo if of_run else ())) if file.is_file()]
+def _of_its_zoo_run(path: Path, data: dict[str, Any]) -> list[Path]:
+    """The Zoo plays its best model and its checkpoints with the statistics of the final model."""
+    if not re.fullmatch(r"best_model|rl_model_\d+_steps", path.stem) or not _started(data):
+        return []
+    finals = {x: x.with_suffix("") / "vecnormalize.pkl" for x in sorted(path.parent.glob("*.zip"))}
+    models = {file: open_model(read_file(x)) for x, file in finals.items() if file.is_file()}
+    return [file for file, x in models.items() if x and _started(x.description) == _started(data)]
+
+
+def _started(data: dict[str, Any]) -> float | None:
+    return progress.started if (progress := progress_of(data)) else None
 
 
 def _is_small(file: Path) -> bool:
@@ -151,8 +172,10 @@ def _applied(inputs: tuple[Input, ...], file: Path) -> Normalization:
         raise InputError(f"{what} is not one that VecNormalize.save wrote.")
     with reading(what):
         state = saved.state
+        raw = _arrays(state.get("old_obs"))
         if not state["norm_obs"]:
-            return Normalization(inputs, contents, f"none: {file.name} normalizes only rewards")
+            source = f"none: {file.name} normalizes only rewards"
+            return Normalization(inputs, contents, source, raw)
         moments = (
             state["obs_rms"] if isinstance(state["obs_rms"], dict) else {None: state["obs_rms"]}
         )
@@ -162,13 +185,19 @@ def _applied(inputs: tuple[Input, ...], file: Path) -> Normalization:
             if key not in parts:
                 raise InputError(f"{what} is for observations with other parts. {_REMEDY}")
             parts[key] = _with_statistics(parts[key], moments[key].state, state, what)
-    return Normalization(tuple(parts.values()), contents, file.name)
+            # The space of a normalized image says floats, but the task gives bytes.
+            if key in raw and raw[key].dtype == np.uint8:
+                parts[key] = dataclasses.replace(parts[key], dtype="uint8")
+    return Normalization(tuple(parts.values()), contents, file.name, raw)
 
 
 def _with_statistics(
     part: Input, moments: dict[str, Any], state: dict[str, Any], what: str
 ) -> Input:
     mean, variance = (as_array(moments[name]).astype(np.float64) for name in ("mean", "var"))
+    if part.image and mean.shape != part.shape and mean.ndim == variance.ndim == 3:
+        # Older versions normalize an image first, and then move its channels.
+        mean, variance = mean.transpose(2, 0, 1), variance.transpose(2, 0, 1)
     if not mean.shape == variance.shape == part.shape or part.classes:
         raise InputError(
             f"{what} is for observations of shape {mean.shape}, and the agent takes {part.shape}. "
@@ -180,13 +209,8 @@ def _with_statistics(
     clip = float(as_array(state["clip_obs"]))
     if not (np.isfinite(mean).all() and np.isfinite(std).all()):
         raise InputError(f"{what} holds NaN or infinity.")
-    # The space of a normalized image says floats, but the task gives bytes.
-    raw = state.get("old_obs")
-    raw = raw.get(part.key) if isinstance(raw, dict) else raw
-    is_bytes = raw is not None and as_array(raw).dtype == np.uint8
     return dataclasses.replace(
         part,
-        dtype="uint8" if is_bytes else part.dtype,
         mean=tuple(mean.ravel().tolist()),
         std=tuple(std.ravel().tolist()),
         clip=None if clip == np.inf else clip,

@@ -1,19 +1,13 @@
-"""Import of the PPO, A2C, DQN and SAC archives of Stable-Baselines3.
+"""Import of the policies of Stable-Baselines3 and its contrib package."""
 
-Their `data` is JSON. Each object in it is a pickle, with its attributes beside it as text.
-"""
-
-import base64
-import contextlib
 import dataclasses
-import io
-import json
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 from gmjax.agents.importers import state_dicts
-from gmjax.agents.importers.inert_pickle import read_pickle
+from gmjax.agents.importers.model_archives import reading, unpickled
 from gmjax.agents.importers.spaces import read_actions, read_inputs
 from gmjax.agents.importers.state_dicts import (
     Match,
@@ -29,45 +23,26 @@ from gmjax.agents.networks.stable_baselines import (
     StableBaselinesPolicy,
     image_prefix,
 )
-from gmjax.errors import InputError
+from gmjax.errors import InputError, require_count
 
 LAYOUT = "Stable-Baselines3"
-# It holds the last observation of every environment.
-MAX_DATA_BYTES = 2**27
+# The std round a deterministic actor, in half-widths of its box: TD3's usual exploration noise.
+DEFAULT_STD = 0.1
 
 _ALGORITHMS = {
     "stable_baselines3.common.policies": "actor-critic",
     "stable_baselines3.dqn.policies": "dqn",
     "stable_baselines3.sac.policies": "sac",
+    "stable_baselines3.td3.policies": "td3",
+    "sb3_contrib.qrdqn.policies": "qr-dqn",
+    "sb3_contrib.tqc.policies": "sac",
 }
 _EXTRACTORS = "stable_baselines3.common.torch_layers."
 _CLASS = re.compile(r"<class '([\w.<>]{1,200})'>")
-_DESCRIPTION = "its description of the policy, 'data',"
 _LIVE = "Load it with Stable-Baselines3, and give the model to gmjax.wrap_torch."
 
 Settings = dict[str, Any]
 Layers = dict[str, str]
-
-
-@contextlib.contextmanager
-def reading(what: str = _DESCRIPTION) -> Iterator[None]:
-    """Plain data from a file may have any structure; what fails to fit is damaged."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
-        raise InputError(f"{what} is cut off or damaged.") from None
-
-
-def unpickled(entry: dict[str, str]) -> Any:
-    """An object of `data`, as plain data."""
-    return read_pickle(io.BytesIO(base64.b64decode(entry[":serialized:"])), _DESCRIPTION).contents
-
-
-def read_description(text: bytes) -> dict[str, Any]:
-    with reading():
-        return {**json.loads(text)}
 
 
 def algorithm_of(data: dict[str, Any]) -> str:
@@ -76,8 +51,7 @@ def algorithm_of(data: dict[str, Any]) -> str:
     if module not in _ALGORITHMS:
         raise InputError(
             f"its policy class is from {module!r:.80}, and only the built-in policies of PPO, A2C, "
-            "DQN and SAC can be read from a file."
-            + ("" if str(module).startswith("stable_baselines3.") else f" {_LIVE}")
+            f"TRPO, DQN, QR-DQN, SAC, TQC, TD3 and DDPG can be read from a file. {_LIVE}"
         )
     return _ALGORITHMS[module]
 
@@ -103,23 +77,32 @@ def match_stable_baselines(state: StateDict, data: dict[str, Any]) -> Match:
         if data.get("use_sde") or options.get("use_sde"):
             settings["deviation"] = "sde-expln" if options.get("use_expln") else "sde"
             settings["full_std"] = bool(options.get("full_std", True))
-        if algorithm == "sac" or options.get("squash_output"):
+        if algorithm in ("sac", "td3") or options.get("squash_output"):
             settings |= {"low": actions.numbers("low"), "high": actions.numbers("high")}
-        read = {"actor-critic": _actor_critic, "dqn": _q_network, "sac": _sac_actor}[algorithm]
-        state, layers, extractors = read(state, options, settings)
+        if algorithm == "qr-dqn":
+            settings["quantiles"] = options.get("n_quantiles", 200)
+            require_count("Its n_quantiles", settings["quantiles"])
+        readers: dict[str, Callable[..., tuple[StateDict, Layers, Layers]]] = {
+            "actor-critic": _actor_critic,
+            "dqn": functools.partial(_q_network, "q_net"),
+            "qr-dqn": functools.partial(_q_network, "quantile_net"),
+            "sac": _sac_actor,
+            "td3": _td3_actor,
+        }
+        state, layers, extractors = readers[algorithm](state, options, settings)
 
     for prefix, extractor in extractors.items():
         layers |= _convolutional_layers(state, extractor, prefix, inputs, settings)
     names = state_dicts.tensor_names(layers)
-    if settings["continuous"] and "log_std" not in layers:
+    if settings["continuous"] and "log_std" not in layers and "std" not in settings:
         names["log_std"] = "actor.log_std" if algorithm == "sac" else "log_std"
     state_dicts.require_tensors(state, names, LAYOUT)
-    outputs = layer_shape(state, layers["policy"])[0]
+    outputs = layer_shape(state, layers["policy"])[0] // settings.get("quantiles", 1)
     network = StableBaselinesPolicy(inputs=tuple(inputs), actions=outputs, **settings)
     return Match(LAYOUT, network, names)
 
 
-# Each of the three adds to `settings`. It returns the tensors that matter, their names for our
+# Each reader adds to `settings`. It returns the tensors that matter, their names for our
 # dense layers, and their name for each extractor under the prefix of our layers.
 
 
@@ -141,12 +124,12 @@ def _actor_critic(
 
 
 def _q_network(
-    state: StateDict, options: dict[str, Any], settings: Settings
+    name: str, state: StateDict, options: dict[str, Any], settings: Settings
 ) -> tuple[StateDict, Layers, Layers]:
-    *hidden, last = sequence(state, "q_net.q_net") or ["q_net.q_net.0"]
+    *hidden, last = sequence(state, f"{name}.{name}") or [f"{name}.{name}.0"]
     settings |= {"actor": widths(state, hidden), "critic": None, "temperature": 1.0}
     layers = numbered("actor", hidden) | {"policy": last}
-    return _under(state, "q_net."), layers, {"": "q_net.features_extractor"}
+    return _under(state, f"{name}."), layers, {"": f"{name}.features_extractor"}
 
 
 def _sac_actor(
@@ -159,6 +142,17 @@ def _sac_actor(
         settings["deviation"], layers["log_std"] = "layer", "actor.log_std"
     elif (limit := float(options.get("clip_mean", 2))) > 0:
         settings["mean_limit"], layers["policy"] = limit, "actor.mu.0"
+    return _under(state, "actor."), layers, {"": "actor.features_extractor"}
+
+
+def _td3_actor(
+    state: StateDict, options: dict[str, Any], settings: Settings
+) -> tuple[StateDict, Layers, Layers]:
+    *hidden, last = sequence(state, "actor.mu") or ["actor.mu.0"]
+    box = zip(settings["low"], settings["high"], strict=True)
+    settings |= {"actor": widths(state, hidden), "critic": None, "tanh_mean": True}
+    settings["std"] = tuple(DEFAULT_STD * (high - low) / 2 or DEFAULT_STD for low, high in box)
+    layers = numbered("actor", hidden) | {"policy": last}
     return _under(state, "actor."), layers, {"": "actor.features_extractor"}
 
 

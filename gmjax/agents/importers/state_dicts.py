@@ -32,14 +32,14 @@ class Match(NamedTuple):
         names: Their name for each of our weights.
         map_channels: The channels of the map that "fc" reads, if we flatten it cell by cell, where
             PyTorch goes channel by channel.
-        notes: What the file leaves open, for the agent's card.
+        unstated: The options of `load_agent` that the user must give, since the file is silent.
     """
 
     layout: str
     network: Family
     names: dict[str, str]
     map_channels: int = 1
-    notes: tuple[str, ...] = ()
+    unstated: tuple[str, ...] = ()
 
     def read(self, file: TensorFile, state: StateDict) -> Weights:
         """The tensors as our weights. No data is read until every shape fits."""

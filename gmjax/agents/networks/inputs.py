@@ -27,6 +27,7 @@ class Input:
         pixels: Whether it is divided by 255.
         classes: For whole numbers that are encoded one-hot, how many values each has.
         mean: With `std` and `clip`, the flat statistics of clip((x - mean) / std).
+        pixel_channels: If set, only so many of an image's first channels are divided by 255.
     """
 
     shape: tuple[int, ...]
@@ -38,6 +39,7 @@ class Input:
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     clip: float | None = None
+    pixel_channels: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("shape", "classes", "mean", "std"):
@@ -58,6 +60,8 @@ class Input:
             {size},
         ):
             raise InputError(f"An input of shape {self.shape} needs {size} classes or statistics.")
+        if self.pixel_channels is not None:
+            require_count("pixel_channels", self.pixel_channels, 0, self.image and self.shape[0])
         limits = (*self.std, 1 if self.clip is None else self.clip)
         if not all(is_real(limit) and limit > 0 for limit in limits):
             raise InputError("An input's std and clip must be above 0.")
@@ -66,7 +70,7 @@ class Input:
     def specs(self) -> tuple[jax.ShapeDtypeStruct, ...]:
         """The layouts that it may come in, the usual one first. A cube has only one."""
         shapes = [self._channels_last] * self.was_transposed + [self.shape]
-        shapes += [self._channels_last] * self.image
+        shapes += [self._channels_last] * (self.image or self._is_normalized_image)
         return tuple(jax.ShapeDtypeStruct(x, jnp.dtype(self.dtype)) for x in dict.fromkeys(shapes))
 
     @property
@@ -90,7 +94,16 @@ class Input:
             near = mean.astype(np.float32)
             x = (x - near) / std.astype(np.float32) - ((mean - near) / std).astype(np.float32)
             x = x if self.clip is None else jnp.clip(x, -self.clip, self.clip)
+        if self.pixel_channels is not None:
+            is_pixel = np.arange(self.shape[0]) < self.pixel_channels
+            return jnp.where(is_pixel[None, :, None, None], x / 255, x)
         return x / 255 if self.pixels else x
+
+    @property
+    def _is_normalized_image(self) -> bool:
+        """Its space says floats, so it has no CNN by default, but it may have been transposed."""
+        is_map = len(self.shape) == 3 and self.shape[0] == min(self.shape)
+        return is_map and self.dtype == "uint8" and bool(self.mean)
 
     @property
     def _channels_last(self) -> tuple[int, ...]:

@@ -49,6 +49,9 @@ class StableBaselinesPolicy(Family):  # type: ignore[misc]
         full_std: Whether gSDE has a sigma for each action, or one for all.
         mean_limit: If set, the mean is clipped to within this of 0.
         low: With `high`, the box that a tanh squashes the actions into; empty if there is no tanh.
+        tanh_mean: Whether that tanh squashes the Gaussian's mean, as in TD3, and not its samples.
+        std: If set, the actor is deterministic, and this replaces `deviation` for each action.
+        quantiles: How many outputs each action has, as in QR-DQN. Their mean is its Q-value.
     """
 
     family: ClassVar[str] = "stable-baselines3"
@@ -72,6 +75,9 @@ class StableBaselinesPolicy(Family):  # type: ignore[misc]
     mean_limit: float | None = None
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
+    tanh_mean: bool = False
+    std: tuple[float, ...] = ()
+    quantiles: int = 1
 
     dtype = "float32"  # not a setting
 
@@ -80,7 +86,7 @@ class StableBaselinesPolicy(Family):  # type: ignore[misc]
             self._require_counts(field, MAX_WIDTH, 0)
         for field in ("kernel_sizes", "strides"):
             self._require_counts(field, MAX_SIDE, len(self.channels), len(self.channels))
-        for field in ("shared_extractor", "binary", "full_std"):
+        for field in ("shared_extractor", "binary", "full_std", "tanh_mean"):
             self._require_flag(field)
         require_choice("activation", self.activation, ACTIVATIONS)
         self._require_inputs()
@@ -102,6 +108,10 @@ class StableBaselinesPolicy(Family):  # type: ignore[misc]
         for site in self.site_names:
             x = activations[site] = self._stage(site, x)
         return self._heads(x, self.context(observation))[0], self._value(observation, activations)
+
+    @property
+    def deterministic(self) -> bool:
+        return bool(self.std)
 
     @property
     def observation_spec(self) -> PyTree[jax.ShapeDtypeStruct]:
@@ -132,6 +142,7 @@ class StableBaselinesPolicy(Family):  # type: ignore[misc]
     @nn.nowrap
     def readout_layers(self, site: str) -> tuple[str, ...]:
         layers, actor = super().readout_layers(site), self._actor_layers()
+        layers = tuple(layer for layer in layers if layer != "log_std" or not self.std)
         if self.channels:
             return (*layers, *actor)
         return layers if site == "fc" else (*actor[-1:], *layers[1:])
@@ -152,7 +163,9 @@ class StableBaselinesPolicy(Family):  # type: ignore[misc]
     def _heads(self, h: Features, context: PyTree) -> Any:
         if self.channels:
             h = self._tower("actor", self._features(h, context))
-        scores = nn.Dense(self.actions, name="policy")(h)
+        scores = nn.Dense(self.quantiles * self.actions, name="policy")(h)
+        if self.quantiles > 1:
+            scores = scores.reshape(len(h), self.quantiles, self.actions).mean(1)
         return self._gaussian(scores, h) if self.continuous else self._discrete(scores), None
 
     def _value(self, observation: PyTree, activations: dict[str, Array]) -> Any:
@@ -190,10 +203,13 @@ class StableBaselinesPolicy(Family):  # type: ignore[misc]
         box = (
             jnp.broadcast_to(jnp.array(x, mean.dtype), mean.shape) for x in (self.low, self.high)
         )
-        return kernels.SquashedGaussian(mean, std, *box)
+        squashed = kernels.SquashedGaussian(mean, std, *box)
+        return kernels.Gaussian(squashed.mode(), std) if self.tanh_mean else squashed
 
     @nn.nowrap
     def _std(self, h: Features) -> Array:
+        if self.std:
+            return jnp.array(self.std, h.dtype)
         if self.deviation == "constant":
             return jnp.exp(self.param("log_std", nn.initializers.zeros, (self.actions,)))
         if self.deviation == "layer":
@@ -311,9 +327,15 @@ class StableBaselinesPolicy(Family):  # type: ignore[misc]
             if (value := getattr(self, field)) is not None and not (is_real(value) and value > 0):
                 raise InputError(f"{field} must be a number above 0; got {value!r:.60}.")
         self.low, self.high = as_numbers("low", self.low), as_numbers("high", self.high)
-        counts = (sum(self.choices), len(self.low), len(self.high))
+        self.std = as_numbers("std", self.std)
+        self._require_count("quantiles", 1, MAX_WIDTH)
+        if min(self.std, default=1) <= 0 or (self.std and not self.continuous):
+            raise InputError(f"std is for continuous actions, and above 0; got {self.std!r:.60}.")
+        counts = (sum(self.choices), len(self.low), len(self.high), len(self.std))
         if any(count not in (0, self.actions) for count in counts) or counts[1] != counts[2]:
-            raise InputError(f"choices, low and high must be empty or fit {self.actions} actions.")
+            raise InputError(
+                f"choices, low, high and std must be empty or fit {self.actions} actions."
+            )
         if sum(map(bool, (self.continuous, self.choices, self.binary, self.temperature))) > 1:
             raise InputError("Only one of continuous, choices, binary and temperature may be set.")
 

@@ -98,6 +98,8 @@ def test_of_several_state_dicts_a_key_picks_one(load):
         ({"normalize": True}, "normalize must be"),
         ({"normalize": "statistics.pkl"}, "takes no statistics"),
         ({"temperature": 2}, "only a Q-network"),
+        ({"std": 0.1}, "only a deterministic actor"),
+        ({"activation": "elu"}, "takes no activation"),
         ({"key": 0}, "key must be text"),
         ({"key": "model"}, "needs no key"),
     ],

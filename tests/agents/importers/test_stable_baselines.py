@@ -10,6 +10,7 @@ import pytest
 
 from gmjax.agents import load_agent, network_from_dict, save_agent
 from gmjax.cli import main
+from gmjax.envs.adapters.gymnasium.spaces import spec_of
 from gmjax.errors import InputError
 from tests.agents.fuzz import damage_bytes
 from tests.agents.helpers import assert_close, refused
@@ -17,10 +18,13 @@ from tests.agents.stable_baselines_models import (
     FORCES,
     MOVES,
     VECTOR,
+    Noise,
     assert_acts_like,
     examples,
+    gym,
     image,
     make_model,
+    sb3,
     spaces,
     torch,
 )
@@ -46,6 +50,12 @@ MODELS = {
     "sac-sde": ("SAC", VECTOR, FORCES, {"use_sde": True}),
     "sac-sde-unclipped": ("SAC", VECTOR, FORCES, {"use_sde": True, "clip_mean": 0.0}),
     "sac-cameras": ("SAC", CAMERAS, FORCES, NARROW | {"share_features_extractor": True}),
+    "td3": ("TD3", VECTOR, FORCES, {}),
+    "ddpg-cameras": ("DDPG", CAMERAS, FORCES, NARROW),
+    "tqc": ("TQC", VECTOR, FORCES, {}),
+    "tqc-sde": ("TQC", VECTOR, FORCES, {"use_sde": True}),
+    "qr-dqn": ("QRDQN", VECTOR, MOVES, {}),
+    "trpo": ("TRPO", VECTOR, MOVES, {}),
     "sde": ("PPO", VECTOR, FORCES, {"use_sde": True, "net_arch": [2]}),
     "sde-expln": ("A2C", VECTOR, FORCES, {"use_sde": True, "use_expln": True, "full_std": False}),
     "sde-squashed": ("PPO", VECTOR, FORCES, {"use_sde": True, "squash_output": True}),
@@ -82,7 +92,7 @@ def test_each_kind_of_policy_acts_as_in_stable_baselines(saved, name):
     agent = load_agent(saved(model))
     assert_acts_like(agent, model, observations)
     assert network_from_dict(json.loads(json.dumps(agent.card["architecture"]))) == agent.network
-    assert ("temperature" in agent.card) == (algorithm == "DQN")
+    assert ("temperature" in agent.card) == algorithm.endswith("DQN")
 
 
 @pytest.mark.parametrize("name", ["sac", "sde", "cameras", "multi-discrete"])
@@ -143,8 +153,37 @@ def test_actions_that_do_not_start_at_0_are_refused(saved, actions):
 
 
 def test_other_algorithms_are_refused_by_name(saved):
-    with refused("stable_baselines3.td3"):
-        load_agent(saved(make_model("TD3", VECTOR, FORCES)))
+    with refused("sb3_contrib.crossq"):
+        load_agent(saved(make_model("CrossQ", VECTOR, FORCES)))
+
+
+def test_a_deterministic_actor_has_the_std_that_is_stated_or_one_that_fits_its_box(saved, tmp_path):
+    model, x = make_model("TD3", VECTOR, FORCES), examples(VECTOR)
+    np.testing.assert_allclose(load_agent(saved(model)).policy(x).std[0], [0.2, 0.025])
+    agent = load_agent(save_agent(load_agent(saved(model), std=0.5), tmp_path / "agent"))
+    assert_close(agent.policy(x), (model.predict(x, deterministic=True)[0], np.full((6, 2), 0.5)))
+    assert agent.readout_layers("pre") == ("actor2", "policy")
+    with refused("std must be a number above 0"):
+        load_agent(saved(model), std=0)
+
+
+def test_wide_unsigned_observations_are_taken_as_a_gymnasium_task_gives_them(saved):
+    space = spaces.Box(0, 2**16 - 1, (3,), np.uint16)
+    model, x = make_model("DQN", space), examples(space)
+    agent, spec = load_agent(saved(model)), spec_of(x[0])
+    assert agent.takes(spec)
+    assert_acts_like(agent, model, x.astype(spec.dtype), x)
+
+
+def test_the_two_frame_stacks_pad_as_the_manual_says():
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
+
+    theirs = VecFrameStack(DummyVecEnv([lambda: Noise(VECTOR, MOVES)]), 2).reset()[0]
+    assert not theirs[:4].any() and theirs[4:].all()
+    for options, share in [({}, 1), ({"padding_type": "zero"}, 0)]:
+        stack = gym.wrappers.FrameStackObservation(Noise(VECTOR, MOVES), 2, **options)
+        older, newer = stack.reset()[0]
+        np.testing.assert_array_equal(older, share * newer)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +206,7 @@ def test_statistics_outlast_half_precision_and_new_weights(saved, tmp_path):
     model = make_model("A2C", space, normalize={"norm_obs_keys": ["far"]})
     moments = model.get_vec_normalize_env().obs_rms["far"]
     moments.mean[:], moments.var[:] = 1e5 + 0.503, 0.08
-    agent = load_agent(saved(model, statistics="vecnormalize.pkl"))
+    agent = load_agent(saved(model, statistics="model_vecnormalize.pkl"))
     assert_normalizes_like(agent, model, space)
     halved = load_agent(save_agent(agent, tmp_path / "agent", "float16"))
     assert halved.network == agent.network == agent.reinitialized(jax.random.key(0)).network
@@ -179,19 +218,54 @@ def test_normalized_pixels_are_still_taken_as_bytes(saved):
     assert_normalizes_like(agent, model, image(4, 5, 3))
 
 
+@pytest.mark.parametrize("order", ["transposed", "normalized"])
+def test_images_that_were_transposed_and_normalized_are_taken_as_the_task_gives_them(saved, order):
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize, VecTransposeImage
+
+    space, x = image(4, 5, 3), examples(image(4, 5, 3))
+    env = DummyVecEnv([lambda: Noise(space, MOVES)])
+    if order == "transposed":
+        env = VecNormalize(VecTransposeImage(env))
+        prepare = lambda: env.normalize_obs(x.transpose(0, 3, 1, 2))  # noqa: E731
+    else:
+        env = VecNormalize(env)
+        env.observation_space = space  # as older versions leave it, so that it is then transposed
+        prepare = lambda: env.normalize_obs(x)  # noqa: E731
+    model = sb3.A2C("MlpPolicy", env, policy_kwargs={"net_arch": [4]}, seed=0).learn(5)
+    agent = load_agent(saved(model, statistics="vecnormalize.pkl"))
+    assert_acts_like(agent, model, x, prepare())
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "DQN"])
+def test_statistics_under_a_common_name_are_taken_only_by_their_own_model(saved, algorithm):
+    first, second = (make_model(algorithm, normalize={}) for _ in range(2))
+    second.get_vec_normalize_env().obs_rms.mean += 0.1  # as another seed leaves them
+    second.learn(8, reset_num_timesteps=False)
+    assert_normalizes_like(load_agent(saved(first, "first.zip", "vecnormalize.pkl")), first)
+    with refused("may be another model's.*normalize=FILE"):
+        load_agent(saved(second, "second.zip"))
+    assert_normalizes_like(load_agent(saved(second, "second.zip", "vec_normalize.pkl")), second)
+
+
+def test_the_zoos_best_model_shares_the_statistics_of_its_own_run_only(saved):
+    model, other = (make_model("A2C", normalize={}) for _ in range(2))
+    saved(model, "Task-v1.zip", "Task-v1/vecnormalize.pkl")
+    assert_normalizes_like(load_agent(saved(model, "best_model.zip")), model)
+    with refused("statistics are not beside it"):
+        load_agent(saved(other, "best_model.zip"))
+
+
 def test_missing_ambiguous_or_unfit_statistics_are_refused(saved, tmp_path):
     model, other = make_model("A2C", normalize={}), make_model("PPO", normalize={})
     path = saved(model, statistics="elsewhere/own.pkl")
     with refused("trained under VecNormalize.*gmjax import"):
         load_agent(path)
     assert_acts_like(load_agent(path, normalize=False), model, examples(VECTOR))
-    saved(other, "other.zip", "vecnormalize.pkl")
-    shutil.copy(tmp_path / "elsewhere/own.pkl", tmp_path / "vec_normalize.pkl")
-    with refused("several files.*vec_normalize.pkl.*vecnormalize.pkl"):
+    saved(other, "other.zip", "model/vecnormalize.pkl")
+    shutil.copy(tmp_path / "elsewhere/own.pkl", tmp_path / "model_vecnormalize.pkl")
+    with refused("several files.*model/vecnormalize.pkl.*model_vecnormalize.pkl"):
         load_agent(path)
     assert_normalizes_like(load_agent(path, normalize=tmp_path / "elsewhere/own.pkl"), model)
-    shutil.copy(tmp_path / "elsewhere/own.pkl", tmp_path / "model_vecnormalize.pkl")
-    assert_normalizes_like(load_agent(path), model)
     saved(make_model("A2C", spaces.Box(0, 1, (2,)), normalize={}), "small.zip", "small.pkl")
     for name, reason in [
         ("small.pkl", r"shape \(2,\)"),
