@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 from gmjax.analysis.banks.bank import Bank
 from gmjax.analysis.fit import require_env
+from gmjax.analysis.snapshots import Runs, Series, load_runs
 from gmjax.analysis.study import Sizes
-from gmjax.analysis.tracking import FORMAT_VERSION, Runs, Series, follow, load_runs
+from gmjax.analysis.tracking import FORMAT_VERSION, follow
 from gmjax.envs import Env
 from gmjax.errors import InputError
 from gmjax.report import tracking as presentation
@@ -85,8 +86,8 @@ def track(
 
     Args:
         env: The task.
-        runs: Each is a folder that `gmjax train` wrote, a folder of checkpoints with the step in
-            their names, or an entry of `{name: {steps: agent}}`.
+        runs: Each is a folder that `gmjax train` wrote, a folder of checkpoints that record
+            their steps or end in them, or an entry of `{name: {steps: agent}}`.
         controls: Runs on the control split. So are those of `runs` whose cards say so.
         bank: The states. All snapshots meet the same states and levels.
         sizes: Of the samples.

@@ -12,7 +12,7 @@ from gmjax.results import card_entry
 from gmjax.runtime.files import require_vacant
 
 if TYPE_CHECKING:
-    from gmjax.analysis.tracking import Series
+    from gmjax.analysis.snapshots import Series
 
 SIZES = ("states", "episodes", "episode_steps", "max_steps")
 
@@ -20,7 +20,7 @@ SIZES = ("states", "episodes", "episode_steps", "max_steps")
 def track(
     runs: Annotated[
         list[str],
-        typer.Argument(metavar="RUN...", help="Training runs, or folders of numbered checkpoints."),
+        typer.Argument(metavar="RUN...", help="Training runs, or folders of checkpoints."),
     ],
     control: Annotated[
         list[str] | None,
@@ -44,7 +44,7 @@ def track(
     as_json: options.AsJson = False,
 ) -> None:
     """Plot behaviour, the world edits and the depth against training steps."""
-    from gmjax.analysis.tracking import load_runs
+    from gmjax.analysis.snapshots import load_runs
     from gmjax.tracking import FILES, track_loaded
 
     if out:

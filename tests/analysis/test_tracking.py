@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import gmjax
-from gmjax.analysis.tracking import load_runs
+from gmjax.analysis.snapshots import load_runs
 from gmjax.results import interval
 from tests.conftest import ROOT
 from tests.toy import probabilities, weigher
@@ -70,7 +70,7 @@ def test_steps_come_from_names_where_there_is_no_card_for_them(tmp_path):
         shutil.copytree(SAVED, tmp_path / "run" / name)
     (run,) = load_runs(tmp_path / "run")
     assert (run.name, list(run.agents)) == ("run", [900, 10000])
-    (tmp_path / "run" / "model_0900.pth").touch()
+    shutil.copytree(SAVED, tmp_path / "run" / "0900")
     with pytest.raises(gmjax.InputError, match="both read as step 900"):
         load_runs(tmp_path / "run")
 
