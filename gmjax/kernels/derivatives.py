@@ -4,6 +4,7 @@ A network may bend its gradients for training, with `stop_gradient` or a rule of
 Fisher is a property of the policy alone, so those are taken out. No value changes.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,14 +19,17 @@ from gmjax.runtime.programs import equations
 _JAX, _GMJAX = Path(jax.__file__).parent, Path(__file__).parents[1]
 _RULES = {"custom_jvp_call": "jvp_jaxpr_fun", "custom_vjp_call": "bwd"}  # where each is kept
 _BODIES = ("jaxpr", "call_jaxpr", "branches", "body_jaxpr")  # of calls, branches and loops
+# Their slope is not finite at a point that networks do reach, such as the root of a zero variance.
+_STEEP = ("log", "sqrt", "cbrt", "pow", "atan2", "acos", "asin", "acosh")
 
 
 def plain_derivatives(program: ClosedJaxpr, moving: Sequence[bool] | None = None) -> ClosedJaxpr:
     """The same program, with the derivative of the function that it computes.
 
     Also inside calls, loops and branches: `stop_gradient` becomes a copy; a custom rule that is
-    neither JAX's nor gmjax's is dropped, if its body can be differentiated; and `log` gets a zero
-    derivative at 0, so that a masked probability gives no NaN.
+    neither JAX's nor gmjax's is dropped, if its body can be differentiated; and `log`, roots and
+    angles get a zero derivative where they have no finite one, so that a masked probability or
+    the deviation of a dead channel gives no NaN.
 
     Args:
         program: What `jax.make_jaxpr` returns.
@@ -47,7 +51,7 @@ def plain_derivatives(program: ClosedJaxpr, moving: Sequence[bool] | None = None
 def bends_derivatives(program: ClosedJaxpr) -> bool:
     """Whether the program holds any operation that `plain_derivatives` looks for."""
     return any(
-        step.primitive.name in ("stop_gradient", "log") or _has_foreign_rule(step)
+        step.primitive.name in ("stop_gradient", *_STEEP) or _has_foreign_rule(step)
         for step in equations(program)
     )
 
@@ -77,8 +81,9 @@ def _rewritten_step(step: Any, moving: list[bool]) -> tuple[Any, list[bool]]:
     name, everything = step.primitive.name, [True] * len(step.outvars)
     if name == "stop_gradient":
         return step.replace(primitive=primitives.copy_p), everything
-    if name == "log":
-        return _in_place_of(step, lambda x: [_log(x)]), everything
+    if name in _STEEP:
+        guarded = _with_finite_slopes(functools.partial(step.primitive.bind, **step.params))
+        return _in_place_of(step, lambda *inputs: [guarded(*inputs)]), everything
     if _has_foreign_rule(step):
         body, outputs = _rewritten(step.params["call_jaxpr"], moving)
         if _is_differentiable(body, moving):
@@ -170,12 +175,23 @@ def _is_continuous(var: Var) -> bool:
     return hasattr(var.aval, "dtype") and jnp.issubdtype(var.aval.dtype, jnp.inexact)
 
 
-@jax.custom_jvp
-def _log(x: Array) -> Array:
-    return jax.lax.log(x)
+def _with_finite_slopes(elementwise: Callable[..., Array]) -> Callable[..., Array]:
+    @jax.custom_jvp
+    def guarded(*inputs: Array) -> Array:
+        return elementwise(*inputs)
 
+    def change_from(inputs: tuple[Array, ...], place: int, change: Array) -> Array:
+        def along(x: Array) -> Array:
+            return elementwise(*inputs[:place], x, *inputs[place + 1 :])
 
-@_log.defjvp
-def _log_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    (x,), (change,) = primals, tangents
-    return _log(x), jnp.where(x == 0, 0, change) / jnp.where(x == 0, 1, x)
+        _, slope = jax.jvp(along, (inputs[place],), (jnp.ones_like(inputs[place]),))
+        finite = jnp.isfinite(slope)
+        return jnp.where(finite, slope, 0) * jnp.where(finite, change, 0)
+
+    @guarded.defjvp
+    def rule(inputs: tuple[Array, ...], changes: tuple[Array, ...]) -> tuple[Array, Array]:
+        floats = (i for i, x in enumerate(inputs) if jnp.issubdtype(x.dtype, jnp.inexact))
+        terms = (change_from(inputs, place, changes[place]) for place in floats)
+        return guarded(*inputs), functools.reduce(jnp.add, terms)
+
+    return guarded
