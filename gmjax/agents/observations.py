@@ -4,6 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PyTree
 
 from gmjax.agents.network import HasCacheHint, HasKnownSize, HasOtherLayouts, Network
@@ -45,6 +46,8 @@ def require_batch(observation: PyTree, network: Network) -> None:
     """Refuses anything but a batch of observations that `network` takes."""
     leaves, layouts = jax.tree.leaves(observation), _layouts(network)
     shapes = [getattr(leaf, "shape", None) for leaf in leaves]
+    if any(map(_would_wrap_round, leaves)):
+        raise InputError("The observations hold integers that do not fit JAX's 32 bits.")
     if takes_batch(network, observation):
         if len({leaf.shape[0] for leaf in leaves}) == 1:
             return
@@ -57,6 +60,12 @@ def require_batch(observation: PyTree, network: Network) -> None:
     raise InputError(
         f"The agent takes observations as {taken}; got {_describe(observation)}.{hint}"
     )
+
+
+def _would_wrap_round(leaf: object) -> bool:
+    if not isinstance(leaf, np.ndarray) or leaf.dtype not in (np.int64, np.uint64):
+        return False
+    return bool((leaf.astype(jax.dtypes.canonicalize_dtype(leaf.dtype)) != leaf).any())
 
 
 def _layouts(network: Network) -> tuple[PyTree[jax.ShapeDtypeStruct], ...]:

@@ -5,14 +5,19 @@ import warnings
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import PyTree
 
 from gmjax.agents import Agent
+from gmjax.agents.wrap.checking import check_conversion, original_of
+from gmjax.analysis.engine import worlds
 from gmjax.envs.actions import space_of
 from gmjax.envs.contract import Env
 from gmjax.envs.registry import completed
 from gmjax.errors import InputError
 from gmjax.runtime.files import as_json
+
+_COMPARED = 20
 
 
 def require_env(env: object) -> None:
@@ -39,12 +44,29 @@ def require_fit(env: Env, agent: Agent) -> None:
     one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), env.observation_spec)
     if not env.actions.fits(policy := jax.eval_shape(Agent.policy, agent, one)):
         has = space_of(policy)
+        means = (has.size, has.kind, env.actions.kind) == (
+            env.actions.size,
+            "categorical",
+            "gaussian",
+        )
         raise InputError(
             f"Agent {agent.name!r} has {has.size} {has.word} actions, "
             f"but {env.name} takes {env.actions.size} {env.actions.word} ones."
+            + (" If its outputs are mean actions, pass `std` to wrap_torch." if means else "")
         )
+    _require_original_outputs(env, agent)
     if sentence := mismatch(env, agent):
         warnings.warn(sentence, stacklevel=1)  # from one place, so that it shows once
+
+
+def _require_original_outputs(env: Env, agent: Agent) -> None:
+    """Once for each task, compares a wrapped agent with its original on real observations."""
+    if (original := original_of(agent)) is None or not env.playable:
+        return
+    if (task := (id(type(env)), repr(env))) not in original.tasks:
+        starts = worlds.sample(env, "reset", jax.random.key(0), np.arange(_COMPARED), "conflict")
+        check_conversion(agent, worlds.each(env, "observe", starts))
+        original.tasks.add(task)
 
 
 def mismatch(env: Env, agent: Agent) -> str | None:

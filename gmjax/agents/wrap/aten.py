@@ -28,16 +28,34 @@ _MAX_WINDOW = 256
 def _divide(a: Array, b: Array, rounding: str | None = None) -> Array:
     if rounding == "floor":
         return jnp.floor_divide(a, b)
-    return jnp.trunc(a / b) if rounding == "trunc" else a / b
+    if rounding == "trunc":
+        return jnp.trunc(a / b) if _is_float(a, b) else jnp.floor_divide(a - jnp.fmod(a, b), b)
+    return a / b
+
+
+def _is_float(*operands: Any) -> bool:
+    return jnp.issubdtype(jnp.result_type(*operands), jnp.floating)
 
 
 def _power(base: Array, exponent: Any) -> Array:
     whole = isinstance(exponent, float) and exponent.is_integer() and abs(exponent) < 64
-    return jnp.power(1.0 * base, int(exponent)) if whole else jnp.power(base, exponent)
+    return jnp.power(base, int(exponent) if whole else exponent)
 
 
-def _zero_slope_at_zero(function: Callable[[Array], Array], x: Array, there: float) -> Array:
-    return jnp.where(x == 0, there, function(jnp.where(x == 0, 1, x)))
+def _product(a: Array, b: Array) -> Array:
+    """JAX's own product would narrow 64-bit integers."""
+    return a @ b if _is_float(a) else (a[..., None] * b[..., None, :, :]).sum(-2)
+
+
+def _unless_all_masked(function: Callable[..., Array], there: float) -> Callable[..., Array]:
+    """A row that is all -inf gives `there`. Attention zeroes it, and needs a finite derivative."""
+
+    def guarded(x: Array, axes: Any, *_: Any) -> Array:
+        axes = None if axes == () else axes
+        masked = (x == -jnp.inf).all(axes, keepdims=True)
+        return jnp.where(masked, there, function(jnp.where(masked, 0, x), axes))
+
+    return guarded
 
 
 def _clamp(x: Array, low: Any, high: Any) -> Array:
@@ -56,9 +74,14 @@ def _reduction(function: Callable[..., Array]) -> Callable[..., Array]:
 
 def _norm(x: Array, order: float, axes: Any, keep: bool) -> Array:
     if math.isinf(order):
-        return (jnp.max if order > 0 else jnp.min)(jnp.abs(x), axes)
-    total = jnp.sum(_power(jnp.abs(x), float(order)), axes)
-    return _zero_slope_at_zero(lambda total: total ** (1 / order), total, 0)
+        return (jnp.max if order > 0 else jnp.min)(x * jnp.sign(x), axes)
+    return jnp.sum(_power(x * jnp.sign(x), float(order)), axes) ** (1 / order)
+
+
+def _variance(x: Array, axes: Any, less: float | None, keep: bool) -> Array:
+    # A rounded mean would leave a constant a tiny variance, at which a root is steep.
+    x = x - x.max(axes or None, keepdims=True)
+    return jnp.var(x, axes or None, ddof=1 if less is None else less)
 
 
 def _standardized(x: Array, axes: Sequence[int], epsilon: float) -> Array:
@@ -170,8 +193,21 @@ def _adaptive_max_pool(x: Array, axis: int, size: int, _: int) -> Array:
 
 
 def _largest(x: Array, axis: int) -> Array:
+    if not _is_float(x):
+        return x.max(axis)
     first = jnp.argmax(x, axis, keepdims=True)
     return jnp.take_along_axis(x, first, axis).squeeze(axis)
+
+
+def _place_of(extreme: Callable[..., Array]) -> Callable[..., Array]:
+    """The first place of the largest or the least. JAX's own would narrow 64-bit integers."""
+
+    def place(x: Array, axis: int | None = None, keep: bool = False) -> Array:
+        x, axis = (x.ravel(), 0) if axis is None or not x.ndim else (x, axis % x.ndim)
+        found = (x == extreme(x, axis, keepdims=True)) | jnp.isnan(x)
+        return jax.lax.argmax(found, axis, jnp.int32)
+
+    return place
 
 
 def _mixed(x: Array, axis: int, weights: np.ndarray) -> Array:
@@ -202,8 +238,17 @@ def _nearest(x: Array, axis: int, size: int, _: int | None, factor: float | None
     return jnp.take(x, np.minimum(places.astype(int), x.shape[axis] - 1), axis)
 
 
+def _nearest_map(shape: Shape, x: Array, size: Any, factors: Sequence[float] | None) -> Array:
+    """For a small map, PyTorch ignores a factor that only keeps or doubles a side's length."""
+    if factors and sum(shape[-2:]) <= 128:
+        sides = zip(factors, shape[-2:], x.shape[-2:], strict=True)
+        factors = tuple(new / old if new in (old, 2 * old) else given for given, new, old in sides)
+    return _pooling(_nearest)(shape, x, size, factors)
+
+
 def _bilinear(x: Array, axis: int, size: int, _: Any, corners: bool, factor: float | None) -> Array:
-    cells = x.shape[axis]
+    if size == (cells := x.shape[axis]):  # whatever the factor
+        return x
     centres = (np.arange(size) + 0.5) / (factor or size / cells) - 0.5
     places = np.linspace(0, cells - 1, size) if corners else np.clip(centres, 0, cells - 1)
     return _mixed(x, axis, np.maximum(1 - np.abs(places[:, None] - np.arange(cells)), 0))
@@ -217,6 +262,11 @@ def _along(index: Array, axis: int) -> tuple[Array, ...]:
     places = list(jnp.indices(index.shape, sparse=True))
     places[axis] = index
     return tuple(places)
+
+
+def _scatter(x: Array, axis: int, index: Array, values: Any) -> Array:
+    used = values[tuple(map(slice, index.shape))] if jnp.ndim(values) else values
+    return x.at[_along(index, axis)].set(used)
 
 
 def _indices(given: Sequence[Array | None]) -> tuple[Any, ...]:
@@ -238,9 +288,10 @@ def _pad(x: Array, cells: Sequence[int], value: float) -> Array:
 
 
 _SAME_NAME = (
-    "acos acosh asin asinh atan atan2 atanh ceil cos cosh exp expm1 floor fmod isinf isnan log10 "
-    "log1p log2 logical_and logical_not logical_or logical_xor bitwise_and bitwise_not bitwise_or "
-    "bitwise_xor maximum minimum remainder round sign sin sinh sqrt tan tanh trunc where flip"
+    "acos acosh asin asinh atan atan2 atanh ceil cos cosh exp expm1 floor fmod isinf isnan log "
+    "log10 log1p log2 logical_and logical_not logical_or logical_xor bitwise_and bitwise_not "
+    "bitwise_or bitwise_xor maximum minimum remainder round sign sin sinh sqrt tan tanh trunc "
+    "where flip"
 )
 
 # The result is reshaped to the recorded shape, so these only need to give its numbers in order.
@@ -254,10 +305,8 @@ OPERATIONS: dict[str, Callable[..., Array]] = {
     "div": _divide,
     "pow": _power,
     "reciprocal": lambda x: 1 / x,
-    "rsqrt": lambda x: jax.lax.rsqrt(1.0 * x),
+    "rsqrt": jax.lax.rsqrt,
     "erf": jax.scipy.special.erf,
-    # The logarithm of a masked action's probability would otherwise give NaN derivatives.
-    "log": lambda x: _zero_slope_at_zero(jnp.log, x, -jnp.inf),
     "clamp": _clamp,
     # Nonlinearities
     "relu": jax.nn.relu,
@@ -272,24 +321,28 @@ OPERATIONS: dict[str, Callable[..., Array]] = {
         _scaled(x, beta) > linear, x, jax.nn.softplus(_scaled(x, beta)) / beta
     ),
     "mish": jax.nn.mish,
-    "_softmax": lambda x, axis, _: jax.nn.softmax(x, axis),
-    "_log_softmax": lambda x, axis, _: jax.nn.log_softmax(x, axis),
+    "_softmax": _unless_all_masked(jax.nn.softmax, jnp.nan),
+    "_log_softmax": _unless_all_masked(jax.nn.log_softmax, jnp.nan),
     # Reductions. "name.1" is an operation's second result.
     **{
         name: _reduction(getattr(jnp, name))
-        for name in ("sum", "mean", "prod", "any", "amax", "amin", "argmax", "argmin")
+        for name in ("sum", "mean", "prod", "any", "amax", "amin")
     },
     "max": lambda x, axis=None, keep=False: x.max() if axis is None else _largest(x, axis),
-    "min": lambda x, axis=None, keep=False: x.min() if axis is None else -_largest(-x, axis),
-    "max.1": _reduction(jnp.argmax),
-    "min.1": _reduction(jnp.argmin),
-    "logsumexp": _reduction(jax.nn.logsumexp),
-    "var": lambda x, axes, less, keep: jnp.var(x, axes or None, ddof=1 if less is None else less),
+    "min": lambda x, axis=None, keep=False: (
+        x.min(axis) if axis is None or not _is_float(x) else -_largest(-x, axis)
+    ),
+    **dict.fromkeys(("argmax", "max.1"), _place_of(jnp.max)),
+    **dict.fromkeys(("argmin", "min.1"), _place_of(jnp.min)),
+    "logsumexp": _unless_all_masked(functools.partial(jax.nn.logsumexp, keepdims=True), -jnp.inf),
+    "var": _variance,
+    "var_mean": _variance,
+    "var_mean.1": lambda x, axes, *_: x.mean(axes or None),
     "linalg_vector_norm": _norm,
     "cumsum": jnp.cumsum,
     # Layers
-    "mm": jnp.matmul,
-    "bmm": jnp.matmul,
+    "mm": _product,
+    "bmm": _product,
     "addmm": lambda bias, a, b, beta, alpha: _scaled(a @ b, alpha) + _scaled(bias, beta),
     "convolution": _channels_last(_convolution),
     "embedding": lambda table, index, *_: jnp.take(table, index, axis=0),
@@ -300,6 +353,7 @@ OPERATIONS: dict[str, Callable[..., Array]] = {
     # Moving numbers about
     **dict.fromkeys(("view", "squeeze", "unsqueeze", "_to_copy"), lambda x, *_: x),
     "permute": jnp.transpose,
+    "diagonal": jnp.diagonal,
     "slice": lambda x, axis, *bounds: x[_at(x, axis, slice(*bounds))],
     "select": lambda x, axis, index: x[_at(x, axis, index)],
     "cat": lambda parts, axis: jnp.concatenate([part for part in parts if part.size], axis),
@@ -309,7 +363,7 @@ OPERATIONS: dict[str, Callable[..., Array]] = {
     "index_put": _index_put,
     "index_select": lambda x, axis, index: jnp.take(x, index, axis),
     "gather": lambda x, axis, index, _: x[_along(index, axis)],
-    "scatter": lambda x, axis, index, values: x.at[_along(index, axis)].set(values),
+    "scatter": _scatter,
     "slice_scatter": lambda x, y, axis, *bounds: x.at[_at(x, axis, slice(*bounds))].set(y),
     "select_scatter": lambda x, y, axis, index: x.at[_at(x, axis, index)].set(y),
 }
@@ -327,7 +381,7 @@ SHAPED_OPERATIONS: dict[str, Callable[..., Array]] = {
     "adaptive_max_pool2d": _pooling(_adaptive_max_pool),
     "avg_pool2d": _pooling(_average_pool),
     "_adaptive_avg_pool2d": _pooling(_adaptive_average_pool),
-    "upsample_nearest2d": _pooling(_nearest),
+    "upsample_nearest2d": _nearest_map,
     "upsample_bilinear2d": _pooling(_bilinear),
 }
 

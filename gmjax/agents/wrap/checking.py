@@ -1,7 +1,9 @@
 """Checking that a wrapped agent gives what the original gives."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, Protocol, runtime_checkable
+import dataclasses
+import operator
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,51 +18,64 @@ from gmjax.kernels import Categorical, Distribution
 
 BATCH = 5
 TOLERANCE = 1e-3
-_MOST_OBSERVATIONS = 64
+_MOST_BATCHES = 13
 _MASKED = 1e4  # larger numbers stand for masked actions, and would set too wide a scale
+# Integers are drawn from the first of these that the policy takes.
+_SMALL = ((0, 256), (0, 16), (0, 4), (0, 2))
+_LARGE = ((-(2**17), 2**17), (0, 2**17))  # their products need more than 32 bits
 
 Results = tuple[Distribution, np.ndarray | None]
 
 
-@runtime_checkable
-class HasOriginal(Protocol):
-    """A network that was converted from another library."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Original:
+    """What an agent was made from, while that can still be run."""
 
-    def original_outputs(self, params: Params, observation: PyTree) -> Results | None:
-        """What the other library computes with these weights; None if it is not at hand."""
+    outputs: Callable[[PyTree], Results]  # for `BATCH` observations
+    params: Params  # the agent's, when it was made
+    name: str
+    causes: str  # what may make the two differ
+    tolerance: float = TOLERANCE
+    tasks: set[Hashable] = dataclasses.field(default_factory=set)  # in which they were compared
+
+
+def original_of(agent: Agent) -> Original | None:
+    """None for an agent that was not wrapped, or that was loaded from a folder."""
+    original = getattr(agent.network, "original", None)
+    return original if isinstance(original, Original) else None
 
 
 def check_conversion(agent: Agent, observations: PyTree) -> None:
-    """Compares an agent from `wrap_torch` with its live module, on real observations.
+    """Compares a wrapped agent with its original, if that is at hand.
 
-    The module runs with the agent's weights, so a rewired agent passes too. For any other agent,
-    and for one that was loaded from a folder, there is nothing to compare.
+    Both have the weights of the moment of wrapping, so a rewired agent passes too.
 
     Args:
         agent: any agent. Its interventions are left out.
-        observations: a batch, of which at most 64 evenly spaced rows are used.
+        observations: a batch, of which at most 65 evenly spaced rows are used.
 
     Raises:
         InputError: if the policy or the value differs by more than 1e-3 of its largest entry.
     """
-    if not isinstance(agent.network, HasOriginal):
+    if (original := original_of(agent)) is None:
         return
-    count = len(jax.tree.leaves(observations)[0])
-    rows = np.linspace(0, count - 1, min(count, _MOST_OBSERVATIONS)).astype(int)
-    batch = jax.tree.map(lambda part: np.asarray(part[rows]), observations)
-    expected = agent.network.original_outputs(agent.params, batch) if count else None
-    if expected is not None and (part := differing_part(agent, batch, expected)):
-        raise InputError(
-            f"Once converted, agent {agent.name!r} does not give PyTorch's {part}. The module may "
-            "mix the observations of a batch, or keep state between calls."
-        )
+    count, wrapped = len(jax.tree.leaves(observations)[0]), Agent(agent.network, original.params)
+    size = BATCH * min(-(-count // BATCH), _MOST_BATCHES)
+    observations = jax.device_get(observations)
+    for rows in np.linspace(0, count - 1, size).round().astype(int).reshape(-1, BATCH):
+        batch = jax.tree.map(operator.itemgetter(rows), observations)
+        if part := differing_part(wrapped, batch, original.outputs(batch), original.tolerance):
+            raise InputError(
+                f"Once wrapped, agent {agent.name!r} does not give {original.name}'s {part}. "
+                f"{original.causes}"
+            )
 
 
 def differing_part(
     agent: Agent, batch: PyTree, expected: Results, tolerance: float = TOLERANCE
 ) -> str | None:
     """The first output, such as "logits", in which the agent departs from `expected`."""
-    _, policy, value = jax.device_get(agent.replace(interventions={}).look(batch))
+    _, policy, value = jax.device_get(agent.look(batch))
     if type(policy) is not type(expected[0]):
         return "kind of policy"
     ours, theirs = named_leaves(policy), named_leaves(expected[0])
@@ -75,39 +90,46 @@ def differing_part(
                 rounding += 1e-5 * _scale(wanted)
                 found, wanted = (x - x.max(axis=-1, keepdims=True) for x in (found, wanted))
             allowed = tolerance * _scale(wanted) + rounding
-            if not np.allclose(found, wanted, rtol=tolerance, atol=allowed, equal_nan=True):
+            if not (np.isclose(found, wanted, tolerance, allowed) | np.isnan(wanted)).all():
                 return part
     return None
 
 
 def random_batches(
     observation_spec: PyTree[jax.ShapeDtypeStruct],
-    is_index: Callable[[int], bool] = lambda part: False,
-) -> Iterator[PyTree]:
-    """Batches whose floats lie in [0, 1), then round 0, then far out on both sides.
+    takes: Callable[[PyTree], bool],
+    in_arithmetic: Callable[[int], bool] = lambda part: False,
+) -> list[PyTree]:
+    """Three batches, each wider than the one before in every part where the policy `takes` that.
 
-    Bytes take every value unless `is_index` holds of that part. Other integers are 0 or 1.
+    Floats lie in [0, 1), then round 0, then far out on both sides. Integers are 0 or 1, and then
+    take a byte's values. At last they are far larger in the parts that are `in_arithmetic`.
     """
     generator = np.random.default_rng(0)
     parts, structure = jax.tree.flatten(observation_spec)
 
-    def draw(index: int, part: jax.ShapeDtypeStruct, spread: float | None) -> Any:
+    def draws(part: jax.ShapeDtypeStruct, spread: float | None, ranges: Any) -> Iterator[Any]:
         shape = (BATCH, *part.shape)
-        if not jnp.issubdtype(part.dtype, jnp.floating):
-            pixels = part.dtype == np.uint8 and not is_index(index)
-            return generator.integers(256 if pixels else 2, size=shape)
-        return generator.random(shape) if spread is None else generator.normal(0, spread, shape)
+        if jnp.issubdtype(part.dtype, jnp.floating):
+            drawn = generator.normal(0, spread, shape) if spread else generator.random(shape)
+            yield drawn.astype(part.dtype)
+        elif part.dtype == bool:
+            yield generator.random(shape) < 0.5
+        else:
+            limits = np.iinfo(part.dtype)
+            for low, high in ranges:
+                low, high = max(low, limits.min), min(high, limits.max + 1)
+                yield generator.integers(low, high, shape, part.dtype)
 
-    for spread in (None, 1, 30):
-        drawn = [draw(i, part, spread).astype(part.dtype) for i, part in enumerate(parts)]
-        yield jax.tree.unflatten(structure, drawn)
-
-
-def require_logits(policy: Distribution) -> None:
-    if isinstance(policy, Categorical):
-        logits = np.asarray(policy.logits)
-        if (logits >= 0).all() and np.allclose(logits.sum(axis=-1), 1, atol=1e-5):
-            raise InputError("The policy gives probabilities, not logits; return their logarithms.")
+    batch = [next(draws(part, None, _SMALL[-1:])) for part in parts]
+    batches = [batch]
+    for spread, large in ((1, ()), (30, _LARGE)):
+        for index, part in enumerate(parts):
+            ranges = (large if in_arithmetic(index) else ()) + _SMALL
+            wider = ([*batch[:index], x, *batch[index + 1 :]] for x in draws(part, spread, ranges))
+            batch = next((x for x in wider if takes(jax.tree.unflatten(structure, x))), batch)
+        batches.append(batch)
+    return [jax.tree.unflatten(structure, batch) for batch in batches]
 
 
 def _scale(x: np.ndarray) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax.core import FrozenDict
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from gmjax.errors import InputError
@@ -27,12 +28,32 @@ class Foreign:
     trainable: Collection[str]
     original: Callable[[Weights, PyTree], Any] | None = None  # by default, `tapped`
     skips: bool = False
+    written_twice: bool = False  # whether `original` is other code than `tapped`
 
 
 def named_leaves(tree: PyTree) -> dict[str, Any]:
     """Each leaf under its path, such as "params/Dense_0/kernel"."""
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
+
+
+def in_order_of(example: PyTree, tree: PyTree) -> PyTree:
+    """`tree` with its keys in the example's order. JAX sorts them, which `values()` would show."""
+
+    def is_sorted_by_jax(node: Any) -> bool:
+        return type(node) in (dict, FrozenDict)
+
+    def ordered(own: Any, part: Any) -> Any:
+        if not is_sorted_by_jax(own):
+            return part
+        return type(own)({key: in_order_of(own[key], part[key]) for key in own})
+
+    return jax.tree.map(ordered, example, tree, is_leaf=is_sorted_by_jax)
+
+
+def map_in_order(function: Callable[[Any], Any], tree: PyTree) -> PyTree:
+    """`jax.tree.map` that leaves the keys in their order."""
+    return in_order_of(tree, jax.tree.map(function, tree))
 
 
 def take_apart(params: PyTree) -> tuple[Weights, Callable[[Weights], PyTree], Any]:
@@ -43,8 +64,11 @@ def take_apart(params: PyTree) -> tuple[Weights, Callable[[Weights], PyTree], An
     arrays = jax.Array | np.ndarray | np.number
     weights: dict[str, Any] = {key: x for key, x in leaves.items() if isinstance(x, arrays)}
     rest = {key: None if key in weights else leaf for key, leaf in leaves.items()}
+    order = map_in_order(lambda leaf: 0, params)
     return (
         weights,
-        lambda weights: jax.tree.unflatten(structure, (rest | weights).values()),
+        lambda weights: in_order_of(
+            order, jax.tree.unflatten(structure, (rest | weights).values())
+        ),
         (structure, *rest.values()),
     )

@@ -15,6 +15,7 @@ _ACCEPTED = (
     "MultivariateNormalDiag (also under Tanh), or TensorFlow Probability's Categorical, alone or "
     "as (policy, value)."
 )
+_DRAWING = {"sample", "_sample_n", "_sample_from_std_normal", "forward"}
 
 
 def as_outputs(returned: Any, size: int) -> tuple[Distribution, Float[Array, " size"] | None]:
@@ -26,7 +27,10 @@ def as_outputs(returned: Any, size: int) -> tuple[Distribution, Float[Array, " s
     parts = jnp.broadcast_arrays(*parts)
     policy = jax.tree.unflatten(structure, [_rows(part, size) for part in parts])
     if isinstance(policy, Categorical) and policy.size < 2:
-        raise InputError(f"The policy has one logit, so it has no choice. {_ACCEPTED}")
+        raise InputError(
+            "The policy has one logit, so it has no choice. For a PyTorch actor that gives a mean "
+            f"action, pass `std`. {_ACCEPTED}"
+        )
     if isinstance(policy, MultiCategorical):
         policy = policy.canonical()
     if value is None:
@@ -43,6 +47,14 @@ def full_name(thing: object) -> str:
     """Several libraries have a Categorical, so a message also says whose it is."""
     cls = type(thing)
     return f"{cls.__name__} ({cls.__module__}.{cls.__qualname__})"
+
+
+def own_method(thing: object, method: str) -> InputError:
+    return InputError(
+        f"The policy's {full_name(thing)} has its own `{method}`, so its parameters do not say how "
+        "it acts. Return a plain distribution through `call`, such as "
+        "gmjax.kernels.SquashedGaussian for a tanh."
+    )
 
 
 def _as_distribution(policy: Any) -> Distribution:
@@ -78,7 +90,11 @@ def _as_distribution(policy: Any) -> Distribution:
 
 def _classes(thing: object, library: str) -> set[str]:
     """These libraries are no dependencies, so their classes are known by name."""
-    return {c.__name__ for c in type(thing).__mro__ if c.__module__.startswith(f"{library}.")}
+    known = [cls for cls in type(thing).__mro__ if cls.__module__.startswith(f"{library}.")]
+    for cls in type(thing).__mro__[: type(thing).__mro__.index(known[0]) if known else 0]:
+        for method in _DRAWING & vars(cls).keys():
+            raise own_method(thing, method)
+    return {cls.__name__ for cls in known}
 
 
 def _innermost(bijector: Any) -> Any:

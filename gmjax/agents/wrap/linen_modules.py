@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray, PyTree
 
 from gmjax.agents.wrap.calls import Calls, batch_statistics, first_argument, recurrent
-from gmjax.agents.wrap.foreign import Call, Foreign, Init, Weights, take_apart
+from gmjax.agents.wrap.foreign import Call, Foreign, Init, Weights, map_in_order, take_apart
 from gmjax.errors import InputError
 
 # The dense layers inside Flax's GRU, LSTM and minimal gated cells.
@@ -53,7 +53,7 @@ def from_linen(
         return returned, {site: calls.activation(layer) for site, layer in layers.items()}
 
     def draw(key: PRNGKeyArray) -> Weights:
-        blank = jax.tree.map(jnp.zeros_like, example)
+        blank = map_in_order(jnp.zeros_like, example)
         return take_apart(_variables(init(key) if init else nn.init(call, module)(key, blank)))[0]
 
     return Foreign(

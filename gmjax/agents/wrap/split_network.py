@@ -11,6 +11,7 @@ from jax.extend.core import Var
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from gmjax.agents.network import Params
+from gmjax.agents.wrap.checking import Original
 from gmjax.agents.wrap.dataflow import Dataflow, Value, spec, variables
 from gmjax.agents.wrap.foreign import Weights, named_leaves
 from gmjax.errors import InputError, require_choice
@@ -37,6 +38,7 @@ class SplitNetwork:
     policy: PyTree  # a distribution whose leaves are values of the program
     value: Value | None
     carried: tuple[int, ...]  # the parts of an observation that join after the first site
+    original: Original | None = dataclasses.field(default=None, kw_only=True)
 
     def __hash__(self) -> int:
         return hash(self.identity)

@@ -2,20 +2,22 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxtyping import PyTree
 
 from gmjax.agents.agent import Agent
+from gmjax.agents.observations import batch_spec
 from gmjax.agents.wrap import checking
 from gmjax.agents.wrap.dataflow import Dataflow, spec
-from gmjax.agents.wrap.foreign import Foreign, Weights
+from gmjax.agents.wrap.foreign import Foreign, Weights, in_order_of, map_in_order
 from gmjax.agents.wrap.foreign_outputs import as_outputs
+from gmjax.agents.wrap.probabilities import require_logits
 from gmjax.agents.wrap.split_network import RenewableNetwork, SplitNetwork, chain
 from gmjax.errors import InputError
 from gmjax.kernels.chunking import full_precision
@@ -27,10 +29,21 @@ _OUT_OF_REACH = "A site lies inside a transformation such as scan or remat; name
 
 def split(foreign: Foreign, observation_spec: PyTree, batched: bool, name: str) -> Agent:
     """The agent, once its stages are seen to make up the original."""
-    network = trace(foreign, observation_spec, batched, plain_derivatives)
-    agent = Agent(_renewable(network, foreign), own_weights(network, foreign.weights), name)
-    _require_same_outputs(agent, network.flow, foreign, batched)
-    return agent
+    network = _renewable(trace(foreign, observation_spec, batched), foreign)
+    params = own_weights(network, foreign.weights)
+    original = _original(foreign, network, params, batched)
+
+    def gives_numbers(batch: PyTree) -> bool:
+        """JAX answers an index that is out of range with NaN."""
+        return not np.isnan(jax.tree.leaves(original.outputs(batch))[0]).all()
+
+    agent = Agent(dataclasses.replace(network, original=original), params, name)
+    batches = checking.random_batches(observation_spec, gives_numbers)
+    require_logits(network, original.outputs(batches[0])[0])
+    for batch in batches:
+        checking.check_conversion(agent, batch)
+    # Otherwise the agent runs the original's own program, and real observations can show no more.
+    return agent if foreign.written_twice else agent.replace(network=network)
 
 
 def own_weights(network: SplitNetwork, weights: dict[str, Any]) -> Weights:
@@ -51,11 +64,11 @@ def spec_of(observation: PyTree) -> PyTree[jax.ShapeDtypeStruct]:
             f"env.observation_spec; got a {type(observation).__name__}."
         )
     canonical = jax.dtypes.canonicalize_dtype
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, canonical(x.dtype)), observation)
+    return map_in_order(lambda x: jax.ShapeDtypeStruct(x.shape, canonical(x.dtype)), observation)
 
 
 def batch_of_one(observation_spec: PyTree, batched: bool) -> PyTree[jax.ShapeDtypeStruct]:
-    return jax.tree.map(lambda x: x.update(shape=(1,) * batched + x.shape), observation_spec)
+    return map_in_order(lambda x: x.update(shape=(1,) * batched + x.shape), observation_spec)
 
 
 @contextlib.contextmanager
@@ -74,16 +87,11 @@ def blaming(what: str, advice: str) -> Iterator[None]:
         ) from error
 
 
-def trace(
-    foreign: Foreign,
-    observation_spec: PyTree,
-    batched: bool,
-    rewrite: Callable[[ClosedJaxpr], ClosedJaxpr] = lambda program: program,
-) -> SplitNetwork:
+def trace(foreign: Foreign, observation_spec: PyTree, batched: bool) -> SplitNetwork:
     """The policy's program for one observation, cut at its sites. Nothing is computed."""
 
     def forward(weights: Weights, observation: PyTree) -> PyTree:
-        returned, sites = foreign.tapped(weights, observation)
+        returned, sites = foreign.tapped(weights, in_order_of(observation_spec, observation))
         for site, h in sites.items():
             if not isinstance(h, jax.Array) or not jnp.issubdtype(h.dtype, jnp.floating):
                 found = getattr(h, "dtype", f"a {type(h).__name__}")
@@ -102,7 +110,7 @@ def trace(
         program, results = jax.make_jaxpr(forward, return_shape=True)(*arguments)
     if any(isinstance(constant, jax.core.Tracer) for constant in program.consts):
         raise InputError(_OUT_OF_REACH)
-    flow = Dataflow(rewrite(_frozen(program)))
+    flow = Dataflow(plain_derivatives(_frozen(program)))
     weights, observation = jax.tree.unflatten(jax.tree.structure(arguments), flow.inputs)
     (policy, value), named = jax.tree.unflatten(jax.tree.structure(results), flow.outputs)
     if any("random" in operation.primitive.name for operation in flow.operations(flow.outputs)):
@@ -174,29 +182,36 @@ def _renewable(network: SplitNetwork, foreign: Foreign) -> SplitNetwork:
     )
 
 
-def _require_same_outputs(agent: Agent, flow: Dataflow, foreign: Foreign, batched: bool) -> None:
-    whole = foreign.original or (lambda weights, batch: foreign.tapped(weights, batch)[0])
+def _original(
+    foreign: Foreign, network: SplitNetwork, params: Weights, batched: bool
+) -> checking.Original:
+    """Traced now, as the agent is, so that later changes to what it reads have no effect."""
+    given = foreign.original or (lambda weights, batch: foreign.tapped(weights, batch)[0])
+    observation_spec = network.observation_spec
 
-    @jax.jit
-    def original(weights: Weights, batch: PyTree) -> PyTree:
+    def whole(params: Weights, batch: PyTree) -> PyTree:
+        def run(observation: PyTree, size: int) -> PyTree:
+            ordered = in_order_of(observation_spec, observation)
+            return as_outputs(given(foreign.weights | params, ordered), size)
+
         if batched:
-            return as_outputs(whole(weights, batch), checking.BATCH)
-        rows = jax.vmap(lambda one: as_outputs(whole(weights, one), 1))(batch)
-        return jax.tree.map(lambda x: x[:, 0], rows)
+            return run(batch, checking.BATCH)
+        return jax.tree.map(lambda x: x[:, 0], jax.vmap(lambda one: run(one, 1))(batch))
 
     advice = "A function of one observation needs batched=False."
-    for batch in checking.random_batches(agent.observation_spec):
-        with (
-            blaming(f"Running the policy on a batch of {checking.BATCH}", advice),
-            full_precision(),
-        ):
-            expected = jax.device_get(original(foreign.weights, batch))
-        checking.require_logits(expected[0])
-        if part := checking.differing_part(agent, batch, expected, _tolerance(flow)):
-            raise InputError(
-                f"Once split, the network does not give the original's {part}. Either the parts do "
-                "not make up the whole, or it mixes the observations of a batch."
-            )
+    with blaming(f"Running the policy on a batch of {checking.BATCH}", advice), full_precision():
+        program, results = jax.make_jaxpr(whole, return_shape=True)(
+            params, batch_spec(observation_spec, checking.BATCH)
+        )
+    compiled = jax.jit(jaxpr_as_fun(_frozen(program)))
+
+    def outputs(batch: PyTree) -> checking.Results:
+        typed = jax.tree.map(lambda x, part: x.astype(part.dtype), batch, observation_spec)
+        found = jax.device_get(compiled(*jax.tree.leaves((params, typed))))
+        return jax.tree.unflatten(jax.tree.structure(results), found)
+
+    causes = "Either the parts do not make up the whole, or it mixes the observations of a batch."
+    return checking.Original(outputs, params, "the original", causes, _tolerance(network.flow))
 
 
 def _tolerance(flow: Dataflow) -> float:

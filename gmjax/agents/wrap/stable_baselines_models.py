@@ -3,7 +3,7 @@
 import functools
 import io
 import pickle
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -11,18 +11,28 @@ import torch
 from gymnasium import spaces
 from jaxtyping import PyTree
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.distributions import Distribution, SquashedDiagGaussianDistribution
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecNormalize
-from stable_baselines3.dqn.policies import DQNPolicy
-from stable_baselines3.sac.policies import SACPolicy
 
 from gmjax.agents.origin import Origin
-from gmjax.agents.wrap.foreign import Call
+from gmjax.agents.wrap.foreign import Call, in_order_of
 from gmjax.agents.wrap.foreign_outputs import full_name
+from gmjax.agents.wrap.splitting import spec_of
+from gmjax.agents.wrap.torch_export import is_same_work
 from gmjax.agents.wrap.torch_network import distribution
+from gmjax.agents.wrap.torch_running import Policy
 from gmjax.errors import InputError
+
+DEFAULT_STD = 0.1
+_LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
+_BY_CALL = "pass call=lambda policy, observations: the distribution that it acts by."
+# The methods between a network's outputs and an action that cannot be traced, since they work on
+# NumPy's arrays or draw the action itself.
+_UNTRACED = ("predict", "obs_to_tensor", "unscale_action")
+_DRAWING = ("sample", "mode", "get_actions", "actions_from_params")
 
 
 class Model(NamedTuple):
@@ -30,27 +40,63 @@ class Model(NamedTuple):
     call: Call
     observation_spec: PyTree[jax.ShapeDtypeStruct]
     images: list[bool]  # for each part; `predict` takes these in either layout
-    gives_q_values: bool
     origin: Origin | None
+    temperature: float | None  # by default
+    std: np.ndarray | None
+
+
+class _Family(NamedTuple):
+    kind: Literal["actor-critic", "soft-actor", "q-network", "deterministic"]
+    head: Call  # gives one of the library's distributions, Q-values, or an action in [-1, 1]
+
+
+def _soft_actor(policy: Any, observation: PyTree) -> Distribution:
+    mean, log_std, others = policy.actor.get_action_dist_params(observation)
+    return policy.actor.action_dist.proba_distribution(mean, log_std, **others)
+
+
+# By name, since sb3-contrib need not be installed.
+_FAMILIES = {
+    "ActorCriticPolicy": _Family("actor-critic", lambda policy, x: policy.get_distribution(x)),
+    "SACPolicy": _Family("soft-actor", _soft_actor),
+    "TQCPolicy": _Family("soft-actor", _soft_actor),
+    "DQNPolicy": _Family("q-network", lambda policy, x: policy.q_net(x)),
+    "QRDQNPolicy": _Family("q-network", lambda policy, x: policy.quantile_net(x).mean(dim=1)),
+    "TD3Policy": _Family("deterministic", lambda policy, x: policy.actor(x)),
+}
 
 
 def from_stable_baselines(model: Any, call: Call | None, normalize: Any) -> Model:
     """`model` is an algorithm or its policy. With `call`, the policy may be of any class."""
     policy = model.policy if isinstance(model, BaseAlgorithm) else model
-    parts = _parts(policy)
-    act, statistics = call or _call_for(policy), _statistics(model, normalize)
+    parts, actions, kind = _parts(policy), policy.action_space, None
+    spec = spec_of(parts)
+    if np.any(start := getattr(actions, "start", 0)):
+        raise InputError(
+            f"The model's actions start at {start}, which Stable-Baselines3 ignores, so it was "
+            "trained with actions from 0 that are not those of its space. To play it as it was "
+            "trained, give both the task and the policy an action_space without `start`."
+        )
+    if call is None:
+        family = _family(policy)
+        _require_librarys_actions(model, policy, family, spec)
+        call, kind = functools.partial(_outputs, family), family.kind
+    statistics = _statistics(model, normalize)
     prepare = _normalizer(statistics, policy.device)
-    canonical = jax.dtypes.canonicalize_dtype
     return Model(
         module=policy,
-        call=lambda module, observation: act(module, prepare(observation)),
-        observation_spec=jax.tree.map(
-            lambda part: jax.ShapeDtypeStruct(part.shape, canonical(part.dtype)), parts
-        ),
+        call=lambda module, observation: call(module, prepare(observation)),
+        observation_spec=spec,
         images=[is_image_space(part) for part in jax.tree.leaves(parts)],
-        gives_q_values=call is None and isinstance(policy, DQNPolicy),
         origin=None if model is policy else _origin(model, statistics),
+        temperature=1.0 if kind == "q-network" else None,
+        std=_default_std(actions) if kind == "deterministic" else None,
     )
+
+
+def _default_std(box: spaces.Box) -> np.ndarray:
+    half_width = (box.high - box.low).ravel() / 2
+    return DEFAULT_STD * np.where(half_width > 0, half_width, 1)
 
 
 def _origin(model: BaseAlgorithm, statistics: VecNormalize | None) -> Origin:
@@ -59,36 +105,88 @@ def _origin(model: BaseAlgorithm, statistics: VecNormalize | None) -> Origin:
     return Origin(file.getvalue(), statistics=pickle.dumps(statistics) if statistics else None)
 
 
-def _call_for(policy: Any) -> Call:
-    if isinstance(policy, ActorCriticPolicy):
-        return _actor_critic
-    if isinstance(policy, DQNPolicy):
-        return lambda policy, observation: policy.q_net(observation)
-    if isinstance(policy, SACPolicy):
-        return _soft_actor
+def _family(policy: Any) -> _Family:
+    for cls in type(policy).__mro__:
+        if cls.__module__.startswith(_LIBRARIES) and cls.__name__ in _FAMILIES:
+            return _FAMILIES[cls.__name__]
     raise InputError(
-        f"The model's policy is a {full_name(policy)}. gmjax knows those of PPO, A2C, DQN and SAC; "
-        "for another, pass call=lambda policy, observations: its distribution."
+        f"The model's policy is a {full_name(policy)}. gmjax knows those of PPO, A2C, TRPO, DQN, "
+        f"QR-DQN, SAC, TQC, TD3 and DDPG; for another, {_BY_CALL}"
     )
 
 
-def _actor_critic(policy: Any, observation: PyTree) -> tuple[Any, torch.Tensor]:
-    found = policy.get_distribution(observation).distribution
-    return _boxed(policy, found), policy.predict_values(observation)
-
-
-def _soft_actor(policy: Any, observation: PyTree) -> Any:
-    mean, log_std, others = policy.actor.get_action_dist_params(observation)
-    found = policy.actor.action_dist.proba_distribution(mean, log_std, **others).distribution
-    return _boxed(policy, found)
-
-
-def _boxed(policy: Any, found: Any) -> Any:
-    if not policy.squash_output:
+def _outputs(family: _Family, policy: Any, observation: PyTree) -> Any:
+    found = family.head(policy, observation)
+    if family.kind == "q-network":
         return found
-    box = policy.action_space
-    low, high = (torch.tensor(x.ravel().tolist()).to(found.loc) for x in (box.low, box.high))
-    return distribution("squashed-gaussian", [found.loc, found.scale, low, high])
+    if family.kind == "deterministic":
+        low, high = _corners(policy.action_space, found)
+        return low + (found + 1) * (high - low) / 2
+    value = policy.predict_values(observation) if family.kind == "actor-critic" else None
+    return _as_acted(policy, found), value
+
+
+def _as_acted(policy: Any, found: Any) -> Any:
+    """The distribution may apply a tanh, and `predict` may stretch [-1, 1] over the box."""
+    inner = found.distribution
+    if isinstance(found, SquashedDiagGaussianDistribution) or getattr(found, "bijector", None):
+        box = _corners(policy.action_space, inner.loc) if policy.squash_output else (-1.0, 1.0)
+        return distribution("squashed-gaussian", [inner.loc, inner.scale, *box])
+    if policy.squash_output:
+        raise InputError(f"The model rescales actions that it does not squash; {_BY_CALL}")
+    return inner
+
+
+def _corners(box: spaces.Box, like: torch.Tensor) -> list[torch.Tensor]:
+    return [torch.tensor(x.ravel().tolist()).to(like) for x in (box.low, box.high)]
+
+
+def _require_librarys_actions(model: Any, policy: Any, family: _Family, spec: PyTree) -> None:
+    """Refuses a model whose own code takes other actions than those of `family.head`."""
+    owners = [part for part in policy.modules() if isinstance(part, BasePolicy)]
+    drawing = [owner.action_dist for owner in owners if hasattr(owner, "action_dist")]
+
+    def actions(policy: Any, observation: PyTree) -> list[list[torch.Tensor]]:
+        observation = in_order_of(spec, observation)
+        return [_actions(family, policy, observation, greedy) for greedy in (True, False)]
+
+    own = _replaced([model, policy], _UNTRACED) or _replaced(drawing, _DRAWING)
+    if not own and (own := _replaced(owners, ("forward", "_predict"))):
+        blank = jax.tree.map(lambda part: np.zeros((1, *part.shape), part.dtype), spec)
+        if is_same_work(Policy(policy, actions, evaluating=True), blank):
+            return
+    if own:
+        raise InputError(f"The model may choose other actions in {own}; {_BY_CALL}")
+
+
+def _actions(family: _Family, policy: Any, observation: PyTree, greedy: bool) -> list[torch.Tensor]:
+    """From the head, as `predict` takes them, and as training does."""
+    ours = family.head(policy, observation)
+    if family.kind != "deterministic":
+        ours = ours.argmax(dim=1) if family.kind == "q-network" else ours.get_actions(greedy)
+    trained = policy(observation, deterministic=greedy)
+    trained = trained[0] if family.kind == "actor-critic" else trained
+    predicted = policy._predict(observation, deterministic=greedy)
+    return [x.reshape(ours.shape) for x in (ours, predicted, trained)]
+
+
+def _replaced(owners: list[Any], methods: tuple[str, ...]) -> str | None:
+    """Those of these methods that are not the library's, in words."""
+    found = [
+        f"`{name}` of {type(owner).__name__}"
+        for owner in owners
+        for name in methods
+        if hasattr(owner, name) and not _is_librarys(owner, name)
+    ]
+    return f"its own {' or '.join(dict.fromkeys(found))}" if found else None
+
+
+def _is_librarys(owner: Any, method: str) -> bool:
+    if method in vars(owner):
+        return False
+    return next(c for c in type(owner).__mro__ if method in vars(c)).__module__.startswith(
+        _LIBRARIES
+    )
 
 
 def _statistics(model: Any, normalize: Any) -> VecNormalize | None:

@@ -8,7 +8,7 @@ import itertools
 import math
 import operator
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -58,38 +58,14 @@ def export(
     `transposable` says which parts of the observation are also taken with their channels last.
     """
     _require_convertible(policy.module)
-    parts, observation = jax.tree.flatten(policy.tensors(example))
     taps: list[Tap] = []
-    structures = []
 
-    class Flat(nn.Module):
-        """The policy from tensors to tensors, which gives the taps too."""
+    def with_taps(observation: PyTree) -> Any:
+        taps.clear()
+        return policy(observation), [pair for _, pair in taps]
 
-        def __init__(self) -> None:
-            super().__init__()
-            self.policy = policy
-
-        def forward(self, *parts: torch.Tensor) -> list[torch.Tensor]:
-            taps.clear()
-            outputs = self.policy(jax.tree.unflatten(observation, parts))
-            tensors, structure = jax.tree.flatten((outputs, [pair for _, pair in taps]))
-            structures.append(structure)
-            return tensors
-
-    what = f"Exporting the module for shape {jax.tree.map(np.shape, example)}"
-    advice = "Check `observation`; other methods, layouts or scaling go in `call`."
-    with blaming(what, advice), _tapping(policy.module, taps):
-        program = _exported(Flat(), tuple(parts))
-    signature = program.graph_signature
-    if changed := [*signature.buffers_to_mutate.values()]:
-        raise InputError(
-            f"The module changes its buffer {_own_name(changed[0])!r} as it runs, so it is not a "
-            "function of the observation alone. Call module.eval() first."
-        )
-
-    built = _Builder(policy.module)
-    observed, results = built.read(program, len(parts))
-    outputs, places = jax.tree.unflatten(structures[-1], results)
+    with _tapping(policy.module, taps):
+        built, observed, (outputs, places) = _read(policy, with_taps, example)
     arrays = jax.tree.leaves(outputs.policy)
     tapped = [name for name, _ in taps]
     calls = _calls(policy.module, tapped, places)
@@ -101,13 +77,14 @@ def export(
         sites = {site: calls.activation(layer) for site, layer in layers.items()}
         for site in (site for site, place in sites.items() if place is None):
             raise InputError(f"The site {site!r} must be one array of floats; it is no tensor.")
-    kept = [*observed, *jax.tree.leaves(outputs), *sites.values(), *built.state.values()]
+    parts = jax.tree.leaves(observed)
+    kept = [*parts, *jax.tree.leaves(outputs), *sites.values(), *built.state.values()]
     nodes, new = built.needed_for(kept)
     squashed = isinstance(outputs.policy, kernels.SquashedGaussian)
     graph = Graph(
         nodes=nodes,
-        observation=jax.tree.unflatten(observation, [new[i] for i in observed]),
-        transposable=tuple(new[i] for i in itertools.compress(observed, transposable)),
+        observation=jax.tree.map(new.__getitem__, observed),
+        transposable=tuple(new[i] for i in itertools.compress(parts, transposable)),
         sites=tuple((site, new[i]) for site, i in sites.items()),
         kind="squashed-gaussian" if squashed else outputs.policy.kind,
         policy=tuple(new[i] for i in arrays),
@@ -116,6 +93,55 @@ def export(
         state=tuple((name, new[i]) for name, i in built.state.items()),
     )
     return graph, built.weights
+
+
+def is_same_work(policy: Policy, example: PyTree[np.ndarray]) -> bool:
+    """Whether each list that `policy.call` gives is one tensor, computed in several ways.
+
+    The operations are compared, so the answer holds for every observation.
+    """
+    _require_convertible(policy.module)
+
+    def run(observation: PyTree) -> Any:
+        with policy.as_wrapped():
+            return policy.call(policy.module, observation)
+
+    try:
+        return all(len(set(places)) == 1 for places in _read(policy, run, example)[2])
+    except InputError:
+        return False
+
+
+def _read(
+    policy: Policy, function: Callable[[PyTree], PyTree], example: PyTree[np.ndarray]
+) -> tuple["_Builder", PyTree[int], PyTree[int]]:
+    """The nodes of a function that runs the policy, and the places of its inputs and outputs."""
+    parts, observation = jax.tree.flatten(policy.tensors(example))
+    structures = []
+
+    class Flat(nn.Module):
+        """The function, from tensors to tensors."""
+
+        def __init__(self) -> None:
+            super().__init__()
+            self.policy = policy
+
+        def forward(self, *parts: torch.Tensor) -> list[torch.Tensor]:
+            tensors, structure = jax.tree.flatten(function(jax.tree.unflatten(observation, parts)))
+            structures.append(structure)
+            return tensors
+
+    what = f"Exporting the module for shape {jax.tree.map(np.shape, example)}"
+    with blaming(what, "Check `observation`; other methods, layouts or scaling go in `call`."):
+        program = _exported(Flat(), tuple(parts))
+    if changed := [*program.graph_signature.buffers_to_mutate.values()]:
+        raise InputError(
+            f"The module changes its buffer {_own_name(changed[0])!r} as it runs, so it is not a "
+            "function of the observation alone. Call module.eval() first."
+        )
+    built = _Builder(policy.module)
+    observed, results = built.read(program)
+    return built, observation.unflatten(observed), structures[-1].unflatten(results)
 
 
 def _exported(module: nn.Module, inputs: tuple[torch.Tensor, ...]) -> Any:
@@ -198,7 +224,7 @@ class _Builder:
         entries = module.state_dict(keep_vars=True).items()
         self.state = {name: self._tensor(name, x) for name, x in entries if torch.is_tensor(x)}
 
-    def read(self, program: Any, parts: int) -> tuple[list[int], list[int]]:
+    def read(self, program: Any) -> tuple[list[int], list[int]]:
         """The nodes of an exported program's inputs and of its outputs."""
         signature, tensors = program.graph_signature, program.state_dict | program.constants
         sources = {spec.arg.name: spec.target for spec in signature.input_specs}
@@ -209,6 +235,8 @@ class _Builder:
                 name = _own_name(source)
                 known = self.state.get(name)
                 places[step.name] = self._constant(tensors[source]) if known is None else known
+            elif step.name in signature.input_tokens:  # which only keeps PyTorch's checks in order
+                places[step.name] = self._constant(torch.zeros(0))
             elif step.op == "placeholder":
                 places[step.name] = self._add(OBSERVATION, (len(observed),), step.meta["val"])
                 observed.append(places[step.name])
@@ -250,7 +278,7 @@ class _Builder:
         wanted = (a for a in schema.arguments if a.name not in _NOT_MATHS)
         arguments = tuple(plain(given.get(a.name, a.default_value)) for a in wanted)
         name = schema.name.removeprefix("aten::")
-        if name in _COPIES or name in _MAY_BE_COPIES:
+        if name in _COPIES or name in _MAY_BE_COPIES or (name == "as_strided" and _in_place(step)):
             source = self.nodes[arguments[0].node]
             if (source.shape, source.dtype) == _form(result):
                 return arguments[0].node
@@ -297,6 +325,16 @@ class _Builder:
                 weight = Weight(name, isinstance(tensor, nn.Parameter), *map(float, start))
                 self._tensors[id(tensor)] = self._add(WEIGHT, tuple(weight), tensor)
         return self._tensors[id(tensor)]
+
+
+def _in_place(step: Any) -> bool:
+    """Whether `as_strided` changes only the strides of axes of length 1, as a global pool does."""
+
+    def layout(x: torch.Tensor) -> tuple[int, ...]:
+        strides = (stride for size, stride in zip(x.shape, x.stride(), strict=True) if size > 1)
+        return int(x.storage_offset()), *strides
+
+    return layout(step.meta["val"]) == layout(step.args[0].meta["val"])
 
 
 def _form(result: Any) -> tuple[tuple[int, ...], str]:

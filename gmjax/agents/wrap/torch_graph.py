@@ -19,7 +19,8 @@ MAX_NUMBERS = 2**27  # in one array
 MAX_TOTAL_NUMBERS = 2**30  # in all arrays, for one observation
 MAX_STORED_BYTES = 2**23
 
-DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
+_INTEGERS = ("uint8", "uint16", "uint32", "int8", "int16", "int32", "int64")
+DTYPES = ("bool", *_INTEGERS, "float32", "float64")
 # Nodes that are no operation. A weight's arguments are a `Weight`, a constant's its bytes in base
 # 64, and an observation's the number of that part.
 OBSERVATION, WEIGHT, CONSTANT = "observation", "weight", "constant"

@@ -3,7 +3,7 @@
 import dataclasses
 import importlib.util
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,11 +13,15 @@ from jaxtyping import PyTree
 from gmjax.agents.agent import Agent
 from gmjax.agents.wrap import checking
 from gmjax.agents.wrap.calls import Sites, named_sites
-from gmjax.agents.wrap.foreign import Call
+from gmjax.agents.wrap.foreign import Call, in_order_of
+from gmjax.agents.wrap.probabilities import require_logits
 from gmjax.agents.wrap.splitting import own_weights, spec_of
-from gmjax.agents.wrap.torch_network import TorchNetwork
+from gmjax.agents.wrap.torch_graph import Graph
+from gmjax.agents.wrap.torch_network import TorchNetwork, distribution
 from gmjax.agents.wrap.torch_sites import used_as_floats
 from gmjax.errors import InputError, is_real
+
+_CAUSES = "The module may mix the observations of a batch, or keep state between calls."
 
 
 def wrap_torch(
@@ -27,6 +31,7 @@ def wrap_torch(
     sites: Sites | None = None,
     call: Call | None = None,
     temperature: float | None = None,
+    std: float | Sequence[float] | None = None,
     normalize: Any = None,
     name: str = "agent",
 ) -> Agent:
@@ -37,15 +42,17 @@ def wrap_torch(
 
     Args:
         module: a `torch.nn.Module` that returns logits or a distribution, alone or as
-            `(policy, value)`; or a PPO, A2C, DQN or SAC model.
-        observation: one example without a batch axis, or `env.observation_spec`. A
-            Stable-Baselines3 model needs none.
+            `(policy, value)`; or a PPO, A2C, TRPO, DQN, QR-DQN, SAC, TQC, TD3 or DDPG model.
+        observation: one example without a batch axis, or `env.observation_spec`. The
+            module gets a dictionary's keys in this order. A Stable-Baselines3 model needs none.
         sites: a submodule's name, a list of them, or a dictionary that also renames them. "cnn.2"
             is that submodule's output, and "cnn.2:in" what it is given. By default, each hidden
             layer that nothing goes round, ending in "pre" and "fc".
         call: `call(module, observations)`, on tensors, in place of `module(observations)`.
         temperature: marks the outputs as Q-values, whose policy is softmax(Q / temperature). It is
-            1 by default for DQN.
+            1 by default for DQN and QR-DQN.
+        std: marks the outputs as mean actions, whose policy is a Gaussian with this std: a number,
+            or one for each action. For TD3 and DDPG it is by default 0.1 of the box's half-width.
         normalize: a model's `VecNormalize`, if that is not the one it is attached to; or False if
             observations are normalized already.
         name: the agent's name in results.
@@ -78,25 +85,45 @@ def wrap_torch(
         from gmjax.agents.wrap.stable_baselines_models import from_stable_baselines
 
         found = from_stable_baselines(module, call, normalize)
-        module, call, spec, images, gives_q_values, origin = found
-        temperature = temperature or (1.0 if gives_q_values else None)
+        module, call, spec, images, origin = found[:5]
+        temperature, std = temperature or found.temperature, found.std if std is None else std
     elif normalize is not None:
         raise InputError("normalize is for Stable-Baselines3 models; do it in `call`.")
     else:
         spec, images, origin = spec_of(observation), [], None
     call = call or (lambda module, observations: module(observations))
+    if temperature is not None and std is not None:
+        raise InputError("temperature marks Q-values and std mean actions; only one can hold.")
     if temperature is not None:
         temperature = float(temperature)
         call = _at_temperature(call, temperature)
+    if std is not None:
+        call = _with_std(call, std)
 
-    policy = Policy(module, call, evaluating=stable_baselines)
+    policy = Policy(module, _in_order(call, spec), evaluating=stable_baselines)
     blank = jax.tree.map(lambda part: np.zeros((1, *part.shape), part.dtype), spec)
     graph, weights = export(policy, blank, layers, images)
-    graph = dataclasses.replace(graph, temperature=temperature)
-    network = TorchNetwork.from_graph(graph, policy.outputs)
+    graph = dataclasses.replace(graph, temperature=temperature, deterministic=std is not None)
+    network = TorchNetwork.from_graph(graph)
+    params = own_weights(network, weights)
+
+    def original(policy: Policy, causes: str) -> TorchNetwork:
+        def outputs(batch: PyTree) -> checking.Results:
+            return policy.outputs(network.state_dict(params), network.in_own_layout(batch))
+
+        live = checking.Original(outputs, params, "PyTorch", causes)
+        return dataclasses.replace(network, original=live)
+
     card = {} if temperature is None else {"temperature": temperature}
-    agent = Agent(network, own_weights(network, weights), name, card, origin=origin)
-    _check(agent, network, observation)
+    agent = Agent(original(policy, _CAUSES), params, name, card, origin=origin)
+    batches = _test_batches(agent, graph, policy.takes, observation)
+    for batch in batches:
+        checking.check_conversion(agent, batch)
+    if temperature is None:
+        require_logits(network, agent.policy(batches[0]))
+    if not stable_baselines and _is_spec(observation) and _has_sorted_keys(spec):
+        turned = Policy(module, _in_order(call, _turned(spec)))
+        _require_any_order(agent.replace(network=original(turned, "")), batches[1])
     return agent
 
 
@@ -141,20 +168,67 @@ def _at_temperature(call: Call, temperature: float) -> Call:
     return soft
 
 
-def _check(agent: Agent, network: TorchNetwork, example: PyTree) -> None:
-    """On random observations, and on the example if that holds numbers."""
-    nodes, parts = network.graph.nodes, jax.tree.leaves(network.graph.observation)
-    batches = list(
-        checking.random_batches(
-            agent.observation_spec, lambda part: not used_as_floats(nodes, parts[part])
+def _with_std(call: Call, std: Any) -> Call:
+    each = list(std) if np.ndim(std) == 1 else [std]
+    if not each or not all(is_real(x) and x > 0 for x in each):
+        raise InputError(f"std must be a number above 0, or one for each action; got {std!r:.60}.")
+
+    def noisy(module: Any, observations: PyTree) -> Any:
+        returned = call(module, observations)
+        mean, value = (
+            returned if type(returned) is tuple and len(returned) == 2 else (returned, None)
         )
+        if not hasattr(mean, "is_floating_point") or not mean.is_floating_point():
+            raise InputError(f"With std, the module must return mean actions, not {_a(mean)}.")
+        if len(each) not in (1, actions := mean.shape[-1] if mean.ndim > 1 else 1):
+            raise InputError(f"std has {len(each)} numbers, and the module has {actions} actions.")
+        return distribution("gaussian", [mean, list(map(float, each))]), value
+
+    return noisy
+
+
+def _in_order(call: Call, spec: PyTree) -> Call:
+    return lambda module, observations: call(module, in_order_of(spec, observations))
+
+
+def _is_spec(observation: PyTree) -> bool:
+    return any(isinstance(part, jax.ShapeDtypeStruct) for part in jax.tree.leaves(observation))
+
+
+def _test_batches(
+    agent: Agent, graph: Graph, takes: Callable[[PyTree], bool], example: PyTree
+) -> list[PyTree]:
+    """Random observations, and the example if that holds numbers."""
+    parts = jax.tree.leaves(graph.observation)
+    batches = checking.random_batches(
+        agent.observation_spec, takes, lambda part: not used_as_floats(graph.nodes, parts[part])
     )
-    if example is not None:
-        if not agent.takes(spec_of(example)):
-            raise InputError("observation does not fit the model's own space; leave it out.")
-        if not any(isinstance(part, jax.ShapeDtypeStruct) for part in jax.tree.leaves(example)):
-            rows = jax.tree.map(lambda x: np.stack([x] * checking.BATCH), example)
-            batches.append(jax.device_put(rows))
-    for batch in batches:
-        checking.check_conversion(agent, batch)
-    checking.require_logits(agent.policy(batches[0]))
+    if example is not None and not agent.takes(spec_of(example)):
+        raise InputError("observation does not fit the model's own space; leave it out.")
+    if example is None or _is_spec(example):
+        return batches
+    return [*batches, jax.tree.map(lambda x: np.stack([x] * checking.BATCH), example)]
+
+
+def _has_sorted_keys(spec: PyTree) -> bool:
+    if isinstance(spec, dict):
+        return (len(spec) > 1 and [*spec] == sorted(spec)) or _has_sorted_keys((*spec.values(),))
+    return isinstance(spec, tuple) and any(map(_has_sorted_keys, spec))
+
+
+def _turned(spec: PyTree) -> PyTree:
+    """With the first key of each dictionary last, so that every key has another place."""
+    if isinstance(spec, dict):
+        return {key: _turned(spec[key]) for key in [*spec][1:] + [*spec][:1]}
+    return tuple(map(_turned, spec)) if isinstance(spec, tuple) else spec
+
+
+def _require_any_order(turned: Agent, batch: PyTree) -> None:
+    try:
+        checking.check_conversion(turned, batch)
+    except InputError:
+        raise InputError(
+            "The module depends on the order of the observation's keys, as `obs.values()` does, "
+            "and env.observation_spec has them sorted. Give wrap_torch an observation of arrays, "
+            "with its keys in the order of training."
+        ) from None

@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -15,7 +15,6 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from gmjax import kernels
 from gmjax.agents.network import Params
 from gmjax.agents.wrap import aten, torch_sites
-from gmjax.agents.wrap.checking import Results
 from gmjax.agents.wrap.foreign import Foreign, Weights
 from gmjax.agents.wrap.split_network import RenewableNetwork
 from gmjax.agents.wrap.splitting import trace
@@ -28,10 +27,9 @@ from gmjax.agents.wrap.torch_graph import (
     require_sizes,
     with_results,
 )
+from gmjax.agents.wrap.torch_types import as_constant, in_its_type, jax_type
 from gmjax.errors import InputError
 from gmjax.runtime.programs import array_digest, equations
-
-Original = Callable[[dict[str, np.ndarray], PyTree], Results]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -41,10 +39,9 @@ class TorchNetwork(RenewableNetwork):
     family: ClassVar[str] = "torch-graph"
 
     graph: Graph
-    original: Original | None  # the live module, from a state dict and a batch to its outputs
 
     @classmethod
-    def from_graph(cls, graph: Graph, original: Original | None = None) -> "TorchNetwork":
+    def from_graph(cls, graph: Graph) -> "TorchNetwork":
         specs = {w.name: jax.ShapeDtypeStruct(shape, jnp.float32) for w, shape in graph.weights()}
         trainable = frozenset(weight.name for weight, _ in graph.weights() if weight.trainable)
         draw = functools.partial(_untrained, graph)
@@ -53,7 +50,7 @@ class TorchNetwork(RenewableNetwork):
         network = trace(foreign, _observation_spec(graph), batched=True)
         steps = equations(network.flow.program)
         require_sizes([max((math.prod(v.aval.shape) for v in s.outvars), default=0) for s in steps])
-        return cls(**vars(network), draw=draw, trainable=trainable, graph=graph, original=original)
+        return cls(**vars(network), draw=draw, trainable=trainable, graph=graph)
 
     @classmethod
     def from_dict(cls, record: Any) -> "TorchNetwork":
@@ -83,11 +80,9 @@ class TorchNetwork(RenewableNetwork):
             for name, n in nodes.items()
         }
 
-    def original_outputs(self, params: Params, observation: PyTree) -> Results | None:
-        if self.original is None:
-            return None
-        batch = jax.tree.unflatten(jax.tree.structure(observation), self._parts(observation))
-        return self.original(self.state_dict(params), batch)
+    def in_own_layout(self, observation: PyTree) -> PyTree:
+        """A batch with its images laid out as the module takes them."""
+        return jax.tree.unflatten(jax.tree.structure(observation), self._parts(observation))
 
     @property
     def other_observation_specs(self) -> tuple[PyTree[jax.ShapeDtypeStruct], ...]:
@@ -115,13 +110,9 @@ def _observation_spec(graph: Graph, channels_last: Sequence[int] = ()) -> PyTree
     def spec(place: int) -> jax.ShapeDtypeStruct:
         shape = graph.nodes[place].shape[1:]
         shape = (*shape[1:], shape[0]) if place in channels_last else shape
-        return jax.ShapeDtypeStruct(shape, _dtype(graph.nodes[place]))
+        return jax.ShapeDtypeStruct(shape, jax_type(graph.nodes[place]))
 
     return jax.tree.map(spec, graph.observation)
-
-
-def _dtype(node: Node) -> np.dtype:
-    return np.dtype({"int64": "int32", "float64": "float32"}.get(node.dtype, node.dtype))
 
 
 def _constant(node: Node) -> np.ndarray:
@@ -149,7 +140,7 @@ def _run(graph: Graph, weights: Weights, observation: PyTree) -> tuple[Any, dict
         elif node.operation == WEIGHT:
             x = weights[node.arguments[0]]
         elif node.operation == CONSTANT:
-            x = jnp.asarray(_constant(node).astype(_dtype(node)))
+            x = as_constant(node, _constant(node))
         else:
             x = _apply(node, with_results(node.arguments, values.__getitem__))
         seen.append(jnp.moveaxis(x, 1, -1) if place in turned else x)
@@ -162,16 +153,14 @@ def _run(graph: Graph, weights: Weights, observation: PyTree) -> tuple[Any, dict
 def _apply(node: Node, arguments: tuple[Any, ...]) -> Array:
     try:
         if node.operation in aten.SHAPED_OPERATIONS:
-            result = aten.SHAPED_OPERATIONS[node.operation](node.shape, *arguments)
-        else:
-            result = aten.OPERATIONS[node.operation](*arguments)
-        result = jnp.reshape(result, node.shape)
+            operation = functools.partial(aten.SHAPED_OPERATIONS[node.operation], node.shape)
+            return in_its_type(node, operation, arguments)
+        return in_its_type(node, aten.OPERATIONS[node.operation], arguments)
     except Exception as error:  # JAX raises many kinds for arguments that do not fit
         reason = str(error).partition("\n")[0][:160].rstrip(".")
         raise InputError(
             f"{node.description} in a way that gmjax cannot convert: {reason}."
         ) from error
-    return result if node.operation in aten.REARRANGING else result.astype(_dtype(node))
 
 
 def _untrained(graph: Graph, key: PRNGKeyArray) -> Weights:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -15,14 +15,10 @@ from gmjax.agents.wrap.checking import Results
 from gmjax.agents.wrap.foreign import Call
 from gmjax.agents.wrap.foreign_outputs import as_outputs, full_name
 from gmjax.agents.wrap.splitting import blaming
-from gmjax.agents.wrap.torch_network import distribution
+from gmjax.agents.wrap.torch_distributions import ACCEPTED, are_choices, as_distribution
 from gmjax.errors import InputError
 
 PREFIX = "module."
-_ACCEPTED = (
-    "Return logits, a Categorical or a list of them, a Bernoulli, a Normal (also under "
-    "TanhTransform) or a distribution of gmjax.kernels, alone or as (policy, value)."
-)
 
 
 class Outputs(NamedTuple):
@@ -39,20 +35,31 @@ class Policy(torch.nn.Module):
         self.modes = {layer: layer.training and not evaluating for layer in module.modules()}
 
     def forward(self, observation: PyTree) -> Outputs:
-        with self._as_wrapped():
+        with self.as_wrapped():
             returned = self.call(self.module, observation)
             paired = isinstance(returned, tuple | list) and len(returned) == 2
-            policy, value = returned if paired and not _are_choices(returned) else (returned, None)
+            policy, value = returned if paired and not are_choices(returned) else (returned, None)
             if not isinstance(value, torch.Tensor | None):
-                raise InputError(f"The second output is a {full_name(value)}. {_ACCEPTED}")
-            return Outputs(_as_distribution(policy), value)
+                raise InputError(f"The second output is a {full_name(value)}. {ACCEPTED}")
+            return Outputs(as_distribution(policy), value)
 
     def tensors(self, batch: PyTree) -> PyTree:
-        """A batch as the module takes it: float32, int64 or bytes, on the module's device."""
+        """A batch as the module takes it: float32, int64 or unsigned, on the module's device."""
         device = next(self.module.parameters(), torch.empty(0)).device
         wide = {"f": np.float32, "i": np.int64}
         arrays = jax.tree.map(lambda x: np.array(x, wide.get(x.dtype.kind), order="C"), batch)
         return jax.tree.map(lambda x: torch.from_numpy(x).to(device), arrays)
+
+    def takes(self, batch: PyTree) -> bool:
+        """False if the module raises an error, as it does for an index that is out of range."""
+        try:
+            with torch.no_grad():
+                self(self.tensors(batch))
+        except InputError:
+            raise
+        except Exception:  # the user's code may raise anything
+            return False
+        return True
 
     def outputs(self, state: dict[str, np.ndarray], batch: PyTree) -> Results:
         """What the module gives for a batch, when it has this state dict."""
@@ -65,7 +72,8 @@ class Policy(torch.nn.Module):
         return jax.device_get(as_outputs(jax.tree.map(to_numpy, returned), size))
 
     @contextlib.contextmanager
-    def _as_wrapped(self) -> Iterator[None]:
+    def as_wrapped(self) -> Iterator[None]:
+        """While the module runs."""
         before = {layer: layer.training for layer in self.modes}
         validating = distributions.Distribution._validate_args
         try:
@@ -82,42 +90,3 @@ class Policy(torch.nn.Module):
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().cpu().numpy()
-
-
-def _are_choices(policy: Any) -> bool:
-    listed = isinstance(policy, tuple | list) and len(policy) > 0
-    return listed and all(isinstance(part, distributions.Categorical) for part in policy)
-
-
-def _as_distribution(policy: Any) -> Any:
-    """One of our distributions, which holds tensors."""
-    if isinstance(policy, kernels.Distribution):
-        leaves, structure = jax.tree.flatten(policy, lambda x: isinstance(x, list | tuple))
-        return jax.tree.unflatten(structure, map(torch.as_tensor, leaves))
-    if isinstance(policy, torch.Tensor):
-        if not policy.is_floating_point():
-            raise InputError(f"The policy is {policy.dtype} numbers, like actions. {_ACCEPTED}")
-        return distribution("categorical", [policy])
-    if _are_choices(policy):
-        logits = [_as_distribution(choice).logits for choice in policy]
-        sizes = tuple(x.shape[-1] for x in logits)
-        return distribution("multi-categorical", [torch.cat(logits, -1)], sizes)
-    if isinstance(policy, distributions.Categorical):
-        # Its own `logits` would give a masked action a probability of 1e-7.
-        given = policy.logits if "logits" in vars(policy) else policy.probs.log()
-        return distribution("categorical", [given])
-    if isinstance(policy, distributions.Bernoulli):
-        pairs = torch.stack([torch.zeros_like(policy.logits), policy.logits], -1).flatten(-2)
-        return distribution("multi-categorical", [pairs], (2,) * policy.logits.shape[-1])
-    if isinstance(policy, distributions.Normal):
-        return distribution("gaussian", [policy.loc, policy.scale])
-    found = full_name(policy)
-    if isinstance(policy, distributions.Independent):
-        return _as_distribution(policy.base_dist)
-    if isinstance(policy, distributions.TransformedDistribution):
-        if list(map(type, policy.transforms)) == [distributions.TanhTransform]:
-            inner = _as_distribution(policy.base_dist)
-            if type(inner) is kernels.Gaussian:
-                return kernels.SquashedGaussian(inner.mean, inner.std, *torch.tensor([-1.0, 1.0]))
-        found += f" by {', '.join(map(full_name, policy.transforms))}"
-    raise InputError(f"The policy is a {found}. {_ACCEPTED}")

@@ -71,6 +71,7 @@ def wrap_functions(
         trainable=weights,
         original=(lambda weights, x: original(rebuild(weights), x)) if original else None,
         skips=context is not None,
+        written_twice=original is not None,
     )
     return split(foreign, spec_of(observation), batched, name)
 

@@ -1,3 +1,5 @@
+import operator
+
 import jax
 import numpy as np
 import pytest
@@ -46,13 +48,14 @@ class Extractor(sb3.common.torch_layers.BaseFeaturesExtractor):
 
 
 def model_of(algorithm, env, sde=False, **policy):
-    options = {"buffer_size": 10} if algorithm in ("DQN", "SAC", "TD3") else {}
+    options = {} if algorithm in ("PPO", "A2C") else {"buffer_size": 10}
     kind = "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "MlpPolicy"
     options |= {
         "policy_kwargs": {"net_arch": [6, 5]} | policy,
         **({"use_sde": True} if sde else {}),
     }
-    model = getattr(sb3, algorithm)(kind, env, seed=0, device="cpu", **options)
+    library = sb3 if hasattr(sb3, algorithm) else pytest.importorskip("sb3_contrib")
+    model = getattr(library, algorithm)(kind, env, seed=0, device="cpu", **options)
     for parameter in model.policy.parameters():
         torch.nn.init.normal_(parameter, 0, 0.3)
     return model
@@ -82,7 +85,7 @@ def test_a_live_model_acts_as_it_predicts(algorithm, observations, actions, opti
     mode = np.clip(policy.mode(), BOX.low, BOX.high) if actions is BOX else policy.mode()
     assert_close(mode, predicted)
     assert [agent.sites[site] for site in ("pre", "fc")] == [(6,), (5,)]
-    assert agent.card.get("temperature") == (1 if algorithm == "DQN" else None)
+    assert agent.temperature == (1 if algorithm == "DQN" else None)
     tensors = model.policy.obs_to_tensor(batch)[0]
     with torch.no_grad():
         if algorithm == "DQN":
@@ -124,5 +127,103 @@ def test_vec_normalize_is_part_of_the_agent(tmp_path):
 
 
 def test_another_policy_is_refused_by_its_full_name():
-    with refused(r"stable_baselines3\.td3\.policies\.TD3Policy"):
-        gmjax.wrap_torch(model_of("TD3", Noise(VECTOR, BOX)))
+    contrib = pytest.importorskip("sb3_contrib")
+    with refused(r"sb3_contrib\.common\.maskable\.policies\.MaskableActorCriticPolicy"):
+        gmjax.wrap_torch(contrib.MaskablePPO("MlpPolicy", Noise(VECTOR, THREE)))
+
+
+@pytest.mark.parametrize("algorithm", ["TD3", pytest.param("DDPG", marks=slow)])
+def test_a_deterministic_actor_gets_a_std_from_its_box(algorithm):
+    model, batch = model_of(algorithm, Noise(VECTOR, BOX)), batch_from(VECTOR)
+    agent = gmjax.wrap_torch(model)
+    assert_close(agent.policy(batch), (model.predict(batch)[0], np.tile([0.2, 0.05], (6, 1))))
+    assert agent.is_deterministic
+    assert [agent.sites[site] for site in ("pre", "fc")] == [(6,), (5,)]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "actions"), [("QRDQN", THREE), pytest.param("TQC", BOX, marks=slow)]
+)
+def test_a_model_of_quantiles_acts_as_it_predicts(algorithm, actions):
+    model, batch = model_of(algorithm, Noise(VECTOR, actions), n_quantiles=4), batch_from(VECTOR)
+    agent = gmjax.wrap_torch(model)
+    assert_close(agent.policy(batch).mode(), model.predict(batch, deterministic=True)[0])
+    assert agent.is_deterministic == (algorithm == "QRDQN")
+    if algorithm == "QRDQN":
+        q = model.quantile_net(torch.tensor(batch)).mean(1).detach().numpy()
+        assert_close(agent.policy(batch).logits, q)
+
+
+@pytest.mark.parametrize(
+    "actions", [spaces.Discrete(3, start=-1), spaces.MultiDiscrete([2, 3], start=[0, 1])]
+)
+def test_actions_that_do_not_start_at_0_are_refused(actions):
+    with refused("actions start at .*1.*which Stable-Baselines3 ignores"):
+        gmjax.wrap_torch(model_of("A2C", Noise(VECTOR, actions)))
+
+
+class Joining(sb3.common.torch_layers.BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, 8)
+
+    def forward(self, x):
+        return torch.cat([*x.values()], 1)
+
+
+@slow
+def test_an_extractor_gets_the_keys_in_the_order_of_the_space():
+    space = spaces.Dict([("state", VECTOR), ("goal", VECTOR)])
+    model = model_of("SAC", Noise(space, BOX), features_extractor_class=Joining)
+    batch = {key: batch_from(VECTOR) for key in ("state", "goal")}
+    found = gmjax.wrap_torch(model).policy(batch).mode()
+    assert_close(found, model.predict(batch, deterministic=True)[0])
+
+
+def subclassed(owner, **methods):
+    owner.__class__ = type("Own", (type(owner),), methods)
+
+
+def masking_rarely(policy, obs, deterministic=False):
+    """On observations that no test draws."""
+    chosen = policy.get_distribution(obs)
+    logits = chosen.distribution.logits - 1e8 * (obs[:, :3] == 1.25)
+    actions = chosen.proba_distribution(logits).get_actions(deterministic)
+    return actions, policy.predict_values(obs), chosen.log_prob(actions)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "owner", "method", "own"),
+    [
+        ("PPO", "policy", "forward", masking_rarely),
+        ("PPO", "policy", "_predict", lambda p, x, deterministic: p(x, deterministic=True)[0]),
+        ("DQN", "policy.q_net", "_predict", lambda q, x, deterministic: q(x).argmin(1)),
+        ("DQN", "policy", "predict", lambda *given: (0, None)),
+        ("PPO", "policy.action_dist", "sample", lambda chosen: chosen.mode()),
+    ],
+)
+def test_a_subclass_that_chooses_its_own_actions_is_refused(algorithm, owner, method, own):
+    model = model_of(algorithm, Noise(VECTOR, THREE))
+    subclassed(operator.attrgetter(owner)(model), **{method: own})
+    with refused(f"other actions in its own `{method}` of Own; pass call="):
+        gmjax.wrap_torch(model)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "actions"),
+    [("PPO", THREE), pytest.param("A2C", BOX, marks=slow), pytest.param("SAC", BOX, marks=slow)],
+)
+def test_a_subclass_that_only_passes_the_call_on_is_taken(algorithm, actions):
+    model, batch = model_of(algorithm, Noise(VECTOR, actions)), batch_from(VECTOR)
+    parent = type(model.policy)
+    subclassed(model.policy, forward=lambda *given, **more: parent.forward(*given, **more))
+    mode = gmjax.wrap_torch(model.policy).policy(batch).mode()
+    mode = np.clip(mode, BOX.low, BOX.high) if actions is BOX else mode
+    assert_close(mode, model.predict(batch, deterministic=True)[0])
+
+
+@slow
+def test_an_actor_critic_with_a_squashing_distribution_acts_through_its_tanh():
+    model, batch = model_of("PPO", Noise(VECTOR, spaces.Box(-1, 1, (2,)))), batch_from(VECTOR)
+    model.policy.action_dist = sb3.common.distributions.SquashedDiagGaussianDistribution(2)
+    found = gmjax.wrap_torch(model).policy(batch).mode()
+    assert_close(found, model.predict(batch, deterministic=True)[0])

@@ -7,8 +7,9 @@ import pytest
 
 import gmjax
 from gmjax import kernels
-from gmjax.agents.wrap.checking import check_conversion
+from gmjax.agents.wrap.checking import check_conversion, random_batches
 from gmjax.agents.wrap.live import load_live
+from gmjax.analysis.fit import require_fit
 from tests.agents.helpers import assert_close, refused
 from tests.toy import Corridor
 
@@ -121,7 +122,9 @@ def test_untrained_copies_start_as_pytorchs_do(convolutional):
     fresh = agent.reinitialized(jax.random.key(0))
     assert fresh.params["stem.1.running_var"].tolist() == [1] * 4
     assert fresh.params["hidden.weight"].std() == pytest.approx(net.hidden.weight.std().item(), 0.1)
-    check_conversion(fresh, FRAMES)
+    twin = copy.deepcopy(net)
+    twin.load_state_dict(jax.tree.map(torch.tensor, agent.network.state_dict(fresh.params)))
+    assert_close(fresh.policy(FRAMES).logits, numbers(twin(pixels(FRAMES))[0].logits))
 
 
 def test_named_sites_are_seen_before_an_operation_in_place():
@@ -268,6 +271,10 @@ def counting(net, x):
         (mlp, {"observation": np.zeros(7)}, r"for shape \(1, 7\) failed"),
         (mlp, {"observation": None}, "observation must be one observation"),
         (mlp, {"temperature": 0}, "above 0"),
+        (mlp, {"std": [0.1, 0]}, "std must be a number above 0"),
+        (mlp, {"std": [0.1, 0.1]}, "std has 2 numbers, and the module has 3 actions"),
+        (mlp, {"std": 1, "temperature": 1}, "only one can hold"),
+        (mlp, {"std": 1, "call": lambda net, x: D.Normal(x, 1)}, "mean actions, not a Normal"),
         (mlp, {"call": lambda net, x: D.Beta(x, x)}, r"Beta \(torch.distributions.beta.Beta\)"),
         (lambda: mlp().double(), {}, "call module.float"),
         (lambda: nn.Sequential(nn.GRUCell(4, 3)), {}, r"recurrent \(0 is a GRUCell\)"),
@@ -308,6 +315,168 @@ def test_real_observations_show_what_random_ones_do_not():
     assert load_live(agent, None) is agent
     with refused("gives a dict"):
         load_live({}, None)
+
+
+def test_a_module_is_compared_once_on_the_observations_of_each_task():
+    runs = []
+
+    def turning(net, x):
+        """Random floats are never exactly 1, and so a batch of them does not turn."""
+        runs.append(len(x))
+        return net.mlp(x) * torch.where((x[:, 0] == 1).any(), -1, 1)
+
+    class Blind(Corridor):
+        def render(self, world):
+            return super().render(world).at[0].set(0)
+
+    agent = gmjax.wrap_torch(Body(turning, mlp=mlp()), observation=VECTOR)
+    for _ in range(2):
+        with refused("does not give PyTorch's logits"):
+            gmjax.evaluate(Corridor(), agent)
+    require_fit(Blind(), agent)
+    runs.clear()
+    require_fit(Blind(), jax.tree.map(jnp.negative, agent))
+    assert runs == []
+
+
+def joining(net, x):
+    return net.mlp(torch.cat([*x.values()], 1))
+
+
+PARTS = {"state": BATCH[:, :3], "goal": BATCH[:, 3:]}
+
+
+def test_keys_come_in_the_order_of_the_example_also_once_saved(tmp_path):
+    net, example = Body(joining, mlp=mlp()), {key: x[0] for key, x in PARTS.items()}
+    agent = gmjax.wrap_torch(net, observation=example, temperature=0.5)
+    loaded = gmjax.load_agent(gmjax.save_agent(jax.tree.map(jnp.array, agent), tmp_path / "agent"))
+    for each in (agent, loaded):
+        assert_close(each.policy(PARTS).logits, numbers(net.mlp(torch.tensor(BATCH))) / 0.5)
+        assert (each.temperature, each.is_deterministic) == (0.5, True)
+
+
+def test_a_spec_does_not_tell_the_order_of_its_keys():
+    spec = jax.eval_shape(lambda: jax.tree.map(lambda x: x[0], PARTS))
+    with refused("depends on the order of the observation's keys"):
+        load_live(Body(joining, mlp=mlp()), spec)
+    by_name = Body(lambda net, x: net.mlp(torch.cat([x["state"], x["goal"]], 1)), mlp=mlp())
+    found = load_live(by_name, spec).policy(PARTS).logits
+    assert_close(found, numbers(by_name.mlp(torch.tensor(BATCH))))
+
+
+@pytest.mark.parametrize(
+    "returned",
+    [
+        lambda x, mask: x.softmax(1) * mask,
+        pytest.param(lambda x, mask: x.softmax(1) + 1e-5, marks=pytest.mark.slow),
+    ],
+)
+def test_probabilities_that_do_not_sum_to_1_are_refused(returned):
+    net = Body(lambda net, x: returned(net.mlp(x[0]), x[1]), mlp=mlp())
+    with refused("probabilities, not logits"):
+        gmjax.wrap_torch(net, observation=(VECTOR, np.ones(3)))
+
+
+class Reshaping(D.Categorical):
+    def sample(self):
+        return super().sample().unsqueeze(-1)
+
+    def mode(self):
+        return self.probs.argmax(-1, keepdim=True)
+
+
+class Squashing(D.Normal):
+    def sample(self):
+        return super().sample().tanh()
+
+
+def test_a_subclass_of_a_distribution_must_draw_what_its_parent_draws():
+    net = mlp()
+    with refused("Squashing .* has its own `sample`"):
+        gmjax.wrap_torch(net, observation=VECTOR, call=lambda net, x: Squashing(net(x), 1))
+    state = torch.get_rng_state()
+    agent = gmjax.wrap_torch(net, observation=VECTOR, call=lambda net, x: Reshaping(logits=net(x)))
+    assert_close(agent.policy(BATCH).probs, numbers(net(torch.tensor(BATCH)).softmax(1)))
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_deterministic_actor_is_a_gaussian_round_its_action(tmp_path):
+    net = mlp().append(nn.Tanh())
+    agent = gmjax.wrap_torch(net, observation=VECTOR, std=[0.1, 0.2, 0.3])
+    loaded = gmjax.load_agent(gmjax.save_agent(agent, tmp_path / "agent"))
+    expected = numbers(net(torch.tensor(BATCH))), np.tile([0.1, 0.2, 0.3], (3, 1))
+    assert_close(loaded.policy(BATCH), expected)
+    assert (loaded.is_deterministic, loaded.temperature) == (True, None)
+
+
+@pytest.mark.slow
+def test_a_multivariate_normal_must_be_diagonal():
+    def wrap(**matrix):
+        def call(net, x):
+            return D.MultivariateNormal(net(x), **matrix)
+
+        return gmjax.wrap_torch(mlp(), observation=VECTOR, call=call)
+
+    policy = wrap(precision_matrix=torch.diag(torch.tensor([1, 4, 0.25]))).policy(BATCH)
+    assert_close(policy.std, np.tile([1, 0.5, 2], (3, 1)))
+    with refused("covariance_matrix is not diagonal"):
+        wrap(covariance_matrix=torch.eye(3) + 0.1)
+
+
+def test_derivatives_are_finite_where_pytorchs_are():
+    def singular(net, x):
+        h = net.first(x)
+        dead, heads = (h - 1e3).relu(), h.view(-1, 1, 2, 2)
+        attended = F.scaled_dot_product_attention(heads, heads, heads, heads > 1e3).flatten(1)
+        spread = dead.std(1, keepdim=True) + net.first(0 * x[:, :1].expand(-1, 4)).std(
+            1, keepdim=True
+        )
+        return net.last(h + spread + attended + torch.atan2(dead, dead) + dead**0.5)
+
+    net = Body(singular, first=nn.Linear(4, 4), last=nn.Linear(4, 3))
+    agent = gmjax.wrap_torch(net, observation=VECTOR)
+    expected = torch.autograd.functional.jacobian(net, torch.tensor(BATCH[:1]))[0, :, 0].numpy()
+    for jacobian in (jax.jacfwd, jax.jacrev):
+        assert_close(jax.jit(jacobian(agent.readout("input")))(BATCH[0]).logits, expected)
+
+
+def test_integers_have_pytorchs_64_bits():
+    def counting(net, x):
+        product = x["large"] * x["large"].flip(1) * torch.tensor([2**33 + 1, -3])
+        return net.mlp(torch.cat([x["bytes"].cumsum(1), product % 1009], 1) / 500)
+
+    batch = {"bytes": np.uint8([[200, 255]]), "large": np.array([[10**5, -(10**4)]])}
+    net = Body(counting, mlp=mlp())
+    agent = gmjax.wrap_torch(net, observation=jax.tree.map(lambda x: 0 * x[0], batch))
+    expected = numbers(net(jax.tree.map(torch.tensor, batch)))
+    assert_close(agent.policy(batch).logits, expected)
+    with refused("integers that do not fit"):
+        agent.policy(batch | {"large": batch["large"] ** 2})
+
+
+def test_the_check_draws_integers_as_wide_as_the_policy_takes():
+    spec = {name: jax.ShapeDtypeStruct((20,), np.int32) for name in ("count", "token")}
+
+    def takes(batch):
+        return 0 <= batch["token"].min() <= batch["token"].max() < 6
+
+    *_, widest = random_batches(spec, takes, in_arithmetic=lambda part: True)
+    assert set(widest["token"].flat) == {0, 1, 2, 3}
+    assert widest["count"].min() < -(2**16) < 2**16 < widest["count"].max()
+
+
+def test_depth_images_are_resized_by_a_fraction_and_pooled_to_one_cell():
+    def pooling(net, x):
+        maps = net.conv(x.permute(0, 3, 1, 2).float() / 65535)
+        maps = F.interpolate(maps, scale_factor=(1.1, 2.1)).sin()
+        maps = F.interpolate(maps, scale_factor=(1.1, 0.7), mode="bilinear")
+        return net.mlp(net.pool(maps**2).flatten(1))
+
+    net = Body(pooling, conv=nn.Conv2d(3, 4, 2), pool=nn.AdaptiveAvgPool2d(1), mlp=mlp())
+    frames = 257 * np.uint16(FRAMES)
+    agent = gmjax.wrap_torch(net, observation=frames[0])
+    assert_close(agent.policy(frames).logits, numbers(net(torch.tensor(frames))))
+    assert_close(agent.encode(frames, "input"), frames, 0)
 
 
 def test_a_saved_agent_loads_as_the_same_program(convolutional, tmp_path):

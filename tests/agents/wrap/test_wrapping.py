@@ -183,6 +183,9 @@ def test_functions_of_one_observation_with_a_context():
     [
         ({"original": lambda p, x: x @ p[0] @ p[1]}, "does not give the original's logits"),
         ({"readout": lambda p, h: jax.nn.softmax(h @ p[1])}, "probabilities"),
+        ({"readout": lambda p, h: jax.nn.softmax(h @ p[1]) * (h[:, :3] > 0)}, "probabilities"),
+        ({"readout": lambda p, h: jax.nn.softmax(h @ p[1]) + 0.01}, "probabilities"),
+        ({"readout": lambda p, h: jax.nn.sigmoid(h @ p[1])}, "probabilities"),
         ({"readout": lambda p, h: jnp.argmax(h @ p[1], -1)}, "like actions"),
         ({"readout": lambda p, h: (h @ p[1], h)}, "not one value"),
         ({"readout": lambda p, h: {"logits": h}}, "is a dict"),
@@ -324,6 +327,58 @@ def test_masked_probabilities_and_a_negative_scale_give_no_nan():
     assert_close(found, variance(LOGITS[:, :2], change[:2]), 1e-4)
     found = fisher_at_pre(wrap_functions(encoder, negative, WEIGHTS, VECTOR))
     assert_close(found, np.full(3, change @ change / 4), 1e-4)
+
+
+def test_a_norm_and_an_angle_have_finite_derivatives_at_0():
+    def singular(p, h):
+        dead = jnp.maximum(h - 9, 0)
+        return (h + jnp.linalg.norm(dead, axis=1, keepdims=True) + jnp.atan2(dead, dead)) @ p[1]
+
+    found = fisher_at_pre(wrap_functions(encoder, singular, WEIGHTS, VECTOR))
+    assert_close(found, variance(LOGITS, DELTA @ WEIGHTS[1]), 1e-4)
+
+
+def test_positive_logits_behind_a_softmax_gate_are_not_probabilities():
+    def gated(p, h):
+        return jax.nn.softmax(h[:, :3]) * (0.01 * h @ p[1] + 0.5)
+
+    found = wrap_functions(encoder, gated, WEIGHTS, VECTOR).policy(BATCH).logits
+    assert_close(found, gated(WEIGHTS, encoder(WEIGHTS, BATCH)))
+
+
+def test_keys_come_in_the_order_of_the_example_and_of_the_weights():
+    batch = {"state": BATCH[:, :3], "goal": BATCH[:, 3:]}
+    example = {key: part[0] for key, part in batch.items()}
+
+    def by_order(params, x):
+        return encoder([*params.values()], jnp.hstack([*x.values()]))
+
+    params = {"trunk": WEIGHTS[0], "head": WEIGHTS[1]}
+    agent = wrap_functions(by_order, lambda p, h: h @ p["head"], params, example)
+    assert_close(agent.policy(batch).logits, LOGITS)
+
+    module = Compact(lambda x: nn.Dense(3)(jnp.hstack([nn.Dense(2)(part) for part in x.values()])))
+    variables = module.init(jax.random.key(0), batch)
+    agent = wrap_module(module, variables, observation=example, sites="Dense_2:in")
+    assert_close(agent.policy(batch).logits, module.apply(variables, batch))
+
+
+def test_the_halves_must_match_on_the_observations_of_the_task():
+    def whole(p, x):
+        return readout(p, encoder(p, jnp.where(x == 1, 0, x)))
+
+    agent = wrap_functions(encoder, readout, WEIGHTS, VECTOR, original=whole)
+    with refused("does not give the original's logits"):
+        gmjax.evaluate(Corridor(), agent)
+
+
+def test_a_distrax_subclass_that_draws_its_own_actions_is_refused():
+    class Squashing(pytest.importorskip("distrax").Normal):
+        def _sample_n(self, key, n):
+            return jnp.tanh(super()._sample_n(key, n))
+
+    with refused("Squashing .* has its own `_sample_n`"):
+        wrap_functions(encoder, lambda p, h: Squashing(h @ p[1], 1), WEIGHTS, VECTOR)
 
 
 def test_each_agent_keeps_the_constants_that_it_was_wrapped_with():
