@@ -84,6 +84,9 @@ def _rewritten_step(step: Any, moving: list[bool]) -> tuple[Any, list[bool]]:
     if name in _STEEP:
         guarded = _with_finite_slopes(functools.partial(step.primitive.bind, **step.params))
         return _in_place_of(step, lambda *inputs: [guarded(*inputs)]), everything
+    if name in ("reduce_max", "reduce_min") and _is_continuous(step.outvars[0]):
+        extreme = _with_finite_shares(step)
+        return _in_place_of(step, lambda x: [extreme(x)]), everything
     if _has_foreign_rule(step):
         body, outputs = _rewritten(step.params["call_jaxpr"], moving)
         if _is_differentiable(body, moving):
@@ -195,3 +198,20 @@ def _with_finite_slopes(elementwise: Callable[..., Array]) -> Callable[..., Arra
         return guarded(*inputs), functools.reduce(jnp.add, terms)
 
     return guarded
+
+
+def _with_finite_shares(step: Any) -> Callable[[Array], Array]:
+    """JAX divides by how many entries equal the extreme, such as the one that a softmax subtracts.
+
+    That can be none, since XLA may compute the entries twice and round them differently.
+    """
+    axes = step.params["axes"]
+    extreme = jax.custom_jvp(lambda x: step.primitive.bind(x, **step.params))
+
+    @extreme.defjvp
+    def rule(inputs: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
+        result = extreme(*inputs)
+        found = (inputs[0] == jnp.expand_dims(result, axes)).astype(result.dtype)
+        return result, (found * changes[0]).sum(axes) / jnp.maximum(found.sum(axes), 1)
+
+    return extreme
