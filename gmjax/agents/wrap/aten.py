@@ -78,10 +78,11 @@ def _norm(x: Array, order: float, axes: Any, keep: bool) -> Array:
     return jnp.sum(_power(x * jnp.sign(x), float(order)), axes) ** (1 / order)
 
 
-def _variance(x: Array, axes: Any, less: float | None, keep: bool) -> Array:
+def _variance(x: Array, axes: Any, less: Any, keep: bool) -> Array:
     # A rounded mean would leave a constant a tiny variance, at which a root is steep.
-    x = x - x.max(axes or None, keepdims=True)
-    return jnp.var(x, axes or None, ddof=1 if less is None else less)
+    axes = [axis % x.ndim for axis in axes or range(x.ndim)]
+    first = x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
+    return jnp.var(x - first, axes, ddof=1 if less is None else less)
 
 
 def _standardized(x: Array, axes: Sequence[int], epsilon: float) -> Array:
@@ -200,12 +201,13 @@ def _largest(x: Array, axis: int) -> Array:
 
 
 def _place_of(extreme: Callable[..., Array]) -> Callable[..., Array]:
-    """The first place of the largest or the least. JAX's own would narrow 64-bit integers."""
+    """The first place of the largest or the least."""
 
     def place(x: Array, axis: int | None = None, keep: bool = False) -> Array:
         x, axis = (x.ravel(), 0) if axis is None or not x.ndim else (x, axis % x.ndim)
-        found = (x == extreme(x, axis, keepdims=True)) | jnp.isnan(x)
-        return jax.lax.argmax(found, axis, jnp.int32)
+        if not _is_float(x):  # JAX's search would narrow 64-bit integers
+            return jax.lax.argmax(x == extreme(x, axis, keepdims=True), axis, jnp.int32)
+        return jax.lax.argmax(x if extreme is jnp.max else -x, axis, jnp.int32)
 
     return place
 

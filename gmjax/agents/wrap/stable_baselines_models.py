@@ -17,6 +17,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecNormalize
 
+from gmjax.agents.importers.stable_baselines import DEFAULT_STD
 from gmjax.agents.origin import Origin
 from gmjax.agents.wrap.foreign import Call, in_order_of
 from gmjax.agents.wrap.foreign_outputs import full_name
@@ -26,7 +27,6 @@ from gmjax.agents.wrap.torch_network import distribution
 from gmjax.agents.wrap.torch_running import Policy
 from gmjax.errors import InputError
 
-DEFAULT_STD = 0.1
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
 _BY_CALL = "pass call=lambda policy, observations: the distribution that it acts by."
 # The methods between a network's outputs and an action that cannot be traced, since they work on
@@ -42,7 +42,7 @@ class Model(NamedTuple):
     images: list[bool]  # for each part; `predict` takes these in either layout
     origin: Origin | None
     temperature: float | None  # by default
-    std: np.ndarray | None
+    std: tuple[float, ...] | None
 
 
 class _Family(NamedTuple):
@@ -94,9 +94,8 @@ def from_stable_baselines(model: Any, call: Call | None, normalize: Any) -> Mode
     )
 
 
-def _default_std(box: spaces.Box) -> np.ndarray:
-    half_width = (box.high - box.low).ravel() / 2
-    return DEFAULT_STD * np.where(half_width > 0, half_width, 1)
+def _default_std(box: Any) -> tuple[float, ...]:
+    return tuple(DEFAULT_STD * width / 2 or DEFAULT_STD for width in (box.high - box.low).flat)
 
 
 def _origin(model: BaseAlgorithm, statistics: VecNormalize | None) -> Origin:

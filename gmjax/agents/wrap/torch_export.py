@@ -141,7 +141,8 @@ def _read(
         )
     built = _Builder(policy.module)
     observed, results = built.read(program)
-    return built, observation.unflatten(observed), structures[-1].unflatten(results)
+    places = jax.tree.unflatten(structures[-1], results)
+    return built, jax.tree.unflatten(observation, observed), places
 
 
 def _exported(module: nn.Module, inputs: tuple[torch.Tensor, ...]) -> Any:
