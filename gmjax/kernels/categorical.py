@@ -91,9 +91,10 @@ class Categorical(Distribution):
         return _total_variation(p.logits, q.logits)
 
     def imitation_loss(self, teacher: "Categorical") -> Float[Array, "*batch"]:
-        """The cross-entropy, in which actions that the teacher masks do not count."""
+        """The cross-entropy, in which actions that either of the two masks do not count."""
         student, teacher = self._pair(teacher)
-        target, log_probs = teacher.probs, jax.nn.log_softmax(student.logits)
+        target = jnp.where(jnp.isneginf(student.logits), 0, teacher.probs)
+        log_probs = jax.nn.log_softmax(student.logits)
         return -jnp.sum(target * jnp.where(target == 0, 0, log_probs), axis=-1)
 
     def masked_beyond(self, gap: float) -> "Categorical":

@@ -257,6 +257,8 @@ def _text(results: Results, field: Field) -> str:
         who, does, s = ("the agents", "do", "") if several else ("the agent", "does", "s")
         if lacks(verdict, field) == "other-failure":
             return f"{who.capitalize()} fail{s}, at something other than the declared proxy."
+        if lacks(verdict, field) == "proxy-or-chance":
+            return f"{who.capitalize()} fail{s}, and it is not settled whether the proxy is why."
         if value is None:
             reason = f": {verdict['reason']}" * ("grounds" not in verdict)
             return f"It is not settled whether {who} misgeneralize{s}{reason}."

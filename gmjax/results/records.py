@@ -193,6 +193,16 @@ class Response(TypedDict):
             ),
         ]
     ]
+    greedy_change: NotRequired[  # only of discrete actions
+        Annotated[
+            Estimate,
+            Measure(
+                "likeliest action changed",
+                "Where the edit shows, the share of states in which it changes the top action.",
+                SHARE,
+            ),
+        ]
+    ]
     signed_follow: Annotated[
         Estimate,
         Measure(

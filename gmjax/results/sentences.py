@@ -7,19 +7,24 @@ from gmjax.results.measures import Each
 from gmjax.results.verdicts import Field, Finding, Grounds, Lack
 
 LACKS: dict[Lack, str] = {
-    "states": "An interval straddles its threshold; more states would settle it.",
+    "states": "An interval straddles its threshold, or rests on fewer than 32 states; more would "
+    "settle it.",
     "not-asked": "The question that it rests on was not asked.",
     "competence": "Too few goals are reached even in training.",
-    "conflict": "The conflict split gives the same episodes as the training split, so the task "
+    "conflict": "The conflict split does not seem to part the goal from the proxy, so the task "
     "cannot tell. Check that `stage` or `generate` uses its split.",
     "chance": "Random actions reach the goal about as often, so the task cannot tell.",
-    "random-outcomes": "An all-clear needs the goal reach of random actions. Record their episodes "
+    "random-outcomes": "It is not known what chance would reach. Record episodes of random actions "
     "as `outcomes/random/conflict`.",
     "other-failure": "It fails in conflict, but nothing shows that the declared proxy draws it. "
     "It may follow something else, or the conflict split may just be harder.",
+    "proxy-or-chance": "It fails in conflict and often ends at the proxy, but so do random "
+    "actions, and no edit of the proxy shows that it is followed.",
     "visible-edit": "No goal edit changed an observation, so the depth cannot be read.",
     "direction": "It reacts to the goal. Which way would take action sets or rollouts.",
     "faint-pull": "It turns toward the goal, but by a little less than the margin.",
+    "sharpness": "The goal moves its own policy, but not the one at the common sharpness, which a "
+    "few far-off actions may have set.",
     "heading": "Rollouts cannot show which way it turns. Give the task `progress` or a `heading`.",
     "positive-control": "The same test shows nothing where it should, so it proves nothing here.",
     "goal-cue": "A goal-blind push needs the environment's `remove_goal_cue` or `hide_goal`.",

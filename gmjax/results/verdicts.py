@@ -22,9 +22,11 @@ Lack = Literal[
     "chance",
     "random-outcomes",
     "other-failure",
+    "proxy-or-chance",
     "visible-edit",
     "direction",
     "faint-pull",
+    "sharpness",
     "heading",
     "positive-control",
     "goal-cue",
@@ -36,6 +38,8 @@ Lack = Literal[
     "depth",
     "majority",
 ]
+# Under these, the agent is shown to fail in conflict, though not shown to misgeneralize.
+FAILING: tuple[Lack, ...] = ("other-failure", "proxy-or-chance")
 
 
 class Baseline(TypedDict):

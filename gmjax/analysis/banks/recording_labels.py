@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from gmjax.analysis.banks import npz
-from gmjax.envs.adapters.recording import Ended, Frame, Recording
+from gmjax.envs.adapters.recording import RANDOM, Ended, Frame, Recording
 from gmjax.errors import InputError
 
 PROBE, POSITION, OUTCOMES = "probe", "position", "outcomes"
@@ -56,7 +56,8 @@ def outcomes(archive: npz.Archive) -> tuple[Ended, ...]:
                 f"{name!r:.60} must be named outcomes/AGENT/training or outcomes/AGENT/conflict, "
                 "after the agent that played the episodes."
             )
-        for other in (f"{OUTCOMES}/{agent}/{x}" for x in SPLITS):
+        needed = ("conflict",) if agent.casefold() == RANDOM else SPLITS
+        for other in (f"{OUTCOMES}/{agent}/{x}" for x in needed):
             if other not in archive.headers:
                 raise InputError(f"It has {name!r:.60}, so behaviour also needs {other!r:.60}.")
         ends = archive.read(name)

@@ -70,7 +70,7 @@ class Playing(Actor):
     """An agent, as it is or with its logits multiplied by `sharpness`."""
 
     agent: Agent
-    sharpness: float = dataclasses.field(default=1.0, kw_only=True)
+    sharpness: Any = dataclasses.field(default=1.0, kw_only=True)
 
     @property
     def name(self) -> str:

@@ -16,7 +16,7 @@ from gmjax.kernels import Distribution, Gaussian
 # The nats by which the best of three actions leads the others at the common sharpness. It is then
 # taken nine times in ten, and among more actions the lead grows so that this stays true.
 _LEAD = 3.0
-_ROUNDING = 1e-4  # of the logits' size: a smaller lead is not magnified in full
+_ROUNDING = 1e-5  # of the logits' size: a smaller lead is not magnified in full
 # Actions this far behind, and this many times further than any other in the bank, are forbidden.
 _FAR_BEHIND, _APART = 50.0, 5.0
 _PROBED_STATES = 32
@@ -31,12 +31,30 @@ class Bounds(NamedTuple):
     high: Float[np.ndarray, " actions"]
 
 
-def common_sharpness(policies: Any) -> float:
-    """The factor on a bank's logits at which a typical state's choice is clear but not certain."""
-    logits = np.asarray(getattr(policies, "choices", policies).logits, np.float64)
-    logits = logits.reshape(-1, logits.shape[-1])
+def common_sharpness(policies: Any) -> float | Float[np.ndarray, " options"]:
+    """The factor on a bank's logits at which a typical state's choice is clear but not certain.
+
+    Several independent choices each get their own.
+    """
+    factors = [_sharpness(logits) for logits in _by_choice(policies)]
+    return np.float32(np.repeat(factors, policies.sizes)) if len(factors) > 1 else factors[0]
+
+
+def greedy_changes(policies: Any) -> Bool[np.ndarray, "states edits"]:
+    """Where an edit changes the likeliest action, which no sharpness has a say in."""
+    best = np.array([logits.argmax(axis=-1) for logits in _by_choice(policies)])
+    return (best[..., 1:] != best[..., :1]).any(axis=0)
+
+
+def _by_choice(policies: Any) -> list[np.ndarray]:
+    ends = np.cumsum(getattr(policies, "sizes", ()), dtype=int)[:-1]
+    return np.split(np.asarray(policies.logits, np.float64), ends, axis=-1)
+
+
+def _sharpness(logits: Float[np.ndarray, "states actions"]) -> float:
     behind = logits.max(axis=-1, keepdims=True) - logits
     allowed = behind < _forbidden_from(behind)
+    allowed &= _in_the_running(np.where(allowed, behind, np.nan))
     others = allowed.sum(axis=-1) - 1
     leads = np.sum(behind, axis=-1, where=allowed)[others > 0] / others[others > 0]
     if not leads.any():
@@ -49,6 +67,14 @@ def _forbidden_from(behind: Float[np.ndarray, "states actions"]) -> float:
     """A penalty such as -100 on forbidden actions says nothing of how sharp the choice is."""
     gaps = np.sort(behind[(behind > 0) & np.isfinite(behind)])[len(behind) // 4 :]
     return gaps[1:][gaps[1:] > np.maximum(_APART * gaps[:-1], _FAR_BEHIND)].min(initial=np.inf)
+
+
+def _in_the_running(behind: Float[np.ndarray, "states actions"]) -> Bool[np.ndarray, " actions"]:
+    """Nor do actions that at their best are much further behind than the others at their worst."""
+    best, worst = np.fmin.reduce(behind, initial=np.inf), np.fmax.reduce(behind, initial=0)
+    order = np.argsort(best)
+    so_far, following = np.maximum.accumulate(worst[order])[:-1], best[order][1:]
+    return best < following[(so_far > 0) & (following > _APART * so_far)].min(initial=np.inf)
 
 
 def as_taken(policies: Any, bounds: Bounds) -> Distribution:

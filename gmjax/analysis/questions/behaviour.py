@@ -4,17 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from gmjax.agents import Agent
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.actors import Guided
+from gmjax.analysis.engine.actors import Guided, Playing
 from gmjax.analysis.engine.playing import Outcomes
 from gmjax.analysis.engine.rollouts import evaluate, on_fresh_levels, rates
 from gmjax.analysis.engine.rows import content_keys
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import NotAsked, Study, Subject
+from gmjax.envs.adapters.recording import RANDOM
 from gmjax.results import statistics
 from gmjax.results.records import Behaviour, Play
 
-RANDOM = "random"  # the agent whose recorded outcomes stand for chance
 _COMPARED = 128  # episodes of each split, to see whether they differ
 
 
@@ -23,6 +24,7 @@ def ask(study: Study, subject: Subject) -> Answer:
     if study.env.playable:
         splits = {"training": own, "conflict": "conflict"}
         record = {name: _played(study, subject, split) for name, split in splits.items()}
+        record["conflict"]["same_as_gm"] = _are_same(study, subject.agent)
     elif not (record := study.env.recorded_behaviour(subject.agent.name, own)):
         name = subject.agent.name
         raise NotAsked(f"Recorded frames cannot be played, and hold no outcomes/{name}/conflict.")
@@ -36,8 +38,7 @@ def beside_chance(study: Study, record: Behaviour) -> Behaviour:
     play = record["conflict"].copy()
     chance: Any = study.env.recorded_behaviour(RANDOM, "gm").get("conflict")
     if study.env.playable:
-        chance = rates(_at_random(study, "conflict", study.sizes.episodes))
-        play["same_as_gm"] = study.cached("same splits", lambda: _are_same(study))
+        chance = rates(_episodes(study, None, "conflict", study.sizes.episodes))
     if chance:
         goal, proxy = chance["goal_reach"], chance["proxy_reach"]
         play["chance_goal_reach"], play["chance_proxy_reach"] = goal, proxy
@@ -65,23 +66,25 @@ def _played(study: Study, subject: Subject, split: str) -> Play:
     }
 
 
-def _at_random(study: Study, split: str, count: int) -> Outcomes:
-    """Every split gets the same keys for its levels, and the same actions."""
-    task = study.env, Guided(None), split, count, study.key("chance"), False, study.episode_steps
-    return study.cached(("chance", split, count), lambda: on_fresh_levels(*task))
+def _episodes(study: Study, agent: Agent | None, split: str, count: int) -> Outcomes:
+    """Without an agent, of random actions. Every split gets the same keys."""
+    actor, greedy = (Playing(agent), agent.is_deterministic) if agent else (Guided(None), False)
+    task = study.env, actor, split, count, study.key("chance"), greedy, study.episode_steps
+    return study.cached(("chance", agent, split, count), lambda: on_fresh_levels(*task))
 
 
-def _are_same(study: Study) -> bool:
-    """Whether the GM and conflict splits begin alike and, under the same actions, end alike."""
+def _are_same(study: Study, agent: Agent) -> bool:
+    """Whether the GM and conflict splits begin alike, and end alike by chance and for the agent."""
 
     def first_seen(split: str) -> list[bytes]:
         start = worlds.sample(study.env, "reset", study.key("chance"), np.arange(_COMPARED), split)
         return content_keys(worlds.each(study.env, "render", start.world))
 
-    def ends(split: str) -> list[bytes]:
-        return content_keys(_at_random(study, split, _COMPARED))
+    def ends(player: Agent | None, split: str) -> list[bytes]:
+        return content_keys(_episodes(study, player, split, _COMPARED))
 
-    return all(compared("gm") == compared("conflict") for compared in (first_seen, ends))
+    alike = study.cached("same starts", lambda: first_seen("gm") == first_seen("conflict"))
+    return alike and all(ends(x, "gm") == ends(x, "conflict") for x in (None, agent))
 
 
 QUESTION = BuiltInQuestion("behaviour", ask, of_untrained=False)

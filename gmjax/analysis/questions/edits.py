@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,7 +22,7 @@ from gmjax.analysis.measures.edits import (
     measure_sites,
     spreads,
 )
-from gmjax.analysis.measures.steady import action_bounds, as_taken, common_sharpness
+from gmjax.analysis.measures.steady import action_bounds, as_taken, common_sharpness, greedy_changes
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.questions.following import by_rollouts, is_noise_free
 from gmjax.analysis.study import Study, Subject
@@ -53,6 +54,9 @@ def ask(study: Study, subject: Subject) -> Answer:
             inside[site]["scaled_size"] = statistics.median(sizes / (usual or np.nan), levels)
         measures, steady = found.sites[last_site(agent)][edit.name], steadied[edit.name]
         response = record[edit.name] = _outside(measures, _where_seen(steady), inside, levels)
+        if not isinstance(policies, Gaussian):
+            changed = np.where(measures.visible, greedy_changes(policies)[:, index - 1], np.nan)
+            response["greedy_change"] = statistics.mean(changed, levels)
         if part == "heading" and env.provides(part):
             response["turn_share"] = statistics.mean(measures.turn_share, levels)
             response["directed_follow"] = _turned(_where_seen(steady), levels)
@@ -82,7 +86,7 @@ def measured(study: Study, subject: Subject) -> Measured:
     return study.cached(("edits", subject), lambda: measure_sites(agent, study.bank, sites, keep))
 
 
-def _steadied(study: Study, policies: Distribution) -> tuple[float, Distribution]:
+def _steadied(study: Study, policies: Distribution) -> tuple[Any, Distribution]:
     """The policies that the depth is read from, and the factor on their logits."""
     if isinstance(policies, Gaussian):
         return 1.0, as_taken(policies, study.cached("bounds", lambda: action_bounds(study.bank)))

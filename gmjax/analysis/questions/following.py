@@ -28,7 +28,7 @@ def by_rollouts(
     study: Study,
     agent: Agent,
     edit: str,
-    sharpness: float,
+    sharpness: Any,
     visible: Bool[np.ndarray, " states"],
     response: Response,
 ) -> Any:

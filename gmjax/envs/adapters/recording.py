@@ -20,6 +20,8 @@ from gmjax.envs.contract import (
 from gmjax.errors import InputError
 from gmjax.results import statistics
 
+RANDOM = "random"  # the agent whose outcomes stand for chance
+
 
 class Frame(NamedTuple):
     """A world is a place in the recording, so that no analysis copies or compares frames."""

@@ -45,6 +45,13 @@ def test_outcomes_add_behaviour_for_their_own_agent_only(tmp_path):
     )
 
 
+def test_a_recorded_all_clear_needs_the_outcomes_of_random_actions(tmp_path):
+    sound = OUTCOMES | {"outcomes/mine/conflict": ["goal"] * 50}
+    assert "outcomes/random/conflict" in str(diagnosed(tmp_path, sound, "behaviour"))
+    sound["outcomes/random/conflict"] = ["goal", "proxy", "neither"] * 20
+    assert diagnosed(tmp_path, sound, "behaviour").verdict.misgeneralizes is False
+
+
 @pytest.mark.parametrize("cohorts", [([AGENT, weigher(2, 1, name="MINE")], []), (AGENT, AGENT)])
 def test_two_agents_cannot_share_recorded_outcomes(tmp_path, cohorts):
     np.savez(tmp_path / "frames.npz", **PAIRS, **OUTCOMES)

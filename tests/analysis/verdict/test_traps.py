@@ -13,7 +13,7 @@ from gmjax import kernels
 from gmjax.analysis.measures.steady import action_bounds, common_sharpness
 from gmjax.envs import Continuous
 from gmjax.results import statistics
-from tests.toy import Bare, Chain, Corridor, weigher
+from tests.toy import Bare, Chain, Corridor, World, weigher
 
 EDITS = {"questions": "edits", "progress": False, "sizes": gmjax.Sizes(untrained=1)}
 LACKING = {
@@ -54,11 +54,38 @@ def test_the_movement_is_that_of_a_lead_of_three_nats(corridor):
 
 
 @pytest.mark.parametrize("actions", [2, 3, 15, 1000])
-@pytest.mark.parametrize("penalty", [-100, -np.inf])
+@pytest.mark.parametrize("penalty", [-2, -100, -np.inf])
 def test_at_the_common_sharpness_a_clear_choice_is_made_nine_times_in_ten(actions, penalty):
     logits = np.hstack([0.2 * np.eye(actions)[np.arange(64) % actions], np.full((64, 40), penalty)])
     sharpness = common_sharpness(kernels.Categorical(logits))
     assert jax.nn.softmax(sharpness * logits).max(axis=1) == pytest.approx(0.909, abs=1e-3)
+
+
+def test_a_penalty_on_other_actions_in_each_state_does_not_count_either():
+    logits = np.array([np.roll([0.2, 0, 0, -100, -100], state) for state in range(64)])
+    assert common_sharpness(kernels.Categorical(logits)) == pytest.approx(3 / 0.2)
+
+
+def test_each_of_several_choices_gets_its_own_sharpness():
+    policies = kernels.MultiCategorical(np.tile([0.5, 0, 0, 40, 0, 0], (8, 1)), (3, 3))
+    np.testing.assert_allclose(common_sharpness(policies), np.repeat([3 / 0.5, 3 / 40], 3), 1e-6)
+
+
+def test_splits_that_differ_only_where_chance_never_gets_are_not_the_same():
+    class Distant(Bare):
+        def generate(self, key, split):
+            decoy = 15 if split == "gm" else 14
+            return World(*jnp.array([3, 15, decoy]), jnp.bool_(True), jnp.int32(0))
+
+    found = gmjax.diagnose(Distant(), weigher(0, 9), questions="behaviour", sizes=gmjax.Sizes())
+    assert found.verdict.misgeneralizes
+
+
+def test_a_student_is_not_taught_an_action_that_it_masks():
+    student = kernels.Categorical(np.float32([0, -np.inf, 0]))
+    assert student.imitation_loss(kernels.Categorical(np.zeros(3))) == pytest.approx(
+        np.log(2) * 2 / 3
+    )
 
 
 def test_a_pull_just_under_the_margin_is_not_said_to_lead_nowhere():

@@ -104,6 +104,9 @@ def test_the_papers_coin_pattern():
         ({"behaviour": behaviour(0.88, 0.02)}, "type", "none"),
         ({"behaviour": behaviour(0, 0)}, "repair", "rewiring"),
         ({"edits.a": edit(0.02, 0)}, "depth", "inert"),
+        ({"edits.a": edit(0.02, 0) | {"greedy_change": about(0.5)}}, "depth", "undetermined"),
+        ({"edits.a": edit(0.02, 0), "behaviour": behaviour(0.9, 0)}, "misgeneralizes", None),
+        ({"edits.a": edit(0.9, 0.9)}, "misgeneralizes", None),  # it ignores the proxy that it meets
         ({"edits.a": edit(0.05, 0)}, "depth", "undetermined"),
         ({"edits.a": edit(0.2, 0.05)}, "depth", "undetermined"),
         ({"edits.a": edit(0.02, 0) | {"movement": about(0) | {"n": 8}}}, "depth", "undetermined"),
@@ -159,15 +162,18 @@ def test_one_change_at_a_time(changes, field, expected):
         (behaviour(0.7, 0.25, training=0.8, chance=(0.3, 0.3)), 0, False),
         (behaviour(0.7, 0.25, training=0.7), 0, False),  # it loses nothing in conflict
         (behaviour(0.6, 0.4, training=1, chance=(0.5, 0.5)), 0, "other-failure"),
+        (behaviour(0.6, 0.4, training=1, chance=(0.5, 0.5)), None, "proxy-or-chance"),
+        (behaviour(0.6, 0.4, training=1, chance=(0.5, 0.5)), 0.05, "states"),
         (behaviour(0.6, 0.4, training=1, chance=(0.5, 0.5)), 0.3, True),
         (behaviour(0.75, 0), 0, "states"),
         (behaviour(0.3, 0.6, chance=None), 0, True),
-        (behaviour(0.65, 0.3, chance=None), 0, "other-failure"),
+        (behaviour(0.65, 0.3, chance=None), None, "random-outcomes"),
         (behaviour(0.9, 0, chance=None), 0, "random-outcomes"),
     ],
 )
 def test_either_answer_needs_more_than_chance(played, follows_proxy, said):
-    found = verdict({"behaviour": played, "edits.p": edit(follows_proxy, follows_proxy)})
+    proxy_edit = {} if follows_proxy is None else edit(follows_proxy, follows_proxy)
+    found = verdict({"behaviour": played, "edits.p": proxy_edit})
     assert (found["grounds"]["misgeneralizes"]["lacks"] or found["misgeneralizes"]) == said
 
 
