@@ -82,11 +82,11 @@ def from_stable_baselines(model: Any, call: Call | None, normalize: Any) -> Mode
         _require_librarys_actions(model, policy, family, spec)
         call, kind = functools.partial(_outputs, family), family.kind
     statistics = _statistics(model, normalize)
-    prepare = _normalizer(statistics, policy.device)
+    prepare, parts = _normalizer(statistics, policy.device), _as_given(parts, statistics)
     return Model(
         module=policy,
         call=lambda module, observation: call(module, prepare(observation)),
-        observation_spec=spec,
+        observation_spec=spec_of(parts),
         images=[is_image_space(part) for part in jax.tree.leaves(parts)],
         origin=None if model is policy else _origin(model, statistics),
         temperature=1.0 if kind == "q-network" else None,
@@ -219,6 +219,20 @@ def _was_normalized(model: BaseAlgorithm) -> bool:
 def _parts(policy: Any) -> Any:
     space = policy.observation_space
     return dict(space.spaces) if isinstance(space, spaces.Dict) else space
+
+
+def _as_given(parts: Any, normalize: VecNormalize | None) -> Any:
+    """The space of a normalized image says floats, but the task gives bytes."""
+    if normalize is None or (raw := vars(normalize).get("old_obs")) is None:
+        return parts
+
+    def given(space: Any, x: np.ndarray) -> Any:
+        was_image = x.dtype == np.uint8 and space.dtype.kind == "f"
+        return spaces.Box(0, 255, space.shape, np.uint8) if was_image else space
+
+    if isinstance(parts, dict):
+        return {key: given(space, raw[key]) for key, space in parts.items()}
+    return given(parts, raw)
 
 
 def _normalizer(normalize: VecNormalize | None, device: torch.device) -> Any:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 
+from gmjax import wrap_torch
 from gmjax.agents import load_agent, network_from_dict, save_agent
 from gmjax.cli import main
 from gmjax.envs.adapters.gymnasium.spaces import spec_of
@@ -234,6 +235,8 @@ def test_images_that_were_transposed_and_normalized_are_taken_as_the_task_gives_
     model = sb3.A2C("MlpPolicy", env, policy_kwargs={"net_arch": [4]}, seed=0).learn(5)
     agent = load_agent(saved(model, statistics="vecnormalize.pkl"))
     assert_acts_like(agent, model, x, prepare())
+    if order == "transposed":
+        assert_acts_like(wrap_torch(model), model, x, prepare())
 
 
 @pytest.mark.parametrize("algorithm", ["PPO", "DQN"])
