@@ -25,8 +25,9 @@ def repaired(name: str, folder: Path) -> dict:
     record["wall_seconds"] = time.perf_counter() - begun
     if record["method"]:
         agent, episodes = gmjax.load_agent(folder), EPISODES // (4 if env.costly_steps else 1)
+        greedy = record["greedy"] or record["greedy_scores"] is not None  # as it was judged
         record["afresh"] = {
-            split: gmjax.evaluate(env, agent, split, episodes, SEED, record["greedy"]).goal_reach
+            split: gmjax.evaluate(env, agent, split, episodes, SEED, greedy).goal_reach
             for split in ("gm", "conflict")
         }
     return record

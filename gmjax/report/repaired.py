@@ -1,5 +1,7 @@
 """A repair's record as text and as a page."""
 
+from typing import Any
+
 from gmjax.report import markup, terminal
 from gmjax.report.markup import tag
 from gmjax.report.page.document import document
@@ -14,6 +16,9 @@ _METHODS: dict[Method, str] = {
     "ppo": "PPO on mixed levels",
 }
 _RATES = ["training goal", "training proxy", "conflict goal", "conflict proxy"]
+_JUDGED_GREEDILY = (
+    "The attempts are scored, and a recovery is judged, on greedy episodes: `evaluate --greedy`."
+)
 _AFTER_A_FAILURE = (
     "The command saves and exports no agent. If an attempt came close, raise the sizes "
     "rewired_episodes, for a surer score, and cloning_frames, and give a new folder."
@@ -45,7 +50,10 @@ def _conclusion(record: Repair) -> str:
     subject = f"{record['agent']} in {record['environment']['name']}"
     if record["method"] is None:
         return f"Nothing repaired {subject}."
-    return f"Repaired {subject} by {_METHODS[record['method']]}."
+    after: Any = record["after"]
+    short = any((after[x]["goal_reach"]["value"] or 0) < y for x, y in record["targets"].items())
+    only = ", for greedy play" if short and record.get("greedy_scores") else ""
+    return f"Repaired {subject} by {_METHODS[record['method']]}{only}."
 
 
 def _cost(record: Repair) -> str:
@@ -59,6 +67,9 @@ def _outcome(record: Repair) -> Table:
         ["before", *_rates(record["before"]), record["depth_before"]],
         [after, *_rates(record["after"]), record["depth_after"]],
     ]
+    if greedy := record.get("greedy_scores"):
+        rows.append(["before, greedy", *_rates(greedy["before"]), record["depth_before"]])
+        rows.append([f"{after}, greedy", *_rates(greedy["after"]), record["depth_after"]])
     return ["", *_RATES, "depth"], rows
 
 
@@ -85,6 +96,7 @@ def _remarks(record: Repair) -> list[str]:
         levels = whole if small[1:] else f"{levels}, but on {whole}"
     return [
         f"Rates are of {actions} episodes on {levels}. Intervals are 95%, over levels.",
+        *([_JUDGED_GREEDILY] if record.get("greedy_scores") else []),
         f"A recovery needs a goal reach of {targets['conflict']:.2f} in conflict and "
         f"{targets['training']:.2f} in training, on the half of the episodes that scores the "
         "attempts. The rates before and after are from the other half, and can fall on either "

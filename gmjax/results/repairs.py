@@ -40,7 +40,7 @@ class Repair(TypedDict):
     seed: int
     warnings: list[str]
     teacher: str | None
-    greedy: bool
+    greedy: bool  # in `before` and `after`, as in `evaluate`
     scored_on_all_levels: list[str]  # "training" or "conflict", if it has too few unseen layouts
     targets: dict[str, float]  # the goal reach that each split must have
     method: Method | None  # the first that recovered the goal
@@ -49,6 +49,8 @@ class Repair(TypedDict):
     # On other levels than those that chose the method. Without a recovery, of the best attempt.
     before: Scores
     after: Scores
+    # Greedy "before" and "after", where those above are sampled but the attempts' are greedy.
+    greedy_scores: dict[str, Scores] | None
     from_scratch: Attempt | None  # an untrained network given at most the same frames
     depth_before: Depth
     depth_after: Depth

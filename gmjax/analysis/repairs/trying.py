@@ -83,6 +83,7 @@ def try_repairs(
     )
     frames = sum(attempt["frames"] for _, attempt in attempts)
     larger = gathering.enlarged(study, ["states"], bank_key)
+    before, after = (trials.scores(x, _SCORING, x.is_deterministic) for x in (agent, repaired))
     record: Repair = {
         "format": "gmjax-repair",
         "format_version": FORMAT_VERSION,
@@ -99,8 +100,14 @@ def try_repairs(
         "method": best["method"] if best["recovered"] else None,
         "attempts": [attempt for _, attempt in attempts],
         "not_tried": not_tried,
-        "before": trials.scores(agent, _SCORING),
-        "after": trials.scores(repaired, _SCORING),
+        "before": before,
+        "after": after,
+        "greedy_scores": None
+        if trials.greedy == agent.is_deterministic
+        else {
+            "before": trials.scores(agent, _SCORING, trials.greedy),
+            "after": trials.scores(repaired, _SCORING, trials.greedy),
+        },
         "from_scratch": trials.from_scratch(best["method"], frames)
         if from_scratch and best["recovered"]
         else None,
@@ -115,6 +122,8 @@ def try_repairs(
 class _Trials:
     def __init__(self, study: Study, agent: Agent, journal: Journal) -> None:
         self.study, self.agent, self.journal = study, agent, journal
+        # A teacher's mean need not bear the noise that the agent explored with, so that has no say.
+        self.greedy = agent.is_deterministic or not study.env.actions.arrives
         if not len(unseen_levels(study, "conflict")):
             raise InputError("The environment has too few layouts to hold some out for scoring.")
         self.small_splits = [
@@ -122,7 +131,7 @@ class _Trials:
             for name, split in _SPLITS.items()
             if len(np.unique(unseen_levels(study, split).levels)) < _FEWEST_LAYOUTS
         ]
-        before = self.scores(agent, _CHOOSING)
+        before = self.scores(agent, _CHOOSING, self.greedy)
         training = before["training"]["goal_reach"]
         if (skill := training["value"] or 0) < COMPETENT:
             raise InputError(
@@ -138,10 +147,8 @@ class _Trials:
             )
         self.curriculum: Curriculum | None = None
 
-    def scores(self, agent: Agent, half: int) -> Scores:
-        """With actions chosen as `evaluate` chooses them."""
-        study, greedy = self.study, agent.is_deterministic
-        key = study.key(f"scored actions {half}")
+    def scores(self, agent: Agent, half: int, greedy: bool) -> Scores:
+        study, key = self.study, self.study.key(f"scored actions {half}")
 
         def reaches(name: str) -> Reaches:
             if name in self.small_splits:
@@ -175,7 +182,7 @@ class _Trials:
             return start.replace(params=params), kept.record  # type: ignore[return-value]
         begun, last, tried = time.perf_counter(), -np.inf, []
         for index, (agent, spent) in enumerate(rounds, 1):
-            scores = self.scores(agent, _CHOOSING)
+            scores = self.scores(agent, _CHOOSING, self.greedy)
             nearness, reach = self.nearness(scores), scores["conflict"]["goal_reach"]
             tried.append((nearness, agent, scores))
             label = f"{method}, from scratch" if frames else method

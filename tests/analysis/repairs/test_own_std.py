@@ -71,19 +71,22 @@ def slow(*values):
 
 
 @pytest.mark.parametrize(
-    ("deviation", "method", "has_teacher"),
-    [("layer", "readout", False), slow("sde", "all-layers", True)],
+    ("deviation", "method", "is_noisy"),
+    [("layer", "readout", True), slow("sde", "all-layers", False)],
 )
-def test_a_repair_reports_what_evaluate_gives(deviation, method, has_teacher):
-    env, agent = Delicate(), follower(actor(deviation))
-    teacher = follower(agent, cue=0, std=0.02) if has_teacher else None
+def test_a_repair_reports_what_evaluate_gives(deviation, method, is_noisy):
+    env, agent = Delicate(), follower(actor(deviation), std=0.2 if is_noisy else 0.04)
+    teacher = None if is_noisy else follower(agent, cue=0, std=0.02)
     options = {"methods": [method], "sizes": SIZES, "from_scratch": False}
     found = gmjax.repair(env, agent, teacher=teacher, **options)
     assert found.method == method and not found.results["greedy"]
     assert found.results["scored_on_all_levels"] == []
     assert_keeps(found.agent.policy(SEEN).std, agent)
-    reported = found.results["after"]["conflict"]["goal_reach"]["value"]
-    assert gmjax.evaluate(env, found.agent).goal_reach["value"] == pytest.approx(reported, abs=0.04)
+    assert ("for greedy play" in " ".join(str(found).split())) == is_noisy
+    for greedy, scores in enumerate((found.results, found.results["greedy_scores"])):
+        reported = scores["after"]["conflict"]["goal_reach"]
+        fresh = gmjax.evaluate(env, found.agent, episodes=4096, greedy=bool(greedy)).goal_reach
+        assert reported["low"] <= fresh["value"] <= reported["high"]
 
 
 @pytest.mark.slow
