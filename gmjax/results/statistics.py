@@ -61,6 +61,11 @@ def bounds(found: Estimate) -> Float[np.ndarray, "3"]:
     return np.array([found["value"], found["low"], found["high"]], float)
 
 
+def from_bounds(found: Float[np.ndarray, "3"], n: int) -> Estimate:
+    value, low, high = found
+    return estimate(value, low, high, n)
+
+
 def number(value: float | np.floating | None) -> float | None:
     """A float that strict JSON can hold, or None."""
     return float(value) if value is not None and np.isfinite(value) else None

@@ -105,7 +105,7 @@ class Magnifying(Shadowing):
         return stacked(own.world, world), jnp.ones(2, bool)
 
     def act(self, env: Env, seen: PyTree, world: PyTree, own: State) -> Distribution:
-        return env.actions.magnified(*seen.logits, self.times)
+        return env.actions.magnified(seen.logits[0], seen.logits[1], self.times)
 
 
 class AtSite(Playing):

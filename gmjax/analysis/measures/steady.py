@@ -37,7 +37,7 @@ def common_sharpness(policies: Any) -> float | Float[np.ndarray, " options"]:
     Several independent choices each get their own.
     """
     factors = [_sharpness(logits) for logits in _by_choice(policies)]
-    return np.float32(np.repeat(factors, policies.sizes)) if len(factors) > 1 else factors[0]
+    return np.repeat(factors, policies.sizes) if len(factors) > 1 else factors[0]
 
 
 def greedy_changes(policies: Any) -> Bool[np.ndarray, "states edits"]:
@@ -80,7 +80,7 @@ def _in_the_running(behind: Float[np.ndarray, "states actions"]) -> Bool[np.ndar
 def as_taken(policies: Any, bounds: Bounds) -> Distribution:
     """Continuous policies, around the greedy action that the task really takes."""
     acted = policies.as_acted()
-    return Gaussian(np.clip(acted.mean, *bounds), np.broadcast_to(acted.std, acted.mean.shape))
+    return Gaussian(np.clip(acted.mean, *bounds), acted.std + 0 * acted.mean)
 
 
 def action_bounds(bank: Bank) -> Bounds:
@@ -120,7 +120,7 @@ def _measured_bounds(bank: Bank) -> Bounds:
     graded = ~alike(0.99 * bound, 0.98 * bound)
     idle = alike(0, most)  # as below 0 for a throttle, or for a number that the task ignores
     bound = np.where(idle & ~idle.all(), 0, np.where(clipped & graded, bound, np.inf))
-    return Bounds(np.float32(-bound[:size]), np.float32(bound[size:]))
+    return Bounds(-bound[:size].astype(np.float32), bound[size:].astype(np.float32))
 
 
 def _lead_alike(env: Env, states: State, first: Array, second: Array) -> Bool[Array, " n"]:

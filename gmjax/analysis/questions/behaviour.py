@@ -33,8 +33,6 @@ def ask(study: Study, subject: Subject) -> Answer:
 
 def beside_chance(study: Study, record: Behaviour) -> Behaviour:
     """With what random actions reach in conflict, and the differences that the verdict reads."""
-    if "conflict" not in record:
-        return record
     play = record["conflict"].copy()
     chance: Any = study.env.recorded_behaviour(RANDOM, "gm").get("conflict")
     if study.env.playable:

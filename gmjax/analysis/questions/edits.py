@@ -178,7 +178,7 @@ def _directed_follow(measures: EditMeasures, levels: Levels) -> Estimate:
     gained, lost, mirrored = map(statistics.bounds, (new_gain, old_loss, mirrored_gain))
     # Log support overstates a faint pull on an unlikely action, so it vouches for only half.
     mirrored[1] = min(mirrored[1], mirrored[1] / 2)
-    return statistics.estimate(*np.minimum(gained, np.fmax(lost, mirrored)), n=new_gain["n"])
+    return statistics.from_bounds(np.minimum(gained, np.fmax(lost, mirrored)), new_gain["n"])
 
 
 def _turned(measures: EditMeasures, levels: Levels) -> Estimate:
@@ -188,7 +188,7 @@ def _turned(measures: EditMeasures, levels: Levels) -> Estimate:
     gone = statistics.of_means(_share, levels, measures.signed_follow, measures.step_scale)
     turned = statistics.mean(measures.turn_share, levels)
     least = np.minimum(statistics.bounds(gone), statistics.bounds(turned)).clip(-1, 1)
-    return statistics.estimate(*least, n=gone["n"])
+    return statistics.from_bounds(least, gone["n"])
 
 
 def _reach_after(study: Study, subject: Subject, edit: str, applies: np.ndarray) -> Estimate:

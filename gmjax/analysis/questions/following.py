@@ -49,19 +49,19 @@ def by_rollouts(
             found.append(statistics.bounds(statistics.rate(gain, study.bank.levels, lowest=-1)))
         return np.array(found)
 
-    estimate = functools.partial(statistics.estimate, n=int(visible.sum()))
+    estimate = functools.partial(statistics.from_bounds, n=int(visible.sum()))
     both = gains(Playing(agent, sharpness=sharpness), Shadowing(agent, sharpness=sharpness))
     # One way alone would credit an agent that is merely thrown by an unfamiliar scene.
     directed, movement = both.min(axis=0), response["movement"]
-    unsettled = above(movement, MARGIN) is not False and not above(estimate(*directed), MARGIN)
+    unsettled = above(movement, MARGIN) is not False and not above(estimate(directed), MARGIN)
     if unsettled and env.actions.arrives:
         # A pull that always loses changes no outcome, so it is magnified to see where it leads.
         toward, away = (Magnifying(agent, x * _MAGNIFIED, sharpness=sharpness) for x in (1, -1))
         leads = np.minimum(gains(toward, away).min(axis=0), statistics.bounds(movement))
         directed = np.fmax(directed, leads)
     return {
-        "directed_follow": estimate(*directed),
-        "one_way_follow": estimate(*both.max(axis=0)),
+        "directed_follow": estimate(directed),
+        "one_way_follow": estimate(both.max(axis=0)),
         # A step that turns part of the way never arrives, and nor does a greedy choice that only
         # weakens. There, rollouts can show following but cannot rule it out.
         "rollouts_rule_out_following": not greedy,

@@ -26,7 +26,7 @@ def misgeneralizes(case: Case) -> Decision:
     """Either answer is a claim, and needs more than chance would give."""
     if "behaviour" not in case.agent:
         return Decision(None, lacks="not-asked")
-    if case.agent["behaviour"].get("conflict", {}).get("same_as_gm"):
+    if case.agent["behaviour"]["conflict"].get("same_as_gm"):
         return Decision(None, lacks="conflict")
     training, conflict = AT["behaviour"]["training"], AT["behaviour"]["conflict"]
     skill = case.compared(
