@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from gmjax.envs.actions import MultiDiscrete
 from gmjax.envs.contract import SPLITS, Discrete, Env, State
 from gmjax.errors import InputError, require_choice
 
@@ -25,6 +26,7 @@ class BraxEnv(base.Env):
 
     Over an episode, the metrics `goal`, `proxy` and `invalid` each sum to its outcome, 1 or 0.
     A discrete action is one number, or a score for each action, of which the largest is taken.
+    A multi-discrete action is the same for each choice in turn.
     """
 
     def __init__(self, env: Env, split: str = "gm") -> None:
@@ -46,6 +48,8 @@ class BraxEnv(base.Env):
     def step(self, state: base.State, action: Array) -> base.State:
         if isinstance(self._env.actions, Discrete):
             action = _chosen(jnp.asarray(action), self.action_size)
+        elif isinstance(self._env.actions, MultiDiscrete):
+            action = _each_chosen(jnp.asarray(action), self._env.actions)
         before = state.pipeline_state
         after = self._env.step(before, action).replace(truncated=before.truncated)
         gained = jax.tree.map(jnp.subtract, _outcome(after), _outcome(before))
@@ -78,6 +82,17 @@ def _chosen(action: Array, count: int) -> Array:
     if action.size != count:
         raise InputError(f"An action is one number or {count} scores; got shape {action.shape}.")
     return jnp.argmax(action)
+
+
+def _each_chosen(action: Array, space: MultiDiscrete) -> Array:
+    choices = len(space.sizes)
+    if action.size == space.size:
+        return space.from_scores(action.ravel().astype(jnp.float32)).mode()
+    if action.size != choices:
+        raise InputError(
+            f"An action is {choices} numbers or {space.size} scores; got shape {action.shape}."
+        )
+    return action.ravel().astype(jnp.int32)
 
 
 def _outcome(state: State) -> dict[str, Array]:

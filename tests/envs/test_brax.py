@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from gmjax.envs import make
+from gmjax.envs.actions import MultiDiscrete
 from gmjax.errors import InputError
 from tests.toy import Bare
 
@@ -65,3 +66,19 @@ def test_a_discrete_action_is_one_number_in_any_shape_or_scores():
         assert moved == start.pipeline_state.world.walker + 1
     with pytest.raises(InputError, match="one number or 3 scores"):
         adapter.step(start, np.array([1, 2]))
+
+
+def test_a_multi_discrete_action_is_a_number_or_scores_for_each_choice():
+    class TwoHands(Bare):
+        actions = MultiDiscrete((2, 3))
+
+        def advance(self, world, action, key):
+            change = super().advance(world, action[1], key)
+            return change._replace(reward=10.0 * action[0] + action[1])
+
+    adapter = BraxEnv(TwoHands())
+    start = adapter.reset(jax.random.key(0))
+    for action in (np.array([1, 2]), np.array([1.0, 2.0]), np.array([0.1, 0.9, 0.2, 0.1, 0.7])):
+        assert adapter.step(start, action).reward == 12
+    with pytest.raises(InputError, match="2 numbers or 5 scores"):
+        adapter.step(start, np.zeros(3))
