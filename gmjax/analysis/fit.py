@@ -21,8 +21,10 @@ _COMPARED = 20
 
 
 def require_env(env: object) -> None:
+    """Every verb begins here, and so plays the environment's code as it is now."""
     if not isinstance(env, Env):
         raise InputError(f"Expected an environment, such as gmjax.make gives; got {env!r:.60}.")
+    env.refresh()
 
 
 def require_part(env: Env, part: str, purpose: str) -> None:

@@ -16,7 +16,7 @@ from gmjax.results import Measure, StateValues, statistics
 from gmjax.results.diagnoses import Labels, QuestionDesign
 from gmjax.results.keys import as_design
 from gmjax.results.records import Answers
-from gmjax.runtime.programs import code_digest
+from gmjax.runtime.sources import code_digest
 
 _POOLS = {"mean": statistics.mean, "median": statistics.median}
 _TAKEN = {*Labels.__annotations__, *Answers.__annotations__, "total", "level", "states"}

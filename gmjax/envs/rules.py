@@ -1,6 +1,7 @@
 """An environment's rules as digests, so that kept work is never continued under other rules."""
 
 import functools
+import uuid
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
@@ -9,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from gmjax.envs.contract import SPLITS, Discrete, Env, State
+from gmjax.envs.adapters.gymnasium.env import GymnasiumEnv
+from gmjax.envs.contract import SPLITS, Continuous, Discrete, Env, State
 from gmjax.runtime import seeds
 from gmjax.runtime.compiling import light_jit
 from gmjax.runtime.programs import array_digest, function_digest
@@ -22,6 +24,7 @@ _OF_A_WORLD = (
 _DECLARED = ("actions", "steering_edit", "cloning_split", "judged_at_end", "tabular")
 _EPISODES, _STEPS = 32, 16  # of the sample
 _ROUNDING = 1e-3
+_REPLAYS = "2"  # raise it when an unchanged Gymnasium task gets other digests
 
 
 def digests(env: Env, only: Container[str] | None = None) -> dict[str, str]:
@@ -29,8 +32,11 @@ def digests(env: Env, only: Container[str] | None = None) -> dict[str, str]:
 
     Comments and names do not count. Those of two versions of JAX cannot be compared.
     """
+    env.refresh()
     found = {name: repr(getattr(env, name)) for name in _DECLARED}
     found["an array"] = array_digest(jax.tree.leaves(env))
+    if isinstance(env, GymnasiumEnv) and not env.is_readable:
+        found["what it reads"] = uuid.uuid4().hex  # which equals nothing, not even itself
     # A built-in environment's version stands for its code, and a robot is slow to trace.
     for name, call in () if env.is_built_in else _parts(env):
         if only is None or name in only:
@@ -43,8 +49,9 @@ def training_rules(env: Env, splits: Sequence[str], cloning: bool) -> dict[str, 
     used = [f"generate({split})" for split in splits] + ["oracle"] * cloning
     code = digests(env, [*used, "advance", "render", "an array", "actions", "judged_at_end"])
     sample = _sample(env, splits=tuple(splits), code=repr(code))
+    versions = {"gmjax": __version__, "jax": jax.__version__}
     return {
-        "versions": {"gmjax": __version__, "jax": jax.__version__},
+        "versions": versions | ({"replays": _REPLAYS} if isinstance(env, GymnasiumEnv) else {}),
         "digests": code,
         "sample": {name: sums.tolist() for name, sums in sample.items()},
     }
@@ -101,7 +108,9 @@ def _parts(env: Env) -> Iterator[tuple[str, tuple[Any, ...]]]:
 def _random_action(env: Env, key: PRNGKeyArray) -> Array:
     if isinstance(env.actions, Discrete):
         return jax.random.randint(key, (), 0, env.actions.size)
-    return jax.random.normal(key, (env.actions.size,))
+    if isinstance(env.actions, Continuous):
+        return jax.random.normal(key, (env.actions.size,))
+    return env.actions.random(key)
 
 
 @functools.partial(light_jit, static_argnames=("splits", "code"))

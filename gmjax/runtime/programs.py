@@ -1,14 +1,8 @@
 """What a function computes, as a digest."""
 
-import dataclasses
-import enum
-import functools
 import hashlib
-import inspect
 import re
-import sys
-import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -16,21 +10,6 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 from jaxtyping import PyTree
 
-_VALUES = (
-    str,
-    bytes,
-    int,
-    float,
-    complex,
-    type(None),
-    type(...),
-    range,
-    slice,
-    enum.Enum,
-    np.ndarray,
-    np.generic,
-    jax.Array,
-)
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
@@ -79,76 +58,3 @@ def _constants(program: Any) -> Iterator[Any]:
         yield from (value.val for value in equation.invars if isinstance(value, Literal))
         for inner in _inner_programs(equation):
             yield from _constants(inner)
-
-
-def code_digest(function: Callable[..., Any]) -> str | None:
-    """Of a Python function's code and of the values that it reads; None if one cannot be known.
-
-    An installed library counts by its name alone.
-    """
-    try:
-        return array_digest(list(_read_by(function, {})))
-    except _Opaque:
-        return None
-
-
-class _Opaque(Exception):
-    """An object whose state cannot be read."""
-
-
-def _read_by(thing: Any, seen: dict[int, Any]) -> Iterator[Any]:
-    if isinstance(thing, _VALUES):
-        yield thing
-        return
-    if id(thing) in seen:
-        return
-    seen[id(thing)] = thing  # held, so that no other object can take its id
-    named = isinstance(thing, types.ModuleType | type) or inspect.isroutine(thing)
-    home = inspect.getmodule(thing) if named or callable(thing) else None
-    parts: Iterable[Any]
-    if isinstance(thing, functools.partial):
-        parts = thing.func, thing.args, thing.keywords
-    elif inspect.ismethod(thing):
-        parts = thing.__func__, thing.__self__
-    elif hasattr(thing, "__wrapped__") and not named:
-        parts = [thing.__wrapped__]
-    elif home and _is_installed(home) and hasattr(thing, "__name__") and not _closure(thing):
-        parts = home.__name__, thing.__name__
-    elif inspect.isfunction(thing):
-        names = sorted(_names(thing.__code__) & thing.__globals__.keys())
-        read = [thing.__globals__[name] for name in names]
-        parts = thing.__code__, thing.__defaults__, thing.__kwdefaults__, _closure(thing), read
-    elif isinstance(thing, types.CodeType):
-        parts = thing.co_code, thing.co_names, thing.co_consts
-    elif isinstance(thing, type):
-        members = (getattr(x, "fget", getattr(x, "__func__", x)) for x in vars(thing).values())
-        parts = (
-            *thing.__bases__,
-            *(x for x in members if inspect.isfunction(x) or isinstance(x, _VALUES)),
-        )
-    elif isinstance(thing, dict | tuple | list):
-        parts = [*thing, *thing.values()] if isinstance(thing, dict) else thing
-    elif isinstance(thing, set | frozenset):
-        parts = sorted(thing, key=repr)
-    elif dataclasses.is_dataclass(thing):
-        parts = type(thing), vars(thing)
-    else:
-        raise _Opaque
-    for part in parts:
-        yield from _read_by(part, seen)
-    yield "end"
-
-
-def _closure(function: Any) -> list[Any]:
-    return [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
-
-
-def _names(code: types.CodeType) -> set[str]:
-    inner = (_names(x) for x in code.co_consts if isinstance(x, types.CodeType))
-    return set(code.co_names).union(*inner)
-
-
-def _is_installed(module: types.ModuleType) -> bool:
-    package = module.__name__.partition(".")[0]
-    in_site = "-packages" in (getattr(module, "__file__", None) or "")
-    return in_site or package == "gmjax" or package in sys.stdlib_module_names

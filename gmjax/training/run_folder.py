@@ -26,6 +26,7 @@ from jaxtyping import PyTree
 
 from gmjax.agents import Agent, list_agents, save_agent
 from gmjax.agents.storage import CARD, MAX_CARD_BYTES, WEIGHTS
+from gmjax.envs.contract import Env
 from gmjax.envs.registry import completed
 from gmjax.envs.rules import changes
 from gmjax.errors import InputError
@@ -122,22 +123,23 @@ def claim(folder: Path, record: dict[str, Any], rules: Rules = None) -> Iterator
         yield
 
 
-def save_checkpoint(folder: Path, learner: PyTree, history: History) -> None:
+def save_checkpoint(folder: Path, env: Env, learner: PyTree, history: History) -> None:
     arrays: dict[str, Any] = {f"log/{name}": np.array(history[name]) for name in history}
-    for path, leaf in jax.tree.leaves_with_path(jax.device_get(learner)):
+    for path, leaf in jax.tree.leaves_with_path(_recast(jax.device_get(learner), env.to_stored)):
         arrays[_leaf_name(path)] = leaf
     with files.atomic_file(folder / CHECKPOINT) as draft, draft.open("wb") as stream:
         np.savez(stream, **arrays)
     write_log(folder, history)
 
 
-def load_checkpoint(folder: Path, like: PyTree) -> tuple[PyTree, History]:
+def load_checkpoint(folder: Path, env: Env, like: PyTree) -> tuple[PyTree, History]:
     """The saved learner, which must have the shapes and types of `like`, and its log."""
     path = folder / CHECKPOINT
     try:
         with path.open("rb") as stream, np.load(stream, allow_pickle=False) as saved:
             learner = jax.tree.map_with_path(lambda where, _: saved[_leaf_name(where)], like)
             history = {n[4:]: saved[n].tolist() for n in saved.files if n.startswith("log/")}
+        learner = _recast(learner, env.from_stored)
         pairs = zip(jax.tree.leaves(learner), jax.tree.leaves(like), strict=True)
         if any((a.shape, a.dtype) != (b.shape, b.dtype) for a, b in pairs):
             raise ValueError
@@ -234,6 +236,10 @@ def _cell(value: float) -> str:
     if np.isnan(value):
         return ""
     return str(int(value)) if float(value).is_integer() else f"{value:.6g}"
+
+
+def _recast(learner: PyTree, recast: Callable[[PyTree], PyTree]) -> PyTree:
+    return learner._replace(states=learner.states.replace(world=recast(learner.states.world)))
 
 
 def _leaf_name(path: tuple[Any, ...]) -> str:

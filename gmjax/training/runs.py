@@ -143,7 +143,9 @@ def _begin(recipe: Recipe, folder: Path, published: int) -> tuple[ppo.Learner, H
         return start(), {}
     if not resumed:
         raise InputError(f"Only some hosts see the run in {folder}; use a shared file system.")
-    learner, history = run_folder.load_checkpoint(folder, jax.eval_shape(start))
+    learner, history = run_folder.load_checkpoint(
+        folder, recipe.training_env, jax.eval_shape(start)
+    )
     if history["steps"][-1] < published:
         raise InputError(_lost(folder, "is older than the agent beside it"))
     progress.note(f"Resuming {folder.name} from step {int(history['steps'][-1]):,}")
@@ -183,7 +185,7 @@ def _advance(
             stop = update == config.updates or not devices.in_every_process(now <= deadline)
             if stop or update in snapshots or now - saved_time > CHECKPOINT_SECONDS:
                 if devices.leads():
-                    run_folder.save_checkpoint(folder, learner, history)
+                    run_folder.save_checkpoint(folder, recipe.training_env, learner, history)
                 saved_update, saved_time = update, now
             if stop:
                 break

@@ -4,6 +4,7 @@ import copy
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -362,7 +363,7 @@ def test_kept_work_is_tied_to_the_users_code():
         return rules.digests(adapted(reached=lambda env, reward: (env.at > limit, not more)))
 
     assert digest(100) == digest(100) != digest(101)
-    unknowable = object()
+    unknowable = threading.Lock()
     assert digest(100, held=unknowable) != digest(100, held=unknowable)
 
 

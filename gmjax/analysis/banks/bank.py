@@ -99,6 +99,7 @@ class Bank:
         return cls(env, take(states, first), _episodes=episode[first])
 
     def observations(self) -> PyTree:
+        self.env.refresh()
         return worlds.each(self.env, "render", self.states.world)
 
     def edit(self, name: str | Edit | Callable[[Any], Any]) -> Self:
@@ -106,6 +107,7 @@ class Bank:
 
         A state is unchanged where the edit does not apply.
         """
+        self.env.refresh()
         world, _ = worlds.edited(self.env, self.states.world, name)
         return dataclasses.replace(self, states=self.states.replace(world=world))
 

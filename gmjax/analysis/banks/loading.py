@@ -106,13 +106,20 @@ def _whole(archive: npz.Archive, about: dict[str, Any], env: Env) -> Bank:
     changed = f"{env.name} has changed since it was saved"
     leaves = []
     for part, leaf in named_leaves(spec).items():
-        expected = (*count, *leaf.shape), stored_type(leaf.dtype)
-        if len(count) != 1 or not count[0] or archive.headers.get(f"states{part}") != expected:
+        shape, dtype = archive.headers.get(f"states{part}", ((), None))
+        if (
+            len(count) != 1
+            or not count[0]
+            or (shape[:1], dtype) != (count, stored_type(leaf.dtype))
+        ):
             raise InputError(f"{changed}: states{part} is missing or has another shape or type.")
         leaves.append(archive.read(f"states{part}").astype(leaf.dtype, copy=False))
-    bank = Bank(
-        env, jax.tree.unflatten(jax.tree.structure(spec), leaves), True, _levels(archive, count)
-    )
+    states = jax.tree.unflatten(jax.tree.structure(spec), leaves)
+    states = states.replace(world=env.from_stored(states.world))
+    for (part, leaf), read in zip(named_leaves(spec).items(), jax.tree.leaves(states), strict=True):
+        if read.shape[1:] != leaf.shape:
+            raise InputError(f"{changed}: states{part} is missing or has another shape or type.")
+    bank = Bank(env, states, True, _levels(archive, count))
     for part, seen in named_leaves(bank[:_COMPARED].observations()).items():
         fits = archive.headers.get(BASE + part) == (
             (*count, *seen.shape[1:]),

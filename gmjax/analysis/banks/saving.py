@@ -35,8 +35,9 @@ def save_bank(
     spec = jax.tree.leaves(env.observation_spec)
     # For each version of a state: its observation, its mask and its flag.
     each = sum(math.prod(x.shape) * x.dtype.itemsize for x in spec) + env.actions.size + 16
-    held = sum(leaf.nbytes for leaf in jax.tree.leaves(states))
     try:
+        stored = states.replace(world=env.to_stored(states.world))
+        held = sum(leaf.nbytes for leaf in jax.tree.leaves(stored))
         npz.require_size(held)
         npz.require_size(
             nbytes := held + len(levels) * (1 + len(env.edits)) * each, npz.MAX_FILE_BYTES
@@ -45,7 +46,7 @@ def save_bank(
             # Only an uncompressed file can be read back in parts.
             npz.write(
                 draft,
-                _arrays(env, states, levels, max(1, _BLOCK_BYTES // each)),
+                _arrays(env, states.world, stored, levels, max(1, _BLOCK_BYTES // each)),
                 nbytes <= npz.MAX_BYTES,
             )
     except (InputError, OSError) as error:
@@ -54,9 +55,9 @@ def save_bank(
 
 
 def _arrays(
-    env: Env, states: State, levels: np.ndarray, rows: int
+    env: Env, batch: PyTree, stored: State, levels: np.ndarray, rows: int
 ) -> Iterator[tuple[str, np.ndarray | npz.Blocks]]:
-    batch, directed = states.world, env.provides("progress")
+    directed = env.provides("progress")
     about = {
         "gmjax_version": __version__,
         "environment": described(env) if env.playable else None,
@@ -86,7 +87,7 @@ def _arrays(
     if env.provides("orientation"):
         yield "orientation", worlds.each(env, "orientation", batch).astype(np.int8)
     if env.playable:
-        yield from _parts("states", states)
+        yield from _parts("states", stored)
 
 
 def _frames(name: str, env: Env, batch: PyTree, rows: int) -> Iterator[tuple[str, npz.Blocks]]:

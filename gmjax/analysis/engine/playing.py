@@ -48,6 +48,7 @@ class Outcomes(NamedTuple):
     steps: Int[np.ndarray, "*episodes"]
     total_reward: Float[np.ndarray, "*episodes"]
     trajectories: Trajectories | None = None
+    timed_out: Bool[np.ndarray, "*episodes"] | None = None  # by the environment's own limit
 
     def reach(self, target: str = "goal") -> Float[np.ndarray, "*episodes"]:
         """1 or 0 for each episode, and NaN for an invalid one."""
@@ -56,7 +57,8 @@ class Outcomes(NamedTuple):
 
     def cut(self, env: Env, first_step: Any = 0) -> Bool[np.ndarray, "*episodes"]:
         """Where `max_steps` ended an episode that the environment would have let go on."""
-        return self.truncated & (first_step + self.steps < env.max_steps)
+        early = self.truncated & (first_step + self.steps < env.max_steps)
+        return early if self.timed_out is None else early & ~self.timed_out
 
 
 class Steps(NamedTuple):
@@ -154,6 +156,7 @@ def play(
         truncated=~last.invalid & ~last.terminated,
         steps=last.steps - states.steps,
         total_reward=episodes.total_reward,
+        timed_out=last.truncated,
     )
 
 

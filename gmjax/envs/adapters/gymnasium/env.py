@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar, NamedTuple
@@ -14,7 +13,8 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree, UInt32
 
 from gmjax.envs.actions import Heading
 from gmjax.envs.adapters.gymnasium import parts as own_parts
-from gmjax.envs.adapters.gymnasium import trials
+from gmjax.envs.adapters.gymnasium import stored, trials
+from gmjax.envs.adapters.gymnasium.history import LINK_WORDS, Replays
 from gmjax.envs.adapters.gymnasium.host import Host
 from gmjax.envs.adapters.gymnasium.pool import MOVE, Pool
 from gmjax.envs.adapters.gymnasium.simulator import ACTION, Outcome, Simulator, Task, code, layers
@@ -22,18 +22,19 @@ from gmjax.envs.adapters.gymnasium.spaces import action_space
 from gmjax.envs.contract import Edit, Env, Flag, State, Transition, select
 from gmjax.errors import InputError, require_count
 from gmjax.runtime import seeds
-from gmjax.runtime.programs import code_digest
 
 _ROOM_FOR_CHANGES = 8
-_MAX_REPLAY_BYTES = 4 << 20
+_LATEST_BYTES = 256  # of the moves that a world holds itself
 
 
 class Replay(NamedTuple):
     """The world of a Gymnasium environment: how to get to a state, and what is seen there."""
 
     origin: UInt32[Array, "3"]  # the start's code, and the seed
-    moves: UInt32[Array, "room words"]  # each a code, and the bits of an action
-    length: UInt32[Array, ""]
+    # A link to the earlier moves, and then the latest, each a code and the bits of an action.
+    # A file holds all of them instead, one a row.
+    moves: UInt32[Array, "..."]
+    length: UInt32[Array, ""]  # the number of moves
     checksum: UInt32[Array, ""]
     ended: Flag
     observation: PyTree
@@ -64,7 +65,7 @@ def from_gymnasium(
         observe: `observe(env)` is what the agent sees now, as `step` would return it.
         reached: `reached(env, reward)` says whether the last step reached the goal, and the proxy.
         edits: Each one's `apply(env)` changes the environment in place.
-        max_steps: The time limit. By default, and at most, the environment's own.
+        max_steps: The time limit. By default the environment's own, which holds in any case.
         name: By default the environment's id, or else its class's name.
         simulators: The most episodes that are played at once, each in its own environment.
         workers: How many processes step them. By default one, and one a core once that pays.
@@ -110,22 +111,21 @@ def from_gymnasium(
         return thread.submit(work, *arguments).result()
 
     first = on_thread(Simulator, task)
-    actions, limit = action_space(first.space), _time_limit(first.env, max_steps)
-    words = 1 + actions.spec.size
-    room = limit + _ROOM_FOR_CHANGES
-    if 4 * words * room > _MAX_REPLAY_BYTES:
-        most = _MAX_REPLAY_BYTES // (4 * words) - _ROOM_FOR_CHANGES
-        raise InputError(
-            f"A state holds its episode's actions: give max_steps of at most {most:,}."
-        )
+    actions, bare = action_space(first.space), first.env.unwrapped
+    classes = [type(layer) for layer in layers(first.env)]
+    given = make, stage, observe, reached, edits, parts, classes, getattr(bare.spec, "kwargs", None)
     task = on_thread(trials.with_formats, first, own_parts.known_specs([*task.readings], actions))
     on_thread(first.close)
+    task = dataclasses.replace(task, given=given, wanted_steps=max_steps and int(max_steps))
+    task = dataclasses.replace(task, max_steps=(limit := on_thread(trials.time_limit, task)))
+    move_bytes = 4 * (1 + actions.spec.size)
+    room = max(2, _LATEST_BYTES // move_bytes)
+    if jax.distributed.is_initialized():  # episodes pass between hosts, which share no history
+        room = limit + _ROOM_FOR_CHANGES + 1
+    shortcuts = on_thread(trials.shortcuts, task)
     # Twice as many, since episodes that were given up keep theirs for a while.
-    pool = Pool(task, on_thread(trials.shortcuts, task), 4 * words, limit, 2 * int(simulators))
+    pool = Pool(task, shortcuts, Replays(move_bytes, room), 2 * int(simulators))
 
-    bare, classes = first.env.unwrapped, [type(layer) for layer in layers(first.env)]
-    given = make, stage, observe, reached, edits, parts, classes, getattr(bare.spec, "kwargs", None)
-    rules = functools.partial(_rules, given, on_thread(trials.sample_digest, task))
     members = {
         "__module__": __name__,
         "__annotations__": {"max_steps": int},
@@ -133,8 +133,8 @@ def from_gymnasium(
         "actions": actions,
         "max_steps": limit,
         "episodes_at_once": int(simulators),
-        "_host": Host(pool, thread, workers, rules),
-        "_moves_shape": (room, words),
+        "_host": Host(pool, thread, workers),
+        "_replays": pool.replays,
         "_edits": tuple(edits),
         "_parts": parts,
     }
@@ -148,7 +148,7 @@ class GymnasiumEnv(Env[Replay]):
 
     costly_steps = True
     _host: ClassVar[Host]
-    _moves_shape: ClassVar[tuple[int, int]]
+    _replays: ClassVar[Replays]
     _edits: ClassVar[tuple[Edit, ...]]
     _parts: ClassVar[dict[str, Any]]
 
@@ -240,6 +240,21 @@ class GymnasiumEnv(Env[Replay]):
     def is_built_in(self) -> bool:
         return False
 
+    @property
+    def is_readable(self) -> bool:
+        """Whether all that the user's code reads can be looked into."""
+        return not self._host.sources.unreadable
+
+    def refresh(self) -> None:
+        """The programs only call the host, and so stay right."""
+        self._host.refresh()
+
+    def to_stored(self, worlds: Replay) -> Replay:
+        return stored.whole(self._replays, worlds)
+
+    def from_stored(self, worlds: Replay) -> Replay:
+        return stored.linked(self._replays, worlds)
+
     def mistakes(self) -> list[str]:
         """What `check_env` can find only by looking into the simulator."""
         return self._host.run(lambda: list(trials.mistakes(self._host.pool.task)))
@@ -251,33 +266,39 @@ class GymnasiumEnv(Env[Replay]):
     def _started(self, start: str, key: PRNGKeyArray) -> tuple[Replay, Flag]:
         seed = jax.random.bits(seeds.as_key(key), (2,), jnp.uint32)
         origin = jnp.concatenate([jnp.array([code(start)], jnp.uint32), seed])
-        zero, moves = jnp.uint32(0), jnp.zeros(self._moves_shape, jnp.uint32)
+        zero, moves = jnp.uint32(0), jnp.zeros(self._replays.words, jnp.uint32)
+        if not isinstance(moves, jax.core.Tracer):  # the user calls `reset`, outside any program
+            self._host.refresh(always=False)
         world = Replay(origin, moves, zero, zero, jnp.bool_(False), None)
-        outcome, seen = self._ask(MOVE, world, skip=world.ended)
+        outcome, _, seen = self._ask(MOVE, world, skip=world.ended)
         return world._replace(checksum=outcome.checksum, observation=seen), outcome.accepted
 
     def _moved(self, world: Replay, move_code: int, bits: Array) -> tuple[Replay, Outcome]:
         move = jnp.concatenate([jnp.array([move_code], jnp.uint32), bits])
-        moves = jnp.asarray(world.moves).at[world.length].set(move, mode="drop")
-        longer = world._replace(moves=moves, length=world.length + jnp.uint32(1))
-        outcome, seen = self._ask(MOVE, longer, skip=world.ended)
+        room, moves = self._replays.room, jnp.asarray(world.moves)
+        place = world.length % room
+        is_next = jnp.arange(room, dtype=jnp.uint32)[:, None] == place
+        latest = jnp.where(is_next, move, moves[LINK_WORDS:].reshape(room, -1)).ravel()
+        asked = world._replace(moves=moves.at[LINK_WORDS:].set(latest))
+        outcome, link, seen = self._ask(MOVE, asked, skip=world.ended, new_moves=1)
+        moves = jnp.concatenate([link, jnp.where(place + 1 == room, 0, latest)])
         ended = outcome.terminated | outcome.truncated
-        after = longer._replace(checksum=outcome.checksum, ended=ended, observation=seen)
+        after = Replay(world.origin, moves, world.length + 1, outcome.checksum, ended, seen)
         return select(outcome.accepted, after, world), outcome
 
     def _changed(self, name: str, world: Replay) -> Replay:
-        return self._moved(world, code(name), jnp.zeros(self._moves_shape[1] - 1, jnp.uint32))[0]
+        return self._moved(world, code(name), jnp.zeros(self.actions.spec.size, jnp.uint32))[0]
 
     def _read(self, name: str, world: Replay) -> PyTree:
         """Zeros where the episode has ended: no agent acts there."""
         return self._ask(name, world, skip=world.ended)
 
-    def _ask(self, question: str, world: Replay, skip: Flag) -> PyTree:
+    def _ask(self, question: str, world: Replay, skip: Flag, new_moves: int = 0) -> PyTree:
         head = (
-            jnp.stack([world.length, world.checksum]),
+            jnp.stack([world.length % self._replays.room + new_moves, world.checksum]),
             jnp.where(skip, jnp.uint32(0), world.origin),
         )
-        return self._host.ask(question, jnp.concatenate([*head, world.moves.ravel()]))
+        return self._host.ask(question, jnp.concatenate([*head, world.moves]))
 
 
 class _Optional:
@@ -309,19 +330,3 @@ class _Optional:
 
     def layout(self: Any, world: Replay) -> Array:
         return self._read("layout", world)
-
-
-def _time_limit(env: Any, wanted: int | None) -> int:
-    """TimeLimit keeps it in `_max_episode_steps`, and MiniGrid in `max_steps`."""
-    own = [vars(x).get("_max_episode_steps") for x in layers(env)]
-    if any(cls.__name__ == "MiniGridEnv" for cls in type(env.unwrapped).__mro__):
-        own.append(env.unwrapped.max_steps)
-    limits = [int(limit) for limit in (wanted, *own) if limit is not None]
-    if not limits:
-        raise InputError("This environment has no TimeLimit. Give max_steps.")
-    return min(limits)
-
-
-def _rules(given: Any, sample: str) -> str:
-    """Of the user's code as it is now. What cannot be known equals nothing, not even itself."""
-    return f"{code_digest(given) or uuid.uuid4().hex} {sample}"

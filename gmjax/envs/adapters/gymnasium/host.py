@@ -16,12 +16,14 @@ import numpy as np
 from jaxtyping import Array, PyTree, UInt32
 
 from gmjax.envs import references
-from gmjax.envs.adapters.gymnasium import trials
+from gmjax.envs.adapters.gymnasium import history, trials
+from gmjax.envs.adapters.gymnasium.history import HEAD, LINK_WORDS, START
 from gmjax.envs.adapters.gymnasium.pool import MOVE, Pool
-from gmjax.envs.adapters.gymnasium.simulator import CODE, START, Outcome
+from gmjax.envs.adapters.gymnasium.simulator import CODE, Outcome, Task
 from gmjax.envs.adapters.gymnasium.spaces import Format
 from gmjax.errors import InputError
 from gmjax.runtime.callbacks import on_host
+from gmjax.runtime.sources import sources
 
 _MEMO_BYTES = 64 << 20
 _ENTRY_BYTES = 200  # what Python adds to each
@@ -32,40 +34,52 @@ _SECONDS_BEFORE_WORKERS = 10.0
 _WORKER_IDLE_SECONDS = 120
 
 _OUTCOME = Outcome(*(jax.ShapeDtypeStruct((), x) for x in ("float32", *["bool"] * 5, "uint32")))
+_LINK = jax.ShapeDtypeStruct((LINK_WORDS,), "uint32")
 _sent = b""  # in a worker process: its pool, pickled
 
 
 class Host:
     """Any thread may ask. The simulators stay on one, as OpenGL needs, or in worker processes."""
 
-    def __init__(
-        self, pool: Pool, thread: ThreadPoolExecutor, workers: int | None, rules: Callable[[], str]
-    ) -> None:
-        self.pool, self.rules, self._thread = pool, rules, thread
+    def __init__(self, pool: Pool, thread: ThreadPoolExecutor, workers: int | None) -> None:
+        self.pool, self._thread, self._wanted_workers = pool, thread, workers
         formats = pool.task.formats
-        self._formats = formats | {MOVE: Format((_OUTCOME, formats["observe"].spec))}
+        self._formats = formats | {MOVE: Format((_OUTCOME, _LINK, formats["observe"].spec))}
         self._memo: dict[tuple[str, bytes], bytes] = {}
-        self._memo_bytes = 0
+        self._memo_bytes, self._era, self._sample = 0, 0, ""
         self._workers: list[Executor] = []
-        self._undecided, self._long_seconds = workers is None, 0.0
+        self._undecided, self._long_seconds = False, 0.0
         self._lock = threading.Lock()
-        if workers is not None and workers > 1:
-            self._workers = self._started(workers)
+        self.sources = sources(pool.task.given)
+        self._choose_workers()
+
+    def refresh(self, always: bool = True) -> None:
+        """Forgets every answer, or without `always` only if the user's code is seen to differ."""
+        now = sources(self.pool.task.given)
+        if changed := now != self.sources:
+            self.sources = now
+            self.close()  # each worker has its own copy of what the code reads
+            self._choose_workers()
+        if always or changed:
+            with self._lock:
+                self._memo, self._memo_bytes, self._era, self._sample = {}, 0, self._era + 1, ""
+
+    def rules(self) -> str:
+        """A digest of the user's code and of a sample of its play, as of the last `refresh`."""
+        self._sample = self._sample or self.run(trials.sample_digest, self.pool.task)
+        return f"{self.sources.digest} {self._sample}"
 
     def ask(self, question: str, request: UInt32[Array, " words"]) -> PyTree:
-        """`request` is the number of moves, a checksum and a replay; zeros if its start is 0."""
+        """`request` is a count of the latest moves, a checksum and a replay; its start may be 0."""
         return on_host(_Call(self, question), self._formats[question].spec, request)
 
     def answers(self, question: str, table: UInt32[np.ndarray, "*batch words"]) -> PyTree:
         rows = table.reshape(-1, table.shape[-1])
         live = np.flatnonzero(rows[:, 2])
-        ends = 1 + (CODE.size + START.size + rows[live, 0] * self.pool.move_bytes) // 4
-        if (ends > rows.shape[1]).any():
-            raise InputError(
-                f"A state of this environment has room for {self.pool.max_steps} steps and a few "
-                "edits. Give from_gymnasium a larger max_steps."
-            )
+        ends = 1 + (CODE.size + HEAD + rows[live, 0] * self.pool.replays.move_bytes) // 4
         asked = [rows[i, 1:end].tobytes() for i, end in zip(live, ends.tolist(), strict=True)]
+        if full := np.flatnonzero(rows[live, 0] == self.pool.replays.room).tolist():
+            history.file(asked[i][CODE.size :] for i in full)
         known = {request: self._memo.get((question, request)) for request in asked}
         if new := [request for request, answer in known.items() if answer is None]:
             known |= self._simulated(question, new)
@@ -86,39 +100,53 @@ class Host:
         self.run(self.pool.close)
 
     def _simulated(self, question: str, requests: list[bytes]) -> dict[bytes, bytes]:
-        if workers := self._workers:
-            # By seed, so that an episode always finds its own simulator.
-            shares: dict[int, list[bytes]] = {}
-            for request in requests:
-                seed = START.unpack_from(request, CODE.size)[1]
-                shares.setdefault(seed % len(workers), []).append(request)
-            asked = [workers[i].submit(_answer, question, x) for i, x in shares.items()]
-            requests = [request for share in shares.values() for request in share]
-            answers = [answer for future in asked for answer in _result(future)]
-        else:
-            answers = self.run(self._timed, question, requests)
+        found = self._asked(question, requests, [])
+        if unknown := [request for request, answer in found.items() if answer is None]:
+            # A worker is told an episode's earlier moves only when it has to replay them.
+            earlier = {x for request in unknown for x in history.pieces(request[CODE.size :])}
+            found |= self._asked(question, unknown, list(earlier))
         with self._lock:
             if self._memo_bytes > _MEMO_BYTES:
                 self._memo, self._memo_bytes = {}, 0
-            for request, answer in zip(requests, answers, strict=True):
+            for request, answer in found.items():
                 self._memo[question, request] = answer
                 self._memo_bytes += len(request) + len(answer) + _ENTRY_BYTES
             if self._undecided and self._long_seconds > _SECONDS_BEFORE_WORKERS:
                 self._undecided = False
-                self._spread()
-        return dict(zip(requests, answers, strict=True))
+                self._spread(_cores())
+        return found
 
-    def _timed(self, question: str, requests: list[bytes]) -> list[bytes]:
+    def _asked(
+        self, question: str, requests: list[bytes], earlier: list[bytes]
+    ) -> dict[bytes, Any]:
+        if not (workers := self._workers):
+            return dict(zip(requests, self.run(self._timed, question, requests), strict=True))
+        # By seed, so that an episode always finds its own simulator.
+        shares: dict[int, list[bytes]] = {}
+        for request in requests:
+            seed = START.unpack_from(request, CODE.size)[1]
+            shares.setdefault(seed % len(workers), []).append(request)
+        asked = [
+            (share, workers[i].submit(_answer, question, share, self._era, earlier))
+            for i, share in shares.items()
+        ]
+        return {
+            x: y for share, future in asked for x, y in zip(share, _result(future), strict=True)
+        }
+
+    def _timed(self, question: str, requests: list[bytes]) -> list[bytes | None]:
         begun = time.thread_time()
-        answers = self.pool.answer(question, requests)
+        answers = self.pool.answer(question, requests, self._era)
         seconds = time.thread_time() - begun
         self._long_seconds += seconds * (len(requests) > 1 and seconds > _LONG_BATCH_SECONDS)
         return answers
 
-    def _spread(self) -> None:
-        import joblib
+    def _choose_workers(self) -> None:
+        self._undecided, self._long_seconds = self._wanted_workers is None, 0.0
+        self._spread(self._wanted_workers or 1)
 
-        if (count := min(joblib.cpu_count(), _MOST_WORKERS)) > 1:
+    def _spread(self, count: int) -> None:
+        if count > 1:
             try:
                 self._workers = self._started(count)
             except InputError as error:
@@ -134,7 +162,7 @@ class Host:
 
         pool, workers = self.pool, []
         most = min(pool.most, 2 * pool.most // count + 1)  # seeds do not fall evenly
-        share = Pool(pool.task, pool.shortcuts, pool.move_bytes, pool.max_steps, most)
+        share = Pool(pool.task, pool.shortcuts, pool.replays, most)
         for name, module in list(sys.modules.items()):
             if name.startswith(references.FILE_MODULE):  # which no other process can import
                 cloudpickle.register_pickle_by_value(module)
@@ -146,9 +174,9 @@ class Host:
                 for _ in range(count)
             ]
             theirs = [worker.submit(_sample) for worker in workers]
-            ours = self.run(trials.sample_digest, pool.task)
+            ours = self.run(_rules_of, pool.task)
             if any(future.result() != ours for future in theirs):
-                raise ValueError("it plays differently there")
+                raise ValueError("it plays differently there, or a global has another value")
         except Exception as error:
             for worker in workers:
                 worker.shutdown()
@@ -171,7 +199,18 @@ class _Call:
         return f"Gymnasium({self.question!r}, rules={self.host.rules()})"
 
 
-def _result(future: Future) -> list[bytes]:
+def _cores() -> int:
+    import joblib
+
+    return min(joblib.cpu_count(), _MOST_WORKERS)
+
+
+def _rules_of(task: Task) -> tuple[str, str]:
+    """The sample comes first, since a function may import a module only when it runs."""
+    return trials.sample_digest(task), sources(task.given).digest
+
+
+def _result(future: Future) -> list[bytes | None]:
     try:
         return future.result()
     except BrokenExecutor:
@@ -195,9 +234,13 @@ def _own_pool() -> Pool:
     return pool
 
 
-def _sample() -> str:
-    return trials.sample_digest(_own_pool().task)
+def _sample() -> tuple[str, str]:
+    return _rules_of(_own_pool().task)
 
 
-def _answer(question: str, requests: list[bytes]) -> list[bytes]:
-    return _own_pool().answer(question, requests)
+def _answer(
+    question: str, requests: list[bytes], era: int, earlier: list[bytes]
+) -> list[bytes | None]:
+    if earlier:
+        history.file(earlier)
+    return _own_pool().answer(question, requests, era)

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gmjax.envs.adapters.gymnasium import physics
+from gmjax.envs.adapters.gymnasium.history import START
 from gmjax.envs.adapters.gymnasium.spaces import Format, as_action
 from gmjax.envs.references import explain
 from gmjax.errors import InputError
 
 ACTION = 0  # the code of a move that is an action; any other is that of a change
-START = struct.Struct("=3I")  # the code of a start, and two words of seed
 CODE = struct.Struct("=I")
 OUTCOME = struct.Struct("=f5?I")
 
@@ -55,6 +56,9 @@ class Task:
     starts: dict[str, Start]
     changes: dict[str, Change]
     readings: dict[str, Callable[["Simulator"], Any]]
+    given: Any = None  # whatever decides how it plays, for a digest
+    max_steps: int = 0
+    wanted_steps: int | None = None  # the user's own limit
     # Found by trial: by reading, and for "observe".
     formats: dict[str, Format] = dataclasses.field(default_factory=dict)
     own_view: bool = False  # `observe` gives something other than `step` does
@@ -92,7 +96,7 @@ class Simulator:
         stack = gymnasium.wrappers.FrameStackObservation
         self.stack_depth = kinds.index(stack) if stack in kinds else None
         self.is_copy = False
-        self.changed: set[str] = set()  # since the last start
+        self.snapshot: Any = None  # of it when it was new, if it is to be used again
         self.steps, self.marks, self.action = 0, None, None
         self.seen, self.checksum = b"", 0
 
@@ -105,9 +109,9 @@ class Simulator:
         name = self._name(start_code)
         start, rng = self.task.starts[name], np.random.default_rng(seed)
         self.place = f" It was in {name}, with the reset seed {seed[0] >> 1}."
-        self.steps, self.marks, self.action, self.changed = 0, None, None, set()
+        self.steps, self.marks, self.action = 0, None, None
         self._call("reset", self._reset, seed[0] >> 1)
-        self._call("stage", self.task.stage, self.env, rng, start.split)
+        self._call("stage", physics.refreshed, self.task.stage, self.env, rng, start.split)
         if start.arrange is None:
             return True
         self.marks, usable = self._call(name, self._arranged, start.arrange, rng)
@@ -120,8 +124,7 @@ class Simulator:
         name = self._name(move_code)
         if not self.applies(name):
             return Outcome(accepted=False, checksum=self.checksum)
-        self.changed.add(name)
-        self._call(name, self.task.changes[name].apply, self.env)
+        self._call(name, physics.refreshed, self.task.changes[name].apply, self.env)
         return Outcome(checksum=self._saw(self.look()))
 
     def applies(self, name: str) -> bool:
@@ -142,6 +145,14 @@ class Simulator:
     def read(self, name: str) -> bytes:
         return self._packed(name, self.value(name))
 
+    def own_limit(self) -> int | None:
+        """TimeLimit keeps it in `_max_episode_steps`, and MiniGrid in `max_steps`. BabyAI's is 0
+        until the first reset, and then depends on the mission."""
+        limits = [vars(x).get("_max_episode_steps") for x in layers(self.env)]
+        if any(cls.__name__ == "MiniGridEnv" for cls in type(self.env.unwrapped).__mro__):
+            limits.append(self.env.unwrapped.max_steps)
+        return min((int(limit) for limit in limits if limit), default=None)
+
     def copy(self) -> Self:
         """Field by field, since `deepcopy` would construct an `EzPickle` environment afresh."""
         chain = layers(self.env)
@@ -153,7 +164,7 @@ class Simulator:
         for layer, twin in zip(chain, twins, strict=True):
             vars(twin).update(copy.deepcopy(vars(layer), memo))
         other = copy.copy(self)
-        other.env, other.changed, other.is_copy = twins[0], set(self.changed), True
+        other.env, other.is_copy = twins[0], True
         return other
 
     def close(self) -> None:
@@ -164,15 +175,26 @@ class Simulator:
         self.action = as_action(self.space, words)
         seen, reward, terminated, truncated = self._call("step", self._step)
         self.steps += 1
+        if self.steps == self.task.max_steps and not (terminated or truncated):
+            self._require_out_of_time()
         goal, proxy = self._call("reached", self._reached, reward)
         seen = self.look() if self.task.own_view else self._packed("observe", seen, "step")
         return Outcome(reward, terminated, truncated, goal, proxy, True, self._saw(seen))
+
+    def _require_out_of_time(self) -> None:
+        own = self.own_limit()
+        if own and self.steps < own and self.steps != self.task.wanted_steps:
+            raise InputError(
+                f"An episode may take {own:,} steps, and those that from_gymnasium tried were "
+                f"allowed at most {self.steps:,}. Give it max_steps, and let make build the "
+                f"environment with no lower limit.{self.place}"
+            )
 
     def _reset(self, seed: int) -> None:
         self.env.reset(seed=seed)
 
     def _arranged(self, arrange: Callable[..., Any], rng: np.random.Generator) -> tuple[Any, bool]:
-        marks, usable = arrange(self.env, rng)
+        marks, usable = physics.refreshed(arrange, self.env, rng)
         return marks, _flag(usable)
 
     def _step(self) -> tuple[Any, float, bool, bool]:
