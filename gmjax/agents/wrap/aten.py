@@ -80,7 +80,7 @@ def _norm(x: Array, order: float, axes: Any, keep: bool) -> Array:
 
 def _variance(x: Array, axes: Any, less: Any, keep: bool) -> Array:
     # A rounded mean would leave a constant a tiny variance, at which a root is steep.
-    axes = [axis % x.ndim for axis in axes or range(x.ndim)]
+    axes = [range(x.ndim)[axis] for axis in axes or range(x.ndim)]
     first = x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
     return jnp.var(x - first, axes, ddof=1 if less is None else less)
 
@@ -204,7 +204,7 @@ def _place_of(extreme: Callable[..., Array]) -> Callable[..., Array]:
     """The first place of the largest or the least."""
 
     def place(x: Array, axis: int | None = None, keep: bool = False) -> Array:
-        x, axis = (x.ravel(), 0) if axis is None or not x.ndim else (x, axis % x.ndim)
+        x, axis = (x.ravel(), 0) if axis is None or not x.ndim else (x, range(x.ndim)[axis])
         if not _is_float(x):  # JAX's search would narrow 64-bit integers
             return jax.lax.argmax(x == extreme(x, axis, keepdims=True), axis, jnp.int32)
         return jax.lax.argmax(x if extreme is jnp.max else -x, axis, jnp.int32)
@@ -257,7 +257,7 @@ def _bilinear(x: Array, axis: int, size: int, _: Any, corners: bool, factor: flo
 
 
 def _at(x: Array, axis: int, index: Any) -> tuple[Any, ...]:
-    return (*[slice(None)] * (axis % x.ndim), index)
+    return (*[slice(None)] * range(x.ndim)[axis], index)
 
 
 def _along(index: Array, axis: int) -> tuple[Array, ...]:

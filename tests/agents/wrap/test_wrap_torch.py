@@ -10,6 +10,7 @@ from gmjax import kernels
 from gmjax.agents.wrap.checking import check_conversion, random_batches
 from gmjax.agents.wrap.live import load_live
 from gmjax.analysis.fit import require_fit
+from gmjax.envs.contract import Continuous
 from tests.agents.helpers import assert_close, refused
 from tests.toy import Corridor
 
@@ -407,6 +408,15 @@ def test_a_deterministic_actor_is_a_gaussian_round_its_action(tmp_path):
     expected = numbers(net(torch.tensor(BATCH))), np.tile([0.1, 0.2, 0.3], (3, 1))
     assert_close(loaded.policy(BATCH), expected)
     assert (loaded.is_deterministic, loaded.temperature) == (True, None)
+
+
+@pytest.mark.slow
+def test_a_bare_actor_in_a_continuous_task_is_told_of_std():
+    class Plane(Corridor):
+        actions = Continuous(3)
+
+    with refused("If its outputs are mean actions, pass `std` to wrap_torch"):
+        require_fit(Plane(), load_live(mlp(), Plane().observation_spec))
 
 
 @pytest.mark.slow
