@@ -14,12 +14,13 @@ from gmjax.agents.agent import Agent
 from gmjax.agents.network import Params
 from gmjax.agents.wrap.foreign import named_leaves
 from gmjax.errors import InputError
-from gmjax.kernels import Categorical, Distribution
+from gmjax.kernels import Categorical, Distribution, MultiCategorical
 
 BATCH = 5
 TOLERANCE = 1e-3
 _MOST_BATCHES = 13
 _MASKED = 1e4  # larger numbers stand for masked actions, and would set too wide a scale
+_NEVER_CHOSEN = 1000.0  # nats below the likeliest action
 # Integers are drawn from the first of these that the policy takes.
 _SMALL = ((0, 256), (0, 16), (0, 4), (0, 2))
 _LARGE = ((-(2**17), 2**17), (0, 2**17))  # their products need more than 32 bits
@@ -86,6 +87,10 @@ def differing_part(
         if found.shape != wanted.shape:
             return part
         with np.errstate(invalid="ignore"):  # a random mask may leave no action
+            if isinstance(expected[0], Categorical | MultiCategorical) and part == "logits":
+                # An agent gives -inf for a logit that is far below the largest.
+                ruled_out = np.isneginf(expected[0].masked_beyond(_NEVER_CHOSEN).logits)
+                found = np.where(ruled_out & np.isneginf(found), wanted, found)
             if isinstance(policy, Categorical) and part == "logits":
                 rounding += 1e-5 * _scale(wanted)
                 found, wanted = (x - x.max(axis=-1, keepdims=True) for x in (found, wanted))

@@ -329,6 +329,15 @@ def test_masked_probabilities_and_a_negative_scale_give_no_nan():
     assert_close(found, np.full(3, change @ change / 4), 1e-4)
 
 
+@pytest.mark.parametrize("kind", [kernels.Categorical, lambda x: kernels.MultiCategorical(x, (3,))])
+def test_a_finite_mask_passes_the_check(kind):
+    def masked(p, h):
+        return kind(h @ p[1] - jnp.float32([[0, 1e8, 0]]))
+
+    found = wrap_functions(encoder, masked, WEIGHTS, VECTOR).policy(BATCH).logits
+    np.testing.assert_allclose(found, LOGITS - [0, np.inf, 0], rtol=1e-4)
+
+
 def test_a_norm_and_an_angle_have_finite_derivatives_at_0():
     def singular(p, h):
         dead = jnp.maximum(h - 9, 0)
