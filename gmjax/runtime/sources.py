@@ -42,10 +42,7 @@ class Sources(NamedTuple):
 def sources(thing: Any) -> Sources:
     """Of the code in `thing` and the values that it reads. An installed library counts by name."""
     reader = _Reader()
-    try:
-        digest = array_digest([*reader.read(thing), *reader.read_modules()])
-    except Exception:  # a look at another's object can fail in any way
-        return Sources("", (id(thing),))
+    digest = array_digest([*reader.read(thing), *reader.read_modules()])
     return Sources(digest, tuple(reader.unreadable))
 
 
@@ -69,14 +66,15 @@ class _Reader:
             yield repr(thing)  # a table of levels, in one call
         elif id(thing) in self._seen:
             yield f"again {self._seen[id(thing)][0]}"
-        elif isinstance(thing, np.ndarray | np.generic | jax.Array) and thing.dtype != object:
-            yield thing
         else:
             # Whether equal constants are one object is the compiler's choice.
-            if not isinstance(thing, tuple | frozenset | types.CodeType):
+            if not isinstance(thing, tuple | frozenset | types.CodeType | np.generic):
                 self._seen[id(thing)] = len(self._seen), thing
-            for part in self._parts(thing):
-                yield from self.read(part)
+            try:
+                yield from [x for part in self._parts(thing) for x in self.read(part)]
+            except Exception:  # a look into another's object can fail in any way
+                self.unreadable.append(id(thing))
+                yield type(thing).__qualname__
             yield "end"
 
     def read_modules(self) -> Iterator[Any]:
@@ -92,6 +90,8 @@ class _Reader:
             yield from self.read(tuple((name, vars(self._modules[i])[name]) for i, name in new))
 
     def _parts(self, thing: Any) -> Iterable[Any]:
+        if isinstance(thing, np.ndarray | np.generic | jax.Array) and thing.dtype != object:
+            return [array_digest(thing)]
         if isinstance(thing, types.ModuleType):
             self._modules += [] if _is_installed(thing.__name__) else [thing]
             return [thing.__name__]
@@ -122,18 +122,10 @@ class _Reader:
             return [_of_path(Path(thing))]
         if isinstance(thing, _BY_KIND) or inspect.isdatadescriptor(thing):
             return [type(thing)]
-        return self._of_object(thing)
-
-    def _of_object(self, thing: Any) -> Iterable[Any]:
-        kind = type(thing)
         if not objects.is_native(thing):
-            return kind, _own(objects.attributes(thing), kind)
-        try:
-            is_table = hasattr(kind, "__array__")
-            return kind, np.asarray(thing).tolist() if is_table else pickle.dumps(thing)
-        except Exception:
-            self.unreadable.append(id(thing))
-            return [kind]
+            return type(thing), _own(objects.attributes(thing), type(thing))
+        is_table = hasattr(type(thing), "__array__")
+        return type(thing), np.asarray(thing).tolist() if is_table else pickle.dumps(thing)
 
 
 def _own(members: dict[str, Any], kind: type) -> tuple[tuple[str, Any], ...]:

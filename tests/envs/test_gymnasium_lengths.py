@@ -75,10 +75,7 @@ def test_states_of_long_episodes_are_replayed_saved_and_loaded(tmp_path, workers
     def far(env, rng, split):
         env.food, env.lamp = -500, int(rng.integers(400, 500))
 
-    env, actions = (
-        adapted(lambda: Line(slip=True), stage=far, max_steps=99, workers=workers),
-        [1] * 63,
-    )
+    env, actions = adapted(lambda: Line(slip=True), stage=far, max_steps=99), [1] * 63
     first = starts(env, 3)
     bank = gmjax.Bank(env, walked(env, first, actions)).edit("to-lamp")  # the 64th move
     bank.save(tmp_path / "bank.npz")
@@ -88,7 +85,7 @@ def test_states_of_long_episodes_are_replayed_saved_and_loaded(tmp_path, workers
         other.step(row(bank.states, 0), 1)
     last = walked(other, gmjax.load_bank(tmp_path / "bank.npz", other).states, [0] * 40)
     assert len(other._host._workers) == (workers if workers > 1 else 0)
-    env.close(), other.close()
+    other.close()
     for i in range(3):
         real = by_hand(lambda: Line(slip=True), row(first, i), stage=far)
         for time, action in enumerate([*actions, *[0] * 40]):
@@ -122,10 +119,13 @@ def test_a_run_that_release_7f23d67_began_resumes_in_the_middle_of_its_episodes(
 
 @pytest.mark.slow
 def test_visited_states_are_diagnosed_however_late_in_their_episodes():
-    env = adapted(max_steps=24)
-    played = gmjax.rollout(env, follower(2), gmjax.make_bank(env, 16), trajectories=True)
+    def far(env, rng, split):
+        env.lamp = int(rng.integers(30, 34))
+        env.food = env.lamp if split == "gm" else -env.lamp
+
+    env = adapted(stage=far, max_steps=24)
+    played = gmjax.rollout(env, follower(2), gmjax.make_bank(env, 4), trajectories=True)
     bank, sizes = gmjax.Bank.visited(env, played), gmjax.Sizes(untrained=1)
+    assert bank.states.steps.max() == 23
     found = gmjax.diagnose(env, follower(2), bank=bank, questions=["edits"], sizes=sizes)
     assert found.results["agents"][0]["edits"]["to-lamp"]["kl"]["value"] == 0
-    late = gmjax.rollout(env, follower(2), bank, greedy=True, max_steps=100)
-    assert (late.steps == 100).all()

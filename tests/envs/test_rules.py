@@ -181,6 +181,20 @@ def test_evaluate_plays_a_jax_task_as_it_is_now(monkeypatch):
     assert reach() == 0
 
 
+@pytest.mark.slow
+def test_a_gymnax_task_is_played_as_it_is_now(monkeypatch):
+    gymnax = pytest.importorskip("gymnax")
+    env = gmjax.from_gymnax(
+        *gymnax.make("CartPole-v1"),
+        stage=lambda state, key, split: state.replace(x=FOOD),
+        reached=lambda state, reward: (state.x > 1, state.x < -1),
+        edits=[],
+    )
+    assert gmjax.make_bank(env, 1).states.world.x == 3
+    monkeypatch.setitem(globals(), "FOOD", 2)
+    assert gmjax.make_bank(env, 1).states.world.x == 2
+
+
 def test_a_multi_discrete_task_has_rules():
     env = adapted(
         lambda: Recorder(spaces.MultiDiscrete([2, 5])),
