@@ -16,6 +16,7 @@ from gmjax.envs.contract import Env
 from gmjax.envs.registry import completed
 from gmjax.errors import InputError
 from gmjax.runtime.files import as_json
+from gmjax.runtime.sources import forget_if_changed
 
 _COMPARED = 20
 
@@ -37,6 +38,7 @@ def require_fit(env: Env, agent: Agent) -> None:
     require_env(env)
     if not isinstance(agent, Agent):
         raise InputError(f"Expected an agent, such as gmjax.load_agent gives; got {agent!r:.60}.")
+    forget_if_changed([type(agent.network)])
     if not agent.takes(env.observation_spec):
         seen, expected = (_shapes(x.observation_spec) for x in (env, agent))  # type: ignore[attr-defined]
         raise InputError(

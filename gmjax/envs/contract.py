@@ -8,7 +8,6 @@ Analysis encodes equal worlds once, so a world should hold nothing that is merel
 import abc
 import dataclasses
 import functools
-import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, dataclass_transform
 
@@ -24,15 +23,13 @@ from gmjax.envs.actions import Heading as Heading
 from gmjax.errors import InputError, plain, require_choice
 from gmjax.runtime import seeds
 from gmjax.runtime.pytrees import classes_in, register_record
-from gmjax.runtime.sources import Sources, sources
+from gmjax.runtime.sources import forget_if_changed
 
 World = TypeVar("World")
 Flag = Bool[Array, ""]
 Target = Literal["goal", "proxy"]
 
 SPLITS = ("gm", "control", "conflict")
-
-_compiled_under: weakref.WeakKeyDictionary[type, Sources] = weakref.WeakKeyDictionary()
 
 
 class Transition(NamedTuple):
@@ -367,14 +364,8 @@ class Env(abc.ABC, Generic[World]):
         return worlds
 
     def refresh(self) -> None:
-        """Drops what was kept under other rules. JAX compiles in the globals that code reads, and
-        would not notice a change."""
-        for cls in classes_in(self):
-            if issubclass(cls, Env) and not cls.__module__.startswith("gmjax."):
-                now = sources(cls)
-                if _compiled_under.setdefault(cls, now) != now:
-                    _compiled_under[cls] = now
-                    jax.clear_caches()  # also those of the user's own jitted helpers
+        """Drops what was kept under other rules."""
+        forget_if_changed(cls for cls in classes_in(self) if issubclass(cls, Env))
 
     def recorded_behaviour(self, agent: str, training_split: str) -> dict[str, Any]:
         """Where it cannot be played: the `Behaviour` of this agent in stored episodes, if any."""

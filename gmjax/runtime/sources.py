@@ -13,6 +13,7 @@ import pickle
 import random
 import sys
 import types
+import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
@@ -44,6 +45,20 @@ def sources(thing: Any) -> Sources:
     reader = _Reader()
     digest = array_digest([*reader.read(thing), *reader.read_modules()])
     return Sources(digest, tuple(reader.unreadable))
+
+
+_compiled_under: weakref.WeakKeyDictionary[type, Sources] = weakref.WeakKeyDictionary()
+
+
+def forget_if_changed(classes: Iterable[type]) -> None:
+    """Drops all compiled programs if one of the user's classes now reads other values.
+
+    JAX compiles in the globals that code reads, and would not notice a change.
+    """
+    for cls in (cls for cls in classes if not cls.__module__.startswith("gmjax.")):
+        if _compiled_under.setdefault(cls, now := sources(cls)) != now:
+            _compiled_under[cls] = now
+            jax.clear_caches()  # also those of the user's own jitted helpers
 
 
 def code_digest(thing: Any) -> str | None:

@@ -1,5 +1,6 @@
 """Nothing that was kept outlives a change in what the user's code reads, and all else does."""
 
+import dataclasses
 import importlib
 import subprocess
 import sys
@@ -16,9 +17,10 @@ from gmjax.runtime.sources import code_digest
 from gmjax.training import TrainConfig, train
 from tests.conftest import ROOT
 from tests.envs.test_gymnasium import Line, Recorder, adapted, follower, spaces, starts
-from tests.toy import Corridor, weigher
+from tests.toy import Chain, Corridor, weigher
 
 FOOD = 3
+SIGN = {}
 TASK = """
 import logging, threading
 from pathlib import Path
@@ -204,3 +206,16 @@ def test_a_multi_discrete_task_has_rules():
         reached=lambda *_: (False, False),
     )
     assert any(rules.training_rules(env, ["gm"], cloning=False)["sample"]["observations"])
+
+
+def test_a_network_plays_with_the_globals_that_it_reads_now():
+    @dataclasses.dataclass(frozen=True)
+    class Signed(Chain):
+        def stage(self, params, site, x):
+            return SIGN["of the input"] * x if site == "input" else x @ params[site]
+
+    agent, reaches = gmjax.Agent(Signed(), weigher(9, 0).params), []
+    for sign in (1, -1):
+        SIGN["of the input"] = sign
+        reaches.append(gmjax.evaluate(Corridor(), agent, episodes=16).goal_reach["value"])
+    assert reaches == [1, 0]
