@@ -1,3 +1,3 @@
 """The version of gmjax, which results and files record."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
