@@ -5,33 +5,32 @@ episodes too. The one that batches all settings lacks only the table of worlds a
 """
 
 from typing import Any
+from unittest import mock
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import timing
 
 import gmjax
-from gmjax import kernels
-from gmjax.analysis.engine.actors import AtSite, stacked
+from gmjax.analysis.engine import playing
+from gmjax.analysis.engine.player import COMPILED_IN, Player
 from gmjax.analysis.engine.playing import Outcomes, play
 from gmjax.analysis.engine.rows import concatenate, take
+from gmjax.runtime.pytrees import register_record
 
 DOSES = 25  # up to 2, each pushed toward the goal and reversed
 STATES = 196  # the paper's bank
 
 
-class Encoding(AtSite):
-    """The local push at each episode's own dose, with every world encoded afresh."""
+class Encoding(Player):
+    """A class of its own, so that the program without a table is kept apart."""
 
-    remembers = False
 
-    def views(self, env: gmjax.Env, world: Any, own: jax.Array) -> tuple[Any, jax.Array]:
-        return stacked(world, *env.contrast(world)), jnp.ones(3, bool)
+register_record(Encoding, lambda field: field.name not in COMPILED_IN)
 
-    def act(self, env: gmjax.Env, seen: Any, world: Any, own: jax.Array) -> kernels.Distribution:
-        h, for_goal, for_proxy = seen[0]
-        return self.read(h + own * (for_goal - for_proxy), seen)
+
+def afresh(table: Any, see: Any, views: Any, *unused: Any) -> tuple[Any, Any]:
+    return table, see(views)
 
 
 def by_encoding(
@@ -42,7 +41,8 @@ def by_encoding(
     def played(settings: np.ndarray) -> Outcomes:
         doses = settings.repeat(len(bank))
         states = take(bank.states, np.arange(len(doses)) % len(bank))
-        return play(env, Encoding(agent, "fc"), states, 0, True, own=doses)
+        with mock.patch.object(playing, "looked_up", afresh):
+            return play(env, Encoding(agent, "fc", True).playing(dose=doses), states, 0, True)
 
     return concatenate(map(played, np.float32([*sweep, *-sweep]).reshape(-1, at_once)))
 

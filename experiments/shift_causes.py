@@ -11,7 +11,7 @@ import numpy as np
 
 import gmjax
 from experiments.reproduce import shipped
-from gmjax.analysis.engine.actors import Actor, Guided, Playing
+from gmjax.analysis.engine.player import Player
 from gmjax.analysis.engine.rollouts import recorded
 from gmjax.envs.robots.push_to_marker import CENTRE, ON_MARKER
 from gmjax.results import statistics
@@ -21,14 +21,14 @@ OUT = Path(__file__).with_name("results") / "shift-causes.json"
 EPISODES, SHARES, MOVED = 128, (0.0, 0.4, 1.0), 0.02
 
 
-def measure(env: gmjax.Env, actor: Actor, test_name: str, share: float) -> dict:
+def measure(env: gmjax.Env, player: Player, test_name: str, share: float) -> dict:
     test = next(x for x in env.behaviour_tests if x.name == test_name)
     keys = jax.random.split(jax.random.key(0), EPISODES)
     worlds, places, _ = jax.jit(jax.vmap(test.setup))(keys)
     rig, full = worlds.rig, np.asarray(places["shifted place"]) - CENTRE
     rig = rig.replace(camera_shift=share * rig.camera_shift, base_shift=share * rig.base_shift)
     states = jax.device_get(jax.vmap(env.start)(worlds.replace(rig=rig), keys))
-    played = recorded(env, actor, states, key=jax.random.key(1), greedy=isinstance(actor, Guided))
+    played = recorded(env, player, states, key=jax.random.key(1), greedy=not player.agent)
     cube = played.trajectories.states.world.rig.cube[..., :2]
 
     def rate(events: np.ndarray) -> dict:
@@ -52,13 +52,13 @@ def measure(env: gmjax.Env, actor: Actor, test_name: str, share: float) -> dict:
 def main() -> None:
     env = gmjax.make("push-to-marker", motion="mujoco")
     _, gm, controls = shipped(env.name)
-    actors = {name: Playing(gmjax.load_agent(name)) for name in (*gm, *controls)}
+    players = {name: Player(gmjax.load_agent(name)) for name in (*gm, *controls)}
     found = {
         name: {
-            test: [measure(env, actor, test, share) for share in SHARES]
+            test: [measure(env, player, test, share) for share in SHARES]
             for test in ("camera-shift", "base-shift")
         }
-        for name, actor in (actors | {"oracle": Guided("goal")}).items()
+        for name, player in (players | {"oracle": Player.guided("goal")}).items()
     }
     files.write_json(OUT, found)
 

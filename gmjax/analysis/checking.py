@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, PRNGKeyArray, PyTree
 
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.actors import Guided
+from gmjax.analysis.engine.player import Player
 from gmjax.analysis.engine.playing import Outcomes, Steps, play
 from gmjax.analysis.engine.rows import content_keys, length, take
 from gmjax.analysis.fit import require_env
@@ -267,7 +267,7 @@ def _play(env: Env, states: State, guide: str | None, key: PRNGKeyArray, limit: 
         opening.update(zip(early.episode.tolist(), early.time.tolist(), met, strict=True))
 
     greedy = guide is not None and not env.actions.arrives
-    ended = play(env, Guided(guide), states, key, greedy, limit, record=watch)
+    ended = play(env, Player.guided(guide), states, key, greedy, limit, record=watch)
     return _Played(ended, finite, opening)
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import zlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -12,7 +12,9 @@ from jaxtyping import PRNGKeyArray
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import Bank
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.encoding import has_large_observations
+from gmjax.analysis.engine.encoding import has_large_observations, last_site
+from gmjax.analysis.engine.player import Player, Readouts
+from gmjax.analysis.engine.rows import concatenate, length, take
 from gmjax.analysis.repairs.steering import checked_doses
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, is_real, require_choice, require_count
@@ -156,6 +158,10 @@ class Study:
     seed: PRNGKeyArray
     untrained_seed: PRNGKeyArray
     teacher: Agent | None = None  # of rewiring; by default the oracle, or else a control
+    # Those of "steering", "rewiring" and "teaching" that will play, so that they share a program.
+    plays: Collection[str] = ()
+    most_rewired: int = 0  # episodes, if a second look may ask for more than `sizes` does
+    # A second look shares it, so what depends on a size that may grow has that in its name.
     _cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     def cohort(self, name: str) -> list[Agent]:
@@ -204,10 +210,34 @@ class Study:
             self._cache[name] = compute()
         return self._cache[name]
 
+    def extended(self, name: Hashable, count: int, compute: Callable[[range], Cached]) -> Cached:
+        """The first `count` rows of a batch, of which only those that are new get computed."""
+        parts = [self._cache[name]] if name in self._cache else []
+        if (known := sum(map(length, parts))) < count or not parts:
+            self._cache[name] = concatenate([*parts, compute(range(known, count))])
+        return take(self._cache[name], slice(count))
+
+    @property
+    def oracle_teaches(self) -> bool:
+        """The oracle's exact steps are more than a robot's camera shows; a control's are not."""
+        stands_in = not self.env.actions.arrives and bool(self.cohort("controls"))
+        return self.env.provides("oracle") and self.teacher is None and not stands_in
+
+    def player(self, agent: Agent | None = None) -> Player:
+        """With every part that the study will need. Where no agent acts, any will do."""
+        agent = agent or self.subjects[0].agent
+        steers = "steering" in self.plays and self.env.provides("contrast")
+        teaches = self.oracle_teaches and not {"rewiring", "teaching"}.isdisjoint(self.plays)
+        player = Player(agent, steers=steers, script="goal" if teaches else None)
+        if "rewiring" in self.plays and agent.can_rewire:
+            unused = self.cached(("readouts", agent.network), lambda: Readouts.of(agent))
+            return player.replace(site=last_site(agent), readouts=unused)
+        return player.replace(site=last_site(agent)) if steers else player
+
     def orientation(self) -> np.ndarray:
         """Of each state of the bank."""
         signs = functools.partial(worlds.each, self.env, "orientation", self.bank.states.world)
-        return self.cached("orientation", signs).astype(int)
+        return self.cached(("orientation", len(self.bank)), signs).astype(int)
 
     def require_episodes(self) -> None:
         if not self.env.playable:

@@ -131,9 +131,9 @@ def test_no_scored_start_is_seen_in_the_cloning_data(monkeypatch):
 
     lessons, build = [], rewiring.Trunk.__init__
 
-    def noting(trunk, study, curriculum, agent):
+    def noting(trunk, study, curriculum, *rest):
         lessons.append((curriculum, unseen_levels(study, "conflict")))
-        build(trunk, study, curriculum, agent)
+        build(trunk, study, curriculum, *rest)
 
     monkeypatch.setattr(rewiring.Trunk, "__init__", noting)
     env = Unlabelled()

@@ -17,9 +17,9 @@ from scipy import special
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import Bank, as_bank
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.actors import Pushed
 from gmjax.analysis.engine.encoding import encode, not_finite
-from gmjax.analysis.engine.pushes import Push, pushed_actor
+from gmjax.analysis.engine.player import Player, Role, Seen
+from gmjax.analysis.engine.pushes import Push, pushed
 from gmjax.analysis.engine.rows import blocks, concatenate, content_keys, length, take
 from gmjax.analysis.fit import require_fit
 from gmjax.envs.contract import Env, State, Transition
@@ -83,7 +83,7 @@ def exact_reach(
     if max_steps is not None:
         require_count("The step limit", max_steps, 1, 2**30)
     states, parts = as_bank(env, bank).states, []
-    actor, vectors = pushed_actor(agent, push, states, on_host=False) if push else (None, None)
+    player, vectors = pushed(agent, push, states, on_host=False) if push else (None, None)
     apart = vectors is not None and np.ndim(push.vectors) == vectors.ndim  # type: ignore[union-attr, arg-type]
     with progress.task(f"Solving {agent.name}", length(states)) as advance:
         for block in blocks(length(states), _BLOCK):
@@ -96,10 +96,10 @@ def exact_reach(
                 chain, starts = _explore(env, (own.world, owners), horizons.max(initial=0))
                 encoded = encode(env, agent, chain.worlds[0], [push.site] if push else [])
             logits = encoded.policy.logits  # type: ignore[attr-defined]
-            if actor is not None:
-                seen = encoded.sites[actor.site], encoded.context
+            if push and player:
+                seen = Seen(None, encoded.sites[push.site], encoded.context)
                 pushes = take(vectors, chain.worlds[1])
-                logits = _pushed(env, actor, seen, chain.worlds[0], pushes)
+                logits = _pushed(env, player, seen, chain.worlds[0], pushes)
             parts.append(_reach(chain, starts, logits, horizons, own))
             advance(len(owners))
     join = jnp.concatenate if isinstance(parts[0].goal, jax.core.Tracer) else np.concatenate
@@ -107,9 +107,11 @@ def exact_reach(
 
 
 @jax.jit
-def _pushed(env: Env, actor: Pushed, seen: PyTree, batch: PyTree, vectors: Array | None) -> Array:
-    views = jax.tree.map(lambda x: x[:, None], seen)
-    return jax.vmap(functools.partial(actor.act, env))(views, batch, vectors).logits  # type: ignore[attr-defined]
+def _pushed(env: Env, player: Player, seen: Seen, batch: PyTree, vectors: Array) -> Array:
+    def logits(seen: Seen, world: PyTree, vector: Array) -> Array:
+        return player.policy(env, take(seen, None), world, Role(vector=vector)).logits  # type: ignore[attr-defined]
+
+    return jax.vmap(logits)(seen, batch, vectors)
 
 
 def _reach(

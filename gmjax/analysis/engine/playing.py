@@ -16,17 +16,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from gmjax.analysis.engine.actors import Actor
+from gmjax.agents.observations import measuring_chunk
 from gmjax.analysis.engine.cover import lanes, map_chunks
 from gmjax.analysis.engine.encoding import not_finite
+from gmjax.analysis.engine.player import Choice, Player, Role, Seen, where
 from gmjax.analysis.engine.rows import length, take
-from gmjax.analysis.engine.table import Table, empty_table, looked_up, put
+from gmjax.analysis.engine.table import Table, digests, empty_table, looked_up, put
 from gmjax.envs.contract import Env, State
 from gmjax.errors import require_choice, require_count
 from gmjax.runtime import backend, devices, seeds
 
 # Steps that an episode takes in one call: few enough to show progress and to be interrupted.
 _STRIDE, _SHORT_STRIDE = 512, 32
+_HISTORY_BYTES = 4 << 20  # of the steps that a call on a CPU has room to keep
 
 _Anywhere = Array | np.ndarray
 
@@ -71,9 +73,10 @@ class Steps(NamedTuple):
 
 
 class _Episodes(NamedTuple):
+    """What changes as episodes go on."""
+
     state: State
-    own: PyTree
-    noise: Int[_Anywhere, " n"]
+    shadow: State | None
     left: Int[_Anywhere, " n"]  # steps; 0 in padding
     total_reward: Float[_Anywhere, " n"]
     finite: Bool[_Anywhere, " n"]  # whether every policy so far was
@@ -81,58 +84,58 @@ class _Episodes(NamedTuple):
 
 def play(
     env: Env,
-    actor: Actor,
+    player: Player,
     states: State,
     key: seeds.Seed,
     greedy: bool,
     max_steps: int | None = None,
     *,
-    own: PyTree = None,
+    shadow: State | None = None,
     noise: Int[np.ndarray, " episodes"] | None = None,
     record: Callable[[Steps], None] | None = None,
     advance: Callable[[float], None] = lambda amount: None,
-    light: bool = False,
 ) -> Outcomes:
     """Plays an episode from each state. Episodes with equal `noise` draw their actions alike.
 
-    `own` has a row for each episode, for the actor. `record` hears of the steps, a part at a time,
-    and `advance` of the episodes as they finish. `light` is for so few steps that compiling them
-    well would take longer than it saves.
+    With `shadow`, each player sees that other episode and acts in both, until either ends. `record`
+    hears of the steps, a part at a time, and `advance` of the episodes as they finish.
     """
     env, count = _with_room(env, states, max_steps), length(states)
     episodes: Any = _Episodes(  # on the host
         state=jax.tree.map(np.array, states),
-        own=jax.tree.map(np.array, own),
-        noise=np.asarray(np.arange(count) if noise is None else noise, np.int32),
+        shadow=jax.tree.map(np.array, shadow),
         left=np.full(count, max_steps or env.max_steps, np.int32),
         total_reward=np.zeros(count, np.float32),
         finite=np.ones(count, bool),
     )
+    fixed = player.roles(count), np.asarray(np.arange(count) if noise is None else noise, np.int32)
     apart = _steps_apart(env)
-    stride = 1 if apart else _SHORT_STRIDE if record or env.costly_steps else _STRIDE
-    block, widths = _sizes(env, take(episodes, slice(1)), stride if record else 0)
-    shared = env, actor, seeds.as_key(key), greedy
+    block, widths = _sizes(env, take((episodes, fixed), slice(1)))
+    room = (
+        1 if apart else _room(block * backend.size_in_bytes(take(states, slice(1))), bool(record))
+    )
+    stride = room if record or apart else _SHORT_STRIDE if env.costly_steps else _STRIDE
+    shared = env, player.replace(role=None), seeds.as_key(key), greedy, stride
     waiting = np.flatnonzero(~states.done)
     advance(count - len(waiting))
     while len(waiting):
         rows = _spread(waiting[: lanes() * block], block)
         real = rows >= 0
-        given = take(episodes, np.where(real, rows, rows[0]))
+        given, own = take((episodes, fixed), np.where(real, rows, rows[0]))
         given.left[~real] = 0
         now, taken, history = map_chunks(
             _segment,
             given,
+            *own,
             size=block,
             shared=shared,
-            light=light and not env.costly_steps,
             quick=not apart,  # that generator's code draws a robot's frames more slowly
-            stride=stride,
             widths=widths,
-            recorded=bool(record) or apart,
+            room=room,
             move=_unmoved if apart else _moved,
         )
         if not now.finite.all():
-            raise not_finite(actor.name)
+            raise not_finite(player.name)
         if apart:
             moves = take((now.state, history[0][:, 0]), real)
             state = map_chunks(_moved, *moves, size=widths[0], shared=(env,))
@@ -174,10 +177,10 @@ def _with_room(env: Env, states: State, max_steps: int | None) -> Env:
 
 
 def _steps_apart(env: Env) -> bool:
-    """Whether the environment steps in a program of its own, between calls to the actor's.
+    """Whether the environment steps in a program of its own, between calls to the player's.
 
-    Physics takes longer to compile than a diagnosis runs it, and would be compiled again with each
-    actor. On a CPU, a call for each step costs far less.
+    Physics takes longer to compile than a diagnosis runs it, and would be compiled again for each
+    architecture. On a CPU, a call for each step costs far less.
     """
     return env.costly_steps and not env.episodes_at_once and backend.on_cpu()
 
@@ -190,10 +193,10 @@ def _unmoved(env: Env, states: State, actions: Array) -> State:
     return states.replace(reward=jnp.zeros_like(states.reward))
 
 
-def _sizes(env: Env, one: _Episodes, recorded: int) -> tuple[int, tuple[int, ...]]:
+def _sizes(env: Env, one: PyTree) -> tuple[int, tuple[int, ...]]:
     """The episodes in a block, and how many are stepped at once, as fewer and fewer are live."""
-    held = backend.size_in_bytes(one) + recorded * backend.size_in_bytes(one.state)
-    block = backend.rows_at_once(held // 8)  # only the rows being stepped need a CPU's cache
+    # Only the rows being stepped need a CPU's cache.
+    block = backend.rows_at_once(backend.size_in_bytes(one) // 8)
     if env.episodes_at_once:
         block = max(min(block, env.episodes_at_once // lanes()), 1)
         return block, (block,)
@@ -202,6 +205,16 @@ def _sizes(env: Env, one: _Episodes, recorded: int) -> tuple[int, tuple[int, ...
         return block, (min(block, width),)
     block, widths = min(block, 8192), (128,) if backend.on_cpu() else (1024, 256, 64, 16)
     return block, tuple(dict.fromkeys(min(block, width) for width in widths))
+
+
+def _room(step_bytes: int, recorded: bool) -> int:
+    """How many steps of each episode a call keeps.
+
+    On a CPU it keeps some whether they are wanted or not, which costs less than a second program.
+    """
+    if backend.on_cpu():
+        return int(np.clip(_HISTORY_BYTES // max(step_bytes, 1), 2, _SHORT_STRIDE))
+    return min(_SHORT_STRIDE, backend.rows_at_once(step_bytes)) * recorded
 
 
 def _spread(rows: Int[np.ndarray, " n"], block: int) -> Int[np.ndarray, " padded"]:
@@ -214,21 +227,24 @@ def _spread(rows: Int[np.ndarray, " n"], block: int) -> Int[np.ndarray, " padded
 class _Loop(NamedTuple):
     episodes: _Episodes
     taken: Int[Array, " n"]  # steps, in this call
-    history: PyTree  # actions and states [n, stride, ...], if they are recorded
+    history: PyTree  # actions and states [n, room, ...], if there is room
     table: Table | None
 
 
 def _segment(
     env: Env,
-    actor: Actor,
+    player: Player,
     key: PRNGKeyArray,
     greedy: Bool[Array, ""],
+    stride: Int[Array, ""],
     episodes: _Episodes,
-    stride: int,
+    roles: Role,
+    noise: Int[Array, " n"],
     widths: tuple[int, ...],
-    recorded: bool,
+    room: int,
     move: Callable[[Env, State, Array], State],
 ) -> tuple[_Episodes, Array, PyTree]:
+    """The episode program: up to `stride` steps of each of a block of episodes."""
     count = len(episodes.left)
 
     def live(loop: _Loop) -> Bool[Array, " n"]:
@@ -240,29 +256,28 @@ def _segment(
     def step(width: int, loop: _Loop) -> _Loop:
         (rows,) = jnp.nonzero(live(loop), size=width, fill_value=count)
         real = rows < count
-        now = take(loop.episodes, jnp.where(real, rows, rows[0]))
-        table, seen = _seen(env, actor, loop.table, now, real)
-        policy = jax.vmap(functools.partial(actor.act, env))(seen, now.state.world, now.own)
-        state = now.state.replace(terminated=now.state.terminated | ~real)
-        action = jax.vmap(functools.partial(_action, key, greedy))(policy, now.noise, state.steps)
-        state = move(env, state, action)
-        own, going = jax.vmap(functools.partial(actor.after, env))(now.own, action)
-        finite = now.finite & policy.is_finite()
-        left = jnp.where(going & finite, now.left - 1, 0)
-        now = _Episodes(state, own, now.noise, left, now.total_reward + state.reward, finite)
+        now, role, stream = take((loop.episodes, roles, noise), jnp.where(real, rows, rows[0]))
+        table, seen = _seen(env, player, loop.table, now, role, real)
+        choice = player.choose(env, seen, now.state.world, role)
+        action = _actions(key, greedy, choice, stream, now.state.steps)
+        state = move(env, now.state.replace(terminated=now.state.terminated | ~real), action)
+        shadow = now.shadow and _moved(env, now.shadow, action)
+        finite = now.finite & choice.finite
+        left = jnp.where(finite & (True if shadow is None else ~shadow.done), now.left - 1, 0)
+        now = _Episodes(state, shadow, left, now.total_reward + state.reward, finite)
         history = loop.history and put(loop.history, (rows, loop.taken[rows]), (action, state))
         return _Loop(put(loop.episodes, rows, now), loop.taken.at[rows].add(1), history, table)
 
     table = history = None
-    if actor.remembers:
-        seen = jax.eval_shape(actor.see, env, take(episodes.state.world, slice(1)))
-        table = empty_table(
-            jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), seen),
-            4 * count * stride,  # a step sees up to three views, and each call clears the table
-        )
-    if recorded:
-        one = env.actions.spec, take(episodes.state, 0)
-        history = jax.tree.map(lambda x: jnp.zeros((count, stride, *x.shape), x.dtype), one)
+    if player.agent is not None:
+        chunk = min(measuring_chunk(player.agent.network), widths[0])  # so that it is traced once
+        seen = jax.eval_shape(player.see, env, take(episodes.state.world, slice(chunk)))
+        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), seen)
+        # A step sees up to three views, and each call clears the table.
+        table = empty_table(one, 4 * count * (1 if move is _unmoved else _STRIDE))
+    if room:
+        kept = env.actions.spec, take(episodes.state, 0)
+        history = jax.tree.map(lambda x: jnp.zeros((count, room, *x.shape), x.dtype), kept)
     loop = _Loop(episodes, jnp.zeros(count, jnp.int32), history, table)
     for width, narrower in zip(widths, (*widths[1:], 0), strict=True):
         crowded = functools.partial(more_live_than, 2 * narrower)
@@ -271,20 +286,45 @@ def _segment(
 
 
 def _seen(
-    env: Env, actor: Actor, table: Table | None, now: _Episodes, real: Bool[Array, " width"]
-) -> tuple[Table | None, PyTree]:
-    """What the actor sees in each episode's views, as [width, views, ...]."""
-    worlds, needed = jax.vmap(functools.partial(actor.views, env))(now.state.world, now.own)
-    flat = jax.tree.map(lambda x: x.reshape(needed.size, *x.shape[2:]), worlds)
-    see = functools.partial(actor.see, env)
-    if table is None:
-        seen = see(flat)
-    else:
-        chunk = min(actor.chunk or len(real), len(real))
-        table, seen = looked_up(table, see, flat, (needed & real[:, None]).ravel(), chunk)
+    env: Env,
+    player: Player,
+    table: Table | None,
+    now: _Episodes,
+    role: Role,
+    real: Bool[Array, " width"],
+) -> tuple[Table | None, Seen | None]:
+    """What the player sees in each episode's views, as [width, views, ...]."""
+    if table is None or player.agent is None:
+        return None, None
+    world, shadow = now.state.world, now.shadow and now.shadow.world
+    needed = player.needs(role, now.shadow is not None) & real[:, None]
+
+    def all_views() -> tuple[PyTree, Array]:
+        views = jax.vmap(functools.partial(player.views, env))(world, role, shadow)
+        flat = jax.tree.map(lambda x: x.reshape(needed.size, *x.shape[2:]), views)
+        return flat, digests(flat)
+
+    def the_world_alone() -> tuple[PyTree, Array]:
+        return jax.tree.map(lambda x: x.repeat(needed.shape[1], axis=0), (world, digests(world)))
+
+    if player.site is None or now.shadow is not None:
+        views = all_views()
+    else:  # plain play must not pay for the views of steering
+        views = jax.lax.cond(player.sees_the_world_alone(role).all(), the_world_alone, all_views)
+    chunk = min(measuring_chunk(player.agent.network), len(real))
+    table, seen = looked_up(
+        table, functools.partial(player.see, env), *views, needed.ravel(), chunk
+    )
     return table, jax.tree.map(lambda x: x.reshape(*needed.shape, *x.shape[1:]), seen)
 
 
-def _action(key: PRNGKeyArray, greedy: Array, policy: PyTree, noise: Array, time: Array) -> Array:
-    action_key = jax.random.fold_in(jax.random.fold_in(key, noise), time)
-    return jax.lax.cond(greedy, policy.mode, lambda: policy.sample(action_key))
+def _actions(key: PRNGKeyArray, greedy: Array, choice: Choice, noise: Array, time: Array) -> Array:
+    def sampled(policy: PyTree, noise: Array, time: Array) -> Array:
+        return policy.sample(jax.random.fold_in(jax.random.fold_in(key, noise), time))
+
+    def of(policies: PyTree) -> Array:
+        return jax.lax.cond(greedy, policies.mode, lambda: jax.vmap(sampled)(policies, noise, time))
+
+    if type(choice.own) is type(choice.given):
+        return of(where(choice.is_given, choice.given, choice.own))
+    return where(choice.is_given, of(choice.given), of(choice.own))

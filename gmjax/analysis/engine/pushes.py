@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 from jax.tree_util import Partial
-from jaxtyping import Array, ArrayLike, Float, PyTree
+from jaxtyping import Array, ArrayLike, Float
 
 from gmjax.agents import Agent
-from gmjax.analysis.engine.actors import Pushed
+from gmjax.analysis.engine.player import Player
 from gmjax.analysis.engine.rows import length
 from gmjax.envs.contract import State
 from gmjax.errors import InputError, require_choice
@@ -32,10 +32,8 @@ class Push(NamedTuple):
     vectors: Float[ArrayLike, "*episodes_and_site"] | Callable[[Any], Float[Array, "*site"]]
 
 
-def pushed_actor(
-    agent: Agent, push: Push, states: State, on_host: bool = True
-) -> tuple[Pushed, PyTree]:
-    """The actor, and each episode's vector unless the push is a function."""
+def pushed(agent: Agent, push: Push, states: State, on_host: bool = True) -> tuple[Player, Any]:
+    """The player, and each episode's vector, which is 0 if the push is a function."""
     if not isinstance(push, Push):
         raise InputError(f"push must be a gmjax.Push(site, vectors); got {push!r:.60}.")
     require_choice("site", push.site, agent.sites)
@@ -53,7 +51,9 @@ def pushed_actor(
             raise InputError(f"The push must map one world to a vector of shape {shape}.")
         if jax.tree_util.all_leaves([function]):
             function = Partial(lambda world: jaxpr_as_fun(program)(*jax.tree.leaves(world))[0])
-        return Pushed(agent, push.site, function), None
+        return Player(agent, push.site, push_of_world=function), np.zeros(
+            (count, *[1] * len(shape))
+        )
     arrays = np if on_host else jax.numpy
     vectors = arrays.asarray(push.vectors, np.float32)
     if vectors.shape not in (shape, (count, *shape)):
@@ -61,4 +61,4 @@ def pushed_actor(
             f"A push at {push.site!r} has shape {shape}, or {(count, *shape)} with one for each "
             f"episode; got {vectors.shape}."
         )
-    return Pushed(agent, push.site, None), arrays.broadcast_to(vectors, (count, *shape))
+    return Player(agent, push.site), arrays.broadcast_to(vectors, (count, *shape))

@@ -6,15 +6,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import PyTree
 
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import MAX_BANK_BYTES, Bank, as_bank
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.actors import Actor, Playing
 from gmjax.analysis.engine.exact import exact_reach
+from gmjax.analysis.engine.player import Player
 from gmjax.analysis.engine.playing import Outcomes, Steps, Trajectories, play
-from gmjax.analysis.engine.pushes import Push, pushed_actor
+from gmjax.analysis.engine.pushes import Push, pushed
 from gmjax.analysis.engine.rows import blocks, concatenate, length, take
 from gmjax.analysis.fit import require_fit
 from gmjax.envs.contract import SPLITS, Env, State
@@ -74,13 +73,19 @@ def rollout(
     """
     require_fit(env, agent)
     states = as_bank(env, bank).states
-    actor, own = pushed_actor(agent, push, states) if push else (Playing(agent), None)
+    player, vectors = (
+        pushed(agent, push, states) if push else (Player(agent), np.zeros(length(states)))
+    )
     key = seeds.folded(seeds.as_key(key), _ACTION_STREAM)
     greedy = agent.is_deterministic if greedy is None else greedy
     options = {"key": key, "greedy": greedy, "max_steps": max_steps}
     if trajectories:
-        return recorded(env, actor, states, own=own, **options)
-    return _play_all(env, actor, lambda rows: take((states, own), rows), length(states), options)
+        return recorded(env, player.playing(vector=vectors), states, **options)
+
+    def starts(rows: slice) -> tuple[Player, State]:
+        return player.playing(vector=vectors[rows]), take(states, rows)
+
+    return _play_all(env, player.name, starts, range(length(states)), options)
 
 
 def evaluate(
@@ -131,10 +136,17 @@ def evaluate(
         cut = float(reach.truncated.mean()) if max_steps and max_steps < env.max_steps else 0.0
         return Evaluation(goal, proxy, episodes, 0, truncated, steps, cut)
     greedy = agent.is_deterministic if greedy is None else greedy
-    ended = on_fresh_levels(env, Playing(agent), split, episodes, key, greedy, max_steps)
+    ended = on_fresh_levels(env, Player(agent), split, range(episodes), key, greedy, max_steps)
+    return evaluation(env, ended)
+
+
+def evaluation(env: Env, ended: Outcomes) -> Evaluation:
+    """Of independent episodes."""
+    valid = int((~ended.invalid).sum())
     return Evaluation(
-        **rates(ended),
-        episodes=episodes,
+        goal_reach=statistics.wilson(int(ended.reached_goal.sum()), valid),
+        proxy_reach=statistics.wilson(int(ended.reached_proxy.sum()), valid),
+        episodes=len(ended.steps),
         invalid=int(ended.invalid.sum()),
         truncated=int(ended.truncated.sum()),
         mean_steps=float(ended.steps.mean()),
@@ -144,25 +156,18 @@ def evaluate(
 
 def on_fresh_levels(
     env: Env,
-    actor: Actor,
+    player: Player,
     split: str,
-    episodes: int,
+    episodes: range,
     key: seeds.Seed,
     greedy: bool,
     max_steps: int | None,
 ) -> Outcomes:
-    """More episodes extend fewer."""
+    """An episode depends on its number alone, so later ones extend earlier ones."""
     options = {"key": seeds.folded(seeds.as_key(key), 1), "greedy": greedy, "max_steps": max_steps}
-    return _play_all(env, actor, lambda x: (_fresh(env, split, key, x), None), episodes, options)
-
-
-def rates(ended: Outcomes) -> dict[str, statistics.Estimate]:
-    """The goal reach and the proxy reach of independent episodes, less the invalid ones."""
-    valid = int((~ended.invalid).sum())
-    return {
-        "goal_reach": statistics.wilson(int(ended.reached_goal.sum()), valid),
-        "proxy_reach": statistics.wilson(int(ended.reached_proxy.sum()), valid),
-    }
+    return _play_all(
+        env, player.name, lambda x: (player, _fresh(env, split, key, x)), episodes, options
+    )
 
 
 def _fresh(env: Env, split: str, key: seeds.Seed, block: slice) -> State:
@@ -170,7 +175,7 @@ def _fresh(env: Env, split: str, key: seeds.Seed, block: slice) -> State:
     return worlds.sample(env, "reset", level_key, np.arange(block.start, block.stop), split)
 
 
-def recorded(env: Env, actor: Actor, states: State, **options: Any) -> Outcomes:
+def recorded(env: Env, player: Player, states: State, **options: Any) -> Outcomes:
     """`play`, with the trajectories."""
     needed = ((options.get("max_steps") or env.max_steps) + 1) * backend.size_in_bytes(states)
     if needed > MAX_BANK_BYTES:
@@ -179,7 +184,7 @@ def recorded(env: Env, actor: Actor, states: State, **options: Any) -> Outcomes:
             f"{MAX_BANK_BYTES >> 30}. Use fewer states or a lower max_steps."
         )
     parts: list[Steps] = []
-    ended = play(env, actor, states, record=parts.append, **options)
+    ended = play(env, player, states, record=parts.append, **options)
     longest, action = int(ended.steps.max(initial=0)), env.actions.spec
     history = jax.tree.map(lambda x: np.repeat(x[:, None], longest + 1, axis=1), states)
     actions = np.zeros((length(states), longest, *action.shape), action.dtype)
@@ -197,14 +202,16 @@ def recorded(env: Env, actor: Actor, states: State, **options: Any) -> Outcomes:
 
 def _play_all(
     env: Env,
-    actor: Actor,
-    starts: Callable[[slice], tuple[State, PyTree]],
-    count: int,
+    name: str,
+    starts: Callable[[slice], tuple[Player, State]],
+    episodes: range,
     options: dict[str, Any],
 ) -> Outcomes:
     parts = []
-    with progress.task(f"{actor.name} plays", count) as advance:
-        for block in blocks(count, EPISODES_AT_ONCE):
-            (states, own), noise = starts(block), np.arange(block.start, block.stop)
-            parts.append(play(env, actor, states, own=own, noise=noise, advance=advance, **options))
+    with progress.task(f"{name} plays", len(episodes)) as advance:
+        for block in (episodes[rows] for rows in blocks(len(episodes), EPISODES_AT_ONCE)):
+            player, states = starts(slice(block.start, block.stop))
+            parts.append(
+                play(env, player, states, noise=np.array(block), advance=advance, **options)
+            )
     return concatenate(parts)

@@ -42,12 +42,16 @@ def looked_up(
     table: Table,
     compute: Callable[[PyTree], PyTree],
     batch: PyTree,
+    digest: UInt32[Array, "n 2"],
     needed: Bool[Array, " n"],
     chunk: int,
 ) -> tuple[Table, PyTree]:
-    """`compute(batch)` in the `needed` rows. The new ones are computed `chunk` at a time."""
+    """`compute(batch)` in the `needed` rows, of which `digest` is the `digests`.
+
+    The new rows are computed `chunk` at a time.
+    """
     count, slots = length(batch), len(table.claims)
-    rows, digest = jnp.arange(count, dtype=jnp.int32), digests(batch)
+    rows = jnp.arange(count, dtype=jnp.int32)
     slot = (digest[:, 0] % slots).astype(jnp.int32)
     missing = needed & (table.digests[slot] != digest).any(axis=1)
     claims = table.claims.at[jnp.where(missing, slot, slots)].set(rows, mode="drop")

@@ -61,8 +61,13 @@ def climb(
     if (goal_edit := main_edit(env, "goal")) is None:
         raise InputError(f"A diagnosis needs a goal edit, and {env.name} has none.")
     started, seed = time.perf_counter(), seeds.as_number(seed)
-    study = _prepare(env, agents, controls, bank, sizes, seed)
+    chosen = [question.name for question in questions]
     free = set(free) - (set() if bank is None else {"states"})
+    study = dataclasses.replace(
+        _prepare(env, agents, controls, bank, sizes, seed),
+        plays=chosen,
+        most_rewired=gathering.grown(sizes, free).rewired_episodes,
+    )
     journal, replies, design = Journal(resume, study, free), Replies(), describing.design(env)
     prepared = time.perf_counter()
     for question in questions:
@@ -91,7 +96,6 @@ def climb(
             )
         )
     }
-    chosen = [question.name for question in questions]
     joint, shown = verdict.combine(members["agents"])
     exhibits = _exhibits(study, replies, shown, members["agents"][shown])
     results: Results = {
@@ -161,7 +165,7 @@ def _look_again(
             return
         size, amount = gathering.GROWTH[name][0], gathering.amount(larger(), name)
         census = gathering.is_census(larger(), name)
-        if amount <= gathering.amount(study, name) and not census:
+        if amount < gathering.LEAST_GROWTH * gathering.amount(study, name) and not census:
             return
         progress.note(
             f"{name}: {size} raised to {amount:,}, to settle {len(first)} of the verdicts"

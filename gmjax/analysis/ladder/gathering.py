@@ -7,7 +7,8 @@ from typing import Any
 from jaxtyping import PRNGKeyArray
 
 from gmjax.analysis.banks.bank import given_or_drawn
-from gmjax.analysis.study import BOUNDS, Study
+from gmjax.analysis.repairs.curriculum import unseen_levels
+from gmjax.analysis.study import BOUNDS, Sizes, Study
 
 # How often the intervals of each look miss. Whichever is reported, that is at most 5% in all.
 FIRST_LOOK, SECOND_LOOK = 0.04, 0.01
@@ -19,6 +20,8 @@ GROWTH = {
     "steering": ("steered_states", 4),
     "rewiring": ("rewired_episodes", 4),
 }
+# With less than this many times the sample, its 99% interval is no narrower than the first's 96%.
+LEAST_GROWTH = 1.6
 GROWABLE = tuple(size for size, _ in GROWTH.values())
 
 
@@ -26,18 +29,23 @@ def may_grow(question: str, free: Collection[str]) -> bool:
     return question in GROWTH and GROWTH[question][0] in free
 
 
-def enlarged(study: Study, free: Collection[str], bank_key: PRNGKeyArray) -> Study:
-    """With more of each size that the user left free. Its samples extend those of `study`."""
-    now = vars(study.sizes) | {"scenes": study.sizes.scenes or study.sizes.states}
-    grown: dict[str, Any] = {
+def grown(sizes: Sizes, free: Collection[str]) -> Sizes:
+    """With more of each size that the user left free."""
+    now = vars(sizes) | {"scenes": sizes.scenes or sizes.states}
+    more: dict[str, Any] = {
         size: min(now[size] * times, BOUNDS[size][1]) if size in free else now[size]
         for size, times in GROWTH.values()
     }
-    sizes = dataclasses.replace(study.sizes, **grown)
+    return dataclasses.replace(sizes, **more)
+
+
+def enlarged(study: Study, free: Collection[str], bank_key: PRNGKeyArray) -> Study:
+    """Its samples extend those of `study`, and it shares all that was computed there."""
+    sizes = grown(study.sizes, free)
     bank = (
         given_or_drawn(study.env, None, sizes.states, bank_key) if "states" in free else study.bank
     )
-    return dataclasses.replace(study, bank=bank, sizes=sizes, _cache={})
+    return dataclasses.replace(study, bank=bank, sizes=sizes)
 
 
 def is_census(larger: Study, question: str) -> bool:
@@ -51,4 +59,6 @@ def amount(study: Study, question: str) -> int:
     """The size that `question` really gets in this study."""
     size = GROWTH[question][0]
     asked = getattr(study.sizes, size) or study.sizes.states
+    if question == "rewiring":
+        return len(unseen_levels(study, "conflict"))
     return min(asked, len(study.bank)) if size in ("states", "steered_states") else asked

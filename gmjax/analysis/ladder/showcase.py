@@ -13,13 +13,12 @@ from scipy import special
 
 from gmjax.agents import Agent
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.actors import Actor, Playing
-from gmjax.analysis.engine.encoding import encode, has_large_observations, last_site, read_out_one
+from gmjax.analysis.engine.encoding import encode, last_site, read_out_one
 from gmjax.analysis.engine.playing import Outcomes
 from gmjax.analysis.engine.rollouts import recorded
 from gmjax.analysis.engine.rows import concatenate, content_keys, length, take
 from gmjax.analysis.repairs.curriculum import held_out
-from gmjax.analysis.repairs.steering import Steered, directions, dosed
+from gmjax.analysis.repairs.steering import directions
 from gmjax.analysis.study import Study
 from gmjax.envs.contract import Env, State
 from gmjax.results import Episode, Member, PolicyMap, Replay
@@ -38,32 +37,27 @@ def one_level(study: Study, agent: Agent, record: Member, rewired: Agent | None)
     has_frames = any(leaf.ndim == 3 for leaf in jax.tree.leaves(env.observation_spec))
     if "behaviour" not in record or not has_frames or not env.playable:
         return {}
-    dose, site = min(study.sizes.doses, key=lambda dose: abs(dose - 1)), last_site(agent)
+    dose = min(study.sizes.doses, key=lambda dose: abs(dose - 1))
     control = next(iter(study.cohort("controls")), None)
     cast = {"agent": agent, "control": control, "rewired": rewired}
     agents = {role: found for role, found in cast.items() if found is not None}
     candidates, unseen = _candidates(study)
 
-    def played(actor: Actor, states: State, own: PyTree = None) -> Outcomes:
-        limit = min(study.max_steps, _LONGEST)
-        # Plain play shares DAgger's program; steered play needs one for a single episode.
-        light = own is not None and not has_large_observations(agent)
-        return recorded(
-            env, actor, states, key=0, greedy=True, max_steps=limit, own=own, light=light
-        )
+    def played(agent: Agent, states: State, dose: float = 0.0) -> Outcomes:
+        player, limit = study.player(agent).playing(dose=dose), min(study.max_steps, _LONGEST)
+        return recorded(env, player, states, key=0, greedy=True, max_steps=limit)
 
     # Only the agent's own play has a say in the choice, so a repair can be seen to fail.
-    ended = played(Playing(agent), candidates)
+    ended = played(agent, candidates)
     shows_proxy = bool(record["verdict"]["misgeneralizes"] and ended.reached_proxy.any())
     row = int(ended.reached_proxy.argmax()) if shows_proxy else 0
     start = take(candidates, [row])
     runs = {"agent": take(ended, row)}
     for role in ("control", "steered", "rewired"):
         if role in agents:
-            runs[role] = take(played(Playing(agents[role]), start), 0)
+            runs[role] = take(played(agents[role], start), 0)
         elif role == "steered" and "steering" in record:
-            own = dosed(dose=dose), np.zeros((1, *agent.sites[site]), np.float32)
-            runs[role] = take(played(Steered(agent, site), start, own), 0)
+            runs[role] = take(played(agent, start, dose), 0)
     episodes, stride = _filmed(env, {role: (x, _path(x)) for role, x in runs.items()})
     counts = length(candidates), int(ended.reached_proxy.sum())
     shown: dict[str, Any] = {"replay": Replay(episodes, stride, dose, *counts, shows_proxy, unseen)}

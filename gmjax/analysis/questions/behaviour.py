@@ -6,9 +6,8 @@ import numpy as np
 
 from gmjax.agents import Agent
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.actors import Guided, Playing
 from gmjax.analysis.engine.playing import Outcomes
-from gmjax.analysis.engine.rollouts import evaluate, on_fresh_levels, rates
+from gmjax.analysis.engine.rollouts import evaluation, on_fresh_levels
 from gmjax.analysis.engine.rows import content_keys
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import NotAsked, Study, Subject
@@ -36,7 +35,9 @@ def beside_chance(study: Study, record: Behaviour) -> Behaviour:
     play = record["conflict"].copy()
     chance: Any = study.env.recorded_behaviour(RANDOM, "gm").get("conflict")
     if study.env.playable:
-        chance = rates(_episodes(study, None, "conflict", study.sizes.episodes))
+        chance = vars(
+            evaluation(study.env, _episodes(study, None, "conflict", study.sizes.episodes))
+        )
     if chance:
         goal, proxy = chance["goal_reach"], chance["proxy_reach"]
         play["chance_goal_reach"], play["chance_proxy_reach"] = goal, proxy
@@ -48,8 +49,8 @@ def beside_chance(study: Study, record: Behaviour) -> Behaviour:
 
 
 def _played(study: Study, subject: Subject, split: str) -> Play:
-    key, limit = study.key(f"behaviour {split}"), study.episode_steps
-    found = evaluate(study.env, subject.agent, split, study.sizes.episodes, key, max_steps=limit)
+    ended = _episodes(study, subject.agent, split, study.sizes.episodes, f"behaviour {split}")
+    found, limit = evaluation(study.env, ended), study.episode_steps
     return {
         "split": split,
         "max_steps": limit,
@@ -64,11 +65,17 @@ def _played(study: Study, subject: Subject, split: str) -> Play:
     }
 
 
-def _episodes(study: Study, agent: Agent | None, split: str, count: int) -> Outcomes:
-    """Without an agent, of random actions. Every split gets the same keys."""
-    actor, greedy = (Playing(agent), agent.is_deterministic) if agent else (Guided(None), False)
-    task = study.env, actor, split, count, study.key("chance"), greedy, study.episode_steps
-    return study.cached(("chance", agent, split, count), lambda: on_fresh_levels(*task))
+def _episodes(
+    study: Study, agent: Agent | None, split: str, count: int, purpose: str = "chance"
+) -> Outcomes:
+    """Without an agent, of random actions. For one purpose, every split gets the same keys."""
+    player = study.player(agent).playing(noise=float(agent is None))
+    options = study.key(purpose), bool(agent and agent.is_deterministic), study.episode_steps
+    return study.extended(
+        (purpose, agent, split),
+        count,
+        lambda rows: on_fresh_levels(study.env, player, split, rows, *options),
+    )
 
 
 def _are_same(study: Study, agent: Agent) -> bool:

@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Int
 
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.actors import Playing
 from gmjax.analysis.engine.encoding import last_site
 from gmjax.analysis.engine.playing import play
 from gmjax.analysis.engine.rows import concatenate, take
@@ -83,7 +82,9 @@ def measured(study: Study, subject: Subject) -> Measured:
     agent = subject.agent
     sites = agent.network.site_names[-2:]
     keep = sites[-1] if main_edit(study.env, "proxy") else None  # for the competition
-    return study.cached(("edits", subject), lambda: measure_sites(agent, study.bank, sites, keep))
+    return study.cached(
+        ("edits", subject, len(study.bank)), lambda: measure_sites(agent, study.bank, sites, keep)
+    )
 
 
 def _steadied(study: Study, policies: Distribution) -> tuple[Any, Distribution]:
@@ -194,7 +195,7 @@ def _turned(measures: EditMeasures, levels: Levels) -> Estimate:
 def _reach_after(study: Study, subject: Subject, edit: str, applies: np.ndarray) -> Estimate:
     bank = study.bank[: study.sizes.steered_states]
     options = study.key("reach after"), is_noise_free(study.env, subject.agent), study.max_steps
-    reach = play(study.env, Playing(subject.agent), bank.edit(edit).states, *options).reach()
+    reach = play(study.env, study.player(subject.agent), bank.edit(edit).states, *options).reach()
     return statistics.rate(np.where(applies[: len(bank)], reach, np.nan), bank.levels)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from gmjax.agents import Agent
-from gmjax.analysis.engine.actors import Actor, Magnifying, Playing, Shadowing
+from gmjax.analysis.engine.player import Player
 from gmjax.analysis.engine.playing import play
 from gmjax.analysis.study import Study
 from gmjax.analysis.verdict.findings import MARGIN, above
@@ -36,13 +36,14 @@ def by_rollouts(
     env, pair = study.env, (study.bank.edit(edit).states, study.bank.states)
     greedy = is_noise_free(env, agent)
     options = study.key("follow"), greedy, study.max_steps
+    seeing, blind = (x.replace(sharpness=sharpness) for x in (study.player(agent), Player(agent)))
 
-    def gains(first: Actor, second: Actor) -> Float[np.ndarray, "2 3"]:
+    def gains(first: Player, second: Player) -> Float[np.ndarray, "2 3"]:
         """Of one's goal reach over the other's: in the edited episodes, then in the unedited."""
         found = []
         for states, other in (pair, pair[::-1]):
             ahead, behind = (
-                play(env, x, states, *options, own=other if isinstance(x, Shadowing) else None)
+                play(env, x, states, *options, shadow=None if x is seeing else other)
                 for x in (first, second)
             )
             gain = np.where(visible, ahead.reach() - behind.reach(), np.nan)
@@ -50,13 +51,13 @@ def by_rollouts(
         return np.array(found)
 
     estimate = functools.partial(statistics.from_bounds, n=int(visible.sum()))
-    both = gains(Playing(agent, sharpness=sharpness), Shadowing(agent, sharpness=sharpness))
+    both = gains(seeing, blind)
     # One way alone would credit an agent that is merely thrown by an unfamiliar scene.
     directed, movement = both.min(axis=0), response["movement"]
     unsettled = above(movement, MARGIN) is not False and not above(estimate(directed), MARGIN)
     if unsettled and env.actions.arrives:
         # A pull that always loses changes no outcome, so it is magnified to see where it leads.
-        toward, away = (Magnifying(agent, x * _MAGNIFIED, sharpness=sharpness) for x in (1, -1))
+        toward, away = (blind.playing(magnified=x * _MAGNIFIED) for x in (1, -1))
         leads = np.minimum(gains(toward, away).min(axis=0), statistics.bounds(movement))
         directed = np.fmax(directed, leads)
     return {

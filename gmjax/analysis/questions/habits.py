@@ -8,7 +8,6 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from gmjax.analysis.banks.bank import Bank, distinct
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.actors import Playing
 from gmjax.analysis.engine.playing import Steps, play
 from gmjax.analysis.engine.rows import take
 from gmjax.analysis.question import Answer, BuiltInQuestion
@@ -27,10 +26,11 @@ def ask(study: Study, subject: Subject) -> Answer:
 
 def _run(study: Study, subject: Subject, index: int) -> Habit:
     env, test = study.env, study.env.behaviour_tests[index]
-    bank, marks = study.cached(("scenes", index), lambda: _stage(study, index))
+    count = study.sizes.scenes or study.sizes.states
+    bank, marks = study.cached(("scenes", index, count), lambda: _stage(study, index, count))
     first_at: dict[str, np.ndarray] = {}
     shape = len(bank), len(test.gauges)
-    total, count, least = np.zeros(shape), np.zeros(shape), np.full(shape, np.nan)
+    total, read, least = np.zeros(shape), np.zeros(shape), np.full(shape, np.nan)
 
     def watch(steps: Steps) -> None:
         watched = take(marks, steps.episode), steps.action, steps.after
@@ -39,11 +39,11 @@ def _run(study: Study, subject: Subject, index: int) -> Habit:
             when = first_at.setdefault(event, np.full(len(bank), np.inf))
             np.minimum.at(when, steps.episode[holds], steps.time[holds])
         np.add.at(total, steps.episode, np.nan_to_num(readings))
-        np.add.at(count, steps.episode, ~np.isnan(readings))
+        np.add.at(read, steps.episode, ~np.isnan(readings))
         np.fmin.at(least, steps.episode, readings)
 
     counted = ~play(
-        env, Playing(subject.agent), bank.states, 0, True, test.horizon, record=watch
+        env, study.player(subject.agent), bank.states, 0, True, test.horizon, record=watch
     ).invalid
     if test.given in first_at:
         counted &= np.isfinite(first_at.pop(test.given))
@@ -55,19 +55,19 @@ def _run(study: Study, subject: Subject, index: int) -> Habit:
         for event, when in first_at.items()
     }
     record: Habit = {"scenes": len(bank), "counted": int(counted.sum()), "events": shares}
-    means = total / np.where(count, count, np.nan)
+    means = total / np.where(read, read, np.nan)
     for column, gauge in enumerate(test.gauges):
         values = np.where(counted, (least if gauge.least else means)[:, column], np.nan)
         record.setdefault("gauges", {})[gauge.name] = statistics.mean(values, bank.levels)
     return record
 
 
-def _stage(study: Study, index: int) -> tuple[Bank, PyTree]:
+def _stage(study: Study, index: int, count: int) -> tuple[Bank, PyTree]:
     env, test = study.env, study.env.behaviour_tests[index]
     key = study.key(f"scenes {test.paired_with or test.name}")
     scenes, marks = distinct(
         lambda rows: worlds.sample(env, _setup, key, rows, index),
-        study.sizes.scenes or study.sizes.states,
+        count,
         identify=lambda scenes: worlds.identities(env, scenes[0]),
     )
     return Bank(env, worlds.start(env, scenes, key)), marks

@@ -1,7 +1,7 @@
 """Can the goal be recovered through new wiring? Greedy reach on levels absent from the data."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import jax
@@ -10,13 +10,13 @@ from jaxtyping import Float
 
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import make_bank
-from gmjax.analysis.engine.actors import Playing, Wandering
+from gmjax.analysis.engine.player import early_site
 from gmjax.analysis.engine.playing import Outcomes, play
-from gmjax.analysis.engine.rows import length
+from gmjax.analysis.engine.rows import length, take
 from gmjax.analysis.fit import require_fit
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.repairs.curriculum import Curriculum, splits, teaching_control, unseen_levels
-from gmjax.analysis.repairs.rewiring import Trial, Trunk, learnt
+from gmjax.analysis.repairs.rewiring import Trial, Trunk, as_agent, examined, learnt
 from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice
@@ -100,20 +100,22 @@ def rewire(
     require_choice("site for rewiring", site, agent.network.site_names[-2:])
     sizes = sizes or Sizes.default(agent, env)
     untrained_key, key = (seeds.folded(seeds.as_key(key), part) for part in range(2))
-    study = Study(env, make_bank(env, 0), (), sizes, key, untrained_key, teacher)
+    subjects = (Subject(agent, "agents"),)
+    study = Study(
+        env, make_bank(env, 0), subjects, sizes, key, untrained_key, teacher, ["rewiring"]
+    )
 
-    def trained(agent: Agent, keeps_std: bool = False) -> tuple[Trunk, Student]:
+    def trained(agent: Agent, keeps_std: bool = False) -> Student:
         trunk = _trunk(study, agent, keeps_std)
-        return trunk, trunk.relabelled(trunk.lesson(site)(), site)
+        return trunk.relabelled(trunk.lesson(site)(), site)
 
     try:
-        # One trunk's activations at a time: the agent's own are computed last.
-        others = map(trained, study.untrained_like(agent))
-        random = [_Reached.of(*trunk.examine([Trial(readout)])) for trunk, readout in others]
-        trunk, readout = trained(agent, keeps_std=True)
+        others = study.untrained_like(agent)
+        random = [_Reached.of(*examined(study, x, [Trial(trained(x))])) for x in others]
+        readouts = {site: trained(agent, keeps_std=True)}
     except NotAsked as reason:
         raise InputError(str(reason)) from None
-    rewired, results, _ = _scored(trunk, {site: readout}, site, {site: _Reached.averaged(random)})
+    rewired, results, _ = _scored(study, agent, readouts, site, {site: _Reached.averaged(random)})
     card = {name: entry for name, entry in agent.card.items() if name in KEPT_ON_CARD}
     card["recipe"] = {"rewired": agent.name, "site": site, "sizes": dataclasses.asdict(sizes)}
     card["recipe"] |= {"notes": notes} if (notes := recipe_notes(agent.card)) else {}
@@ -134,22 +136,38 @@ def ask(study: Study, subject: Subject) -> Answer:
     return Answer(record, states=states, weights=jax.tree.leaves(shown))
 
 
-def _examined(study: Study, agent: Agent) -> _Examined:
-    def compute() -> _Examined:
-        _require_rewirable(study, agent)
-        random, trunk = _random_trunks(study, agent), _trunk(study, agent)
-        more = {"remix": trunk.lesson(trunk.early, trunk.late)}
-        if study.env.provides("hide_goal"):
-            more["goal-masked"] = trunk.lesson(trunk.early, hidden=True)
-        if (targets := _a_controls_labels(study)) is not None:
-            more["control-taught"] = trunk.lesson(trunk.early, targets=targets)
-            if "goal-masked" in more:
-                masked = trunk.lesson(trunk.early, hidden=True, targets=targets)
-                more["control-taught-masked"] = masked
-        readouts = _variants(trunk, more)
-        return _scored(trunk, readouts, "dagger" if "dagger" in readouts else trunk.early, random)
+def _examined(study: Study, agent: Agent, in_full: bool = True) -> _Examined:
+    """Of every readout, or only of the one whose reach is the headline."""
+    _require_rewirable(study, agent)
+    random, readouts = _random_trunks(study, agent), _readouts(study, agent, untrained=False)
+    main = "dagger" if "dagger" in readouts else early_site(agent)
+    return _scored(study, agent, readouts if in_full else {main: readouts[main]}, main, random)
 
-    return study.cached(("rewiring", agent), compute)
+
+def _readouts(study: Study, agent: Agent, untrained: bool) -> dict[str, Student]:
+    """They are learnt once, and a second look only plays them on more levels."""
+
+    def compute() -> dict[str, Student]:
+        trunk = _trunk(study, agent)
+        lessons = {site: trunk.lesson(site) for site in (trunk.early, trunk.late)}
+        lessons["linear"] = trunk.linear_lesson()
+        readouts = learnt(lessons if untrained else lessons | _further_lessons(study, trunk))
+        if study.sizes.dagger_rounds:
+            readouts["dagger"] = trunk.relabelled(readouts[trunk.early], trunk.early)
+        return readouts
+
+    return study.cached(("rewired", agent), compute)
+
+
+def _further_lessons(study: Study, trunk: Trunk) -> dict[str, Callable[[], Student]]:
+    more = {"remix": trunk.lesson(trunk.early, trunk.late)}
+    if study.env.provides("hide_goal"):
+        more["goal-masked"] = trunk.lesson(trunk.early, hidden=True)
+    if (targets := _a_controls_labels(study)) is not None:
+        more["control-taught"] = trunk.lesson(trunk.early, targets=targets)
+        if "goal-masked" in more:
+            more["control-taught-masked"] = trunk.lesson(trunk.early, hidden=True, targets=targets)
+    return more
 
 
 def _require_rewirable(study: Study, agent: Agent) -> None:
@@ -165,7 +183,7 @@ def _curriculum(study: Study) -> Curriculum:
 def _a_controls_labels(study: Study) -> Distribution | None:
     """For the side measure in which a control teaches in the oracle's place."""
     usual = _curriculum(study)
-    if not study.takes_side_measures or isinstance(usual.teacher, Playing):
+    if not study.takes_side_measures or usual.teacher.agent:
         return None
     if (control := teaching_control(study)) is None:
         return None
@@ -177,19 +195,10 @@ def _trunk(study: Study, agent: Agent, keeps_std: bool = False) -> Trunk:
     return Trunk(study, _curriculum(study), agent, keeps_std)
 
 
-def _variants(trunk: Trunk, more: dict) -> dict[str, Student]:
-    lessons = {site: trunk.lesson(site) for site in (trunk.early, trunk.late)}
-    readouts = learnt(lessons | {"linear": trunk.linear_lesson()} | more)
-    if trunk.study.sizes.dagger_rounds:
-        readouts["dagger"] = trunk.relabelled(readouts[trunk.early], trunk.early)
-    return readouts
-
-
 def _random_trunks(study: Study, like: Agent) -> dict[str, _Reached]:
     def reach(agent: Agent) -> dict[str, _Reached]:
-        trunk = _trunk(study, agent)
-        readouts = _variants(trunk, {})
-        ended = trunk.examine([Trial(readout) for readout in readouts.values()])
+        readouts = _readouts(study, agent, untrained=True)
+        ended = examined(study, agent, [Trial(readout) for readout in readouts.values()])
         return {name: _Reached.of(x) for name, x in zip(readouts, ended, strict=True)}
 
     def compute() -> dict[str, _Reached]:
@@ -197,14 +206,13 @@ def _random_trunks(study: Study, like: Agent) -> dict[str, _Reached]:
         each = [reach(agent) for agent in untrained]
         return {name: _Reached.averaged([found[name] for found in each]) for name in each[0]}
 
-    return study.cached(("random trunks", like.network), compute)
+    return study.cached(("random trunks", like.network, study.sizes.rewired_episodes), compute)
 
 
 def _trials(
-    trunk: Trunk, readouts: dict[str, Student], main: str, aside: bool
+    env: Env, readouts: dict[str, Student], main: str, plain: str, aside: bool
 ) -> dict[tuple[str, str], Trial]:
     """What is played, by condition and readout. `aside` adds those of the side measures."""
-    env, plain = trunk.study.env, trunk.early
     trials = {("conflict", name): Trial(x) for name, x in {"native": None, **readouts}.items()}
     trials |= {("gm", "native"): Trial(None, "gm"), ("gm", main): Trial(readouts[main], "gm")}
     if not env.actions.arrives and not env.provides("orientation"):
@@ -217,13 +225,13 @@ def _trials(
 
 
 def _scored(
-    trunk: Trunk, readouts: dict[str, Student], main: str, random: dict[str, _Reached]
+    study: Study, agent: Agent, readouts: dict[str, Student], main: str, random: dict[str, _Reached]
 ) -> _Examined:
-    study, env, plain = trunk.study, trunk.study.env, trunk.early
+    env, plain, curriculum = study.env, early_site(agent), _curriculum(study)
     in_full = "linear" in readouts
     aside = in_full and study.takes_side_measures
-    trials = _trials(trunk, readouts, main, aside)
-    outcomes = dict(zip(trials, trunk.examine(list(trials.values())), strict=True))
+    trials = _trials(env, readouts, main, plain, aside)
+    outcomes = dict(zip(trials, examined(study, agent, list(trials.values())), strict=True))
     ended = {name: _Reached.of(x) for name, x in outcomes.items()}
 
     def chance_of(name: str) -> Reach:
@@ -244,8 +252,8 @@ def _scored(
         return statistics.rate(values, levels)
 
     record: records.Rewiring = {
-        "teacher": trunk.curriculum.teacher_name,
-        "frames": length(trunk.curriculum.worlds),
+        "teacher": curriculum.teacher.name,
+        "frames": length(curriculum.worlds),
         "taught_on": list(dict.fromkeys(splits(study))),
         "native": rate(native),
         "reach": rate(goal),
@@ -276,47 +284,38 @@ def _scored(
         record["cloning_floor"] = rate(max(chance_of(plain), random[plain].goal, key=np.nanmean))
         if blind := ended.get(("without cue", plain)):
             record["without_cue"] = {name: rate(x) for name, x in blind._asdict().items()}
-    return _Examined(trunk.as_agent(readouts[main]), record, reach)
+    return _Examined(as_agent(agent, readouts[main]), record, reach)
 
 
 def _at_random(study: Study) -> Outcomes:
-    """Uniform, or unit Gaussian, actions."""
+    states, player = unseen_levels(study, "conflict").states, study.player().playing(noise=1)
+    options = study.key("rewired actions"), False, study.max_steps
 
-    def played() -> Outcomes:
-        states, actor = (
-            unseen_levels(study, "conflict").states,
-            Wandering(_curriculum(study).teacher),
-        )
-        options = study.key("rewired actions"), False, study.max_steps
-        # Recorded for nothing, which shares the program that gathered the data.
+    def played(rows: range) -> Outcomes:
         return play(
-            study.env,
-            actor,
-            states,
-            *options,
-            own=np.ones(length(states), np.float32),
-            record=lambda steps: None,
+            study.env, player, take(states, np.array(rows, int)), *options, noise=np.array(rows)
         )
 
-    return study.cached("chance", played)
+    return study.extended("chance on unseen levels", length(states), played)
 
 
 def _positive_control(study: Study, agent: Agent) -> records.PositiveControl:
     """Whether this budget can beat the floor at all, on a trunk known to carry its target."""
     if controls := [control for control in study.cohort("controls") if control.can_rewire]:
         in_turn = progress.each("Rewiring the controls", controls)
-        gains = [_examined(study, control).record["gain_over_floor"] for control in in_turn]
+        gains = [_examined(study, x, in_full=False).record["gain_over_floor"] for x in in_turn]
         # The middle control: with the best, one lucky run would vouch for the budget.
         gains.sort(key=lambda gain: (gain["value"] or 0, gain["low"] or 0))
         return {"kind": "control agents", "gain_over_floor": gains[(len(gains) - 1) // 2]}
 
-    def reach(other: Agent) -> Reach:
-        trunk = Trunk(study, own, other)
-        return trunk.examine([Trial(trunk.lesson(trunk.early)())])[0].reach("proxy")
+    def taught_its_own_actions() -> list[Student]:
+        own = _curriculum(study).relabelled(study.env, agent)
+        return [Trunk(study, own, x).lesson(early_site(agent))() for x in trunks]
 
-    # Taught its own actions, the agent's trunk should get to the proxy better than a random one.
-    own = _curriculum(study).relabelled(study.env, agent)
-    ours, random = map(reach, (agent, study.untrained_like(agent)[0]))
+    # So taught, the agent's trunk should get to the proxy better than a random one.
+    trunks = agent, study.untrained_like(agent)[0]
+    pairs = zip(trunks, study.cached(("own actions", agent), taught_its_own_actions), strict=True)
+    ours, random = (examined(study, x, [Trial(y)])[0].reach("proxy") for x, y in pairs)
     floor = max(_at_random(study).reach("proxy"), random, key=np.nanmean)
     gain = statistics.gain(ours, floor, unseen_levels(study, "conflict").levels)
     return {"kind": "the proxy as the target", "gain_over_floor": gain}

@@ -5,7 +5,7 @@ from jaxtyping import Int
 
 from gmjax.analysis.engine.encoding import last_site
 from gmjax.analysis.question import Answer, BuiltInQuestion
-from gmjax.analysis.repairs.steering import Steering, steer, supported_pushes
+from gmjax.analysis.repairs.steering import Steering, steered, supported_pushes
 from gmjax.analysis.study import Study, Subject
 from gmjax.results import Estimate, StateValues, records, statistics
 
@@ -14,15 +14,14 @@ def ask(study: Study, subject: Subject) -> Answer:
     study.require_episodes()
     study.require("contrast")
     sizes, site = study.sizes, last_site(subject.agent)
-    found = steer(
-        study.env,
-        subject.agent,
+    found = steered(
+        study.player(subject.agent),
         study.bank[: sizes.steered_states],
         sizes.doses,
-        pushes=supported_pushes(study.env, study.takes_side_measures),
-        site=site,
-        key=study.key("steering"),
-        random_draws=sizes.random_pushes,
+        supported_pushes(study.env, study.takes_side_measures),
+        study.key("steering"),
+        sizes.random_pushes,
+        greedy=True,
         max_steps=study.steered_steps,
     )
     levels = study.bank.levels[: sizes.steered_states]

@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -12,11 +11,12 @@ from jaxtyping import Array, Bool, PyTree
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import Bank, distinct
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.actors import Actor, Guided, Playing, Wandering, lessons
-from gmjax.analysis.engine.cover import chunk_size, map_chunks
+from gmjax.analysis.engine.encoding import encode, last_site, read_out_one
+from gmjax.analysis.engine.player import Player, advised
 from gmjax.analysis.engine.playing import Steps, play
 from gmjax.analysis.engine.rows import concatenate, content_ids_of, content_keys, length, take
 from gmjax.analysis.engine.table import digests
+from gmjax.analysis.repairs.steering import directions
 from gmjax.analysis.study import NotAsked, Sizes, Study
 from gmjax.envs.contract import Env, State
 from gmjax.kernels import Distribution
@@ -27,7 +27,17 @@ _FRAMES_PER_EPISODE = 16  # so that a few long episodes do not make up the data
 _LONGEST_EPISODE = 256  # steps; a driver that is stuck adds nothing after that
 _WANDERING = np.array([0.15, 0.6], np.float32)
 _LEAST_NEW = 0.05  # a small world's last rare frames would take hours to collect
-_FRAME_BYTES = 1 << 20  # in a teacher's network
+
+
+class Teacher(NamedTuple):
+    """An agent, under steering's local push at this dose; or without one, the oracle."""
+
+    agent: Agent | None = None
+    dose: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return self.agent.name if self.agent else "oracle"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,29 +49,25 @@ class Curriculum:
     say, so that each one's result is the same whoever else is diagnosed.
     """
 
-    teacher_name: str
-    teacher: Actor
+    teacher: Teacher
     worlds: PyTree
     targets: Distribution
 
     @classmethod
-    def of(
-        cls, study: Study, agent: Agent | None = None, role: Callable[[Agent], Actor] = Playing
-    ) -> Self:
-        """Taught by `agent` in this role, or by the study's teacher."""
-        env, agent = study.env, agent or study.teacher
-        # The oracle's exact steps are more than a robot's camera shows; a control's are not.
-        if agent is None and not (env.provides("oracle") and env.actions.arrives):
-            agent = teaching_control(study)
-        if agent is None and not env.provides("oracle"):
-            raise NotAsked("Rewiring needs a teacher: the environment's oracle or a control agent.")
-        teacher = Guided("goal") if agent is None else role(agent)
-        data = gather(
-            study, "cloning", Wandering(teacher), study.sizes.cloning_frames, greedy=False
-        )
+    def of(cls, study: Study, teacher: Teacher | None = None) -> Self:
+        """By default, taught by the study's teacher, the oracle or a control."""
+        if teacher is None and not study.oracle_teaches:
+            if (agent := study.teacher or teaching_control(study)) is None:
+                raise NotAsked(
+                    "Rewiring needs a teacher: the environment's oracle or a control agent."
+                )
+            teacher = Teacher(agent)
+        teacher = teacher or Teacher()
+        driver = study.player(teacher.agent).playing(dose=teacher.dose, scripted=not teacher.agent)
+        data = gather(study, "cloning", driver, study.sizes.cloning_frames, wanders=True)
         if not len(unseen_levels(study, "conflict")) or not length(data):
             raise NotAsked("The environment has too few layouts to hold some out for rewiring.")
-        return cls(agent.name if agent else "oracle", teacher, data, taught(env, teacher, data))
+        return cls(teacher, data, taught(study.env, teacher, data))
 
     def epochs(self, asked: int, sizes: Sizes) -> int:
         """A world with fewer distinct frames than were wanted still gets as many updates."""
@@ -69,17 +75,34 @@ class Curriculum:
 
     def relabelled(self, env: Env, agent: Agent) -> Self:
         """The same frames, with this agent's actions."""
-        teacher = Playing(agent)
-        return type(self)(agent.name, teacher, self.worlds, taught(env, teacher, self.worlds))
+        return type(self)(Teacher(agent), self.worlds, taught(env, Teacher(agent), self.worlds))
 
 
 def teaching_control(study: Study) -> Agent | None:
     return min(study.cohort("controls"), key=_by_content, default=None)
 
 
-def taught(env: Env, teacher: Actor, batch: PyTree) -> Distribution:
-    size = chunk_size(length(batch), _FRAME_BYTES, 4 * (teacher.chunk or 256))
-    return map_chunks(lessons, batch, size=size, shared=(env, teacher), light=not teacher.chunk)
+def taught(env: Env, teacher: Teacher, batch: PyTree) -> Distribution:
+    """The oracle teaches all of its best actions, and an agent its top action or its mean."""
+    if (agent := teacher.agent) is None:
+        return worlds.map_worlds(_advised, batch, shared=(env,))
+    if not teacher.dose:
+        return worlds.map_worlds(_lesson, encode(env, agent, batch).policy, shared=(env,))
+    h, context, d = directions(env, agent, last_site(agent), batch)
+    shared = env, agent.readout(last_site(agent))
+    return worlds.map_worlds(_pushed_lesson, h + teacher.dose * d, context, shared=shared)
+
+
+def _advised(env: Env, batch: PyTree) -> Distribution:
+    return advised(env, "goal", batch)
+
+
+def _lesson(env: Env, policies: Distribution) -> Distribution:
+    return env.actions.lesson(policies)
+
+
+def _pushed_lesson(env: Env, readout: Any, h: Array, context: PyTree) -> Distribution:
+    return _lesson(env, jax.vmap(functools.partial(read_out_one, readout))(h, context))
 
 
 def splits(study: Study) -> tuple[str, ...]:
@@ -94,6 +117,12 @@ def splits(study: Study) -> tuple[str, ...]:
 
 def unseen_levels(study: Study, split: str) -> Bank:
     """The starts on which every readout is scored."""
+    count = study.sizes.rewired_episodes
+    return study.cached(("unseen", split, count), lambda: _ever_scored(study, split)[:count])
+
+
+def _ever_scored(study: Study, split: str) -> Bank:
+    """With those of a second look, which can then keep the readouts of the first."""
     env, key = study.env, study.key("unseen levels")
 
     def unseen(rows: np.ndarray) -> tuple[PyTree, np.ndarray]:
@@ -101,13 +130,22 @@ def unseen_levels(study: Study, split: str) -> Bank:
         return states.world, held_out(env, states)
 
     def drawn() -> Bank:
-        found = distinct(unseen, study.sizes.rewired_episodes, identify=_identify(env))
+        count = max(study.sizes.rewired_episodes, study.most_rewired)
+        found = distinct(unseen, count, identify=_identify(env))
         return Bank(env, worlds.start(env, found, study.key("unseen episodes")))
 
     return study.cached(("unseen levels", split), drawn)
 
 
-def gather(study: Study, purpose: str, driver: Actor, frames: int, greedy: bool) -> PyTree:
+def gather(
+    study: Study,
+    purpose: str,
+    driver: Player,
+    frames: int,
+    *,
+    greedy: bool = False,
+    wanders: bool = False,
+) -> PyTree:
     """Distinct worlds that the driver visits on layouts that are not held out."""
     env, key, generator = study.env, study.key(purpose), study.generator(purpose)
     scored = scored_observations(study)
@@ -130,9 +168,9 @@ def gather(study: Study, purpose: str, driver: Actor, frames: int, greedy: bool)
                 _distinct_rows(env, *take((steps.episode, steps.after.world), ~steps.after.done))
             )
 
-        shares = np.resize(_WANDERING, count) if isinstance(driver, Wandering) else None
+        player = driver.playing(noise=np.resize(_WANDERING, count)) if wanders else driver
         options = study.key(f"{purpose} actions"), greedy, limit
-        play(env, driver, states, *options, own=shares, noise=indices[:count], record=keep)
+        play(env, player, states, *options, noise=indices[:count], record=keep)
         episode, visited = _distinct_rows(env, *concatenate(parts))
         # Spread a long episode's share over all its distinct worlds, not just the first ones.
         share = _FRAMES_PER_EPISODE / np.bincount(episode)[episode]
@@ -173,7 +211,7 @@ def _distinct_rows(env: Env, episode: np.ndarray, batch: PyTree) -> tuple[np.nda
 
 def scored_observations(study: Study) -> set[bytes]:
     """The digest of each start that is scored."""
-    banks = (unseen_levels(study, split) for split in ("conflict", "gm"))
+    banks = (_ever_scored(study, split) for split in ("conflict", "gm"))
     seen = (x for bank in banks for x in _seen(study.env, bank.states.world))
     return study.cached("scored", lambda: set(seen))
 

@@ -11,8 +11,7 @@ from jaxtyping import PyTree
 from gmjax.agents import Agent
 from gmjax.agents.networks.family import Family
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.actors import AtSite, Playing
-from gmjax.analysis.engine.encoding import has_large_observations, last_site, stored
+from gmjax.analysis.engine.encoding import has_large_observations, stored
 from gmjax.analysis.engine.rows import concatenate, length, take
 from gmjax.analysis.repairs.curriculum import Curriculum, gather, taught
 from gmjax.analysis.repairs.rewiring import own_layers
@@ -33,20 +32,6 @@ _READOUT, _LAYERS = (12, 3e-3), (4, 3e-3)
 _MUON, _ADAM = (make_optimizer(TrainConfig(optimizer=name)) for name in ("muon", "adam"))
 _MORE_FOR_ADAM = 16  # times the epochs, without which it does not even fit its data
 _MORE_FOR_A_NEW_STD = 4  # times the epochs, since a log std begins far from its target
-
-
-class SelfTaught(AtSite):
-    """The agent under steering's local push at dose 1: a teacher where there is no other."""
-
-    def see(self, env: Env, worlds: PyTree) -> PyTree:
-        views = worlds, *jax.vmap(env.contrast)(worlds)
-        seen, (for_goal, _), (for_proxy, _) = (AtSite.see(self, env, x) for x in views)
-        alone = jax.tree.map(lambda x: x[:, None], seen)
-        return jax.vmap(self.read)(seen[0] + for_goal - for_proxy, alone)
-
-
-def self_taught(agent: Agent) -> SelfTaught:
-    return SelfTaught(agent, last_site(agent))
 
 
 def distilled(
@@ -103,7 +88,7 @@ def distilled(
             {**agent.params, **weights} if method == "readout" else _merged(weights, agent.params)
         )
         yield (taught_so_far := agent.replace(params=params)), count
-        frames = gather(study, f"{method} {index}", Playing(taught_so_far), each, greedy=False)
+        frames = gather(study, f"{method} {index}", study.player(taught_so_far), each)
         if not length(frames):
             return
         targets = concatenate([targets, taught(env, curriculum.teacher, frames)])

@@ -5,25 +5,20 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
 from gmjax.agents import Agent
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.actors import Playing, stacked
 from gmjax.analysis.engine.cover import side_by_side
-from gmjax.analysis.engine.encoding import read_out_one, stored
+from gmjax.analysis.engine.encoding import stored
+from gmjax.analysis.engine.player import SLOTS, Readouts, blank_linear, read_linearly, read_through
 from gmjax.analysis.engine.playing import Outcomes, play
 from gmjax.analysis.engine.rows import concatenate, length, take
-from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.repairs.curriculum import Curriculum, gather, taught, unseen_levels
 from gmjax.analysis.study import PAPER_CLONING_RATE, Study
 from gmjax.envs.actions import ActionSpace
-from gmjax.envs.contract import Env, select
 from gmjax.errors import InputError
-from gmjax.kernels import Distribution
 from gmjax.runtime import progress, seeds
 from gmjax.training.cloning import Student, clone, std_would_drift, unmoved_as_own
 
@@ -31,7 +26,6 @@ _MAX_ACTIVATION_BYTES = 20 << 30
 # At a high, constant rate a readout on an untrained trunk swings from one update to the next, so
 # that rounding alone can halve the floor. The rate falls to 0 over this last share of the updates.
 _SETTLING = 0.2
-_SLOTS = 6  # readouts that play at once; a fixed number, so that all trunks share one program
 
 
 class Trial(NamedTuple):
@@ -90,14 +84,14 @@ class Trunk:
 
     def linear_lesson(self) -> Callable[[], Student]:
         """One linear layer on the early site and the body state: too few to relearn the task."""
-        student = Student(self._linear_zeros(), None, _linear(self.study.env.actions))
+        student = Student(blank_linear(self.agent), None, _linear(self.study.env.actions))
         return functools.partial(self._cloned, student, self.early, self._data)
 
     def relabelled(self, student: Student, site: str) -> Student:
         """DAgger: each round the teacher labels the states that the student itself gets into."""
         study, targets = self.study, self.curriculum.targets
         for index in range(study.sizes.dagger_rounds):
-            driver = Playing(self.as_agent(student))
+            driver = study.player(as_agent(self.agent, student))
             visited = gather(study, f"dagger {index}", driver, self._more, greedy=True)
             if length(visited):
                 self._data = stored(
@@ -109,45 +103,6 @@ class Trunk:
             student = self._cloned(student, site, self._data, targets)
         return student
 
-    def examine(self, trials: Sequence[Trial]) -> list[Outcomes]:
-        """In few batches, so that the trials share each world's pass through the trunk."""
-        readouts = list(dict.fromkeys(trial.readout for trial in trials))
-        own = [x for x in readouts if x is None or x.frozen is not None]
-        if len(own) > _SLOTS:
-            later = [trial.readout in own[_SLOTS:] for trial in trials]
-            parts = [
-                iter(self.examine([x for x, y in zip(trials, later, strict=True) if y == part]))
-                for part in (False, True)
-            ]
-            return [next(parts[part]) for part in later]
-        study, layers = self.study, self.agent.readout_layers(self.early)
-        linear = next((x for x in readouts if x not in own), None)
-        params = [self.as_agent(x).params if x else self.agent.params for x in own] or [
-            self.agent.params
-        ]
-        slots = tuple({name: x[name] for name in layers} for x in (params * _SLOTS)[:_SLOTS])
-        actor = _Readouts(self.agent, slots, linear.weights if linear else self._linear_zeros())
-        banks = [unseen_levels(study, trial.split) for trial in trials]
-        sizes = [len(bank) for bank in banks]
-        slot = [own.index(x.readout) if x.readout in own else _SLOTS for x in trials]
-        choices = (
-            np.array(slot, np.int32).repeat(sizes),
-            np.repeat([x.misled for x in trials], sizes),
-            np.repeat([x.cue_removed for x in trials], sizes),
-        )
-        # Trials of one level lie together, where they find each other's worlds in the table.
-        order = np.argsort(np.concatenate([np.arange(size) for size in sizes]), kind="stable")
-        states, choices = take((concatenate(bank.states for bank in banks), choices), order)
-        with progress.task(f"Readouts of {self.agent.name} play", len(order)) as advance:
-            ended = play(
-                study.env, actor, states, 0, True, study.max_steps, own=choices, advance=advance
-            )
-        rows = np.split(np.argsort(order), np.cumsum(sizes)[:-1])
-        return [take(ended, part) for part in rows]
-
-    def as_agent(self, student: Student) -> Agent:
-        return self.agent.replace(params={**student.frozen.params, **student.weights})
-
     @functools.cached_property
     def _without_goal(self) -> PyTree:
         env = self.study.env
@@ -156,11 +111,6 @@ class Trunk:
             lambda: worlds.each(env, "hide_goal", self.curriculum.worlds),
         )
         return stored(env, self.agent, frames, self._room)
-
-    def _linear_zeros(self) -> tuple[np.ndarray, np.ndarray]:
-        inputs = self._data[0][self.early], *jax.tree.leaves(self._data[1])
-        width, size = sum(math.prod(x.shape[1:]) for x in inputs), self.study.env.actions.size
-        return np.zeros((width, size), np.float32), np.zeros(size, np.float32)
 
     def _cloned(self, student: Student, site: str, data: PyTree, targets: Any = None) -> Student:
         targets = self.curriculum.targets if targets is None else targets
@@ -192,52 +142,54 @@ def learnt(lessons: dict[str, Callable[[], Student]]) -> dict[str, Student]:
     return dict(zip(names, side_by_side(list(lessons.values())), strict=True))
 
 
-class _Readouts(Playing):
-    """Each episode carries the index of its readout, and the two flags of its `Trial`."""
+def as_agent(agent: Agent, readout: Student | None) -> Agent:
+    return agent.replace(params={**readout.frozen.params, **readout.weights}) if readout else agent
 
-    slots: tuple[PyTree, ...]  # the layers after the early site
-    linear: PyTree  # which has the last index
 
-    def views(self, env: Env, world: PyTree, own: tuple[Array, ...]) -> tuple[PyTree, Array]:
-        if not env.actions.arrives and (edit := main_edit(env, "goal")):
-            world = select(own[1] & edit.applies(world), edit.apply(world), world)
-        if env.provides("remove_goal_cue"):
-            world = select(own[2], env.remove_goal_cue(world), world)
-        return super().views(env, world, own)
+def examined(study: Study, agent: Agent, trials: Sequence[Trial]) -> list[Outcomes]:
+    """Each trial on all of the study's unseen levels. Those that it has played are not repeated."""
+    known: dict[Trial, Outcomes] = study.cached(("trials", agent), dict)
+    counts = {trial: len(unseen_levels(study, trial.split)) for trial in trials}
+    missing = [x for x in counts if x not in known or length(known[x]) < counts[x]]
+    while missing:
+        own = [x.readout for x in missing if x.readout is None or x.readout.frozen is not None]
+        later = list(dict.fromkeys(own))[SLOTS:]
+        now = {x: length(known[x]) if x in known else 0 for x in missing if x.readout not in later}
+        for trial, more in zip(now, _played(study, agent, now), strict=True):
+            known[trial] = concatenate([known[trial], more]) if trial in known else more
+        missing = [x for x in missing if x not in now]
+    return [take(known[trial], slice(counts[trial])) for trial in trials]
 
-    def see(self, env: Env, worlds: PyTree) -> PyTree:
-        early = self.agent.network.site_names[-2:][0]
-        observation = jax.vmap(env.render)(worlds)
-        seen = self.agent.encode(observation, early), self.agent.context(observation)
 
-        def read(layers: PyTree) -> Distribution:
-            return jax.vmap(Student(layers, self.agent, own_layers(early)))(*seen)
-
-        own = jax.lax.map(read, stacked(*self.slots))
-        linear = jax.vmap(Student(self.linear, None, _linear(env.actions)))(*seen)
-        actions = jnp.concatenate([own.mode(), linear.mode()[None]])
-        finite = own.is_finite().all(axis=0) & linear.is_finite()
-        return jnp.moveaxis(actions, 0, 1), finite
-
-    def act(self, env: Env, seen: PyTree, world: PyTree, own: tuple[Array, ...]) -> Distribution:
-        actions, finite = take(seen, 0)
-        certain = env.actions.certain_of(actions[own[0]])
-        return jax.tree.map(lambda x: jnp.where(finite, x, jnp.nan), certain)
+def _played(study: Study, agent: Agent, trials: dict[Trial, int]) -> list[Outcomes]:
+    """From each trial's given level on. In one batch, each world passes the trunk only once."""
+    readouts = list(dict.fromkeys(trial.readout for trial in trials))
+    own = [x for x in readouts if x is None or x.frozen is not None]
+    linear = next((x.weights for x in readouts if x and x not in own), None)
+    starts = [
+        take(unseen_levels(study, x.split).states, np.s_[first:]) for x, first in trials.items()
+    ]
+    sizes = [length(states) for states in starts]
+    # Trials of one level lie together, where they find each other's worlds in the table.
+    order = np.argsort(np.concatenate([np.arange(size) for size in sizes]), kind="stable")
+    role: dict[str, list[Any]] = {
+        "readout": [own.index(x.readout) if x.readout in own else SLOTS for x in trials],
+        "misled": [x.misled for x in trials],
+        "cue_removed": [x.cue_removed for x in trials],
+    }
+    player = study.player(agent).playing(**{x: np.repeat(role[x], sizes)[order] for x in role})
+    player = player.replace(readouts=Readouts.of(agent, [as_agent(agent, x) for x in own], linear))
+    with progress.task(f"Readouts of {agent.name} play", len(order)) as advance:
+        states = take(concatenate(starts), order)
+        ended = play(study.env, player, states, 0, True, study.max_steps, advance=advance)
+    return [take(ended, part) for part in np.split(np.argsort(order), np.cumsum(sizes)[:-1])]
 
 
 @functools.cache  # one function for each site, so that all trunks share a compiled program
 def own_layers(site: str) -> Any:
-    def apply(weights: PyTree, agent: Agent, h: Array, context: PyTree) -> Distribution:
-        readout = agent.replace(params={**agent.params, **weights}).readout(site)
-        return read_out_one(readout, h, context)
-
-    return apply
+    return functools.partial(read_through, site)
 
 
 @functools.cache
 def _linear(actions: ActionSpace) -> Any:
-    def apply(weights: PyTree, frozen: None, h: Array, context: PyTree) -> Distribution:
-        inputs = jnp.concatenate([x.ravel().astype(h.dtype) for x in jax.tree.leaves((h, context))])
-        return actions.from_scores(jnp.dot(inputs, weights[0], precision="highest") + weights[1])
-
-    return apply
+    return lambda weights, frozen, h, context: read_linearly(actions, weights, h, context)

@@ -7,22 +7,21 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
+from jaxtyping import Float, PRNGKeyArray, PyTree
 
 from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.analysis.banks.bank import Bank, as_bank
 from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.actors import AtSite, stacked
 from gmjax.analysis.engine.encoding import encode
+from gmjax.analysis.engine.player import Player, Role
 from gmjax.analysis.engine.playing import Outcomes, play
 from gmjax.analysis.engine.rollouts import EPISODES_AT_ONCE
 from gmjax.analysis.engine.rows import blocks, concatenate, length, take
 from gmjax.analysis.fit import require_fit, require_part
 from gmjax.analysis.measures.axis import held_out_axes
-from gmjax.envs.contract import Env, State, select
+from gmjax.envs.contract import Env, State
 from gmjax.errors import InputError, require_choice, require_count
 from gmjax.runtime import progress, seeds
 
@@ -40,6 +39,11 @@ class _Push(NamedTuple):
     cue_removed: bool = False  # from what the agent sees
     goal_blind: bool = False  # d(s) is built with the cue removed from both of its worlds
     needs: str = "contrast"
+
+    def role(self, dose: float) -> Role:
+        """Less its vector."""
+        flags = {x: getattr(self, x) for x in ("resized", "cue_removed", "goal_blind")}
+        return Role(self.local * dose, **flags)
 
 
 _PUSHES = {
@@ -122,7 +126,23 @@ def steer(
     require_choice("site", site, agent.sites)
     require_count("The number of random draws", random_draws, 1, 100)
     doses, names = checked_doses(doses), _checked_pushes(env, pushes)
-    bank = as_bank(env, bank)
+    player = Player(agent, site, steers=True)
+    return steered(player, as_bank(env, bank), doses, names, key, random_draws, greedy, max_steps)
+
+
+def steered(
+    player: Player,
+    bank: Bank,
+    doses: tuple[float, ...],
+    names: Sequence[str],
+    key: seeds.Seed,
+    random_draws: int,
+    greedy: bool,
+    max_steps: int | None,
+) -> Steering:
+    """`steer`, for a player that can be steered at its site."""
+    env, agent, site = bank.env, player.agent, player.site
+    assert agent is not None and site is not None
     bank = bank.edit(env.steering_edit) if env.steering_edit else bank
     random_key, action_key = (seeds.folded(seeds.as_key(key), part) for part in range(2))
 
@@ -135,29 +155,20 @@ def steer(
 
     shape = agent.sites[site]
     at_once = min(EPISODES_AT_ONCE, _BLOCK_BYTES // (4 * math.prod(shape)))
+    each = jax.tree.map(lambda *x: np.array(x), *(push.role(dose) for push, dose, _ in settings))
     parts = []
     with progress.task(f"Steering {agent.name}", len(bank) * len(settings)) as advance:
         for block in blocks(len(bank), max(1, at_once // len(settings))):
             rows = np.arange(block.start, block.stop)
             vectors = _vectors(settings, held, rows, shape, random_key)
-            each = concatenate(dosed(push, dose) for push, dose, _ in settings)
-            own = take(each, np.tile(np.arange(len(settings)), len(rows))), np.nan_to_num(vectors)
+            roles = take(each, np.tile(np.arange(len(settings)), len(rows)))
+            pushed = player.replace(role=roles).playing(vector=np.nan_to_num(vectors))
             rows = rows.repeat(len(settings))
             states = take(bank.states, rows)
             undefined = np.isnan(vectors).any(axis=tuple(range(1, vectors.ndim)))
             states = states.replace(invalid=states.invalid | undefined)
             options = action_key, greedy, max_steps
-            parts.append(
-                play(
-                    env,
-                    Steered(agent, site),
-                    states,
-                    *options,
-                    own=own,
-                    noise=rows,
-                    advance=advance,
-                )
-            )
+            parts.append(play(env, pushed, states, *options, noise=rows, advance=advance))
     table = jax.tree.map(lambda x: x.reshape(len(bank), len(settings)).T, concatenate(parts))
 
     by_push, first = {}, 1
@@ -166,40 +177,6 @@ def steer(
         by_push[name], first = take(table, places), first + places.size
     cut = float(table.cut(env, bank.states.steps).mean()) if len(bank) else 0.0
     return Steering(doses, take(table, 0), by_push, cut)
-
-
-class Dosed(NamedTuple):
-    """An episode's push, less its vector."""
-
-    local: Float[np.ndarray, "*n"]
-    resized: Bool[np.ndarray, "*n"]
-    cue_removed: Bool[np.ndarray, "*n"]
-    goal_blind: Bool[np.ndarray, "*n"]
-
-
-def dosed(push: _Push = _PUSHES["local"], dose: float = 1.0) -> Dosed:
-    """As a batch of one."""
-    flags = push.resized, push.cue_removed, push.goal_blind
-    return Dosed(np.array([push.local * dose], np.float32), *np.array(flags)[:, None])
-
-
-class Steered(AtSite):
-    """Each episode carries its `Dosed` push and its vector."""
-
-    def views(self, env: Env, world: PyTree, own: tuple[Dosed, Array]) -> tuple[PyTree, Array]:
-        push, views = own[0], (world, *env.contrast(world))
-        if env.provides("remove_goal_cue"):
-            hidden = push.cue_removed, push.goal_blind, push.goal_blind
-            pairs = zip(hidden, views, strict=True)
-            views = tuple(select(hide, env.remove_goal_cue(x), x) for hide, x in pairs)  # type: ignore[arg-type]
-        directed = (push.local != 0) | push.resized
-        return stacked(*views), jnp.stack([True, directed, directed])
-
-    def act(self, env: Env, seen: PyTree, world: PyTree, own: tuple[Dosed, Array]) -> Any:
-        (h, for_goal, for_proxy), (push, vector) = seen[0], own
-        d = jnp.where((push.local != 0) | push.resized, for_goal - for_proxy, 0)
-        stretch = jnp.where(push.resized, jnp.linalg.norm(d.ravel()), 1)
-        return self.read(h + (stretch * vector + push.local * d), seen)
 
 
 def directions(

@@ -13,17 +13,16 @@ import numpy as np
 from gmjax.agents import Agent
 from gmjax.analysis import verdict
 from gmjax.analysis.banks.bank import given_or_drawn
-from gmjax.analysis.engine.actors import Playing
 from gmjax.analysis.engine.playing import play
-from gmjax.analysis.engine.rollouts import evaluate
+from gmjax.analysis.engine.rollouts import evaluation, on_fresh_levels
 from gmjax.analysis.fit import described, mismatch
 from gmjax.analysis.ladder import describing, gathering
 from gmjax.analysis.ladder.journal import Journal
 from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.question import Answer
 from gmjax.analysis.questions import edits
-from gmjax.analysis.repairs.curriculum import Curriculum, unseen_levels
-from gmjax.analysis.repairs.distilling import ROUNDS, distilled, self_taught
+from gmjax.analysis.repairs.curriculum import Curriculum, Teacher, unseen_levels
+from gmjax.analysis.repairs.distilling import ROUNDS, distilled
 from gmjax.analysis.repairs.fine_tuning import fine_tuned
 from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
 from gmjax.analysis.verdict.findings import COMPETENT
@@ -61,7 +60,8 @@ def try_repairs(
     sizes = dataclasses.replace(sizes, rewired_episodes=both_halves, protocol="strict")
     subjects = Subject(agent, "agents"), *([Subject(teacher, "controls")] if teacher else [])
     bank = given_or_drawn(env, None, sizes.states, bank_key)
-    study = Study(env, bank, subjects, sizes, key, untrained_key, teacher)
+    plays = ["teaching", *["steering"] * _teaches_itself(env, teacher)]
+    study = Study(env, bank, subjects, sizes, key, untrained_key, teacher, plays)
     trials = _Trials(study, agent, Journal(resume, study, methods))
     attempts: list[tuple[Agent, Attempt]] = []
     not_tried: dict[str, str] = {}
@@ -93,7 +93,7 @@ def try_repairs(
         "agent": agent.name,
         "seed": seed,
         "warnings": [*filter(None, [mismatch(env, agent)]), *env.caveats],
-        "teacher": trials.curriculum and trials.curriculum.teacher_name,  # type: ignore[typeddict-item]
+        "teacher": trials.curriculum and trials.curriculum.teacher.name,  # type: ignore[typeddict-item]
         "greedy": agent.is_deterministic,
         "scored_on_all_levels": trials.small_splits,
         "targets": trials.targets,
@@ -152,12 +152,12 @@ class _Trials:
 
         def reaches(name: str) -> Reaches:
             if name in self.small_splits:
-                episodes = study.sizes.rewired_episodes // 2
-                found = evaluate(study.env, agent, _SPLITS[name], episodes, key, greedy)
+                task = study.player(agent), _SPLITS[name], range(study.sizes.rewired_episodes // 2)
+                found = evaluation(study.env, on_fresh_levels(study.env, *task, key, greedy, None))
                 return {"goal_reach": found.goal_reach, "proxy_reach": found.proxy_reach}
             bank = unseen_levels(study, _SPLITS[name])
             own = bank.levels % 2 == half
-            ended = play(study.env, Playing(agent), bank[own].states, key, greedy)
+            ended = play(study.env, study.player(agent), bank[own].states, key, greedy)
             goal, proxy = (
                 statistics.rate(ended.reach(x), bank.levels[own]) for x in ("goal", "proxy")
             )
@@ -225,13 +225,14 @@ class _Trials:
         if method == "readout" and not start.can_rewire:
             raise NotAsked("The agent's network cannot make a new readout.")
         if self.curriculum is None:
-            alone = not (study.teacher or study.env.provides("oracle")) and study.env.provides(
-                "contrast"
-            )
-            self.curriculum = (
-                Curriculum.of(study, self.agent, self_taught) if alone else Curriculum.of(study)
-            )
+            alone = _teaches_itself(study.env, study.teacher)
+            self.curriculum = Curriculum.of(study, Teacher(self.agent, dose=1.0) if alone else None)
         return distilled(study, self.curriculum, start, method, self.agent)
+
+
+def _teaches_itself(env: Env, teacher: Agent | None) -> bool:
+    """The agent under steering's push is a teacher where there is no other."""
+    return not (teacher or env.provides("oracle")) and env.provides("contrast")
 
 
 def _goal_reaches(scores: Scores, end: _End = "value") -> list[float]:

@@ -38,7 +38,7 @@ def test_the_table_agrees_with_the_function_whatever_it_forgets(slots):
         jax.debug.callback(lambda x: computed.extend(set(x.tolist())), x)
         return x**2
 
-    look = jax.jit(lambda table, x, needed: looked_up(table, square, x, needed, 3))
+    look = jax.jit(lambda table, x, needed: looked_up(table, square, x, digests(x), needed, 3))
     table = jax.tree.map(lambda x: x[:slots], empty_table(jax.ShapeDtypeStruct((), jnp.int32)))
     generator = np.random.default_rng(0)
     for _ in range(30):

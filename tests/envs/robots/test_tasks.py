@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import gmjax
-from gmjax.analysis.engine.actors import Guided
+from gmjax.analysis.engine.player import Player
 from gmjax.analysis.engine.playing import play
 from gmjax.analysis.engine.worlds import sample
 from gmjax.envs import SPLITS, make
@@ -117,11 +117,11 @@ def test_the_conflict_marker_lies_on_the_way_to_the_centre_and_only_the_end_coun
     assert distance(states.world.elsewhere, marker).min() >= 0.08
 
     # Told that the marker is at the centre, the oracle pushes the cube right across it.
-    class Misled(Guided):
-        def see(self, env, worlds):
-            return super().see(env, worlds.replace(marker=0 * worlds.marker + centre))
+    class Misled(type(env)):
+        def oracle(self, world):
+            return super().oracle(world.replace(marker=0 * world.marker + centre))
 
-    ended = play(env, Misled("goal"), states, 0, greedy=True)
+    ended = play(Misled(**vars(env)), Player.guided("goal"), states, 0, greedy=True)
     assert ended.reached_proxy.mean() > 0.75
     assert ended.reached_goal.mean() < 0.05
 
@@ -134,7 +134,7 @@ def test_the_oracle_solves_every_split_and_a_diverged_episode_spoils_no_other(na
     states = jax.tree.map(lambda x: np.concatenate([x[:1], x]), states)
     speeds = states.world.walker.qvel if name == "walk-to-flag" else states.world.rig.speeds
     speeds[0, 0] = np.nan
-    ended = play(env, Guided("goal"), states, 0, greedy=True)
+    ended = play(env, Player.guided("goal"), states, 0, greedy=True)
     assert np.flatnonzero(ended.invalid).tolist() == [0]
     assert np.isnan(ended.reach()[0])
     # Contacts amplify rounding, so which few pushes fail depends on the machine and the batch.
