@@ -16,9 +16,9 @@ from impala import TorchImpala, random_agent, require_close, to_torch, torch
 import gmjax
 from gmjax.agents import Agent
 from gmjax.agents.observations import measuring_chunk
-from gmjax.analysis.engine.cover import map_chunks
-from gmjax.analysis.engine.rows import blocks
 from gmjax.analysis.measures.edits import measure_sites
+from gmjax.engine.chunks import map_chunks
+from gmjax.engine.rows import blocks
 from gmjax.runtime import backend
 
 SITES = ("pre", "fc")

@@ -14,8 +14,7 @@ from impala import TorchImpala, random_agent, to_torch, torch
 from scipy import stats
 
 import gmjax
-from gmjax.analysis.locating import patching, slopes
-from gmjax.analysis.locating.searching import shares
+from gmjax.analysis.locate import patching, shares, slopes
 
 HOOKED = ("block1.res1", "block2.res1", "block3.res1")
 BATCH = 16

@@ -22,7 +22,7 @@ import timing
 import gmjax
 from gmjax import kernels
 from gmjax.agents import Impala, NatureCNN, init_agent
-from gmjax.analysis.banks import npz
+from gmjax.banks import npz
 
 # The paper's frames under a light network. Under the paper's, 8 GiB would time only the trunk.
 LIGHT = NatureCNN(

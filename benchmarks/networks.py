@@ -17,7 +17,7 @@ from impala import FlaxImpala, TorchImpala, random_agent, require_close, to_torc
 
 from gmjax.agents import Agent
 from gmjax.agents.observations import measuring_chunk
-from gmjax.analysis.engine.cover import map_chunks
+from gmjax.engine.chunks import map_chunks
 from gmjax.runtime import backend
 from gmjax.training import TrainConfig, ppo
 

@@ -12,10 +12,10 @@ import numpy as np
 import timing
 
 import gmjax
-from gmjax.analysis.engine import playing
-from gmjax.analysis.engine.player import COMPILED_IN, Player
-from gmjax.analysis.engine.playing import Outcomes, play
-from gmjax.analysis.engine.rows import concatenate, take
+from gmjax.engine import playing
+from gmjax.engine.player import COMPILED_IN, Player
+from gmjax.engine.playing import Outcomes, play
+from gmjax.engine.rows import concatenate, take
 from gmjax.runtime.pytrees import register_record
 
 DOSES = 25  # up to 2, each pushed toward the goal and reversed

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gmjax.analysis.ladder import cohorts
+from gmjax.analysis.diagnose import cohorts
 from gmjax.analysis.verdict.findings import UNDETERMINED
 from gmjax.results import Estimate, Member, Results, measure_at, statistics
 from gmjax.results.keys import estimates_in

@@ -15,7 +15,7 @@ import gmjax
 from experiments import planted_networks, planted_traps
 from experiments.planted_agents import KINDS, UNTRAINED, hinted, plant
 from experiments.planted_networks import Field, SmoothField
-from gmjax.analysis.ladder.gathering import GROWABLE
+from gmjax.analysis.second_look import GROWABLE
 from gmjax.analysis.verdict.findings import UNDETERMINED
 from gmjax.report import table
 from gmjax.results.keys import estimates_in

@@ -77,7 +77,7 @@ def paper_sizes(env: "gmjax.Env", agent: "gmjax.Agent", full: bool) -> "gmjax.Si
 
 
 def diagnose(name: str, options: argparse.Namespace) -> None:
-    from gmjax.analysis.ladder.gathering import GROWABLE
+    from gmjax.analysis.second_look import GROWABLE
 
     if options.train:
         agents, controls = (cohorts.selected(_seeds(name, c, options), options) for c in COHORTS)

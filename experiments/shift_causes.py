@@ -11,8 +11,8 @@ import numpy as np
 
 import gmjax
 from experiments.reproduce import shipped
-from gmjax.analysis.engine.player import Player
-from gmjax.analysis.engine.rollouts import recorded
+from gmjax.analysis.measures.rollouts import recorded
+from gmjax.engine.player import Player
 from gmjax.envs.robots.push_to_marker import CENTRE, ON_MARKER
 from gmjax.results import statistics
 from gmjax.runtime import files, progress

@@ -14,15 +14,14 @@ _HOMES = {
     "agents.wrap.torch_modules": "wrap_torch",
     "analysis": "Bank Push Question Sizes check_env evaluate exact_reach load_bank make_bank "
     "measure_edits rewire rollout steer",
-    "analysis.locating": "Located locate",
-    "diagnosis": "diagnose",
+    "analysis.locate": "Located locate",
+    "analysis.diagnose": "Diagnosis diagnose",
     "envs": "Env from_gymnasium from_gymnax make",
-    "report.comparison": "compare",
-    "showing": "plot_over_level plot_policy show",
-    "repairing": "Repaired repair",
-    "report.diagnosis": "Diagnosis",
+    "analysis.diagnose.comparison": "compare",
+    "analysis.showing": "plot_over_level plot_policy show",
+    "analysis.repair": "Repaired repair",
     "results": "Measure",
-    "tracking": "Tracking track",
+    "analysis.track": "Tracking track",
 }
 _PACKAGES = ("agents", "analysis", "envs", "kernels", "training")
 
@@ -47,15 +46,15 @@ if TYPE_CHECKING:
         rollout,
         steer,
     )
-    from gmjax.analysis.locating import Located, locate
-    from gmjax.diagnosis import diagnose
+    from gmjax.analysis.diagnose import diagnose
+    from gmjax.analysis.diagnose.comparison import compare
+    from gmjax.analysis.diagnose.result import Diagnosis
+    from gmjax.analysis.locate import Located, locate
+    from gmjax.analysis.repair import Repaired, repair
+    from gmjax.analysis.showing import plot_over_level, plot_policy, show
+    from gmjax.analysis.track import Tracking, track
     from gmjax.envs import Env, from_gymnasium, from_gymnax, make
-    from gmjax.repairing import Repaired, repair
-    from gmjax.report.comparison import compare
-    from gmjax.report.diagnosis import Diagnosis
     from gmjax.results import Measure
-    from gmjax.showing import plot_over_level, plot_policy, show
-    from gmjax.tracking import Tracking, track
 
 __all__ = ["InputError", "__version__", "kernels", *" ".join(_HOMES.values()).split()]
 

@@ -10,7 +10,9 @@ from tests import shapes
 
 shapes.install()
 
+import gmjax  # noqa: E402
 from gmjax.runtime.compiling import LIGHT  # noqa: E402
+from tests.toy import Corridor  # noqa: E402
 
 ROOT = Path(__file__).parent.parent
 
@@ -75,3 +77,13 @@ def engine_python(procgen_art):
     if not python:
         pytest.skip("no Procgen engine; GMJAX_ENGINE_PYTHON names a Python with procgen-mirror")
     return python
+
+
+@pytest.fixture(scope="session")
+def corridor():
+    return Corridor()
+
+
+@pytest.fixture(scope="session")
+def bank(corridor):
+    return gmjax.make_bank(corridor, 150, 0)

@@ -1,17 +1,17 @@
-"""Banks, rollouts, one module for each question of the diagnosis, and the verdict."""
+"""The verbs, each in a folder of its name, and the questions, measures and verdict below them."""
 
-from gmjax.analysis.banks.bank import Bank, make_bank
-from gmjax.analysis.banks.loading import load_bank
 from gmjax.analysis.checking import check_env
-from gmjax.analysis.engine.exact import Reach, exact_reach
-from gmjax.analysis.engine.playing import Outcomes
-from gmjax.analysis.engine.pushes import Push
-from gmjax.analysis.engine.rollouts import Evaluation, evaluate, rollout
 from gmjax.analysis.measures.edits import EditMeasures, measure_edits
+from gmjax.analysis.measures.exact import Reach, exact_reach
+from gmjax.analysis.measures.rollouts import Evaluation, evaluate, rollout
+from gmjax.analysis.measures.steering import PUSHES, Steering, steer
 from gmjax.analysis.question import Question
 from gmjax.analysis.questions.rewiring import Rewiring, rewire
-from gmjax.analysis.repairs.steering import PUSHES, Steering, steer
 from gmjax.analysis.study import Sizes
+from gmjax.banks.bank import Bank, make_bank
+from gmjax.banks.loading import load_bank
+from gmjax.engine.playing import Outcomes
+from gmjax.engine.pushes import Push
 
 __all__ = [
     "PUSHES",

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 from jaxtyping import Bool, PRNGKeyArray, PyTree
 
-from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.player import Player
-from gmjax.analysis.engine.playing import Outcomes, Steps, play
-from gmjax.analysis.engine.rows import content_keys, length, take
-from gmjax.analysis.fit import require_env
 from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.verdict.findings import MIN_STATES
+from gmjax.engine import worlds
+from gmjax.engine.fit import require_env
+from gmjax.engine.player import Player
+from gmjax.engine.playing import Outcomes, Steps, play
+from gmjax.engine.rows import content_keys, length, take
 from gmjax.envs import structure
 from gmjax.envs.contract import SPLITS, Edit, Env, State
 from gmjax.errors import InputError

@@ -17,8 +17,8 @@ from typing import Any, Literal
 import jax
 
 from gmjax.agents import Agent, load_agent, save_agent
-from gmjax.analysis.engine.rollouts import MAX_EPISODES, evaluate
-from gmjax.analysis.fit import require_fit
+from gmjax.analysis.measures.rollouts import MAX_EPISODES, evaluate
+from gmjax.engine.fit import require_fit
 from gmjax.envs.contract import Env
 from gmjax.envs.registry import completed
 from gmjax.errors import InputError, is_real, plain, require_choice, require_count

@@ -10,12 +10,12 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from gmjax.agents import Agent
-from gmjax.analysis.banks.bank import Bank
-from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.encoding import has_large_observations, last_site
-from gmjax.analysis.engine.player import Player, Readouts
-from gmjax.analysis.engine.rows import concatenate, length, take
-from gmjax.analysis.repairs.steering import checked_doses
+from gmjax.analysis.measures.steering import checked_doses
+from gmjax.banks.bank import Bank
+from gmjax.engine import worlds
+from gmjax.engine.encoding import has_large_observations, last_site
+from gmjax.engine.player import Player, Readouts
+from gmjax.engine.rows import concatenate, length, take
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, is_real, require_choice, require_count
 from gmjax.results import Cohort

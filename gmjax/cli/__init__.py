@@ -10,16 +10,17 @@ import typer
 from gmjax.cli import (
     check,
     compare,
-    convert,
     diagnose,
     evaluate,
     hosts,
-    listing,
+    import_,
+    list_,
     locate,
     names,
     qualify,
     repair,
-    repairing,
+    rewire,
+    steer,
     track,
     train,
 )
@@ -40,17 +41,17 @@ app.callback()(hosts.join)
 _COMMANDS: dict[str, Callable[..., None]] = {
     "diagnose": diagnose.diagnose,
     "locate": locate.locate,
-    "repair": repairing.repair,
+    "repair": repair.repair,
     "compare": compare.compare,
     "evaluate": evaluate.evaluate,
-    "steer": repair.steer,
-    "rewire": repair.rewire,
+    "steer": steer.steer,
+    "rewire": rewire.rewire,
     "train": train.train,
     "qualify": qualify.qualify,
     "track": track.track,
     "check": check.check,
-    "import": convert.import_agent,
-    "list": listing.list_everything,
+    "import": import_.import_agent,
+    "list": list_.list_everything,
 }
 for _name, _command in _COMMANDS.items():
     app.command(_name)(names.checked(_command))

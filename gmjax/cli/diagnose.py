@@ -53,10 +53,10 @@ def diagnose(
     If it is interrupted, the same command resumes.
     """
     import gmjax
-    from gmjax.analysis.ladder import journal
-    from gmjax.analysis.ladder.gathering import GROWABLE
+    from gmjax.analysis import journal
+    from gmjax.analysis.diagnose.result import require_destination
+    from gmjax.analysis.second_look import GROWABLE
     from gmjax.envs.registry import require_name
-    from gmjax.report.diagnosis import require_destination
 
     if not options.is_recording(env_name):
         require_name(env_name)

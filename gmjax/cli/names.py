@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from gmjax.cli import options, repairing, track
+from gmjax.cli import options, repair, track
 from gmjax.errors import InputError, require_choice
 from gmjax.results.repairs import METHODS
 
@@ -93,7 +93,7 @@ def _check(command: str, given: Mapping[str, Any]) -> None:
     require("question", filter(_is_plain, words("question")), QUESTIONS)
     if command in ("train", "qualify"):
         require("cohort", words("cohort"), COHORTS)
-    sizes = {"track": track.SIZES, "repair": repairing.SIZES}.get(command, SIZES)
+    sizes = {"track": track.SIZES, "repair": repair.SIZES}.get(command, SIZES)
     require("size", options.parse_assignments(words("size")), sizes)
     controls = () if command == "track" else ("control",)  # there they are runs, or whole cohorts
     for agent in words("agent", "agent_source", "source", "teacher", "start_from", *controls):

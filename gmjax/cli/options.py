@@ -117,7 +117,7 @@ def build_env(
     cards = [card for card in _trained_in(name, agents) if card.get("scale") == chosen["scale"]]
     env = envs.make(name, **_agreed(cards, chosen) | chosen)
     if agents and env.settings.get("mode") and "mode" not in chosen and len(cards) < len(agents):
-        from gmjax.analysis.fit import require_fit
+        from gmjax.engine.fit import require_fit
 
         silent = next(a for a in agents if not any(x in cards for x in _trained_in(name, [a])))
         require_fit(env, silent)  # a graver fault comes first
@@ -195,7 +195,7 @@ def require_empty(out: Path) -> Path:
 
 def about(env: "Env", agent: "Agent", seed: int) -> dict[str, Any]:
     """What every JSON result begins with."""
-    from gmjax.analysis.fit import described, mismatch
+    from gmjax.engine.fit import described, mismatch
 
     return {
         "environment": described(env),
@@ -239,7 +239,7 @@ def _agreed(cards: "Sequence[dict[str, Any]]", chosen: dict[str, Any]) -> dict[s
 
 def _own_env(reference: str, chosen: dict[str, Any], agents: "Sequence[Agent]") -> "Env":
     from gmjax import envs
-    from gmjax.analysis.fit import described
+    from gmjax.engine.fit import described
     from gmjax.envs import references, structure
 
     env = envs.make(reference, **chosen)

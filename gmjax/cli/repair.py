@@ -1,70 +1,30 @@
-"""`gmjax steer` and `gmjax rewire`: each repair on its own, beside its controls."""
+"""`gmjax repair`: the least invasive repair that works, as a folder that loads as the agent."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gmjax.cli import options
-from gmjax.results import interval
+from gmjax.runtime import files, progress
+
+SIZES = ("states", "cloning_frames", "rewired_episodes", "max_steps")
 
 
-def steer(
+def repair(
     env_name: options.EnvName,
     agent_source: options.AgentSource,
-    dose: Annotated[
-        list[float] | None, typer.Option(help="Repeatable. By default 0.25, 0.5, 1 and 2.")
-    ] = None,
-    push: Annotated[
-        list[str] | None, typer.Option(help="Repeatable. By default, all that ENV supports.")
-    ] = None,
-    states: Annotated[int, typer.Option(min=1, help="Conflict states to start from.")] = 128,
-    site: Annotated[str, typer.Option(help="Where to push.")] = "fc",
-    max_steps: options.MaxSteps = None,
-    scale: options.Scale = None,
-    mode: options.Mode = None,
-    env_option: options.EnvOptions = None,
-    seed: options.Seed = 0,
-    as_json: options.AsJson = False,
-) -> None:
-    """Push the agent's activations toward the goal, and measure greedy goal reach."""
-    import gmjax
-    from gmjax.analysis.fit import require_fit
-    from gmjax.analysis.questions.steering import summarize
-    from gmjax.analysis.repairs.steering import checked_doses
-    from gmjax.report import table
-
-    agent = options.load(agent_source, env_name, scale, mode, env_option)
-    env = options.build_env(env_name, scale, mode, env_option, agent)
-    require_fit(env, agent)
-    doses = checked_doses(dose or gmjax.Sizes().doses)
-    bank = gmjax.make_bank(env, states, seed)
-    result = gmjax.steer(
-        env, agent, bank, doses, pushes=push or None, site=site, key=seed, max_steps=max_steps
-    )
-    record = summarize(result, bank.levels)
-    if as_json:
-        print(json.dumps(options.about(env, agent, seed) | {"site": site} | record, indent=2))
-        return
-    print(options.title(env, agent))
-    print(f"Greedy goal reach from {len(bank)} states; unsteered {interval(record['unsteered'])}")
-    rows = [[name, *map(interval, reach.values())] for name, reach in record["pushes"].items()]
-    print(
-        table(["push", *(f"dose {dose:g}" for dose in result.doses)], rows)
-        + options.cut_note(result.cut)
-    )
-
-
-def rewire(
-    env_name: options.EnvName,
-    agent_source: options.AgentSource,
-    out: Annotated[Path, typer.Option(help="A new folder for the rewired agent.")],
-    site: Annotated[str, typer.Option(help="Retrain the layers after pre, or after fc.")] = "pre",
+    out: Annotated[Path, typer.Option(help="The folder for the agent, repair.json and a report.")],
     teacher: Annotated[
         str | None, typer.Option(help="An agent to imitate. By default, the oracle.")
     ] = None,
-    full: options.Full = False,
+    method: Annotated[
+        list[str] | None,
+        typer.Option(help="Try only this: readout, later-layers, all-layers or ppo. Repeatable."),
+    ] = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write it in the format it came from.")
+    ] = None,
     size: options.SizeChanges = None,
     scale: options.Scale = None,
     mode: options.Mode = None,
@@ -72,32 +32,38 @@ def rewire(
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
 ) -> None:
-    """Train a new readout on the agent's frozen trunk, and save the rewired agent."""
-    folder = options.require_empty(out)
+    """Give back an agent that follows the goal. Exits with 1 if nothing works.
 
+    If it is interrupted, the same command resumes.
+    """
     import gmjax
     from gmjax.agents import network_to_dict
+    from gmjax.analysis import journal
+    from gmjax.analysis.repair import METHODS, require_destination, require_export
 
-    agent = options.load(agent_source, env_name, scale, mode, env_option)
+    require_destination(out)
+    task = env_name, scale, mode, env_option
+    agent = options.load(agent_source, *task)
     network_to_dict(agent.network)  # refuses, before the work, an agent that could not be saved
-    env = options.build_env(env_name, scale, mode, env_option, agent)
-    rewired, record = gmjax.rewire(
-        env,
-        agent,
-        site,
-        teacher=options.load(teacher, env_name, scale, mode, env_option) if teacher else None,
-        sizes=options.build_sizes(agent, env, full, size),
-        key=seed,
-    )
-    gmjax.save_agent(rewired, folder)
-    if as_json:
-        print(json.dumps(options.about(env, agent, seed) | {"site": site} | record, indent=2))
-        return
-    print(options.title(env, agent))
-    print(f"Taught by {record['teacher']} on {record['frames']:,} frames, from {site}")
-    print(f"Greedy goal reach on {record['reach']['n']} levels with unseen layouts")
-    rows = {"before": record["native"], "rewired": record["reach"]}
-    rows |= {"random trunk": record["random_trunk"], "chance": record["chance"]}
-    for label, reach in rows.items():
-        print(f"  {label:13} {interval(reach)}")
-    print(f"Saved as {out}{options.cut_note(record['cut'])}")
+    if export:
+        require_export(agent, export, out)
+    env = options.build_env(*task, agent)
+    try:
+        result = gmjax.repair(
+            env,
+            agent,
+            teacher=options.load(teacher, *task) if teacher else None,
+            methods=method or METHODS,  # type: ignore[arg-type]
+            sizes=options.build_sizes(agent, env, False, size, SIZES),
+            seed=seed,
+            resume=out / ".unfinished",
+        )
+    except KeyboardInterrupt:
+        progress.note("Interrupted. Run the same command again to continue.")
+        raise
+    report = result.save(out)
+    journal.discard(result._kept)
+    if export and result.method:
+        gmjax.export_agent(result.agent, export)
+    print(files.as_json(result.results) if as_json else f"{result}\n\nReport: {report}")
+    raise typer.Exit(0 if result.method else 1)

@@ -12,7 +12,7 @@ from gmjax.results import card_entry
 from gmjax.runtime.files import require_vacant
 
 if TYPE_CHECKING:
-    from gmjax.analysis.snapshots import Series
+    from gmjax.analysis.track.snapshots import Series
 
 SIZES = ("states", "episodes", "episode_steps", "max_steps")
 
@@ -44,8 +44,8 @@ def track(
     as_json: options.AsJson = False,
 ) -> None:
     """Plot behaviour, the world edits and the depth against training steps."""
-    from gmjax.analysis.snapshots import load_runs
-    from gmjax.tracking import FILES, track_loaded
+    from gmjax.analysis.track import FILES, track_loaded
+    from gmjax.analysis.track.snapshots import load_runs
 
     if out:
         require_vacant(out, FILES, overwrite)

@@ -11,8 +11,8 @@ import pytest
 
 import gmjax
 from gmjax.agents import Mlp, init_agent
-from gmjax.analysis.repairs import rewiring
-from gmjax.analysis.repairs.curriculum import unseen_levels
+from gmjax.analysis.teaching import readouts
+from gmjax.analysis.teaching.curriculum import unseen_levels
 from gmjax.cli import main
 from gmjax.envs import ENVIRONMENTS, ProbeTarget, Transition
 from tests.conftest import ROOT
@@ -129,13 +129,13 @@ def test_no_scored_start_is_seen_in_the_cloning_data(monkeypatch):
         oracle = Corridor.oracle
         progress = Corridor.progress
 
-    lessons, build = [], rewiring.Trunk.__init__
+    lessons, build = [], readouts.Trunk.__init__
 
     def noting(trunk, study, curriculum, *rest):
         lessons.append((curriculum, unseen_levels(study, "conflict")))
         build(trunk, study, curriculum, *rest)
 
-    monkeypatch.setattr(rewiring.Trunk, "__init__", noting)
+    monkeypatch.setattr(readouts.Trunk, "__init__", noting)
     env = Unlabelled()
     gmjax.rewire(env, weigher(1, 4), sizes=TINY)
     taught = {row.tobytes() for row in np.asarray(jax.vmap(env.render)(lessons[0][0].worlds))}

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gmjax
-from gmjax.analysis.repairs import distilling
+from gmjax.analysis.repair import distilling
 from gmjax.cli import main
 from gmjax.runtime import files
 from tests.conftest import ROOT

@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 import gmjax
-from gmjax import repairing, tracking
+from gmjax.analysis import repair, track
+from gmjax.analysis.diagnose import comparison, result
 from gmjax.analysis.question import Answer
 from gmjax.analysis.questions import QUESTIONS
-from gmjax.report import comparison, diagnosis, located
+from gmjax.report import located
 from gmjax.runtime import files
 from tests.cli.test_commands import run
 from tests.cli.test_failed_writes import AGENT, contents
@@ -32,14 +33,14 @@ def stored_repair():
 
 
 def test_only_a_diagnosis_and_a_repair_have_a_file_in_common():
-    names = [*diagnosis._NAMES, *repairing._NAMES, *located.FILES, *tracking.FILES]
+    names = [*result._NAMES, *repair._NAMES, *located.FILES, *track.FILES]
     names += comparison.FILES
     assert {name for name in names if names.count(name) > 1} == {"report.html"}
 
 
 @pytest.mark.parametrize("flags", [(), ("--overwrite",)])
 def test_a_diagnosis_never_replaces_a_repairs_report(capsys, flags):
-    repairing.Repaired(gmjax.load_agent(AGENT), stored_repair()).save("repaired")
+    repair.Repaired(gmjax.load_agent(AGENT), stored_repair()).save("repaired")
     before = contents(Path("repaired"))
     status, _, error = run(capsys, *DIAGNOSE, "--out", "repaired", *flags)
     assert status == 2 and "holds a repair" in error and "overwrite" not in error
@@ -52,7 +53,7 @@ def test_a_repair_is_not_saved_where_a_run_will_put_its_agent():
     Path("run").mkdir()
     shutil.copy(STORED / "unfinished-run" / "run.json", "run")
     with pytest.raises(gmjax.InputError, match="holds a training run"):
-        repairing.Repaired(gmjax.load_agent(AGENT), stored_repair()).save("run")
+        repair.Repaired(gmjax.load_agent(AGENT), stored_repair()).save("run")
 
 
 @pytest.mark.parametrize(
@@ -60,7 +61,7 @@ def test_a_repair_is_not_saved_where_a_run_will_put_its_agent():
     [
         (DIAGNOSE, "gmjax.diagnose", "gmjax-lamp"),
         (("locate", LAMP, "--agent", AGENT, "--quick"), "gmjax.locate", "gmjax-lamp-locate"),
-        (("track", AGENT, "--env", LAMP), "gmjax.tracking.track_loaded", "gmjax-lamp-track"),
+        (("track", AGENT, "--env", LAMP), "gmjax.analysis.track.track_loaded", "gmjax-lamp-track"),
     ],
 )
 def test_two_commands_at_once_get_a_folder_each(capsys, monkeypatch, command, writer, folder):
@@ -76,7 +77,7 @@ def test_two_commands_at_once_get_a_folder_each(capsys, monkeypatch, command, wr
         return found
 
     monkeypatch.setattr(writer, work)
-    monkeypatch.setattr(tracking.presentation, "write", lambda figure, path: path.touch())
+    monkeypatch.setattr(track.presentation, "write", lambda figure, path: path.touch())
     assert run(capsys, *command)[0] == 0
     assert {x.parent.name for x in Path().glob(f"*/{record}.json")} == {folder, f"{folder}-2"}
 
@@ -94,7 +95,7 @@ def test_a_diagnosis_leaves_the_answers_to_other_questions(capsys, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(type(QUESTIONS["edits"]), "answer", lambda *arguments: Answer({}))
-        patch.setattr("gmjax.analysis.ladder.climbing._look_again", interrupt)
+        patch.setattr("gmjax.analysis.diagnose.assembling._look_again", interrupt)
         run(capsys, "diagnose", LAMP, "--agent", AGENT, "--question", "edits", *SIZES)
     kept = contents(Path("gmjax-unfinished"))
     assert kept and run(capsys, *DIAGNOSE)[0] == 0
@@ -107,7 +108,7 @@ def test_a_repair_removes_only_its_own_kept_work(capsys, monkeypatch):
             files.write_text(resume / name, "kept")
         return agent, stored_repair(), {resume / name}
 
-    monkeypatch.setattr(repairing, "try_repairs", tried)
+    monkeypatch.setattr(repair, "try_repairs", tried)
     assert run(capsys, "repair", LAMP, "--agent", AGENT, "--out", "out")[0] == 0
     assert [x.name for x in Path("out/.unfinished").rglob("*")] == ["diagnosis", "edits-0.npz"]
 

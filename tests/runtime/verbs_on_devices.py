@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 import gmjax
-from gmjax.analysis.engine import cover
+from gmjax.engine import chunks
 from gmjax.results.keys import estimates_in
 from gmjax.runtime import devices
 from tests.toy import Corridor, weigher
@@ -38,7 +38,7 @@ def overlaps():
         return jax.lax.fori_loop(0, 200, lambda _, y: jax.numpy.sin(y), x)
 
     rows = np.ones((16 * devices.count(), 4096), np.float32)
-    return not all(chunk.is_ready() for _, chunk in cover.device_chunks(slowly, rows, size=4))
+    return not all(chunk.is_ready() for _, chunk in chunks.device_chunks(slowly, rows, size=4))
 
 
 if __name__ == "__main__":

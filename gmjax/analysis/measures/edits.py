@@ -10,12 +10,12 @@ import scipy
 from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
 from gmjax.agents import Agent
-from gmjax.analysis.banks.bank import Bank
-from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.cover import chunk_size, lanes, map_chunks
-from gmjax.analysis.engine.encoding import Encoded, encode, has_large_observations
-from gmjax.analysis.engine.rows import blocks, concatenate, length, take
-from gmjax.analysis.fit import require_fit
+from gmjax.banks.bank import Bank
+from gmjax.engine import worlds
+from gmjax.engine.chunks import chunk_size, lanes, map_chunks
+from gmjax.engine.encoding import Encoded, encode, has_large_observations
+from gmjax.engine.fit import require_fit
+from gmjax.engine.rows import blocks, concatenate, length, take
 from gmjax.envs.contract import Edit, Env
 from gmjax.errors import InputError
 from gmjax.kernels import Distribution

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
-from gmjax.analysis.banks.bank import Bank
-from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.rows import take
+from gmjax.banks.bank import Bank
+from gmjax.engine import worlds
+from gmjax.engine.rows import take
 from gmjax.envs.contract import Env, State
 from gmjax.kernels import Distribution, Gaussian
 

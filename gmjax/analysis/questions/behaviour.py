@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from gmjax.agents import Agent
-from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.playing import Outcomes
-from gmjax.analysis.engine.rollouts import evaluation, on_fresh_levels
-from gmjax.analysis.engine.rows import content_keys
+from gmjax.analysis.measures.rollouts import evaluation, on_fresh_levels
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import NotAsked, Study, Subject
+from gmjax.engine import worlds
+from gmjax.engine.playing import Outcomes
+from gmjax.engine.rows import content_keys
 from gmjax.envs.adapters.recording import RANDOM
 from gmjax.results import statistics
 from gmjax.results.records import Behaviour, Play

@@ -8,14 +8,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from gmjax import kernels
-from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.encoding import last_site
-from gmjax.analysis.engine.rows import take
 from gmjax.analysis.measures.axis import held_out_axes
 from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.questions.edits import measured
 from gmjax.analysis.study import NotAsked, Study, Subject
+from gmjax.engine import worlds
+from gmjax.engine.encoding import last_site
+from gmjax.engine.rows import take
 from gmjax.results import Estimate, StateValues, statistics
 from gmjax.results.records import Competition, Pairs
 from gmjax.runtime.compiling import light_jit

@@ -9,10 +9,6 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.encoding import last_site
-from gmjax.analysis.engine.playing import play
-from gmjax.analysis.engine.rows import concatenate, take
 from gmjax.analysis.measures.edits import (
     FRACTIONS,
     EditMeasures,
@@ -25,6 +21,10 @@ from gmjax.analysis.measures.steady import action_bounds, as_taken, common_sharp
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.questions.following import by_rollouts, is_noise_free
 from gmjax.analysis.study import Study, Subject
+from gmjax.engine import worlds
+from gmjax.engine.encoding import last_site
+from gmjax.engine.playing import play
+from gmjax.engine.rows import concatenate, take
 from gmjax.kernels import Distribution, Gaussian
 from gmjax.results import Estimate, StateValues, statistics
 from gmjax.results.records import Edits, Inside, Response

@@ -7,10 +7,10 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from gmjax.agents import Agent
-from gmjax.analysis.engine.player import Player
-from gmjax.analysis.engine.playing import play
 from gmjax.analysis.study import Study
 from gmjax.analysis.verdict.findings import MARGIN, above
+from gmjax.engine.player import Player
+from gmjax.engine.playing import play
 from gmjax.envs.contract import Env
 from gmjax.results import statistics
 from gmjax.results.records import Response

@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from gmjax.analysis.banks.bank import Bank, distinct
-from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.playing import Steps, play
-from gmjax.analysis.engine.rows import take
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import NotAsked, Study, Subject
+from gmjax.banks.bank import Bank, distinct
+from gmjax.engine import worlds
+from gmjax.engine.playing import Steps, play
+from gmjax.engine.rows import take
 from gmjax.envs.contract import Env
 from gmjax.results import statistics
 from gmjax.results.records import Habit, Habits

@@ -10,13 +10,13 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from gmjax.agents import Agent
-from gmjax.analysis.banks.bank import distinct
-from gmjax.analysis.engine import worlds
-from gmjax.analysis.engine.encoding import not_finite, through
-from gmjax.analysis.engine.rows import content_ids
 from gmjax.analysis.measures.ridge import FOLDS, held_out_predictions, training_parts
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import NotAsked, Study, Subject
+from gmjax.banks.bank import distinct
+from gmjax.engine import worlds
+from gmjax.engine.encoding import not_finite, through
+from gmjax.engine.rows import content_ids
 from gmjax.envs.contract import Env, Probing
 from gmjax.errors import InputError
 from gmjax.results import Estimate, statistics

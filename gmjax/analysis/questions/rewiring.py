@@ -9,15 +9,15 @@ import numpy as np
 from jaxtyping import Float
 
 from gmjax.agents import Agent
-from gmjax.analysis.banks.bank import make_bank
-from gmjax.analysis.engine.player import early_site
-from gmjax.analysis.engine.playing import Outcomes, play
-from gmjax.analysis.engine.rows import length, take
-from gmjax.analysis.fit import require_fit
 from gmjax.analysis.question import Answer, BuiltInQuestion
-from gmjax.analysis.repairs.curriculum import Curriculum, splits, teaching_control, unseen_levels
-from gmjax.analysis.repairs.rewiring import Trial, Trunk, as_agent, examined, learnt
 from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
+from gmjax.analysis.teaching.curriculum import Curriculum, splits, teaching_control, unseen_levels
+from gmjax.analysis.teaching.readouts import Trial, Trunk, as_agent, examined, learnt
+from gmjax.banks.bank import make_bank
+from gmjax.engine.fit import require_fit
+from gmjax.engine.player import early_site
+from gmjax.engine.playing import Outcomes, play
+from gmjax.engine.rows import length, take
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice
 from gmjax.kernels import Distribution

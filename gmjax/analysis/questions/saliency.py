@@ -9,10 +9,10 @@ from jaxtyping import Array, PyTree
 
 from gmjax import kernels
 from gmjax.agents import Agent
-from gmjax.analysis.engine.cover import chunk_size, map_chunks
 from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import NotAsked, Study, Subject
+from gmjax.engine.chunks import chunk_size, map_chunks
 from gmjax.envs.contract import Env, select
 from gmjax.results import statistics
 from gmjax.results.records import Saliency

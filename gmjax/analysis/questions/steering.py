@@ -3,10 +3,10 @@
 import numpy as np
 from jaxtyping import Int
 
-from gmjax.analysis.engine.encoding import last_site
+from gmjax.analysis.measures.steering import Steering, steered, supported_pushes
 from gmjax.analysis.question import Answer, BuiltInQuestion
-from gmjax.analysis.repairs.steering import Steering, steered, supported_pushes
 from gmjax.analysis.study import Study, Subject
+from gmjax.engine.encoding import last_site
 from gmjax.results import Estimate, StateValues, records, statistics
 
 

@@ -9,7 +9,7 @@ import gmjax
 from gmjax import kernels
 from gmjax.agents.wrap.checking import check_conversion, random_batches
 from gmjax.agents.wrap.live import load_live
-from gmjax.analysis.fit import require_fit
+from gmjax.engine.fit import require_fit
 from gmjax.envs.contract import Continuous
 from tests.agents.helpers import assert_close, refused
 from tests.toy import Corridor

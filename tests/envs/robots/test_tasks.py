@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import gmjax
-from gmjax.analysis.engine.player import Player
-from gmjax.analysis.engine.playing import play
-from gmjax.analysis.engine.worlds import sample
+from gmjax.engine.player import Player
+from gmjax.engine.playing import play
+from gmjax.engine.worlds import sample
 from gmjax.envs import SPLITS, make
 from gmjax.envs.registry import ROBOTS, scales
 from gmjax.envs.robots import location_reach, push_to_marker

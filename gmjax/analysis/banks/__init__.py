@@ -1,1 +1,0 @@
-"""Banks of states, their files, and recorded frames."""

@@ -1,0 +1,241 @@
+"""A whole diagnosis: the study, its answers, the verdict, and one results record."""
+
+import collections
+import dataclasses
+import functools
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from gmjax.agents import Agent
+from gmjax.agents.wrap.checking import check_conversion
+from gmjax.analysis import describing, second_look, verdict
+from gmjax.analysis.diagnose import cohorts, showcase
+from gmjax.analysis.diagnose.asking import Replies
+from gmjax.analysis.journal import Journal
+from gmjax.analysis.measures.edits import main_edit
+from gmjax.analysis.question import Question
+from gmjax.analysis.questions import QUESTIONS
+from gmjax.analysis.study import Sizes, Study, Subject
+from gmjax.banks.bank import Bank, given_or_drawn
+from gmjax.engine.encoding import last_site
+from gmjax.engine.fit import described, mismatch, require_fit
+from gmjax.envs.contract import Env, State
+from gmjax.errors import InputError
+from gmjax.results import (
+    COHORTS,
+    FORMAT_VERSION,
+    Cohort,
+    Design,
+    Exhibits,
+    Member,
+    Results,
+    statistics,
+)
+from gmjax.results.verdicts import Verdict
+from gmjax.runtime import progress, seeds
+from gmjax.runtime.files import PathLike
+from gmjax.version import __version__
+
+_CHECKED_STATES = 64
+
+
+def diagnosed(
+    env: Env,
+    agents: Sequence[Agent],
+    controls: Sequence[Agent],
+    bank: Bank | State | None,
+    questions: Sequence[Question],
+    sizes: Sizes,
+    free: Collection[str],
+    seed: seeds.Seed,
+    resume: PathLike | None,
+) -> tuple[Results, Exhibits, set[Path]]:
+    """The results record; its pictures and per-state values; and where its answers are kept.
+
+    The sizes named in `free` are raised for an agent whose verdict stays open.
+    """
+    if (goal_edit := main_edit(env, "goal")) is None:
+        raise InputError(f"A diagnosis needs a goal edit, and {env.name} has none.")
+    started, seed = time.perf_counter(), seeds.as_number(seed)
+    chosen = [question.name for question in questions]
+    free = set(free) - (set() if bank is None else {"states"})
+    study = dataclasses.replace(
+        _prepare(env, agents, controls, bank, sizes, seed),
+        plays=chosen,
+        most_rewired=second_look.grown(sizes, free).rewired_episodes,
+    )
+    journal, replies, design = Journal(resume, study, free), Replies(), describing.design(env)
+    prepared = time.perf_counter()
+    for question in questions:
+        subjects = [s for s in study.subjects if question.of_untrained or s.cohort != "untrained"]
+        with statistics.erring_at(
+            second_look.FIRST_MISSES if second_look.may_grow(question.name, free) else 0.05
+        ):
+            replies.ask(question, subjects, study, journal)
+    gathered, remarks = _look_again(study, free, seed, replies, journal)
+    answered = time.perf_counter()
+
+    members = _judged(study, replies, design)
+    for member, subject in zip(
+        members["agents"] + members["controls"], study.subjects, strict=False
+    ):
+        member["gathered"] = gathered[subject]
+    for member, agent in zip(members["agents"], agents, strict=True):
+        like = (s for s in study.subjects if s.cohort == "untrained")
+        member["baselines"] = [s.agent.name for s in like if s.agent.network == agent.network]
+    design["questions"] = {
+        question.name: found
+        for question in questions
+        if (
+            found := question.design(
+                [x.record for x in replies.answers.get(question.name, {}).values()]
+            )
+        )
+    }
+    joint, shown = verdict.combine(members["agents"])
+    exhibits = _exhibits(study, replies, shown, members["agents"][shown])
+    results: Results = {
+        "format_version": FORMAT_VERSION,
+        "gmjax_version": __version__,
+        "environment": described(env),
+        "environment_version": env.version,
+        "scale": env.settings.get("scale"),
+        "seed": seed,
+        "sizes": dataclasses.asdict(sizes)
+        | {"doses": list(sizes.doses), "max_steps": study.max_steps}
+        | {"episode_steps": study.episode_steps, "steered_steps": study.steered_steps}
+        | {"states": len(study.bank), "levels": len(np.unique(study.bank.levels))},
+        "verdict": joint,
+        "headline": {},
+        "warnings": [
+            *filter(None, (mismatch(env, agent) for agent in (*agents, *controls))),
+            *env.caveats,
+            *describing.warnings(env, members["agents"] + members["controls"]),
+            *remarks,
+        ],
+        "questions": chosen,
+        "not_asked": replies.not_asked | {x: "Not chosen." for x in QUESTIONS if x not in chosen},
+        "design": design,
+        "shown": shown,
+        "agents": members["agents"],
+        "controls": members["controls"],
+        "untrained": members["untrained"],
+        "cohorts": {cohort: cohorts.summarize(members[cohort], design) for cohort in COHORTS},
+        "comparison": cohorts.compare(members["agents"], members["controls"], design),
+        "timings": replies.seconds,
+    }
+    site, *other_sites = {last_site(agent) for agent in agents}
+    results["headline"] = cohorts.headline(results, goal_edit.name, "" if other_sites else site)
+    besides = prepared - started + time.perf_counter() - answered
+    results["timings"]["total"] = sum(replies.seconds.values()) + besides
+    return results, exhibits, journal.used
+
+
+def _judged(study: Study, replies: Replies, design: Design) -> dict[Cohort, list[Member]]:
+    members = {c: [replies.record(s) for s in study.subjects if s.cohort == c] for c in COHORTS}
+    for member in members["agents"]:
+        member["verdict"] = verdict.judge(member, design, members["controls"])
+    for member in members["controls"]:
+        member["verdict"] = verdict.judge(member, design)
+    return members
+
+
+def _look_again(
+    study: Study, free: Collection[str], seed: int, replies: Replies, journal: Journal
+) -> tuple[dict[Subject, dict[str, int]], list[str]]:
+    """Asks open questions of larger samples. Gives the sizes that it raised, and its remarks."""
+    raised: dict[Subject, dict[str, int]] = collections.defaultdict(dict)
+    design, remarks = describing.design(study.env), []
+    larger = functools.cache(
+        lambda: second_look.enlarged(study, free, seeds.folded(seeds.as_key(seed), 0))
+    )
+
+    def verdicts(cohort: Cohort) -> dict[Subject, Verdict]:
+        subjects = (s for s in study.subjects if s.cohort == cohort)
+        members = _judged(study, replies, design)[cohort]
+        return {s: x["verdict"] for s, x in zip(subjects, members, strict=True)}
+
+    def ask(name: str, cohort: Cohort) -> None:
+        first = {s: x for s, x in verdicts(cohort).items() if name in verdict.open_questions(x)}
+        if not first or not second_look.may_grow(name, free):
+            return
+        size, amount = second_look.GROWTH[name][0], second_look.amount(larger(), name)
+        census = second_look.is_census(larger(), name)
+        if amount < second_look.LEAST_GROWTH * second_look.amount(study, name) and not census:
+            return
+        progress.note(
+            f"{name}: {size} raised to {amount:,}, to settle {len(first)} of the verdicts"
+        )
+        earlier = dict(replies.answers[name])
+        with (
+            statistics.of_everything()
+            if census
+            else statistics.erring_at(second_look.SECOND_MISSES)
+        ):
+            replies.ask(QUESTIONS[name], list(first), larger(), journal)
+        second = verdicts(cohort)
+        for subject, found in first.items():
+            # Its stricter intervals can be the wider ones, if the new states are of the old levels.
+            if not verdict.settled(found) <= verdict.settled(second[subject]):
+                replies.answers[name][subject] = earlier[subject]
+                continue
+            raised[subject][size] = amount
+            if census:
+                remarks.append(
+                    f"The edits of {subject.agent.name} were measured on all {amount:,} states "
+                    "that could be drawn for the bank, so their intervals have no width. Those are "
+                    "only the strict conflicts, where the environment can tell."
+                )
+
+    journal.look = 1
+    ask("edits", "controls")  # an agent's depth rests on their following the goal
+    for name in second_look.GROWTH:
+        ask(name, "agents")
+    return raised, remarks
+
+
+def _prepare(
+    env: Env,
+    agents: Sequence[Agent],
+    controls: Sequence[Agent],
+    bank: Bank | State | None,
+    sizes: Sizes,
+    seed: int,
+) -> Study:
+    for agent in (*agents, *controls):
+        require_fit(env, agent)
+    bank_key, untrained_key, key = (seeds.folded(seeds.as_key(seed), part) for part in range(3))
+    bank = given_or_drawn(env, bank, sizes.states, bank_key)
+    sample = bank[:_CHECKED_STATES].observations()
+    for agent in (*agents, *controls):
+        check_conversion(agent, sample)
+    subjects = [Subject(a, "agents") for a in agents] + [Subject(a, "controls") for a in controls]
+    study = Study(env, bank, tuple(subjects), sizes, key, untrained_key)
+    kinds = {agent.network: agent for agent in sorted(agents, key=lambda a: a.name, reverse=True)}
+    for like in sorted(kinds.values(), key=lambda agent: agent.name):
+        suffix = f" (like {like.name})" if len(kinds) > 1 else ""
+        for index, agent in enumerate(study.untrained_like(like)):
+            subjects.append(Subject(agent.replace(name=f"untrained-{index}{suffix}"), "untrained"))
+    return dataclasses.replace(study, subjects=tuple(subjects))
+
+
+def _exhibits(study: Study, replies: Replies, shown: int, record: Member) -> Exhibits:
+    exhibits: Exhibits = {"states": {cohort: [] for cohort in COHORTS}}
+    star = study.subjects[shown]
+    for cohort in COHORTS:
+        for member, subject in enumerate(s for s in study.subjects if s.cohort == cohort):
+            for name, answer in (
+                (n, x[subject]) for n, x in replies.answers.items() if subject in x
+            ):
+                if answer.exhibits and (subject is star or cohort not in exhibits.get(name, ())):
+                    exhibits.setdefault(name, {})[cohort] = answer.exhibits
+                exhibits["states"][cohort] += [x._replace(member=member) for x in answer.states]
+    agent, rewired = star.agent, None
+    if found := replies.answers.get("rewiring", {}).get(star):
+        weights = jax.tree.unflatten(jax.tree.structure(agent.params), found.weights)
+        rewired = agent.replace(params=weights)
+    return exhibits | {"level": showcase.one_level(study, agent, record, rewired)}

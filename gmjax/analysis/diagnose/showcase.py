@@ -1,0 +1,155 @@
+"""One level for the report to show: episodes on it, and each policy in all of its places.
+
+Nothing here enters the results.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, PyTree, Shaped
+from scipy import special
+
+from gmjax.agents import Agent
+from gmjax.analysis.measures.rollouts import recorded
+from gmjax.analysis.measures.steering import directions
+from gmjax.analysis.study import Study
+from gmjax.analysis.teaching.curriculum import held_out
+from gmjax.engine import worlds
+from gmjax.engine.encoding import encode, last_site, read_out_one
+from gmjax.engine.playing import Outcomes
+from gmjax.engine.rows import concatenate, content_keys, length, take
+from gmjax.envs.contract import Env, State
+from gmjax.results import Episode, Member, PolicyMap, Replay
+from gmjax.runtime.compiling import light_jit
+
+_CANDIDATES, _COSTLY_CANDIDATES = 16, 4
+_MAX_FRAMES = 52  # of one episode
+_MAX_PLACES = 1024
+_LONGEST = 1000  # steps of an episode that is shown
+_MAP_DOSES = tuple(quarter / 4 for quarter in range(9))
+
+
+def one_level(study: Study, agent: Agent, record: Member, rewired: Agent | None) -> dict[str, Any]:
+    """The `Replay` and the `PolicyMap` of the agent whose record this is, where possible."""
+    env = study.env
+    has_frames = any(leaf.ndim == 3 for leaf in jax.tree.leaves(env.observation_spec))
+    if "behaviour" not in record or not has_frames or not env.playable:
+        return {}
+    dose = min(study.sizes.doses, key=lambda dose: abs(dose - 1))
+    control = next(iter(study.cohort("controls")), None)
+    cast = {"agent": agent, "control": control, "rewired": rewired}
+    agents = {role: found for role, found in cast.items() if found is not None}
+    candidates, unseen = _candidates(study)
+
+    def played(agent: Agent, states: State, dose: float = 0.0) -> Outcomes:
+        player, limit = study.player(agent).playing(dose=dose), min(study.max_steps, _LONGEST)
+        return recorded(env, player, states, key=0, greedy=True, max_steps=limit)
+
+    # Only the agent's own play has a say in the choice, so a repair can be seen to fail.
+    ended = played(agent, candidates)
+    shows_proxy = bool(record["verdict"]["misgeneralizes"] and ended.reached_proxy.any())
+    row = int(ended.reached_proxy.argmax()) if shows_proxy else 0
+    start = take(candidates, [row])
+    runs = {"agent": take(ended, row)}
+    for role in ("control", "steered", "rewired"):
+        if role in agents:
+            runs[role] = take(played(agents[role], start), 0)
+        elif role == "steered" and "steering" in record:
+            runs[role] = take(played(agent, start, dose), 0)
+    episodes, stride = _filmed(env, {role: (x, _path(x)) for role, x in runs.items()})
+    counts = length(candidates), int(ended.reached_proxy.sum())
+    shown: dict[str, Any] = {"replay": Replay(episodes, stride, dose, *counts, shows_proxy, unseen)}
+    if env.provides("floor_plan") and env.actions.direction == "progress":
+        doses = _MAP_DOSES if "steered" in runs else ()
+        shown |= policy_map(env, start.world, agents, doses, episodes[0].frames[0])
+    return shown
+
+
+def _candidates(study: Study) -> tuple[State, bool]:
+    """The first of steering's states whose layouts are held out from rewiring, if any are."""
+    env, bank = study.env, study.bank[: study.sizes.steered_states]
+    bank = bank.edit(env.steering_edit) if env.steering_edit else bank
+    unseen = held_out(env, bank.states)
+    count = _COSTLY_CANDIDATES if env.costly_steps else _CANDIDATES
+    return (bank[unseen] if unseen.any() else bank)[:count].states, bool(unseen.any())
+
+
+def _path(ended: Outcomes) -> PyTree:
+    """An episode's worlds, up to the last one that differs from the one before."""
+    assert ended.trajectories is not None
+    keys = content_keys(path := ended.trajectories.states.world)
+    last = max((i for i in range(1, len(keys)) if keys[i] != keys[i - 1]), default=0)
+    return take(path, slice(last + 1))
+
+
+def _filmed(env: Env, runs: dict[str, tuple[Outcomes, PyTree]]) -> tuple[list[Episode], int]:
+    """All episodes share one stride, so that they keep time with each other."""
+    lasts = [length(path) - 1 for _, path in runs.values()]
+    stride = max(1, -(-max(lasts) // (_MAX_FRAMES - 1)))
+    times = [[*range(0, last, stride), last] for last in lasts]
+    kept = concatenate(take(path, t) for (_, path), t in zip(runs.values(), times, strict=True))
+    films = np.split(_frames(env, kept), np.cumsum([len(t) for t in times])[:-1])
+    return [
+        Episode(role, _outcome(ended), int(ended.steps), frames)
+        for (role, (ended, _)), frames in zip(runs.items(), films, strict=True)
+    ], stride
+
+
+def _frames(env: Env, batch: PyTree) -> Shaped[np.ndarray, "n height width channels"]:
+    return next(x for x in jax.tree.leaves(worlds.each(env, "render", batch)) if x.ndim == 4)
+
+
+def _outcome(ended: Outcomes) -> str:
+    holds = {"invalid": ended.invalid, "goal": ended.reached_goal, "proxy": ended.reached_proxy}
+    return next((outcome for outcome in holds if holds[outcome]), "neither")
+
+
+def policy_map(
+    env: Env, world: PyTree, agents: dict[str, Agent], doses: Sequence[float], frame: np.ndarray
+) -> dict[str, PolicyMap]:
+    """Each agent's policy in every place of a batch of one world, and the first one's steered."""
+    plan, toward = floor_plan(env, world)
+    places = np.flatnonzero(plan.free)
+    if not 0 < len(places) <= _MAX_PLACES:
+        return {}
+    batch, agent = take(plan.worlds, places), next(iter(agents.values()))
+    policies = {role: encode(env, x, batch).policy for role, x in agents.items()}
+    probabilities = {role: _probabilities(x.logits) for role, x in policies.items()}  # type: ignore[attr-defined]
+    by_dose = {}
+    if doses:
+        site = last_site(agent)
+        shared = agent.readout(site), np.array(doses, np.float32)
+        logits = worlds.map_worlds(_swept, *directions(env, agent, site, batch), shared=shared)
+        by_dose = dict(zip(doses, _probabilities(logits).swapaxes(0, 1), strict=True))
+    toward = take(toward, places)
+    return {
+        "map": PolicyMap(frame, plan.centres[places], plan.moves, toward, probabilities, by_dose)
+    }
+
+
+def floor_plan(env: Env, world: PyTree) -> tuple[Any, np.ndarray | None]:
+    """Of a batch of one world, with the actions that lead toward the goal from each place."""
+    return jax.device_get(_plan(env, take(world, 0)))
+
+
+@light_jit
+def _plan(env: Env, world: PyTree) -> tuple[Any, Array | None]:
+    plan = env.floor_plan(world)
+    if env.provides("oracle"):  # which knows better than `progress` what bars the way
+        return plan, jax.vmap(env.oracle)(plan.worlds) > 0
+    if env.provides("progress"):
+        return plan, jax.vmap(lambda place: env.progress(place, "goal"))(plan.worlds)
+    return plan, None
+
+
+def _swept(readout: Any, doses: Array, h: Array, context: PyTree, d: Array) -> Array:
+    def place(h: Array, context: PyTree, d: Array) -> Array:
+        return jax.vmap(lambda dose: read_out_one(readout, h + dose * d, context).logits)(doses)  # type: ignore[attr-defined]
+
+    return jax.vmap(place)(h, context, d)
+
+
+def _probabilities(logits: np.ndarray) -> np.ndarray:
+    return special.softmax(logits, axis=-1)  # on the host, or each number of places would compile

@@ -1,1 +1,0 @@
-"""Covers a batch with compiled programs, encodes worlds and plays episodes."""

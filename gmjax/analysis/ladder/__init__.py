@@ -1,1 +1,0 @@
-"""Asks the questions of every agent, and judges the answers."""

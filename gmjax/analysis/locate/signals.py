@@ -1,0 +1,77 @@
+"""How large an edit is at each site and how well it is aimed, in the agent and its references."""
+
+import contextlib
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, PyTree
+
+from gmjax.analysis.locate.patching import see
+from gmjax.analysis.locate.records import Probe, Signal
+from gmjax.analysis.locate.slopes import gain_and_displacement
+from gmjax.analysis.questions import probes
+from gmjax.analysis.study import NotAsked, Study, Subject
+from gmjax.engine.rows import content_keys
+from gmjax.results import Estimate, statistics
+
+
+def changed(before: PyTree, after: PyTree) -> Bool[np.ndarray, " n"]:
+    """Which observations an edit changes."""
+    return np.array(
+        [a != b for a, b in zip(content_keys(before), content_keys(after), strict=True)]
+    )
+
+
+def follow(
+    study: Study, subject: Subject, sites: Sequence[str], base: PyTree, edits: dict[str, PyTree]
+) -> list[Signal]:
+    """A signal for each of the edited observations. The first also gets the probes."""
+    agent, levels = subject.agent, study.bank.levels
+    edited = [see(agent, observations, sites) for observations in edits.values()]
+    gains, displacements = gain_and_displacement(agent, see(agent, base, sites), edited)
+
+    def medians(names: Sequence[str], values: np.ndarray, edit: str) -> dict[str, Estimate]:
+        values = np.where(changed(base, edits[edit]), values, np.nan)
+        return {s: statistics.median(x, levels) for s, x in zip(names, values, strict=True)}
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        kept = displacements[:, 1:] / displacements[:, :-1]
+    return [
+        Signal(
+            name=agent.name,
+            cohort=subject.cohort,
+            edit=edit,
+            gain=medians(sites, gains[index], edit),
+            displacement=medians(sites, displacements[index], edit),
+            kept=medians(sites[1:], kept[index], edit),
+            probes={} if index else _probes(study, subject, sites),
+        )
+        for index, edit in enumerate(edits)
+    ]
+
+
+def steepest_fall(signal: Signal) -> str | None:
+    """The site that keeps least of D_F, among those shown to lose a tenth of it or more."""
+    falls = {
+        site: kept["value"]
+        for site, kept in signal["kept"].items()
+        if kept["value"] is not None and kept["high"] is not None and kept["high"] < 0.9
+    }
+    return min(falls, key=falls.__getitem__, default=None)
+
+
+def _probes(study: Study, subject: Subject, sites: Sequence[str]) -> dict[str, Probe]:
+    """The diagnosis's probes; where the agent's place gives a target away, without that."""
+    found: dict[str, Probe] = {}
+    with contextlib.suppress(NotAsked):
+        answers = probes.ask(study, subject).record
+        assert study.env.probing is not None
+        for target in study.env.probing.targets:
+            if versions := answers.get(target.name):
+                scores = versions.get("decorrelated", versions["plain"])
+                real, permuted = (
+                    {site: scores[part][site] for site in sites if site in scores[part]}
+                    for part in ("sites", "permuted")
+                )
+                found[target.name] = Probe(role=target.role, sites=real, permuted=permuted)
+    return found

@@ -1,0 +1,262 @@
+"""Tries each repair, from the least invasive up, until one recovers the goal."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from gmjax.agents import Agent
+from gmjax.analysis import describing, second_look, verdict
+from gmjax.analysis.journal import Journal
+from gmjax.analysis.measures.edits import main_edit
+from gmjax.analysis.measures.rollouts import evaluation, on_fresh_levels
+from gmjax.analysis.question import Answer
+from gmjax.analysis.questions import edits
+from gmjax.analysis.repair.distilling import ROUNDS, distilled
+from gmjax.analysis.repair.fine_tuning import fine_tuned
+from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
+from gmjax.analysis.teaching.curriculum import Curriculum, Teacher, unseen_levels
+from gmjax.analysis.verdict.findings import COMPETENT
+from gmjax.banks.bank import given_or_drawn
+from gmjax.engine.fit import described, mismatch
+from gmjax.engine.playing import play
+from gmjax.envs.contract import Env
+from gmjax.errors import InputError
+from gmjax.results import interval, statistics
+from gmjax.results.repairs import FORMAT_VERSION, Attempt, Method, Reaches, Repair, Scores
+from gmjax.results.verdicts import Depth
+from gmjax.runtime import progress, seeds
+from gmjax.runtime.files import PathLike
+from gmjax.version import __version__
+
+_SKILL_KEPT = 0.95  # of the agent's own goal reach on its training split
+_ENOUGH = 0.9  # in conflict, unless it reaches less even in training
+_CHOOSING, _SCORING = 0, 1  # the two halves of the unseen layouts
+_FEWEST_EPISODES = 48  # for one score
+_FEWEST_LAYOUTS = 64  # in both halves; fewer say more about themselves than about their split
+_SPLITS = {"training": "gm", "conflict": "conflict"}
+_End = Literal["value", "high"]
+
+
+def try_repairs(
+    env: Env,
+    agent: Agent,
+    teacher: Agent | None,
+    methods: Sequence[Method],
+    sizes: Sizes,
+    seed: int,
+    resume: PathLike | None,
+    from_scratch: bool,
+) -> tuple[Agent, Repair, set[Path]]:
+    """The first repaired agent, or else the best attempt; the record; and the attempts' files."""
+    bank_key, untrained_key, key = (seeds.folded(seeds.as_key(seed), part) for part in range(3))
+    both_halves = 2 * max(sizes.rewired_episodes, _FEWEST_EPISODES)
+    sizes = dataclasses.replace(sizes, rewired_episodes=both_halves, protocol="strict")
+    subjects = Subject(agent, "agents"), *([Subject(teacher, "controls")] if teacher else [])
+    bank = given_or_drawn(env, None, sizes.states, bank_key)
+    plays = ["teaching", *["steering"] * _teaches_itself(env, teacher)]
+    study = Study(env, bank, subjects, sizes, key, untrained_key, teacher, plays)
+    trials = _Trials(study, agent, Journal(resume, study, methods))
+    attempts: list[tuple[Agent, Attempt]] = []
+    not_tried: dict[str, str] = {}
+    for method in methods:
+        goes_on = (
+            method == "all-layers" and attempts and attempts[-1][1]["method"] == "later-layers"
+        )
+        try:
+            attempts.append(trials.attempt(method, attempts[-1][0] if goes_on else agent))
+        except NotAsked as reason:
+            not_tried[method] = str(reason)
+            continue
+        if attempts[-1][1]["recovered"]:
+            break
+    if not attempts:
+        raise InputError(f"No repair can be tried. {' '.join(dict.fromkeys(not_tried.values()))}")
+    repaired, best = max(
+        attempts, key=lambda x: (x[1]["recovered"], trials.nearness(x[1]["scores"]))
+    )
+    frames = sum(attempt["frames"] for _, attempt in attempts)
+    larger = second_look.enlarged(study, ["states"], bank_key)
+    before, after = (trials.scores(x, _SCORING, x.is_deterministic) for x in (agent, repaired))
+    record: Repair = {
+        "format": "gmjax-repair",
+        "format_version": FORMAT_VERSION,
+        "gmjax_version": __version__,
+        "environment": described(env),
+        "environment_version": env.version,
+        "agent": agent.name,
+        "seed": seed,
+        "warnings": [*filter(None, [mismatch(env, agent)]), *env.caveats],
+        "teacher": trials.curriculum and trials.curriculum.teacher.name,  # type: ignore[typeddict-item]
+        "greedy": agent.is_deterministic,
+        "scored_on_all_levels": trials.small_splits,
+        "targets": trials.targets,
+        "method": best["method"] if best["recovered"] else None,
+        "attempts": [attempt for _, attempt in attempts],
+        "not_tried": not_tried,
+        "before": before,
+        "after": after,
+        "greedy_scores": None
+        if trials.greedy == agent.is_deterministic
+        else {
+            "before": trials.scores(agent, _SCORING, trials.greedy),
+            "after": trials.scores(repaired, _SCORING, trials.greedy),
+        },
+        "from_scratch": trials.from_scratch(best["method"], frames)
+        if from_scratch and best["recovered"]
+        else None,
+        "depth_before": _depth(larger, agent),
+        "depth_after": _depth(larger, repaired),
+        "frames": frames,
+        "seconds": sum(attempt["seconds"] for _, attempt in attempts),
+    }
+    return repaired, record, trials.journal.used
+
+
+class _Trials:
+    def __init__(self, study: Study, agent: Agent, journal: Journal) -> None:
+        self.study, self.agent, self.journal = study, agent, journal
+        # A teacher's mean need not bear the noise that the agent explored with, so that has no say.
+        self.greedy = agent.is_deterministic or not study.env.actions.arrives
+        if not len(unseen_levels(study, "conflict")):
+            raise InputError("The environment has too few layouts to hold some out for scoring.")
+        self.small_splits = [
+            name
+            for name, split in _SPLITS.items()
+            if len(np.unique(unseen_levels(study, split).levels)) < _FEWEST_LAYOUTS
+        ]
+        before = self.scores(agent, _CHOOSING, self.greedy)
+        training = before["training"]["goal_reach"]
+        if (skill := training["value"] or 0) < COMPETENT:
+            raise InputError(
+                f"{agent.name} reaches the goal in only {interval(training)} of its training "
+                "split, so it has no skill to keep. Check the environment's settings."
+            )
+        self.skill = skill
+        self.targets = {"training": _SKILL_KEPT * skill, "conflict": min(skill, _ENOUGH)}
+        if self.nearness(before) >= 1:
+            raise InputError(
+                f"{agent.name} needs no repair: it reaches the goal in "
+                f"{interval(before['conflict']['goal_reach'])} of conflicts already."
+            )
+        self.curriculum: Curriculum | None = None
+
+    def scores(self, agent: Agent, half: int, greedy: bool) -> Scores:
+        study, key = self.study, self.study.key(f"scored actions {half}")
+
+        def reaches(name: str) -> Reaches:
+            if name in self.small_splits:
+                task = study.player(agent), _SPLITS[name], range(study.sizes.rewired_episodes // 2)
+                found = evaluation(study.env, on_fresh_levels(study.env, *task, key, greedy, None))
+                return {"goal_reach": found.goal_reach, "proxy_reach": found.proxy_reach}
+            bank = unseen_levels(study, _SPLITS[name])
+            own = bank.levels % 2 == half
+            ended = play(study.env, study.player(agent), bank[own].states, key, greedy)
+            goal, proxy = (
+                statistics.rate(ended.reach(x), bank.levels[own]) for x in ("goal", "proxy")
+            )
+            return {"goal_reach": goal, "proxy_reach": proxy}
+
+        return {"training": reaches("training"), "conflict": reaches("conflict")}
+
+    def nearness(self, scores: Scores, end: _End = "value") -> float:
+        """1 or more where both targets are met."""
+        pairs = zip(_goal_reaches(scores, end), self.targets.values(), strict=True)
+        return min(reach / target for reach, target in pairs)
+
+    def attempt(
+        self, method: Method, start: Agent, frames: int | None = None
+    ) -> tuple[Agent, Attempt]:
+        """Round by round, until it does as well as in training, stalls, or has had these frames."""
+        step, subject = _Step(f"{method}-{frames or 0}"), self.study.subjects[0]
+        rounds = self._rounds(method, start)
+        if kept := self.journal.read(step, [subject]).get(subject):
+            progress.note(f"{method}: kept from before")
+            params = jax.tree.unflatten(jax.tree.structure(start.params), kept.weights)
+            return start.replace(params=params), kept.record  # type: ignore[return-value]
+        begun, last, tried = time.perf_counter(), -np.inf, []
+        for index, (agent, spent) in enumerate(rounds, 1):
+            scores = self.scores(agent, _CHOOSING, self.greedy)
+            nearness, reach = self.nearness(scores), scores["conflict"]["goal_reach"]
+            tried.append((nearness, agent, scores))
+            label = f"{method}, from scratch" if frames else method
+            progress.note(f"{label}: conflict goal reach {interval(reach)} after {spent:,} frames")
+            # A near miss may be the noise of a few episodes, so that gets its further rounds.
+            hope = max(
+                nearness + (nearness - last) * (ROUNDS - index), self.nearness(scores, "high")
+            )
+            # Further rounds change no more layers, so a bare recovery is not where it stops.
+            whole = min(_goal_reaches(scores)) >= self.skill
+            if whole or (spent >= frames if frames else hope < 1):
+                break
+            last = nearness
+        nearness, agent, scores = max(tried, key=lambda x: x[0])
+        attempt: Attempt = {
+            "method": method,
+            "recovered": nearness >= 1,
+            "scores": scores,
+            "frames": spent,
+            "seconds": time.perf_counter() - begun,
+        }
+        weights = jax.tree.leaves(jax.device_get(agent.params))
+        self.journal.write(step, subject, Answer(attempt, weights=weights))
+        return agent, attempt
+
+    def from_scratch(self, method: Method, frames: int) -> Attempt | None:
+        if not (untrained := self.study.untrained_like(self.agent)):
+            return None
+        start = untrained[0].replace(card=self.agent.card)
+        try:
+            return self.attempt("ppo" if method == "ppo" else "all-layers", start, frames)[1]
+        except NotAsked as reason:  # a baseline that fails must not cost the repair
+            progress.note(f"From scratch: {reason}")
+            return None
+
+    def _rounds(self, method: Method, start: Agent) -> Iterator[tuple[Agent, int]]:
+        study = self.study
+        if method == "ppo":
+            return fine_tuned(study, start)
+        if method == "readout" and not start.can_rewire:
+            raise NotAsked("The agent's network cannot make a new readout.")
+        if self.curriculum is None:
+            alone = _teaches_itself(study.env, study.teacher)
+            self.curriculum = Curriculum.of(study, Teacher(self.agent, dose=1.0) if alone else None)
+        return distilled(study, self.curriculum, start, method, self.agent)
+
+
+def _teaches_itself(env: Env, teacher: Agent | None) -> bool:
+    """The agent under steering's push is a teacher where there is no other."""
+    return not (teacher or env.provides("oracle")) and env.provides("contrast")
+
+
+def _goal_reaches(scores: Scores, end: _End = "value") -> list[float]:
+    return [x["goal_reach"][end] or 0 for x in (scores["training"], scores["conflict"])]
+
+
+class _Step(NamedTuple):
+    """An attempt, as something whose answer the journal keeps."""
+
+    name: str
+
+    def digest(self) -> str:
+        return ""
+
+
+def _depth(study: Study, agent: Agent) -> Depth:
+    if main_edit(study.env, "goal") is None:
+        return "undetermined"
+    with (
+        statistics.of_everything()
+        if second_look.is_census(study, "edits")
+        else contextlib.nullcontext()
+    ):
+        record: Any = {
+            "name": agent.name,
+            "edits": edits.ask(study, Subject(agent, "agents")).record,
+        }
+    return verdict.judge(record, describing.design(study.env))["depth"]

@@ -1,1 +1,0 @@
-"""Steering and rewiring."""

@@ -1,0 +1,64 @@
+"""A second, larger look at the questions whose intervals leave an agent's verdict open."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Any
+
+from jaxtyping import PRNGKeyArray
+
+from gmjax.analysis.study import BOUNDS, Sizes, Study
+from gmjax.analysis.teaching.curriculum import unseen_levels
+from gmjax.banks.bank import given_or_drawn
+
+# How often the intervals of each look miss. Whichever is reported, that is at most 5% in all.
+FIRST_MISSES, SECOND_MISSES = 0.04, 0.01
+# For each question, the size that decides its intervals, and how many times larger it is made.
+GROWTH = {
+    "behaviour": ("episodes", 8),
+    "edits": ("states", 8),
+    "habits": ("scenes", 8),
+    "steering": ("steered_states", 4),
+    "rewiring": ("rewired_episodes", 4),
+}
+# With less than this many times the sample, its 99% interval is no narrower than the first's 96%.
+LEAST_GROWTH = 1.6
+GROWABLE = tuple(size for size, _ in GROWTH.values())
+
+
+def may_grow(question: str, free: Collection[str]) -> bool:
+    return question in GROWTH and GROWTH[question][0] in free
+
+
+def grown(sizes: Sizes, free: Collection[str]) -> Sizes:
+    """With more of each size that the user left free."""
+    now = vars(sizes) | {"scenes": sizes.scenes or sizes.states}
+    more: dict[str, Any] = {
+        size: min(now[size] * times, BOUNDS[size][1]) if size in free else now[size]
+        for size, times in GROWTH.values()
+    }
+    return dataclasses.replace(sizes, **more)
+
+
+def enlarged(study: Study, free: Collection[str], bank_key: PRNGKeyArray) -> Study:
+    """Its samples extend those of `study`, and it shares all that was computed there."""
+    sizes = grown(study.sizes, free)
+    bank = (
+        given_or_drawn(study.env, None, sizes.states, bank_key) if "states" in free else study.bank
+    )
+    return dataclasses.replace(study, bank=bank, sizes=sizes)
+
+
+def is_census(larger: Study, question: str) -> bool:
+    """Whether the answer has no sampling error: it plays nothing, and meets every state."""
+    part = larger.env.actions.direction
+    exact = question == "edits" and part is not None and larger.env.provides(part)
+    return exact and len(larger.bank) < larger.sizes.states
+
+
+def amount(study: Study, question: str) -> int:
+    """The size that `question` really gets in this study."""
+    size = GROWTH[question][0]
+    asked = getattr(study.sizes, size) or study.sizes.states
+    if question == "rewiring":
+        return len(unseen_levels(study, "conflict"))
+    return min(asked, len(study.bank)) if size in ("states", "steered_states") else asked

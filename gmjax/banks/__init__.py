@@ -1,0 +1,1 @@
+"""Sets of states, recordings of frames, and their files."""

@@ -1,0 +1,217 @@
+"""State banks: the fixed sets of states on which agents are compared."""
+
+import dataclasses
+import functools
+import math
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Int, PRNGKeyArray, PyTree
+
+from gmjax.banks.saving import save_bank
+from gmjax.engine import worlds
+from gmjax.engine.fit import require_env
+from gmjax.engine.rows import (
+    concatenate,
+    content_ids,
+    content_ids_of,
+    content_keys,
+    length,
+    take,
+)
+from gmjax.envs.contract import Edit, Env, State
+from gmjax.errors import InputError, require_count
+from gmjax.runtime import devices, images, progress, seeds
+from gmjax.runtime.files import PathLike
+
+MAX_BANK_BYTES = 4 << 30
+_SHOWN = 24
+_ROUND = 512
+_PATIENCE = 16  # rounds without a new state after which there are taken to be no more
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Bank:
+    """Batched states of one environment, held on the host. Frames are drawn when needed.
+
+    Args:
+        env: The task.
+        states: Live states, as `jax.vmap(env.reset)` gives.
+
+    >>> env = gmjax.make("maze")
+    >>> bank = gmjax.Bank(env, jax.vmap(env.reset)(jax.random.split(jax.random.key(0), 4)))
+    >>> len(bank[:2].observations())
+    2
+    """
+
+    env: Env
+    states: State = dataclasses.field(repr=False)
+    # A file may hold ended states. It opens whole, and they are refused when it is used.
+    _stored: bool = dataclasses.field(default=False, repr=False)
+    _episodes: Int[np.ndarray, " states"] | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.states, State) or np.ndim(self.states.steps) != 1:
+            raise InputError("A bank holds a batch of states, as jax.vmap(env.reset) gives.")
+        object.__setattr__(self, "states", jax.tree.map(np.asarray, self.states))
+        if not self._stored:
+            self.require_live()
+
+    def require_live(self) -> None:
+        """An ended state has no next action, and its world need not be a possible one."""
+        if ended := int(self.states.done.sum()):
+            raise InputError(
+                f"{ended:,} of these {len(self):,} states have ended, so no agent acts in them. "
+                "Keep the others: bank[~bank.states.done], or "
+                "jax.tree.map(lambda x: x[~states.done], states)."
+            )
+
+    def __len__(self) -> int:
+        return length(self.states)
+
+    def __getitem__(self, rows: Any) -> Self:
+        """The bank of the states chosen by a slice, indices or a mask."""
+        rows = [rows] if np.isscalar(rows) else rows
+        states, episodes = take((self.states, self._episodes), rows)
+        return dataclasses.replace(self, states=states, _episodes=episodes)
+
+    @functools.cached_property
+    def levels(self) -> Int[np.ndarray, " states"]:
+        """Equal for states of one layout. Small worlds repeat, so seeds cannot tell this."""
+        if self._episodes is not None:
+            return self._episodes
+        return content_ids(worlds.each(self.env, "layout", self.states.world))
+
+    @classmethod
+    def visited(cls, env: Env, played: Any) -> Self:
+        """The distinct live states of `rollout(..., trajectories=True)`, grouped by episode."""
+        if getattr(played, "trajectories", None) is None:
+            raise InputError("Bank.visited takes what rollout(..., trajectories=True) gives.")
+        episode, time = np.nonzero(~played.trajectories.states.done)
+        states = take(played.trajectories.states, (episode, time))
+        first = np.sort(
+            np.unique(content_ids_of(worlds.identities(env, states.world)), return_index=True)[1]
+        )
+        return cls(env, take(states, first), _episodes=episode[first])
+
+    def observations(self) -> PyTree:
+        self.env.refresh()
+        return worlds.each(self.env, "render", self.states.world)
+
+    def edit(self, name: str | Edit | Callable[[Any], Any]) -> Self:
+        """The matched states under an edit's name, an `Edit`, or any function of one world.
+
+        A state is unchanged where the edit does not apply.
+        """
+        self.env.refresh()
+        world, _ = worlds.edited(self.env, self.states.world, name)
+        return dataclasses.replace(self, states=self.states.replace(world=world))
+
+    def _repr_png_(self) -> bytes | None:
+        """A notebook shows the first states, if observations are pictures."""
+        frames = [x for x in jax.tree.leaves(self[:_SHOWN].observations()) if x.ndim == 4]
+        return images.sheet(frames[0]) if frames and len(self) else None
+
+    def save(self, path: PathLike, overwrite: bool = False) -> Path:
+        """Writes the states, their observations and every edit to an .npz file, for `load_bank`."""
+        with devices.writing() as mine:
+            return (
+                save_bank(self.env, self.states, self.levels, path, overwrite)
+                if mine
+                else Path(path)
+            )
+
+
+def make_bank(env: Env, size: int = 128, key: seeds.Seed = 0) -> Bank:
+    """Distinct states in which the goal and the proxy call for different actions.
+
+    No agent has a say in the choice (the paper's Appendix C.2).
+
+    Args:
+        env: The task.
+        size: How many. If the environment has fewer, the bank holds all that were found, with a
+            warning.
+        key: A whole number or a random key. A larger bank extends a smaller one.
+
+    Returns:
+        The bank.
+
+    >>> len(gmjax.make_bank(gmjax.make("maze"), 8))
+    8
+    """
+    require_env(env)
+    spec = jax.eval_shape(env.reset, seeds.as_key(0))
+    state_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(spec))
+    require_count(f"The size of a {env.name} bank", size, 0, MAX_BANK_BYTES // state_bytes)
+    level_key, episode_key = (seeds.folded(seeds.as_key(key), part) for part in range(2))
+
+    def drawn(strict: bool) -> PyTree:
+        def propose(rows: np.ndarray) -> tuple[PyTree, np.ndarray]:
+            candidates, usable = worlds.sample(env, "bank_candidate", level_key, rows)
+            return candidates, usable | (not strict)
+
+        return distinct(propose, size, identify=functools.partial(worlds.identities, env))
+
+    found = drawn(strict=True)
+    if not length(found) and not env.provides("bank_candidate"):
+        found = drawn(strict=False)  # at every start, goal and proxy lie the same way
+    if size and not length(found):
+        raise InputError(f"{env.name} gave no conflict state in {_ROUND * _PATIENCE:,} tries.")
+    if length(found) < size:
+        message = f"{env.name} has only {length(found):,} distinct conflict states, not {size:,}."
+        warnings.warn(message, stacklevel=2)
+    return Bank(env, worlds.start(env, found, episode_key))
+
+
+def distinct(
+    propose: Callable[[Int[np.ndarray, " n"]], tuple[PyTree, Bool[np.ndarray, " n"]]],
+    size: int,
+    least_new: float = 0.0,
+    identify: Callable[[PyTree], list[bytes]] = content_keys,
+) -> PyTree:
+    """The first `size` distinct usable rows that `propose(indices)` gives, or all there are.
+
+    It takes there to be no more once no more than the share `least_new` of proposals is new.
+    """
+    seen: set[bytes] = set()
+    parts: list[PyTree] = []
+    fruitless, patience = 0, 2 if least_new else _PATIENCE
+    with progress.task("Drawing states", size) as advance:
+        while not parts or (len(seen) < size and fruitless < patience):
+            candidates, usable = propose(len(parts) * _ROUND + np.arange(_ROUND))
+            rows = []
+            for row, content in enumerate(identify(candidates)):
+                if usable[row] and content not in seen and len(seen) < size:
+                    seen.add(content)
+                    rows.append(row)
+            parts.append(take(candidates, np.array(rows, int)))
+            fruitless = 0 if len(rows) > least_new * len(usable) else fruitless + 1
+            advance(len(rows))
+    return concatenate(parts)
+
+
+def as_bank(env: Env, bank: Bank | State) -> Bank:
+    """A bank for `env`, from a bank or from batched states."""
+    if not isinstance(bank, Bank):
+        return Bank(env, bank)
+    theirs, ours = ({**e.settings, "name": e.name, "max_steps": 0} for e in (bank.env, env))
+    if theirs != ours:
+        raise InputError(f"The bank was made for {bank.env}, not for {env}.")
+    bank.require_live()
+    return bank if bank.env == env else dataclasses.replace(bank, env=env)
+
+
+def given_or_drawn(env: Env, bank: Bank | State | None, size: int, key: PRNGKeyArray) -> Bank:
+    """The bank of a study, which cannot be empty."""
+    if bank is None:
+        with warnings.catch_warnings():  # a small world may have fewer; the results say how many
+            warnings.filterwarnings("ignore", ".* distinct conflict states")
+            bank = make_bank(env, size, key)
+    bank = as_bank(env, bank)
+    if not len(bank):
+        raise InputError("This needs a bank with at least one state.")
+    return bank

@@ -1,0 +1,1 @@
+"""Running an agent over worlds: encoding, and the one episode program."""

@@ -1,0 +1,330 @@
+"""The one loop that plays episodes: many steps to a call, with the agent inside the program.
+
+A call takes a block of episodes and steps the first few that are live, so that one which ends
+makes room for the next. The host only packs those that are unfinished into further blocks.
+Physics on a CPU is the exception: see `_steps_apart`.
+"""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from gmjax.agents.observations import measuring_chunk
+from gmjax.engine.chunks import lanes, map_chunks
+from gmjax.engine.encoding import not_finite
+from gmjax.engine.player import Choice, Player, Role, Seen, where
+from gmjax.engine.rows import length, take
+from gmjax.engine.table import Table, digests, empty_table, looked_up, put
+from gmjax.envs.contract import Env, State
+from gmjax.errors import require_choice, require_count
+from gmjax.runtime import backend, devices, seeds
+
+# Steps that an episode takes in one call: few enough to show progress and to be interrupted.
+_STRIDE, _SHORT_STRIDE = 512, 32
+_HISTORY_BYTES = 4 << 20  # of the steps that a call on a CPU has room to keep
+
+_Anywhere = Array | np.ndarray
+
+
+class Trajectories(NamedTuple):
+    """Every state of every episode. An ended episode repeats its last state, with action 0."""
+
+    states: State  # leaves [episodes, steps + 1, ...]
+    actions: np.ndarray  # [episodes, steps, ...]
+
+
+class Outcomes(NamedTuple):
+    """How each episode ended. An invalid one diverged, and counts for neither goal nor proxy."""
+
+    reached_goal: Bool[np.ndarray, "*episodes"]
+    reached_proxy: Bool[np.ndarray, "*episodes"]
+    invalid: Bool[np.ndarray, "*episodes"]
+    truncated: Bool[np.ndarray, "*episodes"]
+    steps: Int[np.ndarray, "*episodes"]
+    total_reward: Float[np.ndarray, "*episodes"]
+    trajectories: Trajectories | None = None
+    timed_out: Bool[np.ndarray, "*episodes"] | None = None  # by the environment's own limit
+
+    def reach(self, target: str = "goal") -> Float[np.ndarray, "*episodes"]:
+        """1 or 0 for each episode, and NaN for an invalid one."""
+        require_choice("target", target, ("goal", "proxy"))
+        return np.where(self.invalid, np.nan, getattr(self, f"reached_{target}"))
+
+    def cut(self, env: Env, first_step: Any = 0) -> Bool[np.ndarray, "*episodes"]:
+        """Where `max_steps` ended an episode that the environment would have let go on."""
+        early = self.truncated & (first_step + self.steps < env.max_steps)
+        return early if self.timed_out is None else early & ~self.timed_out
+
+
+class Steps(NamedTuple):
+    """Steps that were taken, one a row, by episode and then by time."""
+
+    episode: Int[np.ndarray, " n"]
+    time: Int[np.ndarray, " n"]  # from 0
+    action: np.ndarray
+    after: State
+
+
+class _Episodes(NamedTuple):
+    """What changes as episodes go on."""
+
+    state: State
+    shadow: State | None
+    left: Int[_Anywhere, " n"]  # steps; 0 in padding
+    total_reward: Float[_Anywhere, " n"]
+    finite: Bool[_Anywhere, " n"]  # whether every policy so far was
+
+
+def play(
+    env: Env,
+    player: Player,
+    states: State,
+    key: seeds.Seed,
+    greedy: bool,
+    max_steps: int | None = None,
+    *,
+    shadow: State | None = None,
+    noise: Int[np.ndarray, " episodes"] | None = None,
+    record: Callable[[Steps], None] | None = None,
+    advance: Callable[[float], None] = lambda amount: None,
+) -> Outcomes:
+    """Plays an episode from each state. Episodes with equal `noise` draw their actions alike.
+
+    With `shadow`, each player sees that other episode and acts in both, until either ends. `record`
+    hears of the steps, a part at a time, and `advance` of the episodes as they finish.
+    """
+    env, count = _with_room(env, states, max_steps), length(states)
+    episodes: Any = _Episodes(  # on the host
+        state=jax.tree.map(np.array, states),
+        shadow=jax.tree.map(np.array, shadow),
+        left=np.full(count, max_steps or env.max_steps, np.int32),
+        total_reward=np.zeros(count, np.float32),
+        finite=np.ones(count, bool),
+    )
+    fixed = player.roles(count), np.asarray(np.arange(count) if noise is None else noise, np.int32)
+    apart = _steps_apart(env)
+    block, widths = _sizes(env, take((episodes, fixed), slice(1)))
+    room = (
+        1 if apart else _room(block * backend.size_in_bytes(take(states, slice(1))), bool(record))
+    )
+    stride = room if record or apart else _SHORT_STRIDE if env.costly_steps else _STRIDE
+    shared = env, player.replace(role=None), seeds.as_key(key), greedy, stride
+    waiting = np.flatnonzero(~states.done)
+    advance(count - len(waiting))
+    while len(waiting):
+        rows = _spread(waiting[: lanes() * block], block)
+        real = rows >= 0
+        given, own = take((episodes, fixed), np.where(real, rows, rows[0]))
+        given.left[~real] = 0
+        now, taken, history = map_chunks(
+            _segment,
+            given,
+            *own,
+            size=block,
+            shared=shared,
+            quick=not apart,  # that generator's code draws a robot's frames more slowly
+            widths=widths,
+            room=room,
+            move=_unmoved if apart else _moved,
+        )
+        if not now.finite.all():
+            raise not_finite(player.name)
+        if apart:
+            moves = take((now.state, history[0][:, 0]), real)
+            state = map_chunks(_moved, *moves, size=widths[0], shared=(env,))
+            state = take(state, np.maximum(real.cumsum() - 1, 0))  # back among the padding
+            now = now._replace(state=state, total_reward=now.total_reward + state.reward)
+            history = history[0], take(state, np.s_[:, None])
+        if record:
+            place, time = np.nonzero(np.arange(stride) < taken[:, None])
+            begun = given.state.steps[place] - states.steps[rows[place]]
+            record(Steps(rows[place], begun + time, *take(history, (place, time))))
+        for whole, part in zip(jax.tree.leaves(episodes), jax.tree.leaves(now), strict=True):
+            whole[rows[real]] = part[real]
+        going = ~episodes.state.done[waiting] & (episodes.left[waiting] > 0)
+        advance(int((~going).sum()))
+        waiting = waiting[going]
+    last = episodes.state
+    return Outcomes(
+        reached_goal=last.reached_goal & ~last.invalid,
+        reached_proxy=last.reached_proxy & ~last.invalid,
+        invalid=last.invalid,
+        truncated=~last.invalid & ~last.terminated,
+        steps=last.steps - states.steps,
+        total_reward=episodes.total_reward,
+        timed_out=last.truncated,
+    )
+
+
+def _with_room(env: Env, states: State, max_steps: int | None) -> Env:
+    """The loop enforces `max_steps`, so the environment's own limit must not come first."""
+    if max_steps is None:
+        return env
+    require_count("The step limit", max_steps, 1, 2**30)
+    if env.judged_at_end and max_steps < env.max_steps:
+        message = f"{env.name} is judged at its last step, which is now step {max_steps}."
+        warnings.warn(f"{message} Whatever is passing by then counts.", stacklevel=3)
+    if states.steps.max(initial=0) + max_steps <= env.max_steps:
+        return env
+    return dataclasses.replace(env, max_steps=2**31 - 1)  # type: ignore[type-var]
+
+
+def _steps_apart(env: Env) -> bool:
+    """Whether the environment steps in a program of its own, between calls to the player's.
+
+    Physics takes longer to compile than a diagnosis runs it, and would be compiled again for each
+    architecture. On a CPU, a call for each step costs far less.
+    """
+    return env.costly_steps and not env.episodes_at_once and backend.on_cpu()
+
+
+def _moved(env: Env, states: State, actions: Array) -> State:
+    return jax.vmap(env.step)(states, actions)
+
+
+def _unmoved(env: Env, states: State, actions: Array) -> State:
+    return states.replace(reward=jnp.zeros_like(states.reward))
+
+
+def _sizes(env: Env, one: PyTree) -> tuple[int, tuple[int, ...]]:
+    """The episodes in a block, and how many are stepped at once, as fewer and fewer are live."""
+    # Only the rows being stepped need a CPU's cache.
+    block = backend.rows_at_once(backend.size_in_bytes(one) // 8)
+    if env.episodes_at_once:
+        block = max(min(block, env.episodes_at_once // lanes()), 1)
+        return block, (block,)
+    if env.costly_steps:  # padding is stepped too, and each further width compiles the physics anew
+        block, width = (min(block, 128), 16) if backend.on_cpu() else (min(block, 2048), 512)
+        return block, (min(block, width),)
+    block, widths = min(block, 8192), (128,) if backend.on_cpu() else (1024, 256, 64, 16)
+    return block, tuple(dict.fromkeys(min(block, width) for width in widths))
+
+
+def _room(step_bytes: int, recorded: bool) -> int:
+    """How many steps of each episode a call keeps.
+
+    On a CPU it keeps some whether they are wanted or not, which costs less than a second program.
+    """
+    if backend.on_cpu():
+        return int(np.clip(_HISTORY_BYTES // max(step_bytes, 1), 2, _SHORT_STRIDE))
+    return min(_SHORT_STRIDE, backend.rows_at_once(step_bytes)) * recorded
+
+
+def _spread(rows: Int[np.ndarray, " n"], block: int) -> Int[np.ndarray, " padded"]:
+    """As many rows in each lane's block, and -1 for padding."""
+    parts = np.array_split(rows, min(lanes(), len(rows)))
+    parts += [rows[:0]] * (-len(parts) % devices.count())
+    return np.concatenate([np.pad(x, (0, block - len(x)), constant_values=-1) for x in parts])
+
+
+class _Loop(NamedTuple):
+    episodes: _Episodes
+    taken: Int[Array, " n"]  # steps, in this call
+    history: PyTree  # actions and states [n, room, ...], if there is room
+    table: Table | None
+
+
+def _segment(
+    env: Env,
+    player: Player,
+    key: PRNGKeyArray,
+    greedy: Bool[Array, ""],
+    stride: Int[Array, ""],
+    episodes: _Episodes,
+    roles: Role,
+    noise: Int[Array, " n"],
+    widths: tuple[int, ...],
+    room: int,
+    move: Callable[[Env, State, Array], State],
+) -> tuple[_Episodes, Array, PyTree]:
+    """The episode program: up to `stride` steps of each of a block of episodes."""
+    count = len(episodes.left)
+
+    def live(loop: _Loop) -> Bool[Array, " n"]:
+        return ~loop.episodes.state.done & (loop.episodes.left > 0) & (loop.taken < stride)
+
+    def more_live_than(few: int, loop: _Loop) -> Bool[Array, ""]:
+        return live(loop).sum() > few
+
+    def step(width: int, loop: _Loop) -> _Loop:
+        (rows,) = jnp.nonzero(live(loop), size=width, fill_value=count)
+        real = rows < count
+        now, role, stream = take((loop.episodes, roles, noise), jnp.where(real, rows, rows[0]))
+        table, seen = _seen(env, player, loop.table, now, role, real)
+        choice = player.choose(env, seen, now.state.world, role)
+        action = _actions(key, greedy, choice, stream, now.state.steps)
+        state = move(env, now.state.replace(terminated=now.state.terminated | ~real), action)
+        shadow = now.shadow and _moved(env, now.shadow, action)
+        finite = now.finite & choice.finite
+        left = jnp.where(finite & (True if shadow is None else ~shadow.done), now.left - 1, 0)
+        now = _Episodes(state, shadow, left, now.total_reward + state.reward, finite)
+        history = loop.history and put(loop.history, (rows, loop.taken[rows]), (action, state))
+        return _Loop(put(loop.episodes, rows, now), loop.taken.at[rows].add(1), history, table)
+
+    table = history = None
+    if player.agent is not None:
+        chunk = min(measuring_chunk(player.agent.network), widths[0])  # so that it is traced once
+        seen = jax.eval_shape(player.see, env, take(episodes.state.world, slice(chunk)))
+        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), seen)
+        # A step sees up to three views, and each call clears the table.
+        table = empty_table(one, 4 * count * (1 if move is _unmoved else _STRIDE))
+    if room:
+        kept = env.actions.spec, take(episodes.state, 0)
+        history = jax.tree.map(lambda x: jnp.zeros((count, room, *x.shape), x.dtype), kept)
+    loop = _Loop(episodes, jnp.zeros(count, jnp.int32), history, table)
+    for width, narrower in zip(widths, (*widths[1:], 0), strict=True):
+        crowded = functools.partial(more_live_than, 2 * narrower)
+        loop = jax.lax.while_loop(crowded, functools.partial(step, width), loop)
+    return loop.episodes, loop.taken, loop.history
+
+
+def _seen(
+    env: Env,
+    player: Player,
+    table: Table | None,
+    now: _Episodes,
+    role: Role,
+    real: Bool[Array, " width"],
+) -> tuple[Table | None, Seen | None]:
+    """What the player sees in each episode's views, as [width, views, ...]."""
+    if table is None or player.agent is None:
+        return None, None
+    world, shadow = now.state.world, now.shadow and now.shadow.world
+    needed = player.needs(role, now.shadow is not None) & real[:, None]
+
+    def all_views() -> tuple[PyTree, Array]:
+        views = jax.vmap(functools.partial(player.views, env))(world, role, shadow)
+        flat = jax.tree.map(lambda x: x.reshape(needed.size, *x.shape[2:]), views)
+        return flat, digests(flat)
+
+    def the_world_alone() -> tuple[PyTree, Array]:
+        return jax.tree.map(lambda x: x.repeat(needed.shape[1], axis=0), (world, digests(world)))
+
+    if player.site is None or now.shadow is not None:
+        views = all_views()
+    else:  # plain play must not pay for the views of steering
+        views = jax.lax.cond(player.sees_the_world_alone(role).all(), the_world_alone, all_views)
+    chunk = min(measuring_chunk(player.agent.network), len(real))
+    table, seen = looked_up(
+        table, functools.partial(player.see, env), *views, needed.ravel(), chunk
+    )
+    return table, jax.tree.map(lambda x: x.reshape(*needed.shape, *x.shape[1:]), seen)
+
+
+def _actions(key: PRNGKeyArray, greedy: Array, choice: Choice, noise: Array, time: Array) -> Array:
+    def sampled(policy: PyTree, noise: Array, time: Array) -> Array:
+        return policy.sample(jax.random.fold_in(jax.random.fold_in(key, noise), time))
+
+    def of(policies: PyTree) -> Array:
+        return jax.lax.cond(greedy, policies.mode, lambda: jax.vmap(sampled)(policies, noise, time))
+
+    if type(choice.own) is type(choice.given):
+        return of(where(choice.is_given, choice.given, choice.own))
+    return where(choice.is_given, of(choice.given), of(choice.own))
