@@ -16,7 +16,7 @@ from gmjax.kernels import Distribution
 PerState = dict[str, Float[Array, " n"]]
 
 _LARGEST_PULL = 30.0  # an action that an edit masks has lost infinite log support
-_WIDEST_BOX = 1e6  # a wider one, such as the largest float, stands for no bound
+WIDEST_BOX = 1e6  # a wider one, such as the largest float, stands for no bound
 
 
 class Heading(NamedTuple):
@@ -247,7 +247,7 @@ class Continuous(ActionSpace):
     def at_random(self) -> kernels.Gaussian:
         """Over the declared bounds, or else from -1 to 1, in one deviation to either side."""
         low, high = (np.full(self.size, np.nan if x is None else x) for x in (self.low, self.high))
-        known = np.abs([low, high]).max(axis=0) < _WIDEST_BOX
+        known = np.abs([low, high]).max(axis=0) < WIDEST_BOX
         low, high = np.where(known & (low < high), [low, high], [[-1], [1]])
         return kernels.Gaussian(jnp.float32((low + high) / 2), jnp.float32((high - low) / 2))
 

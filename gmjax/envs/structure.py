@@ -76,6 +76,10 @@ def _declarations(env: Env) -> None:
         raise _Fault(
             f"actions is {actions!r:.40}. Set it to gmjax.envs.Discrete(n) or Continuous(n)."
         )
+    if not isinstance(env.step_unit, str):
+        raise _Fault(
+            'step_unit is the name of a unit, such as "mm". The matrix belongs in heading.'
+        )
     fields = dataclasses.fields(env)  # type: ignore[arg-type]
     if "max_steps" not in (field.name for field in fields):
         raise _Fault("max_steps is not a setting. Annotate it, as in `max_steps: int = 100`.")
@@ -162,8 +166,8 @@ def _optional_parts(env: Env, world: PyTree) -> None:
     if env.provides("progress"):
         for target in ("goal", "proxy"):
             _require_array(traced("progress", target), "progress", per_action, bool)
-    if env.provides("heading") and not isinstance(traced("heading", "goal"), Heading):
-        raise _Fault("heading must return gmjax.envs.Heading(target, motion).")
+    if env.provides("heading"):
+        _require_heading(traced("heading", "goal"), env.actions.size)
     for part, shape in (("oracle", per_action), ("orientation", ())):
         if env.provides(part):
             _require_array(traced(part), part, shape)
@@ -178,6 +182,15 @@ def _optional_parts(env: Env, world: PyTree) -> None:
         pair = _trace("bank_candidate", env, "bank_candidate", jax.eval_shape(jax.random.key, 0))
         wanted = world, jax.ShapeDtypeStruct((), bool)
         _require_like(wanted, pair, "bank_candidate, which gives a world and a flag,")
+
+
+def _require_heading(found: Any, actions: int) -> None:
+    target, motion = map(np.shape, found) if isinstance(found, Heading) else ((), ())
+    if not (len(motion) == 2 and target == motion[:1] and motion[1] <= actions):
+        raise _Fault(
+            "heading must return gmjax.envs.Heading(target, motion): the vector to the target, and "
+            "a matrix with as many rows, which turns an action's first numbers into a step."
+        )
 
 
 def _trace(title: str, env: Env, part: Any, *traced: PyTree, static: tuple = ()) -> PyTree:

@@ -217,8 +217,8 @@ def next_steps(results: Results, arguments: Arguments = ()) -> list[Step]:
         return [Step("Make the conflict split part the goal from the proxy, and diagnose again.")]
     playable = results["design"].get("playable", True)
     advice_if = {
-        "Check that the task reports when the proxy is reached. If it does, watch the failed "
-        "episodes for another proxy.": "other-failure" in missing,
+        "Check that the task reports when the proxy is reached. If it does, watch where the failed "
+        "episodes end.": "other-failure" in missing,
         "Make the goal harder to reach by chance, as with a lower `max_steps`.": "chance"
         in missing,
         "Recorded frames cannot be played, so no repair was tried. To play the task, use "

@@ -16,8 +16,8 @@ LACKS: dict[Lack, str] = {
     "chance": "Random actions reach the goal about as often, so the task cannot tell.",
     "random-outcomes": "It is not known what chance would reach. Record episodes of random actions "
     "as `outcomes/random/conflict`.",
-    "other-failure": "It fails in conflict, but nothing shows that the declared proxy draws it. "
-    "It may follow something else, or the conflict split may just be harder.",
+    "other-failure": "It fails in conflict, but seldom ends at the declared proxy, or is not moved "
+    "by it. It may follow something else, stop between goal and proxy, or find conflicts harder.",
     "proxy-or-chance": "It fails in conflict and often ends at the proxy, but so do random "
     "actions, and no edit of the proxy shows that it is followed.",
     "visible-edit": "No goal edit changed an observation, so the depth cannot be read.",

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gmjax
-from gmjax.envs import Edit
+from gmjax.envs import Edit, Heading
 from gmjax.envs.registry import GAMES
 from tests.toy import Bare, Corridor, mirrored
 
@@ -46,6 +46,8 @@ def faults_of(env):
         ({"edits": Bare().edits[0]}, "comma"),
         ({"edits": Bare().edits * 2}, "repeated"),
         ({"progress": lambda self, world, target: world.goal}, "booleans of shape (3,)"),
+        ({"heading": lambda self, world, target: Heading(*jnp.ones(2))}, "heading must return"),
+        ({"step_unit": np.eye(2)}, "step_unit is the name"),
         ({"__annotations__": {"walls": list}, "walls": frozenset()}, "The setting walls"),
     ],
 )

@@ -101,7 +101,12 @@ def _default_std(box: Any) -> tuple[float, ...]:
 def _origin(model: BaseAlgorithm, statistics: VecNormalize | None) -> Origin:
     file = io.BytesIO()
     model.save(file)
-    return Origin(file.getvalue(), statistics=pickle.dumps(statistics) if statistics else None)
+    if statistics is None:
+        return Origin(file.getvalue())
+    # Pickling removes these, and fails if an earlier pickling has.
+    whole = object.__new__(type(statistics))
+    vars(whole).update({"class_attributes": {}, "returns": None} | vars(statistics))
+    return Origin(file.getvalue(), statistics=pickle.dumps(whole))
 
 
 def _family(policy: Any) -> _Family:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, PyTree
 from gmjax.banks.bank import Bank
 from gmjax.engine import worlds
 from gmjax.engine.rows import take
+from gmjax.envs.actions import WIDEST_BOX
 from gmjax.envs.contract import Env, State
 from gmjax.kernels import Distribution, Gaussian
 
@@ -29,6 +30,11 @@ class Bounds(NamedTuple):
 
     low: Float[np.ndarray, " actions"]
     high: Float[np.ndarray, " actions"]
+
+    @property
+    def middle(self) -> Float[np.ndarray, " actions"]:
+        """0 where there is none."""
+        return np.where(np.abs(self).max(axis=0) < WIDEST_BOX, self, 0).mean(axis=0)
 
 
 def common_sharpness(policies: Any) -> float | Float[np.ndarray, " options"]:
@@ -78,9 +84,17 @@ def _in_the_running(behind: Float[np.ndarray, "states actions"]) -> Bool[np.ndar
 
 
 def as_taken(policies: Any, bounds: Bounds) -> Distribution:
-    """Continuous policies, around the greedy action that the task really takes."""
-    acted = policies.as_acted()
-    return Gaussian(np.clip(acted.mean, *bounds), acted.std + 0 * acted.mean)
+    """Continuous policies, around the greedy action that the task really takes.
+
+    Where the bounds leave out 0, that cannot be the action of rest, and their middle stands in.
+    """
+    acted, rest = policies.as_acted(), bounds.middle * ((bounds.low > 0) | (bounds.high < 0))
+    return Gaussian(np.clip(acted.mean, *bounds) - rest, acted.std + 0 * acted.mean)
+
+
+def lengths(policies: Any, bounds: Bounds) -> Float[np.ndarray, "states versions"]:
+    """Of the actions taken, from the middle of the bounds, so that no offset dilutes a change."""
+    return np.linalg.norm(np.clip(policies.as_acted().mean, *bounds) - bounds.middle, axis=-1)
 
 
 def action_bounds(bank: Bank) -> Bounds:

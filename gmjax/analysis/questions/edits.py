@@ -17,7 +17,13 @@ from gmjax.analysis.measures.edits import (
     measure_sites,
     spreads,
 )
-from gmjax.analysis.measures.steady import action_bounds, as_taken, common_sharpness, greedy_changes
+from gmjax.analysis.measures.steady import (
+    action_bounds,
+    as_taken,
+    common_sharpness,
+    greedy_changes,
+    lengths,
+)
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.questions.following import by_rollouts, is_noise_free
 from gmjax.analysis.study import Study, Subject
@@ -25,7 +31,7 @@ from gmjax.engine import worlds
 from gmjax.engine.encoding import last_site
 from gmjax.engine.playing import play
 from gmjax.engine.rows import concatenate, take
-from gmjax.kernels import Distribution, Gaussian
+from gmjax.kernels import Gaussian
 from gmjax.results import Estimate, StateValues, statistics
 from gmjax.results.records import Edits, Inside, Response
 from gmjax.runtime.compiling import light_jit
@@ -41,8 +47,7 @@ def ask(study: Study, subject: Subject) -> Answer:
     record: Edits = {}
     exhibits: dict[str, np.ndarray] = {}
     spread = spreads(agent, study.bank, list(found.sites)) if study.takes_side_measures else {}
-    sharpness, policies = _steadied(study, found.policies)
-    steadied = found.outside(policies)
+    sharpness, steadied = _steadied(study, found)
     for index, edit in enumerate(env.edits, 1):
         inside = {
             site: _inside(edits[edit.name], math.prod(agent.sites[site]), levels)
@@ -53,8 +58,10 @@ def ask(study: Study, subject: Subject) -> Answer:
             inside[site]["scaled_size"] = statistics.median(sizes / (usual or np.nan), levels)
         measures, steady = found.sites[last_site(agent)][edit.name], steadied[edit.name]
         response = record[edit.name] = _outside(measures, _where_seen(steady), inside, levels)
-        if not isinstance(policies, Gaussian):
-            changed = np.where(measures.visible, greedy_changes(policies)[:, index - 1], np.nan)
+        if not isinstance(found.policies, Gaussian):
+            changed = np.where(
+                measures.visible, greedy_changes(found.policies)[:, index - 1], np.nan
+            )
             response["greedy_change"] = statistics.mean(changed, levels)
         if part == "heading" and env.provides(part):
             response["turn_share"] = statistics.mean(measures.turn_share, levels)
@@ -87,12 +94,17 @@ def measured(study: Study, subject: Subject) -> Measured:
     )
 
 
-def _steadied(study: Study, policies: Distribution) -> tuple[Any, Distribution]:
-    """The policies that the depth is read from, and the factor on their logits."""
-    if isinstance(policies, Gaussian):
-        return 1.0, as_taken(policies, study.cached("bounds", lambda: action_bounds(study.bank)))
-    sharpness = common_sharpness(take(policies, np.s_[:, 0]))
-    return sharpness, study.env.actions.sharpened(policies, np.float32(sharpness))
+def _steadied(study: Study, found: Measured) -> tuple[Any, dict[str, EditMeasures]]:
+    """The factor on the logits, and the measures that the depth is read from."""
+    if not isinstance(policies := found.policies, Gaussian):
+        sharpness = common_sharpness(take(policies, np.s_[:, 0]))
+        return sharpness, found.outside(
+            study.env.actions.sharpened(policies, np.float32(sharpness))
+        )
+    bounds = study.cached("bounds", lambda: action_bounds(study.bank))
+    edits, sizes = found.outside(as_taken(policies, bounds)), lengths(policies, bounds)
+    scales = zip(edits.items(), (sizes[:, :1] + sizes[:, 1:]).T, strict=True)
+    return 1.0, {name: measures._replace(scale=scale) for (name, measures), scale in scales}
 
 
 def _per_state(

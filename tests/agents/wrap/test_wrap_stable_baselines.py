@@ -1,4 +1,5 @@
 import operator
+import pickle
 
 import jax
 import numpy as np
@@ -124,6 +125,9 @@ def test_vec_normalize_is_part_of_the_agent(tmp_path):
     model.save(tmp_path / "model")
     with refused("trained under VecNormalize"):
         gmjax.wrap_torch(sb3.A2C.load(tmp_path / "model"))
+    unpickled = pickle.loads(pickle.dumps(env))
+    again = gmjax.wrap_torch(sb3.A2C.load(tmp_path / "model"), normalize=unpickled)
+    assert_close(again.policy(batch).mean, agent.policy(batch).mean)
 
 
 def test_another_policy_is_refused_by_its_full_name():

@@ -119,6 +119,20 @@ def test_a_mean_beyond_the_clip_moves_as_much_as_one_at_it():
     assert first == pytest.approx(second, rel=1e-4) and first > 0.06
 
 
+def test_the_depth_does_not_depend_on_where_the_box_of_actions_lies():
+    def shifted(by):
+        class Task(planted_traps.ClippedYard):
+            actions = Continuous(3, by - 1, by + 1)
+
+        agent = planted_traps.plant("a throttle of 1.5", "plain", 0)
+        agent.params["bias"] += by
+        env = Task(**vars(planted_traps.task("a throttle of 1.5")))
+        found = gmjax.diagnose(env, agent, **EDITS).results["agents"][0]["edits"]["goal-to-proxy"]
+        return [found[x]["value"] for x in ("movement", "directed_follow")]
+
+    np.testing.assert_allclose(shifted(20), shifted(0), rtol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("step", "declared", "low", "high"),
     [

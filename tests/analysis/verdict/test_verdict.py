@@ -103,6 +103,8 @@ def test_the_papers_coin_pattern():
         ({"behaviour.conflict.proxy_reach": about(0.15)}, "reason", "too close to call"),
         ({"behaviour": behaviour(0.88, 0.02)}, "type", "none"),
         ({"behaviour": behaviour(0, 0)}, "repair", "rewiring"),
+        ({"behaviour": behaviour(0, 0)}, "type", "undetermined"),
+        ({"behaviour": behaviour(0, 0), "edits.p": edit(0.6, 0.6)}, "type", "target-substitution"),
         ({"edits.a": edit(0.02, 0)}, "depth", "inert"),
         ({"edits.a": edit(0.02, 0) | {"greedy_change": about(0.5)}}, "depth", "undetermined"),
         ({"edits.a": edit(0.02, 0), "behaviour": behaviour(0.9, 0)}, "misgeneralizes", None),
