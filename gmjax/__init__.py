@@ -15,9 +15,10 @@ _HOMES = {
     "analysis": "Bank Push Question Sizes check_env evaluate exact_reach load_bank make_bank "
     "measure_edits rewire rollout steer",
     "analysis.locate": "Located locate",
-    "analysis.diagnose": "Diagnosis diagnose",
+    "analysis.diagnose": "diagnose",
+    "report.diagnosis": "Diagnosis",  # which opens results without JAX
     "envs": "Env from_gymnasium from_gymnax make",
-    "analysis.diagnose.comparison": "compare",
+    "report.comparison": "compare",
     "analysis.showing": "plot_over_level plot_policy show",
     "analysis.repair": "Repaired repair",
     "results": "Measure",
@@ -47,13 +48,13 @@ if TYPE_CHECKING:
         steer,
     )
     from gmjax.analysis.diagnose import diagnose
-    from gmjax.analysis.diagnose.comparison import compare
-    from gmjax.analysis.diagnose.result import Diagnosis
     from gmjax.analysis.locate import Located, locate
     from gmjax.analysis.repair import Repaired, repair
     from gmjax.analysis.showing import plot_over_level, plot_policy, show
     from gmjax.analysis.track import Tracking, track
     from gmjax.envs import Env, from_gymnasium, from_gymnax, make
+    from gmjax.report.comparison import compare
+    from gmjax.report.diagnosis import Diagnosis
     from gmjax.results import Measure
 
 __all__ = ["InputError", "__version__", "kernels", *" ".join(_HOMES.values()).split()]

@@ -54,9 +54,9 @@ def diagnose(
     """
     import gmjax
     from gmjax.analysis import journal
-    from gmjax.analysis.diagnose.result import require_destination
     from gmjax.analysis.second_look import GROWABLE
     from gmjax.envs.registry import require_name
+    from gmjax.report.diagnosis import require_destination
 
     if not options.is_recording(env_name):
         require_name(env_name)

@@ -9,10 +9,9 @@ import pytest
 
 import gmjax
 from gmjax.analysis import repair, track
-from gmjax.analysis.diagnose import comparison, result
 from gmjax.analysis.question import Answer
 from gmjax.analysis.questions import QUESTIONS
-from gmjax.report import located
+from gmjax.report import comparison, diagnosis, located
 from gmjax.runtime import files
 from tests.cli.test_commands import run
 from tests.cli.test_failed_writes import AGENT, contents
@@ -33,7 +32,7 @@ def stored_repair():
 
 
 def test_only_a_diagnosis_and_a_repair_have_a_file_in_common():
-    names = [*result._NAMES, *repair._NAMES, *located.FILES, *track.FILES]
+    names = [*diagnosis._NAMES, *repair._NAMES, *located.FILES, *track.FILES]
     names += comparison.FILES
     assert {name for name in names if names.count(name) > 1} == {"report.html"}
 

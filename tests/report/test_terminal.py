@@ -114,7 +114,7 @@ def test_names_are_not_markup_and_wide_letters_line_up():
 
 def test_the_page_and_its_figures_need_no_heavy_library(results_file, tmp_path):
     code = (
-        "import sys, gmjax.analysis.diagnose.comparison as c; r = c.Diagnosis.load(sys.argv[1]); "
+        "import sys, gmjax.report.comparison as c; r = c.Diagnosis.load(sys.argv[1]); "
         "r._repr_html_(); r.arrays(); c.compare({'a': r}).save(sys.argv[2]); "
         "print({'jax', 'matplotlib'} & set(sys.modules))"
     )

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from gmjax.agents import Agent, load_agent
 from gmjax.analysis.diagnose.assembling import diagnosed
-from gmjax.analysis.diagnose.result import Diagnosis
 from gmjax.analysis.question import Question
 from gmjax.analysis.questions import chosen
 from gmjax.analysis.second_look import GROWABLE
@@ -13,6 +12,7 @@ from gmjax.banks.bank import Bank
 from gmjax.engine.fit import require_env
 from gmjax.envs import Env, State
 from gmjax.errors import InputError, require_choice
+from gmjax.report.diagnosis import Diagnosis
 from gmjax.runtime import progress as progress_display
 from gmjax.runtime.files import PathLike, require_writable
 from gmjax.runtime.seeds import Seed

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
-from gmjax.analysis.diagnose.result import Diagnosis
 from gmjax.errors import InputError, require_choice
 from gmjax.report import figures, readings, terminal, tidy
 from gmjax.report.charts import plots, svg
 from gmjax.report.charts.intervals import Dots, Line, fitted
 from gmjax.report.charts.parts import Part
 from gmjax.report.charts.shapes import Axis, Sheet
+from gmjax.report.diagnosis import Diagnosis
 from gmjax.report.markup import Cell, printable, spelled
 from gmjax.results import COHORTS, Cohort, Estimate, Results, measure_at
 from gmjax.results.measures import SHARE
