@@ -1,6 +1,7 @@
 """Ways to steer XLA's compiler on a CPU."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,11 @@ QUICK: dict[str, Any] = (
     {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 )
 LIGHT: dict[str, Any] = QUICK | {"xla_backend_optimization_level": 0}
+
+# By default JAX keeps only what took a second to compile, which is few of our programs.
+_QUICKEST_KEPT = "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"
+if "JAX_COMPILATION_CACHE_DIR" in os.environ and _QUICKEST_KEPT not in os.environ:
+    jax.config.update(_QUICKEST_KEPT.lower(), 0.0)
 
 
 def cpu_options(options: dict[str, Any]) -> dict[str, Any] | None:

@@ -48,3 +48,11 @@ def test_the_entries_used_longest_ago_make_room(tmp_path, monkeypatch):
     with warnings.catch_warnings():
         cache.cache_between_runs()
     assert {x.name for x in folder.iterdir()} == times.keys() - {"old-cache"}
+
+
+def test_a_folder_of_the_users_own_keeps_the_quick_programs_too(tmp_path):
+    variables = {name: x for name, x in os.environ.items() if "_CACHE" not in name}
+    variables |= {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+    code = "import jax, gmjax.runtime.compiling; jax.numpy.ones(3).block_until_ready()"
+    subprocess.run([sys.executable, "-c", code], env=variables, cwd=ROOT, check=True)
+    assert list(tmp_path.glob("*-cache"))
