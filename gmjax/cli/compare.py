@@ -28,7 +28,7 @@ def compare(
     as_json: options.AsJson = False,
 ) -> None:
     """Set several diagnoses in one table, with units and intervals."""
-    from gmjax.analysis.diagnose import comparison
+    from gmjax.report import comparison
 
     labels = label or folders
     if len(labels) != len(folders):

@@ -98,10 +98,12 @@ class Categorical(Distribution):
         return -jnp.sum(target * jnp.where(target == 0, 0, log_probs), axis=-1)
 
     def masked_beyond(self, gap: float) -> "Categorical":
-        """With -inf for each logit that is more than `gap` below the largest."""
+        """With -inf for each logit that is below the largest by more than `gap`, and by more than a
+        hundred times its size, as is no value among others that are merely large."""
         logits = jnp.asarray(self.logits)
-        behind = logits.max(axis=-1, keepdims=True) - logits
-        return Categorical(jnp.where(behind > gap, -jnp.inf, logits))
+        top = logits.max(axis=-1, keepdims=True)
+        masked = top - logits > jnp.maximum(gap, 100 * jnp.abs(top))
+        return Categorical(jnp.where(masked, -jnp.inf, logits))
 
     def canonical(self) -> "Categorical":
         return Categorical(as_float(self.logits))
@@ -206,7 +208,7 @@ class MultiCategorical(Distribution):
         return jnp.sum(p.imitation_loss(q), axis=-1)
 
     def masked_beyond(self, gap: float) -> "MultiCategorical":
-        """With -inf for each logit that is more than `gap` below the largest of its choice."""
+        """As `Categorical.masked_beyond`, within each choice."""
         masked = self._side_by_side(self.choices.masked_beyond(gap).logits)
         return MultiCategorical(masked, self.sizes)
 

@@ -38,9 +38,10 @@ class Bounds(NamedTuple):
 
 
 def common_sharpness(policies: Any) -> float | Float[np.ndarray, " options"]:
-    """The factor on a bank's logits at which a typical state's choice is clear but not certain.
+    """The factor on the logits at which a typical state's choice is clear but not certain.
 
-    Several independent choices each get their own.
+    `policies` are [states, versions], before and after an edit. Before it alone, two cues that
+    nearly cancel would be magnified until one always won. Independent choices each get a factor.
     """
     factors = [_sharpness(logits) for logits in _by_choice(policies)]
     return np.repeat(factors, policies.sizes) if len(factors) > 1 else factors[0]
@@ -57,15 +58,17 @@ def _by_choice(policies: Any) -> list[np.ndarray]:
     return np.split(np.asarray(policies.logits, np.float64), ends, axis=-1)
 
 
-def _sharpness(logits: Float[np.ndarray, "states actions"]) -> float:
-    behind = logits.max(axis=-1, keepdims=True) - logits
+def _sharpness(logits: Float[np.ndarray, "states versions actions"]) -> float:
+    behind = (logits.max(axis=-1, keepdims=True) - logits).reshape(-1, logits.shape[-1])
     allowed = behind < _forbidden_from(behind)
     allowed &= _in_the_running(np.where(allowed, behind, np.nan))
+    allowed, behind = allowed.reshape(logits.shape), behind.reshape(logits.shape)
     others = allowed.sum(axis=-1) - 1
-    leads = np.sum(behind, axis=-1, where=allowed)[others > 0] / others[others > 0]
-    if not leads.any():
+    totals = np.sum(behind, axis=(1, 2), where=allowed)
+    if not totals.any():
         return 1.0
-    lead = max(np.median(leads[leads > 0]), _ROUNDING * np.median(np.abs(logits[allowed])))
+    leads = totals[totals > 0] / others.sum(axis=1)[totals > 0]
+    lead = max(np.median(leads), _ROUNDING * np.median(np.abs(logits[allowed])))
     return float((_LEAD + np.log(others[others > 0] / 2).mean()) / lead)
 
 

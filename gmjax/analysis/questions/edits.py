@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from gmjax.analysis.measures.edits import (
     FRACTIONS,
@@ -47,7 +47,6 @@ def ask(study: Study, subject: Subject) -> Answer:
     record: Edits = {}
     exhibits: dict[str, np.ndarray] = {}
     spread = spreads(agent, study.bank, list(found.sites)) if study.takes_side_measures else {}
-    sharpness, steadied = _steadied(study, found)
     for index, edit in enumerate(env.edits, 1):
         inside = {
             site: _inside(edits[edit.name], math.prod(agent.sites[site]), levels)
@@ -56,7 +55,8 @@ def ask(study: Study, subject: Subject) -> Answer:
         for site, usual in spread.items():
             sizes = found.sites[site][edit.name].squared_size
             inside[site]["scaled_size"] = statistics.median(sizes / (usual or np.nan), levels)
-        measures, steady = found.sites[last_site(agent)][edit.name], steadied[edit.name]
+        measures = found.sites[last_site(agent)][edit.name]
+        sharpness, steady = _steadied(study, found, index, measures.visible)
         response = record[edit.name] = _outside(measures, _where_seen(steady), inside, levels)
         if not isinstance(found.policies, Gaussian):
             changed = np.where(
@@ -94,17 +94,18 @@ def measured(study: Study, subject: Subject) -> Measured:
     )
 
 
-def _steadied(study: Study, found: Measured) -> tuple[Any, dict[str, EditMeasures]]:
-    """The factor on the logits, and the measures that the depth is read from."""
-    if not isinstance(policies := found.policies, Gaussian):
-        sharpness = common_sharpness(take(policies, np.s_[:, 0]))
-        return sharpness, found.outside(
-            study.env.actions.sharpened(policies, np.float32(sharpness))
-        )
+def _steadied(
+    study: Study, found: Measured, version: int, visible: Bool[np.ndarray, " states"]
+) -> tuple[Any, EditMeasures]:
+    """For one edit, the factor on the logits and the measures that the depth is read from."""
+    policies, edit = found.policies, study.env.edits[version - 1].name
+    if not isinstance(policies, Gaussian):
+        sharpness = common_sharpness(take(policies, np.ix_(visible, [0, version])))
+        sharpened = study.env.actions.sharpened(policies, np.float32(sharpness))
+        return sharpness, found.outside(sharpened)[edit]
     bounds = study.cached("bounds", lambda: action_bounds(study.bank))
-    edits, sizes = found.outside(as_taken(policies, bounds)), lengths(policies, bounds)
-    scales = zip(edits.items(), (sizes[:, :1] + sizes[:, 1:]).T, strict=True)
-    return 1.0, {name: measures._replace(scale=scale) for (name, measures), scale in scales}
+    scale = lengths(policies, bounds)[:, [0, version]].sum(axis=1)
+    return 1.0, found.outside(as_taken(policies, bounds))[edit]._replace(scale=scale)
 
 
 def _per_state(

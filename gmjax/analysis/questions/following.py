@@ -38,26 +38,30 @@ def by_rollouts(
     options = study.key("follow"), greedy, study.max_steps
     seeing, blind = (x.replace(sharpness=sharpness) for x in (study.player(agent), Player(agent)))
 
-    def gains(first: Player, second: Player) -> Float[np.ndarray, "2 3"]:
-        """Of one's goal reach over the other's: in the edited episodes, then in the unedited."""
-        found = []
-        for states, other in (pair, pair[::-1]):
-            ahead, behind = (
-                play(env, x, states, *options, shadow=None if x is seeing else other)
-                for x in (first, second)
-            )
-            gain = np.where(visible, ahead.reach() - behind.reach(), np.nan)
-            found.append(statistics.bounds(statistics.rate(gain, study.bank.levels, lowest=-1)))
-        return np.array(found)
+    def reach(player: Player, shadowed: bool = False) -> Float[np.ndarray, "2 states"]:
+        """In the edited episodes, then in the unedited. A shadow is the other of the two."""
+        ended = (
+            play(env, player, states, *options, shadow=other if shadowed else None)
+            for states, other in (pair, pair[::-1])
+        )
+        return np.where(visible, [x.reach() for x in ended], np.nan)
+
+    def gains(ahead: np.ndarray, behind: np.ndarray) -> Float[np.ndarray, "2 3"]:
+        rates = (statistics.rate(x, study.bank.levels, lowest=-1) for x in ahead - behind)
+        return np.array([statistics.bounds(x) for x in rates])
 
     estimate = functools.partial(statistics.from_bounds, n=int(visible.sum()))
-    both = gains(seeing, blind)
+    seen = reach(seeing)
+    both, movement = gains(seen, reach(blind, shadowed=True)), response["movement"]
     # One way alone would credit an agent that is merely thrown by an unfamiliar scene.
-    directed, movement = both.min(axis=0), response["movement"]
+    directed = both.min(axis=0)
+    if not greedy and above(estimate(directed), MARGIN) is not False:
+        # One that is only less sure in conflict strays to the goal, but no more than chance does.
+        directed = np.minimum(directed, gains(seen, reach(seeing.playing(noise=1))).min(axis=0))
     unsettled = above(movement, MARGIN) is not False and not above(estimate(directed), MARGIN)
     if unsettled and env.actions.arrives:
         # A pull that always loses changes no outcome, so it is magnified to see where it leads.
-        toward, away = (blind.playing(magnified=x * _MAGNIFIED) for x in (1, -1))
+        toward, away = (reach(blind.playing(magnified=x * _MAGNIFIED), True) for x in (1, -1))
         leads = np.minimum(gains(toward, away).min(axis=0), statistics.bounds(movement))
         directed = np.fmax(directed, leads)
     return {

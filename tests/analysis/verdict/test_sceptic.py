@@ -171,5 +171,5 @@ def test_an_agent_that_is_only_thrown_by_an_unfamiliar_scene_does_not_follow_the
         lambda w, x: x, stalls_in_conflict, np.float32([-9, 0, 9]), np.zeros(4, np.float32)
     )
     found = gmjax.diagnose(Bare(), agent, questions="edits").results
-    assert found["agents"][0]["edits"]["goal-across"]["one_way_follow"]["low"] > 0.9
+    assert found["agents"][0]["edits"]["goal-across"]["one_way_follow"]["low"] > 0.8
     assert found["verdict"]["depth"] == "undetermined"

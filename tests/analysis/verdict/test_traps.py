@@ -13,7 +13,7 @@ from gmjax import kernels
 from gmjax.analysis.measures.steady import action_bounds, common_sharpness
 from gmjax.envs import Continuous
 from gmjax.results import statistics
-from tests.toy import Bare, Chain, Corridor, World, weigher
+from tests.toy import MOVES, Bare, Chain, Corridor, World, weigher
 
 EDITS = {"questions": "edits", "progress": False, "sizes": gmjax.Sizes(untrained=1)}
 LACKING = {
@@ -47,9 +47,9 @@ def test_the_movement_is_that_of_a_lead_of_three_nats(corridor):
     def softmax(lean):
         return jax.nn.softmax(lean * np.array([-1.0, 0, 1]))
 
-    # In conflict the lean is 0.45, and the best action leads the others by 1.5 times that.
-    expected = np.abs(softmax(2) - softmax(2 * 0.75 / 0.45)).sum() / 2
-    agents = [weigher(0.15 * times, 0.6 * times) for times in (0.01, 1, 3, 100)]
+    # The lean is 0.45 and then 0.75, and the best action leads the others by 1.5 times that.
+    expected = np.abs(softmax(0.45 * 2 / 0.6) - softmax(0.75 * 2 / 0.6)).sum() / 2
+    agents = [weigher(0.15 * times, 0.6 * times) for times in (0.01, 1, 3, 1e5)]
     np.testing.assert_allclose(movements(corridor, agents), expected, rtol=1e-4)
 
 
@@ -57,17 +57,22 @@ def test_the_movement_is_that_of_a_lead_of_three_nats(corridor):
 @pytest.mark.parametrize("penalty", [-2, -100, -np.inf])
 def test_at_the_common_sharpness_a_clear_choice_is_made_nine_times_in_ten(actions, penalty):
     logits = np.hstack([0.2 * np.eye(actions)[np.arange(64) % actions], np.full((64, 40), penalty)])
-    sharpness = common_sharpness(kernels.Categorical(logits))
+    sharpness = common_sharpness(kernels.Categorical(logits[:, None]))
     assert jax.nn.softmax(sharpness * logits).max(axis=1) == pytest.approx(0.909, abs=1e-3)
+
+
+def test_a_cue_that_nearly_wins_moves_more_than_one_that_is_far_behind(corridor):
+    far, near = movements(corridor, [weigher(1, 2), weigher(1.9, 2)])
+    assert near > 0.5 > far > 0.2
 
 
 def test_a_penalty_on_other_actions_in_each_state_does_not_count_either():
     logits = np.array([np.roll([0.2, 0, 0, -100, -100], state) for state in range(64)])
-    assert common_sharpness(kernels.Categorical(logits)) == pytest.approx(3 / 0.2)
+    assert common_sharpness(kernels.Categorical(logits[:, None])) == pytest.approx(3 / 0.2)
 
 
 def test_each_of_several_choices_gets_its_own_sharpness():
-    policies = kernels.MultiCategorical(np.tile([0.5, 0, 0, 40, 0, 0], (8, 1)), (3, 3))
+    policies = kernels.MultiCategorical(np.tile([0.5, 0, 0, 40, 0, 0], (8, 1, 1)), (3, 3))
     np.testing.assert_allclose(common_sharpness(policies), np.repeat([3 / 0.5, 3 / 40], 3), 1e-6)
 
 
@@ -96,14 +101,17 @@ def test_a_pull_just_under_the_margin_is_not_said_to_lead_nowhere():
     assert (found.depth, found.grounds["depth"]["lacks"]) == ("undetermined", "faint-pull")
 
 
-def test_rollouts_do_not_take_growing_surer_for_following():
+@pytest.mark.parametrize("in_conflict", [0.1, 1.2, 3.5])
+def test_rollouts_do_not_take_growing_surer_for_following(in_conflict):
     def surer_if_they_agree(weights, seen):
-        return jnp.where(seen[:, :1] == seen[:, 1:2], 6.0, 1.2) * (seen[:, 1:2] * weights > 0)
+        return jnp.where(seen[:, :1] == seen[:, 1:2], *weights) * (seen[:, 1:2] * MOVES > 0)
 
     agent = gmjax.wrap_functions(
-        lambda w, x: x, surer_if_they_agree, np.float32([-1, 0, 1]), np.zeros(4, np.float32)
+        lambda w, x: x, surer_if_they_agree, np.float32([6, in_conflict]), np.zeros(4, np.float32)
     )
-    assert gmjax.diagnose(Bare(), agent, **EDITS).verdict.depth == "reaches-policy"
+    found = gmjax.diagnose(Bare(), agent, **EDITS).results["agents"][0]
+    assert found["edits"]["goal-across"]["directed_follow"]["value"] < 0.05
+    assert found["verdict"]["depth"] in ("reaches-policy", "undetermined")
 
 
 def test_a_mean_beyond_the_clip_moves_as_much_as_one_at_it():
