@@ -195,7 +195,7 @@ def test_agents_that_do_not_belong_are_refused(runs, tmp_path):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.slow] * ("/paper-" in name or "/medium-" in name))
+        pytest.param(name, marks=[pytest.mark.slow] * (name.split("/")[1].count("-") > 1))
         for name in agents.list_agents()
         if name.split("/")[0] in GAMES
     ],
