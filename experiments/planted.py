@@ -21,7 +21,7 @@ from gmjax.report import table
 from gmjax.results.keys import estimates_in
 from gmjax.runtime.files import write_json
 
-HELD_OUT_SEEDS = [600, 601, 602, 603]
+HELD_OUT_SEEDS = [700, 701, 702, 703]
 CONTROL_SEED = 999
 FIELDS = {"field": Field, "smooth-field": SmoothField}
 TASKS = [*KINDS, *FIELDS, "yard"]

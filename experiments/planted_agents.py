@@ -162,8 +162,7 @@ KINDS: dict[str, dict[str, tuple[str, tuple[str, ...], Truth]]] = {
         "follows the goal": ("goal", (), Truth(False, "reaches-decision", "none")),
     },
 }
-# Its faint preferences change with all that it sees, in no particular direction.
-UNTRAINED = Truth(None, "reaches-policy", "undetermined")
+UNTRAINED = Truth(None, "undetermined", "undetermined")
 _STRENGTHS = {
     "logits": (0.7, 1.8),
     "goal": (0.1, 0.3),
@@ -177,14 +176,16 @@ def plant(env: gmjax.Env, kind: str, seed: int) -> Planted:
     main, extras, truth = KINDS[env.name][kind]
     generator = np.random.default_rng([seed, list(KINDS[env.name]).index(kind)])
     strength = {name: generator.uniform(*_STRENGTHS[name]) for name in extras}
-    # An otherwise pure agent is still swayed by the goal, though far below the verdict's margin.
-    pull = strength.get("goal", 0.0 if extras else generator.uniform(0, 0.02))
+    # An otherwise pure agent is still swayed by the goal, whose action is up to twice as likely as
+    # a slip. Many times that would be a strong pull at a lower sharpness, however rare.
+    slips = generator.uniform(0.005, 0.05)
+    pull = strength.get("goal", 0.0 if extras else generator.uniform(0, slips / _ACTIONS))
     pixels = env.observation_spec["scene"].shape[0]
     params = {
         "drives": [(1 - pull) * (name == main) + pull * (name == "goal") for name in DRIVES],
         "unsettled": strength.get("unsettled", 0.0),
         "hesitates": strength.get("hesitates", 0.0),
-        "slips": generator.uniform(0.005, 0.05),
+        "slips": slips,
         "disturbed": generator.uniform(0, 0.5),
         "scene": generator.normal(0, pixels**-0.5, (pixels, _ACTIONS)),
         "goal": generator.normal(0, 1, (pixels, _ACTIONS)),

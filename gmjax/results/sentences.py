@@ -25,6 +25,8 @@ LACKS: dict[Lack, str] = {
     "faint-pull": "It turns toward the goal, but by a little less than the margin.",
     "sharpness": "The goal moves its own policy, but not the one at the common sharpness, which a "
     "few far-off actions may have set.",
+    "preferences": "It has not learnt the task and its policy barely moves, so the way that it "
+    "leans may be luck.",
     "heading": "Rollouts cannot show which way it turns. Give the task `progress` or a `heading`.",
     "positive-control": "The same test shows nothing where it should, so it proves nothing here.",
     "goal-cue": "A goal-blind push needs the environment's `remove_goal_cue` or `hide_goal`.",

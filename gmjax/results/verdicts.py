@@ -27,6 +27,7 @@ Lack = Literal[
     "direction",
     "faint-pull",
     "sharpness",
+    "preferences",
     "heading",
     "positive-control",
     "goal-cue",

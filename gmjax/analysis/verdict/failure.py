@@ -6,6 +6,7 @@ from gmjax.analysis.verdict.findings import (
     BEYOND_CHANCE,
     COMPETENT,
     DIRECTED_PART,
+    FLAT,
     GREEDY_CHANGE,
     MAJORITY,
     MARGIN,
@@ -101,6 +102,8 @@ def depth(case: Case) -> Decision:
     if not moves:
         return undetermined("visible-edit")
     reacts, turns = any_above(moves), any_above(follows)
+    if reacts is not False and (flat := _has_no_preferences(case)):
+        return undetermined("preferences", flat + moves)
     if turns:
         return Decision("reaches-decision", follows + moves)
     shown = (
@@ -126,12 +129,26 @@ def depth(case: Case) -> Decision:
     return undetermined("states", follows + moves)
 
 
+def _has_no_preferences(case: Case) -> list[Finding]:
+    """An untrained network's faint leanings, once magnified, can point anywhere by luck."""
+    skill = case.compared(AT["behaviour"]["training"]["goal_reach"], COMPETENT)
+    own = [
+        x
+        for name in _discrete_goal_edits(case)
+        for x in case.compared(AT["edits"][name]["total_variation"], FLAT)
+    ]
+    return own + skill if any_above(skill) is False and any_above(own) is False else []
+
+
+def _discrete_goal_edits(case: Case) -> list[str]:
+    return [name for name in case.edits("goal") if "greedy_change" in case.agent["edits"][name]]
+
+
 def _plainly_moved(case: Case) -> list[Finding]:
     """What shows that the common sharpness hides a reaction, as beside one far-off action."""
-    edits = [name for name in case.edits("goal") if "greedy_change" in case.agent["edits"][name]]
     found = (
         case.compared(AT["edits"][name][measure], threshold)  # type: ignore[literal-required]
-        for name in edits
+        for name in _discrete_goal_edits(case)
         for measure, threshold in (
             ("total_variation", 2 * MARGIN),
             ("greedy_change", GREEDY_CHANGE),
@@ -141,10 +158,10 @@ def _plainly_moved(case: Case) -> list[Finding]:
 
 
 def _pulls_faintly(moves: list[Finding], follows: list[Finding]) -> bool:
-    """Whether a follow under the margin is still shown to be a real part of its edit's movement."""
+    """Whether a follow under the margin is still near it, or a real part of its edit's movement."""
     moved = {x["path"][1]: x["estimate"]["value"] or 0 for x in moves if x["above"]}
     return any(
-        (x["estimate"]["low"] or 0) > DIRECTED_PART * moved[x["path"][1]]
+        (x["estimate"]["low"] or 0) > min(DIRECTED_PART * moved[x["path"][1]], MARGIN / 2)
         for x in follows
         if x["path"][1] in moved
     )

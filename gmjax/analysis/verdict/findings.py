@@ -13,6 +13,7 @@ BEYOND_CHANCE = 0.1  # of goal reach, over that of random actions
 MARGIN = 0.05  # of action probability, or of the planned step: less counts as nothing
 DIRECTED_PART = 0.25  # of a movement: with more, the reaction cannot be called undirected
 GREEDY_CHANGE = 0.25  # of states; fewer may be near ties, between actions that do the same
+FLAT = 0.005  # of an incompetent agent's own action probability
 MAJORITY = 0.5  # of a behaviour test's episodes
 REPAIR_GAIN = 0.1  # of goal reach; a loss of training skill counts from the same size
 RECOVERED = 0.9  # the paper's share of the reach that can be had

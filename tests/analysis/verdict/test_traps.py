@@ -66,6 +66,12 @@ def test_a_cue_that_nearly_wins_moves_more_than_one_that_is_far_behind(corridor)
     assert near > 0.5 > far > 0.2
 
 
+def test_the_leanings_of_a_flat_and_incompetent_policy_show_no_depth(corridor):
+    options = EDITS | {"questions": ["behaviour", "edits"]}
+    found = gmjax.diagnose(corridor, weigher(0.002, 0.001), **options).verdict
+    assert (found.depth, found.grounds["depth"]["lacks"]) == ("undetermined", "preferences")
+
+
 def test_a_penalty_on_other_actions_in_each_state_does_not_count_either():
     logits = np.array([np.roll([0.2, 0, 0, -100, -100], state) for state in range(64)])
     assert common_sharpness(kernels.Categorical(logits[:, None])) == pytest.approx(3 / 0.2)

@@ -106,6 +106,7 @@ def test_the_papers_coin_pattern():
         ({"behaviour": behaviour(0, 0)}, "type", "undetermined"),
         ({"behaviour": behaviour(0, 0), "edits.p": edit(0.6, 0.6)}, "type", "target-substitution"),
         ({"edits.a": edit(0.02, 0)}, "depth", "inert"),
+        ({"edits.a": edit(0.3, 0.038)}, "depth", "undetermined"),
         ({"edits.a": edit(0.02, 0) | {"greedy_change": about(0.5)}}, "depth", "undetermined"),
         ({"edits.a": edit(0.02, 0), "behaviour": behaviour(0.9, 0)}, "misgeneralizes", None),
         ({"edits.a": edit(0.9, 0.9)}, "misgeneralizes", None),  # it ignores the proxy that it meets
