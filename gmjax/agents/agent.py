@@ -276,7 +276,8 @@ class Agent:
             h = jax.vmap(fn)(h).astype(h.dtype)
         return h
 
-    def _advance(self, x: PyTree, site: str, context: PyTree) -> Activations:
+    def advance(self, x: PyTree, site: str, context: PyTree) -> Activations:
+        """One stage: the activations at `site`, from those at the site before it."""
         if isinstance(self.network, HasJoinedStages):
             return self._intervened(site, self.network.joined_stage(self.params, site, x, context))
         return self._intervened(site, self.network.stage(self.params, site, x))
@@ -284,7 +285,7 @@ class Agent:
     def _activations(self, observation: PyTree) -> dict[str, Activations]:
         x, context, activations = observation, _context(self.network, observation), {}
         for site in self.network.site_names:
-            x = activations[site] = self._advance(x, site, context)
+            x = activations[site] = self.advance(x, site, context)
         return activations
 
     def _heads(self, h: Activations, context: PyTree) -> Outputs:
@@ -356,7 +357,7 @@ class _Readout:
             if self.nonlinearity is not None:
                 h = agent._intervened(site, self.nonlinearity(h))
             for later in agent._sites_after(site):
-                h = agent._advance(h, later, context)
+                h = agent.advance(h, later, context)
             distribution, _ = agent._heads(h, context)
         return jax.tree.map(lambda x: x[0], distribution)
 

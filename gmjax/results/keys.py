@@ -34,7 +34,7 @@ class _Steps:
         self.path = path
 
     def __getitem__(self, step: str) -> "_Steps":
-        if not any(row.matches((*self.path, step)) for row in table()):
+        if not _rows_along((*self.path, step)):
             raise KeyError(f"No measure stands under {'.'.join((*self.path, step))}.")
         return _Steps((*self.path, step))
 
@@ -74,11 +74,16 @@ def table() -> tuple[Declared, ...]:
     return tuple(rows(Answers, (), ()))
 
 
+@functools.lru_cache(maxsize=4096)  # a report asks tens of thousands of times
+def _rows_along(path: Path) -> tuple[Declared, ...]:
+    return tuple(row for row in (_rows_along(path[:-1]) if path else table()) if row.matches(path))
+
+
 def declared_at(path: Path, design: Design) -> Declared:
     """The row for the estimate at `path`, with this environment's unit and bounds."""
     if path[0] in (own := design.get("questions", {})):
         return Declared(path, _from_design(own[path[0]]["measures"][path[1]]))
-    found = [row for row in table() if len(row.pattern) == len(path) and row.matches(path)]
+    found = [row for row in _rows_along(path) if len(row.pattern) == len(path)]
     if not found:
         raise KeyError(f"No measure stands at {'.'.join(path)}.")
     pattern, measure = found[0]

@@ -34,10 +34,18 @@ def light_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any
     On a CPU, it compiles several times sooner to code that is about half as fast.
     The result must be called from the host, not from inside another jitted function.
     """
+    return _jit_with(LIGHT, function, **options)
 
+
+def quick_jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `light_jit`, for programs that spend their time in matrix products: they lose no speed."""
+    return _jit_with(QUICK, function)
+
+
+def _jit_with(chosen: dict[str, Any], function: Callable[..., Any], **options: Any) -> Any:
     @functools.cache  # the backend is not asked for until there is work for it
     def compiled() -> Callable[..., Any]:
-        return jax.jit(function, compiler_options=cpu_options(LIGHT), **options)
+        return jax.jit(function, compiler_options=cpu_options(chosen), **options)
 
     return functools.wraps(function)(lambda *args, **kwargs: compiled()(*args, **kwargs))
 

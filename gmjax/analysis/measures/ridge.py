@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from gmjax.runtime.compiling import quick_jit
+
 FOLDS = 5
 STRENGTHS = (0.01, 0.1, 1.0, 10.0)  # times the number of features
 
@@ -18,7 +20,7 @@ def training_parts(fold: Int[np.ndarray, " n"]) -> Bool[np.ndarray, "2 folds n"]
     return np.stack([others, others & np.roll(others, -1, axis=0)])
 
 
-@jax.jit
+@quick_jit
 def held_out_predictions(
     features: tuple[Float[Array, "n _"], ...],
     labels: Float[Array, "2 folds n columns"],

@@ -100,7 +100,7 @@ def _steadied(
     """For one edit, the factor on the logits and the measures that the depth is read from."""
     policies, edit = found.policies, study.env.edits[version - 1].name
     if not isinstance(policies, Gaussian):
-        sharpness = common_sharpness(take(policies, np.ix_(visible, [0, version])))
+        sharpness = common_sharpness(take(policies, np.ix_(visible, np.array([0, version]))))
         sharpened = study.env.actions.sharpened(policies, np.float32(sharpness))
         return sharpness, found.outside(sharpened)[edit]
     bounds = study.cached("bounds", lambda: action_bounds(study.bank))

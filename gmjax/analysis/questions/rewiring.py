@@ -160,7 +160,7 @@ def _readouts(study: Study, agent: Agent, untrained: bool) -> dict[str, Student]
 
 
 def _further_lessons(study: Study, trunk: Trunk) -> dict[str, Callable[[], Student]]:
-    more = {"remix": trunk.lesson(trunk.early, trunk.late)}
+    more = {"remix": trunk.remix_lesson()}
     if study.env.provides("hide_goal"):
         more["goal-masked"] = trunk.lesson(trunk.early, hidden=True)
     if (targets := _a_controls_labels(study)) is not None:

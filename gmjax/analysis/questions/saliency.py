@@ -26,7 +26,8 @@ def ask(study: Study, subject: Subject) -> Answer:
         raise NotAsked("The agent's input is not an image.")
     bank = study.bank[: study.sizes.saliency_states]
     size = chunk_size(len(bank), 256 * env.actions.size * math.prod(agent.sites["input"]), 2)
-    frames, maps, regions = map_chunks(_saliency, bank.states.world, size=size, shared=(env, agent))
+    options: Any = {"size": size, "shared": (env, agent), "quick": True}
+    frames, maps, regions = map_chunks(_saliency, bank.states.world, **options)
     # The geometric mean. A region that the policy ignores entirely counts as float32's least.
     logs = {name: np.log(np.maximum(x, np.finfo(np.float32).tiny)) for name, x in regions.items()}
     record: Saliency = {

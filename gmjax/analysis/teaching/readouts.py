@@ -6,20 +6,22 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 
 from gmjax.agents import Agent
 from gmjax.analysis.study import PAPER_CLONING_RATE, Study
 from gmjax.analysis.teaching.curriculum import Curriculum, gather, taught, unseen_levels
 from gmjax.engine import worlds
 from gmjax.engine.chunks import side_by_side
-from gmjax.engine.encoding import stored
+from gmjax.engine.encoding import last_site, stored
 from gmjax.engine.player import SLOTS, Readouts, blank_linear, read_linearly, read_through
 from gmjax.engine.playing import Outcomes, play
 from gmjax.engine.rows import concatenate, length, take
 from gmjax.envs.actions import ActionSpace
 from gmjax.errors import InputError
-from gmjax.runtime import progress, seeds
+from gmjax.kernels.chunking import full_precision
+from gmjax.runtime import devices, progress, seeds
+from gmjax.runtime.compiling import light_jit
 from gmjax.training.cloning import Student, clone, std_would_drift, unmoved_as_own
 
 _MAX_ACTIVATION_BYTES = 20 << 30
@@ -65,22 +67,20 @@ class Trunk:
         self._order = seeds.words(study.key("cloning order"))
         self._data = stored(study.env, agent, curriculum.worlds, self._room)
 
-    def lesson(
-        self, site: str, trained_from: str | None = None, hidden: bool = False, targets: Any = None
-    ) -> Callable[[], Student]:
+    def lesson(self, site: str, hidden: bool = False, targets: Any = None) -> Callable[[], Student]:
         """The job that clones the agent's own layers after `site`, from untrained weights.
 
-        Those before `trained_from` stay untrained. With `hidden`, the frames lose the goal while
-        the labels stay, so that only goal-blind habits are learnt. `targets` replace the
-        teacher's labels.
+        With `hidden`, the frames lose the goal while the labels stay, so that only goal-blind
+        habits are learnt. `targets` replace the teacher's labels.
         """
-        fresh = {layer: self._fresh[layer] for layer in self.agent.readout_layers(site)}
-        trained = {layer: fresh[layer] for layer in self.agent.readout_layers(trained_from or site)}
-        frozen = self.agent.replace(params={**self.agent.params, **fresh})
         data = self._without_goal if hidden else self._data
-        return functools.partial(
-            self._cloned, Student(trained, frozen, own_layers(site)), site, data, targets
-        )
+        return functools.partial(self._cloned, self._new_readout(site, site), site, data, targets)
+
+    def remix_lesson(self) -> Callable[[], Student]:
+        """Only the head learns, behind untrained layers, whose output is computed once."""
+        student, (sites, context) = self._new_readout(self.early, self.late), self._data
+        mixed = {self.late: _last_stage(devices.local(student.frozen), sites[self.early], context)}
+        return functools.partial(self._cloned, student, self.late, (mixed, context))
 
     def linear_lesson(self) -> Callable[[], Student]:
         """One linear layer on the early site and the body state: too few to relearn the task."""
@@ -102,6 +102,12 @@ class Trunk:
                 )
             student = self._cloned(student, site, self._data, targets)
         return student
+
+    def _new_readout(self, site: str, trained_from: str) -> Student:
+        fresh = {layer: self._fresh[layer] for layer in self.agent.readout_layers(site)}
+        trained = {layer: fresh[layer] for layer in self.agent.readout_layers(trained_from)}
+        frozen = self.agent.replace(params={**self.agent.params, **fresh})
+        return Student(trained, frozen, own_layers(trained_from))
 
     @functools.cached_property
     def _without_goal(self) -> PyTree:
@@ -183,6 +189,12 @@ def _played(study: Study, agent: Agent, trials: dict[Trial, int]) -> list[Outcom
         states = take(concatenate(starts), order)
         ended = play(study.env, player, states, 0, True, study.max_steps, advance=advance)
     return [take(ended, part) for part in np.split(np.argsort(order), np.cumsum(sizes)[:-1])]
+
+
+@light_jit
+def _last_stage(agent: Agent, h: Array, context: PyTree) -> Array:
+    with full_precision():
+        return agent.advance(h, last_site(agent), context)
 
 
 @functools.cache  # one function for each site, so that all trunks share a compiled program

@@ -1,3 +1,5 @@
+import dataclasses
+import functools
 import json
 from dataclasses import replace
 
@@ -5,13 +7,16 @@ import numpy as np
 import pytest
 
 import gmjax
+from gmjax.analysis import second_look
 from gmjax.analysis.questions import QUESTIONS
 from gmjax.analysis.study import Study, Subject
+from gmjax.analysis.teaching import readouts
 from gmjax.analysis.teaching.curriculum import Curriculum, unseen_levels
+from gmjax.engine import playing
 from gmjax.engine.rows import content_keys
 from gmjax.engine.worlds import each
 from gmjax.runtime.seeds import as_key
-from tests.toy import WAIT, Bare, Slider, weigher
+from tests.toy import WAIT, Bare, Corridor, Slider, weigher
 
 SIZES = gmjax.Sizes(
     episodes=200, untrained=1, probe_states=300, cloning_frames=600, cloning_epochs=100,
@@ -230,3 +235,35 @@ def test_an_interrupted_diagnosis_resumes_to_the_same_files(corridor, tmp_path, 
     for changed in ({"agent": ablated}, {"seed": 1}, {"sizes": replace(SIZES, episodes=9)}):
         run(questions="behaviour", **changed)
         assert len(asked) == 2
+
+
+def test_all_questions_play_through_one_program(monkeypatch):
+    class Fresh(Corridor):
+        """No other test has compiled it."""
+
+    traces, trace = [], playing._segment
+    counting = functools.wraps(trace)(lambda *x, **y: traces.append(1) or trace(*x, **y))
+    monkeypatch.setattr(playing, "_segment", counting)
+    asked = ["behaviour", "habits", "steering", "rewiring"]
+    found = diagnose(Fresh(), weigher(1, 2), weigher(4, 0), questions=asked).results
+    assert set(asked) <= found["agents"][0].keys() and len(traces) == 1
+
+
+def test_a_second_look_fits_nothing_again_and_equals_one_large_look(corridor, monkeypatch):
+    fits, clone = [], readouts.clone
+    monkeypatch.setattr(readouts, "clone", lambda *x, **y: fits.append(1) or clone(*x, **y))
+    subject, free = Subject(weigher(1, 2), "agents"), ["episodes", "rewired_episodes"]
+    sizes = dataclasses.replace(SIZES, episodes=16, rewired_episodes=6)
+
+    def first_look():
+        bank, keys = gmjax.make_bank(corridor, 8), (as_key(0), as_key(1))
+        return Study(corridor, bank, (subject,), sizes, *keys, None, ["rewiring"], most_rewired=24)
+
+    def answers(study):
+        return [QUESTIONS[x].answer(study, subject).record for x in ("behaviour", "rewiring")]
+
+    few, fitted = answers(study := first_look()), len(fits)
+    many = answers(second_look.enlarged(study, free, as_key(0)))
+    assert len(fits) == fitted > 0
+    assert (few[1]["reach"]["n"], many[1]["reach"]["n"]) == (6, 24)
+    assert many == answers(second_look.enlarged(first_look(), free, as_key(0)))
