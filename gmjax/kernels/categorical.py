@@ -101,9 +101,9 @@ class Categorical(Distribution):
         """With -inf for each logit that is below the largest by more than `gap`, and by more than a
         hundred times its size, as is no value among others that are merely large."""
         logits = jnp.asarray(self.logits)
-        top = logits.max(axis=-1, keepdims=True)
+        top = jax.lax.stop_gradient(logits).max(axis=-1, keepdims=True)
         masked = top - logits > jnp.maximum(gap, 100 * jnp.abs(top))
-        return Categorical(jnp.where(masked, -jnp.inf, logits))
+        return Categorical(logits + jnp.where(masked, -jnp.inf, 0))  # derivatives stay as they were
 
     def canonical(self) -> "Categorical":
         return Categorical(as_float(self.logits))
