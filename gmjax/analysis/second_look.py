@@ -1,5 +1,6 @@
 """A second, larger look at the questions whose intervals leave an agent's verdict open."""
 
+import contextlib
 import dataclasses
 from collections.abc import Collection
 from typing import Any
@@ -9,6 +10,7 @@ from jaxtyping import PRNGKeyArray
 from gmjax.analysis.study import BOUNDS, Sizes, Study
 from gmjax.analysis.teaching.curriculum import unseen_levels
 from gmjax.banks.bank import given_or_drawn
+from gmjax.results import statistics
 
 # How often the intervals of each look miss. Whichever is reported, that is at most 5% in all.
 FIRST_MISSES, SECOND_MISSES = 0.04, 0.01
@@ -53,6 +55,12 @@ def is_census(larger: Study, question: str) -> bool:
     part = larger.env.actions.direction
     exact = question == "edits" and part is not None and larger.env.provides(part)
     return exact and len(larger.bank) < larger.sizes.states
+
+
+def intervals(larger: Study, question: str) -> contextlib.AbstractContextManager[None]:
+    """Those of the second look."""
+    census = is_census(larger, question)
+    return statistics.of_everything() if census else statistics.erring_at(SECOND_MISSES)
 
 
 def amount(study: Study, question: str) -> int:

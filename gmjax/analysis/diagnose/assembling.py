@@ -171,11 +171,7 @@ def _look_again(
             f"{name}: {size} raised to {amount:,}, to settle {len(first)} of the verdicts"
         )
         earlier = dict(replies.answers[name])
-        with (
-            statistics.of_everything()
-            if census
-            else statistics.erring_at(second_look.SECOND_MISSES)
-        ):
+        with second_look.intervals(larger(), name):
             replies.ask(QUESTIONS[name], list(first), larger(), journal)
         second = verdicts(cohort)
         for subject, found in first.items():

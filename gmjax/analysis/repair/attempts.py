@@ -1,9 +1,9 @@
 """Tries each repair, from the least invasive up, until one recovers the goal."""
 
-import contextlib
 import dataclasses
+import functools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -29,7 +29,7 @@ from gmjax.envs.contract import Env
 from gmjax.errors import InputError
 from gmjax.results import interval, statistics
 from gmjax.results.repairs import FORMAT_VERSION, Attempt, Method, Reaches, Repair, Scores
-from gmjax.results.verdicts import Depth
+from gmjax.results.verdicts import Depth, Verdict
 from gmjax.runtime import progress, seeds
 from gmjax.runtime.files import PathLike
 from gmjax.version import __version__
@@ -81,7 +81,7 @@ def try_repairs(
         attempts, key=lambda x: (x[1]["recovered"], trials.nearness(x[1]["scores"]))
     )
     frames = sum(attempt["frames"] for _, attempt in attempts)
-    larger = second_look.enlarged(study, ["states"], bank_key)
+    larger = functools.cache(lambda: second_look.enlarged(study, ["states"], bank_key))
     before, after = (trials.scores(x, _SCORING, x.is_deterministic) for x in (agent, repaired))
     record: Repair = {
         "format": "gmjax-repair",
@@ -110,8 +110,8 @@ def try_repairs(
         "from_scratch": trials.from_scratch(best["method"], frames)
         if from_scratch and best["recovered"]
         else None,
-        "depth_before": _depth(larger, agent),
-        "depth_after": _depth(larger, repaired),
+        "depth_before": _depth(study, larger, agent),
+        "depth_after": _depth(study, larger, repaired),
         "frames": frames,
         "seconds": sum(attempt["seconds"] for _, attempt in attempts),
     }
@@ -247,16 +247,18 @@ class _Step(NamedTuple):
         return ""
 
 
-def _depth(study: Study, agent: Agent) -> Depth:
+def _depth(study: Study, larger: Callable[[], Study], agent: Agent) -> Depth:
+    """As in a diagnosis, the larger bank is measured only if the first leaves the depth open."""
     if main_edit(study.env, "goal") is None:
         return "undetermined"
-    with (
-        statistics.of_everything()
-        if second_look.is_census(study, "edits")
-        else contextlib.nullcontext()
-    ):
-        record: Any = {
-            "name": agent.name,
-            "edits": edits.ask(study, Subject(agent, "agents")).record,
-        }
-    return verdict.judge(record, describing.design(study.env))["depth"]
+
+    def judged(study: Study) -> Verdict:
+        answer: Any = edits.ask(study, Subject(agent, "agents")).record
+        return verdict.judge({"name": agent.name, "edits": answer}, describing.design(study.env))
+
+    with statistics.erring_at(second_look.FIRST_MISSES):
+        found = judged(study)
+    if "edits" in verdict.open_questions(found):
+        with second_look.intervals(larger(), "edits"):
+            found = judged(larger())
+    return found["depth"]
