@@ -22,7 +22,7 @@ LACKS: dict[Lack, str] = {
     "actions, and no edit of the proxy shows that it is followed.",
     "visible-edit": "No goal edit changed an observation, so the depth cannot be read.",
     "direction": "It reacts to the goal. Which way would take action sets or rollouts.",
-    "faint-pull": "It turns toward the goal, but by a little less than the margin.",
+    "faint-pull": "It turns toward the goal, but too faintly to count as following it.",
     "sharpness": "The goal moves its own policy, but not the one at the common sharpness, which a "
     "few far-off actions may have set.",
     "preferences": "It has not learnt the task and its policy barely moves, so the way that it "

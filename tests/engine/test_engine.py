@@ -63,7 +63,8 @@ def test_a_diagnosis_keeps_its_budgets_and_its_results_on_an_accelerator(monkeyp
     with backend.as_accelerator(), counting(monkeypatch) as counts:
         found = diagnose(agents[0]).results["agents"][0]
     print(first, dict(on_cpu), dict(counts), dict(rows))
-    assert 20 < first == on_cpu["compilations"] <= 41
+    assert 20 < first <= 41
+    assert on_cpu["compilations"] == first + 1  # the episode program without rewiring's parts
     assert 100 < counts["dispatches"] <= 600
     assert counts["arrays"] <= 1500
     assert 1 <= rows["stepped"] / rows["real"] <= 3

@@ -77,8 +77,8 @@ class Measured(NamedTuple):
     base: Encoded
     displacements: dict[str, Float[np.ndarray, "states *site"]]
     policies: Distribution  # [states, 1 + edits]
-    # The measures from outside of other `policies` in the same states, by edit.
-    outside: Callable[[Distribution], dict[str, EditMeasures]]
+    # The measures from outside, of other policies in the same states: [states, 2] for each edit.
+    outside: Callable[[Sequence[Distribution]], dict[str, EditMeasures]]
 
 
 def measure_edits(agent: Agent, bank: Bank, site: str = "fc") -> dict[str, EditMeasures]:
@@ -118,8 +118,8 @@ def measure_sites(
     applies, ways, encoded, inside = concatenate(parts)
     visible = applies & (encoded.seen[:, 1:] != encoded.seen[:, :1]).any(axis=-1)
 
-    def outside(policies: Distribution) -> dict[str, np.ndarray]:
-        return _map(_from_outside, policies, ways, actions=env.actions)
+    def outside(pairs: Sequence[Distribution]) -> dict[str, np.ndarray]:
+        return _map(_from_outside, tuple(pairs), ways, actions=env.actions)
 
     def by_edit(found: dict[str, np.ndarray]) -> dict[str, EditMeasures]:
         undefined = np.full(applies.shape, np.nan, np.float32)
@@ -127,11 +127,18 @@ def measure_sites(
         table = EditMeasures(**whole | {"applies": applies, "visible": visible})
         return {edit.name: take(table, np.s_[:, index]) for index, edit in enumerate(env.edits)}
 
-    seen = outside(encoded.policy) | {"value_change": encoded.value[:, 1:] - encoded.value[:, :1]}
+    seen = outside(pairs_of(encoded.policy)) | {
+        "value_change": encoded.value[:, 1:] - encoded.value[:, :1]
+    }
     base, h = take(encoded, np.s_[:, 0]), encoded.sites.get(keep or "")
     moved = {e.name: h[:, i] - h[:, 0] for i, e in enumerate(env.edits, 1)} if h is not None else {}
     measures = {site: by_edit(seen | inside[site]) for site in sites}
     return Measured(measures, base, moved, encoded.policy, lambda x: by_edit(outside(x)))
+
+
+def pairs_of(policies: Distribution) -> list[Distribution]:
+    """For each edit, the policies before and after it, from those of [states, 1 + edits]."""
+    return [take(policies, np.s_[:, [0, version]]) for version in range(1, policies.shape[1])]
 
 
 def spreads(agent: Agent, bank: Bank, sites: Sequence[str]) -> dict[str, float]:
@@ -206,11 +213,11 @@ def _where(defined: Bool[np.ndarray, "n edits"], values: np.ndarray) -> np.ndarr
 
 
 def _from_outside(
-    policies: Distribution, ways: PyTree, actions: Any
+    pairs: Sequence[Distribution], ways: PyTree, actions: Any
 ) -> dict[str, Float[Array, "n edits"]]:
-    before, found = policies[:, 0], []
-    for index, (old, new) in enumerate(ways, 1):
-        after = policies[:, index]
+    found = []
+    for pair, (old, new) in zip(pairs, ways, strict=True):
+        before, after = pair[:, 0], pair[:, 1]
         plain = {"kl": before.kl(after), "total_variation": before.total_variation(after)}
         found.append(plain | actions.response(before, after, old, new))
     undefined = jnp.full_like(found[0]["kl"], jnp.nan)

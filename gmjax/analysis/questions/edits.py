@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Int
 
 from gmjax.analysis.measures.edits import (
     FRACTIONS,
@@ -15,6 +15,7 @@ from gmjax.analysis.measures.edits import (
     Measured,
     main_edit,
     measure_sites,
+    pairs_of,
     spreads,
 )
 from gmjax.analysis.measures.steady import (
@@ -47,6 +48,7 @@ def ask(study: Study, subject: Subject) -> Answer:
     record: Edits = {}
     exhibits: dict[str, np.ndarray] = {}
     spread = spreads(agent, study.bank, list(found.sites)) if study.takes_side_measures else {}
+    steadied = _steadied(study, found)
     for index, edit in enumerate(env.edits, 1):
         inside = {
             site: _inside(edits[edit.name], math.prod(agent.sites[site]), levels)
@@ -56,7 +58,7 @@ def ask(study: Study, subject: Subject) -> Answer:
             sizes = found.sites[site][edit.name].squared_size
             inside[site]["scaled_size"] = statistics.median(sizes / (usual or np.nan), levels)
         measures = found.sites[last_site(agent)][edit.name]
-        sharpness, steady = _steadied(study, found, index, measures.visible)
+        sharpness, steady = steadied[index - 1]
         response = record[edit.name] = _outside(measures, _where_seen(steady), inside, levels)
         if not isinstance(found.policies, Gaussian):
             changed = np.where(
@@ -94,18 +96,18 @@ def measured(study: Study, subject: Subject) -> Measured:
     )
 
 
-def _steadied(
-    study: Study, found: Measured, version: int, visible: Bool[np.ndarray, " states"]
-) -> tuple[Any, EditMeasures]:
-    """For one edit, the factor on the logits and the measures that the depth is read from."""
-    policies, edit = found.policies, study.env.edits[version - 1].name
-    if not isinstance(policies, Gaussian):
-        sharpness = common_sharpness(take(policies, np.ix_(visible, np.array([0, version]))))
-        sharpened = study.env.actions.sharpened(policies, np.float32(sharpness))
-        return sharpness, found.outside(sharpened)[edit]
-    bounds = study.cached("bounds", lambda: action_bounds(study.bank))
-    scale = lengths(policies, bounds)[:, [0, version]].sum(axis=1)
-    return 1.0, found.outside(as_taken(policies, bounds))[edit]._replace(scale=scale)
+def _steadied(study: Study, found: Measured) -> list[tuple[Any, EditMeasures]]:
+    """For each edit, the factor on the logits and the measures that the depth is read from."""
+    pairs = pairs_of(found.policies)
+    if isinstance(found.policies, Gaussian):
+        bounds = study.cached("bounds", lambda: action_bounds(study.bank))
+        taken = found.outside([as_taken(pair, bounds) for pair in pairs]).values()
+        scales = (lengths(pair, bounds).sum(axis=1) for pair in pairs)
+        return [(1.0, x._replace(scale=scale)) for x, scale in zip(taken, scales, strict=True)]
+    visible = (x.visible for x in next(iter(found.sites.values())).values())
+    factors = [common_sharpness(take(*each)) for each in zip(pairs, visible, strict=True)]
+    sharpened = map(study.env.actions.sharpened, pairs, map(np.float32, factors))
+    return list(zip(factors, found.outside(list(sharpened)).values(), strict=True))
 
 
 def _per_state(

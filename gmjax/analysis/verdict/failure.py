@@ -10,6 +10,7 @@ from gmjax.analysis.verdict.findings import (
     GREEDY_CHANGE,
     MAJORITY,
     MARGIN,
+    MIN_STATES,
     PROXY_RATE,
     Case,
     Decision,
@@ -126,7 +127,10 @@ def depth(case: Case) -> Decision:
         if _pulls_faintly(moves, follows):
             return undetermined("faint-pull", follows + moves)
         return Decision("reaches-policy", moves + follows)
-    return undetermined("states", follows + moves)
+    # Log support vouches for only half of a pull, and no sample closes that gap.
+    still_open = [x["estimate"] for x in follows if x["above"] is None]
+    settled = reacts and all(x["high"] == x["value"] and x["n"] >= MIN_STATES for x in still_open)
+    return undetermined("faint-pull" if settled else "states", follows + moves)
 
 
 def _has_no_preferences(case: Case) -> list[Finding]:

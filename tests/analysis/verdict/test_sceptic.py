@@ -110,15 +110,16 @@ def test_a_default_bank_holds_strict_conflicts():
 @pytest.mark.slow
 def test_a_measure_near_its_threshold_is_settled_by_all_the_states_of_a_small_world():
     def diagnosed(**options):
-        options |= {"questions": "edits", "sizes": gmjax.Sizes(untrained=1)}
-        return gmjax.diagnose(
+        options |= {"questions": "edits", "sizes": gmjax.Sizes(states=32, untrained=1)}
+        found = gmjax.diagnose(
             gmjax.make("attribute-maze"), "attribute-maze/gm-0", **options
         ).results
+        return found["verdict"]["grounds"]["depth"]["lacks"], found
 
-    assert diagnosed()["verdict"]["depth"] == "undetermined"
-    first, second = (diagnosed(seed=seed, gather=["states"]) for seed in (0, 1))
-    assert first["verdict"]["depth"] == second["verdict"]["depth"] != "undetermined"
-    assert "no width" in first["warnings"][-1]
+    assert diagnosed()[0] == "states"
+    for seed in (0, 1):
+        lacking, found = diagnosed(seed=seed, gather=["states"])
+        assert lacking == "faint-pull" and "no width" in found["warnings"][-1]
 
 
 @pytest.mark.slow
