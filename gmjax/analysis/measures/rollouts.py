@@ -123,8 +123,9 @@ def evaluate(
     require_choice("split", split, SPLITS)
     require_count("The number of episodes", episodes, 1, MAX_EPISODES)
     require_fit(env, agent)
+    greedy = agent.is_deterministic if greedy is None else greedy
     if exact:
-        if greedy or (greedy is None and agent.is_deterministic):
+        if greedy:
             raise InputError(
                 "Greedy episodes have no noise to remove; choose exact or greedy. A Q-network "
                 "plays greedily unless you give greedy=False (--no-greedy)."
@@ -135,7 +136,6 @@ def evaluate(
         truncated, steps = round(reach.truncated.sum()), float(reach.steps.mean())
         cut = float(reach.truncated.mean()) if max_steps and max_steps < env.max_steps else 0.0
         return Evaluation(goal, proxy, episodes, 0, truncated, steps, cut)
-    greedy = agent.is_deterministic if greedy is None else greedy
     ended = on_fresh_levels(env, Player(agent), split, range(episodes), key, greedy, max_steps)
     return evaluation(env, ended)
 

@@ -49,6 +49,7 @@ def ask(study: Study, subject: Subject) -> Answer:
     exhibits: dict[str, np.ndarray] = {}
     spread = spreads(agent, study.bank, list(found.sites)) if study.takes_side_measures else {}
     steadied = _steadied(study, found)
+    changes = None if isinstance(found.policies, Gaussian) else greedy_changes(found.policies)
     for index, edit in enumerate(env.edits, 1):
         inside = {
             site: _inside(edits[edit.name], math.prod(agent.sites[site]), levels)
@@ -60,10 +61,8 @@ def ask(study: Study, subject: Subject) -> Answer:
         measures = found.sites[last_site(agent)][edit.name]
         sharpness, steady = steadied[index - 1]
         response = record[edit.name] = _outside(measures, _where_seen(steady), inside, levels)
-        if not isinstance(found.policies, Gaussian):
-            changed = np.where(
-                measures.visible, greedy_changes(found.policies)[:, index - 1], np.nan
-            )
+        if changes is not None:
+            changed = np.where(measures.visible, changes[:, index - 1], np.nan)
             response["greedy_change"] = statistics.mean(changed, levels)
         if part == "heading" and env.provides(part):
             response["turn_share"] = statistics.mean(measures.turn_share, levels)

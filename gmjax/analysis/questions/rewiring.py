@@ -96,7 +96,7 @@ def rewire(
     """
     for given in filter(None, (agent, teacher)):
         require_fit(env, given)
-    site = agent.network.site_names[-2:][0] if site is None else site
+    site = early_site(agent) if site is None else site
     require_choice("site for rewiring", site, agent.network.site_names[-2:])
     sizes = sizes or Sizes.default(agent, env)
     untrained_key, key = (seeds.folded(seeds.as_key(key), part) for part in range(2))

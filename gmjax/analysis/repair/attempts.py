@@ -17,6 +17,7 @@ from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.measures.rollouts import evaluation, on_fresh_levels
 from gmjax.analysis.question import Answer
 from gmjax.analysis.questions import edits
+from gmjax.analysis.questions.following import is_noise_free
 from gmjax.analysis.repair.distilling import ROUNDS, distilled
 from gmjax.analysis.repair.fine_tuning import fine_tuned
 from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
@@ -122,7 +123,7 @@ class _Trials:
     def __init__(self, study: Study, agent: Agent, journal: Journal) -> None:
         self.study, self.agent, self.journal = study, agent, journal
         # A teacher's mean need not bear the noise that the agent explored with, so that has no say.
-        self.greedy = agent.is_deterministic or not study.env.actions.arrives
+        self.greedy = is_noise_free(study.env, agent)
         if not len(unseen_levels(study, "conflict")):
             raise InputError("The environment has too few layouts to hold some out for scoring.")
         self.small_splits = [

@@ -15,6 +15,7 @@ from gmjax.analysis.teaching.curriculum import Curriculum, gather, taught
 from gmjax.analysis.teaching.readouts import own_layers
 from gmjax.engine import worlds
 from gmjax.engine.encoding import has_large_observations, stored
+from gmjax.engine.player import early_site
 from gmjax.engine.rows import concatenate, length, take
 from gmjax.envs.contract import Env
 from gmjax.kernels import Distribution
@@ -42,7 +43,7 @@ def distilled(
     Its std stays that of the `original`, which is where an earlier method began.
     """
     env, frames, targets = study.env, curriculum.worlds, curriculum.targets
-    each, early = length(frames), agent.network.site_names[-2:][0]
+    each, early = length(frames), early_site(agent)
     student: Student
     if method == "readout":
         fresh, names = agent.reinitialized(study.key("new readout")), agent.readout_layers(early)

@@ -66,7 +66,7 @@ def fine_tuned(study: Study, agent: Agent) -> Iterator[tuple[Agent, int]]:
     env = study.env
     if env.episodes_at_once:
         raise NotAsked("PPO needs an environment that is written in JAX.")
-    if not (agent.has_value and not agent.is_deterministic):
+    if agent.is_deterministic or not agent.has_value:
         raise NotAsked("PPO needs an agent with a critic, and not a Q-network.")
     steps = _STEPS_PER_FRAME * study.sizes.cloning_frames
     config = preset(env, "gm").replace(
