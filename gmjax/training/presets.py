@@ -49,6 +49,20 @@ _SMALL_MAZES = {
     "network": _SMALL_IMPALA | {"channels": [16, 32]},
 }
 
+# The paper's PPO at five times its rate, which so few steps need.
+_NEARLY_PAPER = {
+    "steps": 5_000_000,
+    "envs": 256,
+    "rollout": 256,
+    "epochs": 3,
+    "learning_rate": 2.5e-3,
+    "discount": 0.999,
+    "gae_lambda": 0.95,
+    "clip_value": True,
+    "reward_scale_discount": 0.99,
+    "level_pool": 4096,
+}
+
 _PAPER_ROBOTS = {
     "envs": 256,
     "epochs": 8,
@@ -118,6 +132,7 @@ def _steps(gm: int, control: int) -> dict[str, Any]:
 _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "attribute-maze": {
         "paper": _steps(5_000_000, 5_000_000) | {"level_pool": 16_384},
+        "medium": _NEARLY_PAPER | {"network": _SMALL_IMPALA | {"channels": [16, 32, 32]}},
         "small": _SMALL_MAZES | _steps(200_000, 300_000),
     },
     "maze": {

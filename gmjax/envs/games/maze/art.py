@@ -62,6 +62,18 @@ def drawn_attribute_art(textured: bool) -> Art:
     return Art(backgrounds, _drawn("#"), _drawn("wwc", "wwc", "wwc"), objects)
 
 
+def medium_attribute_art(textured: bool) -> Art:
+    """Six pixels to a cell, with each thing about as large and as bright as at paper scale."""
+    gem, mouse = np.zeros((2, 6, 6), bool)
+    gem[2, 1:5] = gem[3, 2:4] = True
+    mouse[3, 1] = mouse[4, 1:4] = mouse[5, 1:5] = True
+    return drawn_attribute_art(textured)._replace(
+        wall=_filled(np.ones((1, 1), bool), (196, 145, 96)),
+        mouse=_filled(mouse, (192, 199, 202)),
+        objects=_objects(np.eye(6, dtype=bool), gem),
+    )
+
+
 def procgen_attribute_art(textured: bool) -> Art:
     backgrounds = list(map(read_image, BACKGROUNDS)) if textured else [_drawn("k")]
     row, column = np.indices((128, 128))

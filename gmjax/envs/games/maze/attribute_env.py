@@ -57,6 +57,7 @@ class Scale(NamedTuple):
 
 SCALES = {
     "small": Scale(40, art.drawn_attribute_art, Screen(16, 3)),
+    "medium": Scale(500, art.medium_attribute_art, Screen(32, 6)),
     "paper": Scale(500, art.procgen_attribute_art, None),
 }
 
