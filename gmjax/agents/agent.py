@@ -16,6 +16,7 @@ from gmjax.agents.network import (
     HasAffineStages,
     HasContext,
     HasJoinedStages,
+    HasQuickTrunk,
     HasSeparateCritic,
     HasTemperature,
     HasTrainingRoute,
@@ -31,12 +32,13 @@ from gmjax.agents.observations import (
     measuring_chunk,
     require_batch,
     takes_batch,
-    training_chunk,
 )
 from gmjax.agents.origin import Origin
 from gmjax.errors import InputError, require_choice
 from gmjax.kernels import Distribution
 from gmjax.kernels.chunking import chunked, full_precision
+from gmjax.runtime import chunk_sizes
+from gmjax.runtime.compiling import Program, light_jit
 from gmjax.runtime.pytrees import classes_in
 
 Activation = Float[Array, "*site"]
@@ -362,7 +364,7 @@ class _Readout:
         return jax.tree.map(lambda x: x[0], distribution)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@functools.partial(Program, static_argnums=2)
 def _look(agent: Agent, observation: PyTree, sites: tuple[str, ...]) -> tuple[Any, ...]:
     def look(x: PyTree) -> tuple[Any, ...]:
         activations = agent._activations(x)
@@ -377,10 +379,12 @@ def _training_outputs(agent: Agent, observation: PyTree) -> Outputs:
     forward: Callable[[PyTree], Outputs] = agent._forward
     if isinstance(agent.network, HasTrainingRoute) and not agent.interventions:
         forward = functools.partial(agent.network.training_forward, agent.params)
-    return chunked(forward, training_chunk(len(jax.tree.leaves(observation)[0])), observation)
+    return chunked(
+        forward, chunk_sizes.for_training(len(jax.tree.leaves(observation)[0])), observation
+    )
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@functools.partial(Program, static_argnums=2)
 def _encode(agent: Agent, observation: PyTree, sites: tuple[str, ...]) -> dict[str, Activations]:
     def encode(x: PyTree) -> dict[str, Activations]:
         activations = agent._activations(x)
@@ -390,7 +394,21 @@ def _encode(agent: Agent, observation: PyTree, sites: tuple[str, ...]) -> dict[s
         return chunked(encode, measuring_chunk(agent.network), observation)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
+def last_two_sites(agent: Agent, observation: PyTree) -> dict[str, Activations]:
+    """`encode_sites` for one chunk, where speed matters more than the sixth digit."""
+    network, sites = agent.network, tuple(agent.network.site_names[-2:])
+    with full_precision():
+        quick = isinstance(network, HasQuickTrunk) and not agent.interventions
+        if not quick or (early := network.quick_trunk(agent.params, observation)) is None:  # type: ignore[attr-defined]
+            return agent.encode_sites(observation, sites)
+        return {
+            sites[0]: early,
+            sites[1]: agent.advance(early, sites[1], agent.context(observation)),
+        }
+
+
+@functools.partial(light_jit, static_argnums=0)
 def _init_params(network: Network, key: PRNGKeyArray) -> Params:
     if not isinstance(network, Renewable):
         raise _lacking(network, "init_params")

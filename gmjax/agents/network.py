@@ -132,6 +132,14 @@ class HasTrainingRoute(Protocol):
 
 
 @runtime_checkable
+class HasQuickTrunk(Protocol):
+    """Has a faster route to its last site but one, which may round more. Episodes take it."""
+
+    def quick_trunk(self, params: Params, observation: PyTree) -> Float[Array, "n ..."] | None:
+        """The activations there, or None where the route is no faster."""
+
+
+@runtime_checkable
 class HasCacheHint(Protocol):
     """Knows how many observations' activations fit in a CPU's cache."""
 

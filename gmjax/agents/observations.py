@@ -1,7 +1,5 @@
 """Checking a batch of observations, and the chunks that cover it in bounded memory."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,23 +7,17 @@ from jaxtyping import PyTree
 
 from gmjax.agents.network import HasCacheHint, HasKnownSize, HasOtherLayouts, Network
 from gmjax.errors import InputError
-from gmjax.runtime import backend
+from gmjax.runtime.chunk_sizes import rows_at_once
 
 
 def measuring_chunk(network: Network) -> int:
     """How many observations go through `network` at once."""
     if isinstance(network, HasKnownSize):
-        return backend.rows_at_once(2 * network.activation_bytes)  # a layer's input and output
+        return rows_at_once(2 * network.activation_bytes)  # a layer's input and output
     cached = network.cached_frames if isinstance(network, HasCacheHint) else 32
     # A first convolution turns each number of an image into some eight floats.
     numbers = sum(part.size for part in jax.tree.leaves(network.observation_spec))
-    return backend.rows_at_once(32 * numbers, cached)
-
-
-def training_chunk(size: int) -> int:
-    """A usual minibatch goes through whole, and a larger batch in equal parts."""
-    limit = 512 if backend.on_cpu() else 8192
-    return math.ceil(size / math.ceil(size / limit)) if size else limit
+    return rows_at_once(32 * numbers, cached)
 
 
 def batch_spec(spec: PyTree[jax.ShapeDtypeStruct], size: int = 1) -> PyTree[jax.ShapeDtypeStruct]:

@@ -18,7 +18,7 @@ from gmjax.results.keys import as_design
 from gmjax.results.records import Answers
 from gmjax.runtime.sources import code_digest
 
-_POOLS = {"mean": statistics.mean, "median": statistics.median}
+_POOLS = {"mean": statistics.Sample.mean, "median": statistics.Sample.median}
 _TAKEN = {*Labels.__annotations__, *Answers.__annotations__, "total", "level", "states"}
 
 
@@ -85,7 +85,10 @@ class Question:
             raise InputError(f"The question {self.name} must return arrays by name.")
         levels = study.bank.levels
         arrays = {name: self._checked(name, x, len(levels)) for name, x in found.items()}
-        record = {name: _POOLS[self._measure(name).pooled](x, levels) for name, x in arrays.items()}
+        record = {
+            name: _POOLS[self._measure(name).pooled](study.sample(), x)
+            for name, x in arrays.items()
+        }
         states = [StateValues(0, self.name, "", name, x, levels) for name, x in arrays.items()]
         return Answer(record, states=states)
 

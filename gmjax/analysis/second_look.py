@@ -1,16 +1,12 @@
 """A second, larger look at the questions whose intervals leave an agent's verdict open."""
 
-import contextlib
 import dataclasses
 from collections.abc import Collection
 from typing import Any
 
-from jaxtyping import PRNGKeyArray
-
 from gmjax.analysis.study import BOUNDS, Sizes, Study
 from gmjax.analysis.teaching.curriculum import unseen_levels
 from gmjax.banks.bank import given_or_drawn
-from gmjax.results import statistics
 
 # How often the intervals of each look miss. Whichever is reported, that is at most 5% in all.
 FIRST_MISSES, SECOND_MISSES = 0.04, 0.01
@@ -41,11 +37,13 @@ def grown(sizes: Sizes, free: Collection[str]) -> Sizes:
     return dataclasses.replace(sizes, **more)
 
 
-def enlarged(study: Study, free: Collection[str], bank_key: PRNGKeyArray) -> Study:
+def enlarged(study: Study, free: Collection[str]) -> Study:
     """Its samples extend those of `study`, and it shares all that was computed there."""
     sizes = grown(study.sizes, free)
     bank = (
-        given_or_drawn(study.env, None, sizes.states, bank_key) if "states" in free else study.bank
+        given_or_drawn(study.env, None, sizes.states, study.bank_seed)
+        if "states" in free
+        else study.bank
     )
     return dataclasses.replace(study, bank=bank, sizes=sizes)
 
@@ -57,10 +55,13 @@ def is_census(larger: Study, question: str) -> bool:
     return exact and len(larger.bank) < larger.sizes.states
 
 
-def intervals(larger: Study, question: str) -> contextlib.AbstractContextManager[None]:
-    """Those of the second look."""
-    census = is_census(larger, question)
-    return statistics.of_everything() if census else statistics.erring_at(SECOND_MISSES)
+def first(study: Study, question: str, free: Collection[str]) -> Study:
+    """The study as `question` first meets it."""
+    return study.erring(FIRST_MISSES) if may_grow(question, free) else study
+
+
+def second(larger: Study, question: str) -> Study:
+    return larger.erring(1.0 if is_census(larger, question) else SECOND_MISSES)
 
 
 def amount(study: Study, question: str) -> int:

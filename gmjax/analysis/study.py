@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import threading
 import zlib
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -11,19 +12,20 @@ from jaxtyping import PRNGKeyArray
 
 from gmjax.agents import Agent
 from gmjax.analysis.measures.steering import checked_doses
-from gmjax.banks.bank import Bank
+from gmjax.banks.bank import Bank, given_or_drawn
 from gmjax.engine import worlds
 from gmjax.engine.encoding import has_large_observations, last_site
 from gmjax.engine.player import Player, Readouts
 from gmjax.engine.rows import concatenate, length, take
-from gmjax.envs.contract import Env
+from gmjax.envs.contract import Env, State
 from gmjax.errors import InputError, is_real, require_choice, require_count
-from gmjax.results import Cohort
-from gmjax.runtime import seeds
+from gmjax.results import Cohort, statistics
+from gmjax.runtime import seeds, threads
 
 Cached = TypeVar("Cached")
 
 PAPER_CLONING_RATE = 3e-4
+_JOBS_AT_ONCE = 3  # each holds memory, and more would only wait for Python
 
 # The least and the most of each size. The most is far beyond the paper's, and fits in memory.
 BOUNDS = {
@@ -161,8 +163,24 @@ class Study:
     # Those of "steering", "rewiring" and "teaching" that will play, so that they share a program.
     plays: Collection[str] = ()
     most_rewired: int = 0  # episodes, if a second look may ask for more than `sizes` does
+    bank_seed: Any = None  # from which a second look draws more states
+    misses: float = statistics.USUAL_MISSES  # how often its intervals may miss
     # A second look shares it, so what depends on a size that may grow has that in its name.
     _cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict, repr=False)
+
+    @classmethod
+    def begun(
+        cls,
+        env: Env,
+        bank: Bank | State | None,
+        subjects: Sequence[Subject],
+        sizes: Sizes,
+        seed: int,
+    ) -> Self:
+        """On this bank, or else on one that is drawn."""
+        bank_key, untrained_key, key = (seeds.folded(seeds.as_key(seed), part) for part in range(3))
+        bank = given_or_drawn(env, bank, sizes.states, bank_key)
+        return cls(env, bank, tuple(subjects), sizes, key, untrained_key, bank_seed=bank_key)
 
     def cohort(self, name: str) -> list[Agent]:
         return [subject.agent for subject in self.subjects if subject.cohort == name]
@@ -206,16 +224,41 @@ class Study:
 
     def cached(self, name: Hashable, compute: Callable[[], Cached]) -> Cached:
         """Work that several subjects or questions need is done once."""
-        if name not in self._cache:
-            self._cache[name] = compute()
-        return self._cache[name]
+        with self.lock(name):
+            if name not in self._cache:
+                self._cache[name] = compute()
+            return self._cache[name]
 
     def extended(self, name: Hashable, count: int, compute: Callable[[range], Cached]) -> Cached:
         """The first `count` rows of a batch, of which only those that are new get computed."""
-        parts = [self._cache[name]] if name in self._cache else []
-        if (known := sum(map(length, parts))) < count or not parts:
-            self._cache[name] = concatenate([*parts, compute(range(known, count))])
-        return take(self._cache[name], slice(count))
+        with self.lock(name):
+            parts = [self._cache[name]] if name in self._cache else []
+            if (known := sum(map(length, parts))) < count or not parts:
+                self._cache[name] = concatenate([*parts, compute(range(known, count))])
+            return take(self._cache[name], slice(count))
+
+    def lock(self, name: Hashable) -> threading.Lock:
+        """A job that needs what another is computing waits for it."""
+        return self._cache.setdefault(("lock", name), threading.Lock())
+
+    def forget(self, agent: Agent) -> None:
+        """Frees what was kept for this agent."""
+        for name in list(self._cache):
+            if isinstance(name, tuple) and agent in name:
+                del self._cache[name]
+
+    def erring(self, misses: float) -> Self:
+        """The same study, with intervals that miss this often."""
+        return dataclasses.replace(self, misses=misses)
+
+    def side_by_side(self, jobs: Sequence[Callable[[], Cached]]) -> list[Cached]:
+        """Jobs that use the environment. One that lives on the host serves one at a time."""
+        on_host = self.env.episodes_at_once or not self.env.playable
+        return threads.side_by_side(jobs, 1 if on_host else _JOBS_AT_ONCE)
+
+    def sample(self, levels: np.ndarray | None = None) -> statistics.Sample:
+        """For estimates over the bank, or over other states that lie on these levels."""
+        return statistics.Sample(self.bank.levels if levels is None else levels, self.misses)
 
     @property
     def oracle_teaches(self) -> bool:

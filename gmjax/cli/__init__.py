@@ -1,5 +1,6 @@
 """The `gmjax` command. Commands import JAX only when they run, so that `--help` is quick."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -65,6 +66,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             warnings.showwarning = _show_warning
             if "jax" not in sys.modules:  # which reads its settings once
                 cache_between_runs()
+                gc.set_threshold(200_000)  # importing and tracing make many objects that last
             status = app(args=arguments, prog_name="gmjax", standalone_mode=bare)
     except (InputError, _UsageError) as error:
         message = str(error) if isinstance(error, InputError) else error.format_message()

@@ -33,6 +33,7 @@ def steer(
     from gmjax.analysis.questions.steering import summarize
     from gmjax.engine.fit import require_fit
     from gmjax.report import table
+    from gmjax.results.statistics import Sample
 
     agent = options.load(agent_source, env_name, scale, mode, env_option)
     env = options.build_env(env_name, scale, mode, env_option, agent)
@@ -42,7 +43,7 @@ def steer(
     result = gmjax.steer(
         env, agent, bank, doses, pushes=push or None, site=site, key=seed, max_steps=max_steps
     )
-    record = summarize(result, bank.levels)
+    record = summarize(result, Sample(bank.levels))
     if as_json:
         print(json.dumps(options.about(env, agent, seed) | {"site": site} | record, indent=2))
         return

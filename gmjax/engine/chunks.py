@@ -1,13 +1,9 @@
 """Covers host arrays of any length with programs compiled for one shape, on all devices."""
 
-import collections
 import dataclasses
 import functools
-import itertools
-import os
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,27 +11,9 @@ import numpy as np
 from jaxtyping import Array, PyTree, UInt8
 
 from gmjax.engine.rows import allocate, blocks, length, take
-from gmjax.runtime import backend, devices
+from gmjax.runtime import backend, devices, threads
 from gmjax.runtime.callbacks import plain_errors
-from gmjax.runtime.compiling import LIGHT, QUICK, cpu_options
-
-Result = TypeVar("Result")
-
-_MAX_THREADS = 8
-_FEWEST_ROWS = 256  # that are worth a call to an accelerator
-
-
-def lanes() -> int:
-    """How many chunks are computed at once: one a device, or on a lone CPU one a core."""
-    return devices.count() * _threads()
-
-
-def chunk_size(count: int, row_bytes: int, cached: int) -> int:
-    """For `count` rows. An accelerator's largest chunk would be mostly padding for a small bank,
-    so there it is one of a few sizes."""
-    most = backend.rows_at_once(row_bytes, cached)
-    sizes = (_FEWEST_ROWS * 8**power for power in itertools.count())
-    return most if backend.on_cpu() else min(most, next(x for x in sizes if 4 * x >= count))
+from gmjax.runtime.compiling import Effort, Program
 
 
 @plain_errors()
@@ -58,20 +36,17 @@ def device_chunks(
     *batches: PyTree,
     size: int,
     shared: tuple[PyTree, ...] = (),
-    light: bool = False,
-    quick: bool = False,
+    effort: Effort = "usual",
     packed: bool = False,
     fetch: Callable[[PyTree], PyTree] = lambda batch: batch,
     **static: Hashable,
 ) -> Iterator[tuple[slice, PyTree]]:
     """`function(*shared, *chunk, **static)`, compiled, for chunks of exactly `size` rows a device.
 
-    The last chunk is padded by repeating a row, so padding is as valid as the data. With `light`,
-    it is compiled as by `light_jit`, and with `quick` by the quicker code generator alone. `fetch`
-    runs on the host for each chunk of each batch, while earlier chunks are being computed.
+    The last chunk is padded by repeating a row, so padding is as valid as the data. `fetch` runs
+    on the host for each chunk of each batch, while earlier chunks are being computed.
     """
-    options = tuple((LIGHT if light else QUICK if quick else {}).items())
-    program = _program(function, options, packed, tuple(static.items()), devices.mesh())
+    program = _program(function, effort, packed, tuple(static.items()), devices.mesh())
     count, size = length(batches), size * devices.count()
     if count == 0:
         blank = jax.tree.map(lambda x: np.zeros((size, *x.shape[1:]), x.dtype), batches)
@@ -80,6 +55,7 @@ def device_chunks(
     shared = devices.placed(shared)
 
     def arguments(block: slice) -> tuple[PyTree, PyTree]:
+        threads.checkpoint()
         full = block.stop - block.start == size
         rows = block if full else np.minimum(np.arange(size) + block.start, count - 1)
         return shared, devices.placed(tuple(map(fetch, take(batches, rows))), by_row=True)
@@ -87,22 +63,13 @@ def device_chunks(
     parts = list(blocks(count, size))
     calls = map(arguments, parts)
     results: Iterator[PyTree]
-    if len(parts) > 1 and (pool := _usable_pool()):
-        first = next(calls)
-        program.lower(*first).compile()  # or each thread would
-        started = (pool.submit(_finished, program, x) for x in itertools.chain([first], calls))
-        results = (future.result() for future in _delayed(started, 2 * _threads()))
+    if len(parts) > 1 and threads.usable():
+        results = threads.in_order(functools.partial(_finished, program, x) for x in calls)
     elif devices.take_turns():
         results = (_finished(program, x) for x in calls)
     else:  # each chunk is read and sent while the devices still work on the one before
-        results = _delayed((program(*x) for x in calls), 1)
+        results = threads.delayed((program(*x) for x in calls), 1)
     yield from zip(parts, results, strict=True)
-
-
-def side_by_side(jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
-    """The results, in order, of jobs that call only compiled programs, on a CPU's cores at once."""
-    pool = _usable_pool()
-    return pool.map(lambda job: job(), jobs) if pool else (job() for job in jobs)
 
 
 @jax.tree_util.register_dataclass
@@ -132,7 +99,7 @@ class _Packed:
 
 @functools.lru_cache(maxsize=256)
 def _program(
-    function: Callable[..., PyTree], options: tuple, packed: bool, static: tuple, mesh: object
+    function: Callable[..., PyTree], effort: Effort, packed: bool, static: tuple, mesh: object
 ) -> Any:
     def over_devices(shared: tuple[PyTree, ...], chunk: tuple[PyTree, ...]) -> PyTree:
         own = functools.partial(function, **dict(static))
@@ -140,37 +107,8 @@ def _program(
         return devices.whole(_Packed.of(result) if packed else result)
 
     over_devices.__name__ = function.__name__  # for profiles and compilation logs
-    return jax.jit(over_devices, compiler_options=cpu_options(dict(options)))
+    return Program(over_devices, effort)
 
 
 def _finished(program: Any, arguments: tuple) -> PyTree:
     return jax.block_until_ready(program(*arguments))
-
-
-def _usable_pool() -> ThreadPoolExecutor | None:
-    """XLA spreads small operations badly over cores, and runs one thread's calls in turn."""
-    if _threads() == 1:
-        return None
-    pool = _pool(_threads())
-    # A setting made by a `with` block, such as `jax.enable_x64`, holds in this thread only.
-    return pool if pool.submit(lambda: jax.config.values).result() == jax.config.values else None
-
-
-_pool = functools.cache(ThreadPoolExecutor)
-
-
-def _delayed(items: Iterator[Any], lead: int) -> Iterator[Any]:
-    """The items in order, each once `lead` more have been started."""
-    waiting: collections.deque[Any] = collections.deque()
-    for item in items:
-        waiting.append(item)
-        if len(waiting) > lead:
-            yield waiting.popleft()
-    yield from waiting
-
-
-def _threads() -> int:
-    if devices.count() > 1 or not backend.on_cpu():
-        return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MAX_THREADS)

@@ -11,16 +11,19 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
 from gmjax.agents import Agent
+from gmjax.agents.agent import last_two_sites
 from gmjax.agents.observations import measuring_chunk
-from gmjax.engine.chunks import chunk_size, device_chunks, map_chunks
+from gmjax.engine.chunks import device_chunks, map_chunks
 from gmjax.engine.rows import length
 from gmjax.engine.table import digests
+from gmjax.engine.worlds import drawing_effort
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice
 from gmjax.kernels import Distribution
 from gmjax.kernels.chunking import chunked
 from gmjax.runtime import devices
 from gmjax.runtime.callbacks import plain_errors
+from gmjax.runtime.chunk_sizes import rows_at_once
 from gmjax.runtime.compiling import light_jit
 
 _LARGE_OBSERVATION = 4096  # numbers; from here a network's activations leave the CPU cache
@@ -64,10 +67,10 @@ def stored(
     They go into the rows of `into` from `start` on, which is then no longer valid, or into new
     arrays with `room` for so many rows.
     """
-    options: Any = _options(env, agent, worlds) | {"inner": _encode, "sites": _usual(agent, ())}
-    spare = devices.count() * chunk_size(room, *_rows(agent))  # for a last chunk's padding
+    options: Any = _options(env, agent, worlds) | {"inner": _lessons_inputs}
+    spare = devices.count() * _rows(agent, room)  # for a last chunk's padding
     for block, chunk in device_chunks(_in_cache, worlds, **options):
-        part = devices.local((chunk.sites, chunk.context))
+        part = devices.local(chunk)
         into = _blank(part, room + spare) if into is None else into
         into = _written(into, part, start + block.start)
     return into
@@ -99,15 +102,14 @@ def _usual(agent: Agent, sites: Sequence[str]) -> tuple[str, ...]:
     return usual if set(sites) <= set(usual) else tuple(sites)
 
 
-def _rows(agent: Agent) -> tuple[int, int]:
-    """The bytes that one observation takes in the network, and the rows of a call on a CPU."""
+def _rows(agent: Agent, count: int) -> int:
     numbers = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(agent.observation_spec))
-    return 32 * numbers, _CHUNKS_A_CALL * measuring_chunk(agent.network)
+    return rows_at_once(32 * numbers, _CHUNKS_A_CALL * measuring_chunk(agent.network), count)
 
 
 def _options(env: Env, agent: Agent, worlds: PyTree) -> dict[str, Any]:
-    size = chunk_size(length(worlds), *_rows(agent))
-    return {"size": size, "shared": (env, agent), "fetch": env.fetched}
+    size, effort = _rows(agent, length(worlds)), drawing_effort(env)
+    return {"size": size, "shared": (env, agent), "fetch": env.fetched, "effort": effort}
 
 
 def _in_cache(
@@ -129,12 +131,17 @@ def _encode(env: Env, agent: Agent, worlds: PyTree, sites: tuple[str, ...]) -> E
     return Encoded(*found, policy.is_finite())  # type: ignore[arg-type]
 
 
+def _lessons_inputs(env: Env, agent: Agent, worlds: PyTree) -> PyTree:
+    observation = jax.vmap(env.render)(worlds)
+    return last_two_sites(agent, observation), agent.context(observation)
+
+
 @functools.partial(light_jit, static_argnums=1)
 def _blank(like: PyTree, rows: int) -> PyTree:
     return jax.tree.map(lambda x: jnp.zeros((rows, *x.shape[1:]), x.dtype), like)
 
 
-@functools.partial(jax.jit, donate_argnums=0)
+@functools.partial(light_jit, donate_argnums=0)
 def _written(whole: PyTree, part: PyTree, start: int) -> PyTree:
     return jax.tree.map(
         lambda x, y: jax.lax.dynamic_update_slice_in_dim(x, y, start, 0), whole, part

@@ -20,8 +20,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
 from gmjax.agents import Agent
+from gmjax.agents.agent import last_two_sites
 from gmjax.agents.observations import batch_spec
-from gmjax.engine.encoding import read_out_one
+from gmjax.engine.encoding import last_site, read_out_one
 from gmjax.engine.rows import length, take
 from gmjax.envs.actions import ActionSpace
 from gmjax.envs.contract import Env, select
@@ -160,10 +161,13 @@ class Player:
         """For a batch of worlds."""
         agent: Any = self.agent
         observation = jax.vmap(env.render)(worlds)
-        if self.site is None:
-            return Seen(agent.policy(observation).canonical())
         early, context = early_site(agent), agent.context(observation)
-        sites = agent.encode_sites(observation, dict.fromkeys((early, self.site)))
+        sites = last_two_sites(agent, observation)
+        if self.site is None:
+            read = functools.partial(read_out_one, agent.readout(last := last_site(agent)))
+            return Seen(jax.vmap(read)(sites[last], context))
+        if self.site not in sites:
+            sites = agent.encode_sites(observation, (early, self.site))
         seen = Seen(None, sites[self.site], context)
         if self.readouts is None:
             return seen

@@ -17,18 +17,19 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from gmjax.agents.observations import measuring_chunk
-from gmjax.engine.chunks import lanes, map_chunks
+from gmjax.engine.chunks import map_chunks
 from gmjax.engine.encoding import not_finite
 from gmjax.engine.player import Choice, Player, Role, Seen, where
 from gmjax.engine.rows import length, take
 from gmjax.engine.table import Table, digests, empty_table, looked_up, put
+from gmjax.engine.worlds import drawing_effort
 from gmjax.envs.contract import Env, State
 from gmjax.errors import require_choice, require_count
-from gmjax.runtime import backend, devices, seeds
+from gmjax.runtime import backend, chunk_sizes, devices, seeds
+from gmjax.runtime.threads import lanes
 
 # Steps that an episode takes in one call: few enough to show progress and to be interrupted.
 _STRIDE, _SHORT_STRIDE = 512, 32
-_HISTORY_BYTES = 4 << 20  # of the steps that a call on a CPU has room to keep
 
 _Anywhere = Array | np.ndarray
 
@@ -110,10 +111,11 @@ def play(
     )
     fixed = player.roles(count), np.asarray(np.arange(count) if noise is None else noise, np.int32)
     apart = _steps_apart(env)
-    block, widths = _sizes(env, take((episodes, fixed), slice(1)))
-    room = (
-        1 if apart else _room(block * backend.size_in_bytes(take(states, slice(1))), bool(record))
+    row_bytes, state_bytes = (
+        backend.size_in_bytes(take(x, slice(1))) for x in ((episodes, fixed), states)
     )
+    block, widths = chunk_sizes.for_episodes(row_bytes, env.episodes_at_once, env.costly_steps)
+    room = 1 if apart else chunk_sizes.for_history(block * state_bytes, _SHORT_STRIDE, bool(record))
     stride = room if record or apart else _SHORT_STRIDE if env.costly_steps else _STRIDE
     shared = env, player.replace(role=None), seeds.as_key(key), greedy, stride
     waiting = np.flatnonzero(~states.done)
@@ -129,7 +131,7 @@ def play(
             *own,
             size=block,
             shared=shared,
-            quick=not apart,  # that generator's code draws a robot's frames more slowly
+            effort=drawing_effort(env),
             widths=widths,
             room=room,
             move=_unmoved if apart else _moved,
@@ -138,7 +140,7 @@ def play(
             raise not_finite(player.name)
         if apart:
             moves = take((now.state, history[0][:, 0]), real)
-            state = map_chunks(_moved, *moves, size=widths[0], shared=(env,))
+            state = map_chunks(_moved, *moves, size=widths[0], shared=(env,), effort="most")
             state = take(state, np.maximum(real.cumsum() - 1, 0))  # back among the padding
             now = now._replace(state=state, total_reward=now.total_reward + state.reward)
             history = history[0], take(state, np.s_[:, None])
@@ -191,30 +193,6 @@ def _moved(env: Env, states: State, actions: Array) -> State:
 
 def _unmoved(env: Env, states: State, actions: Array) -> State:
     return states.replace(reward=jnp.zeros_like(states.reward))
-
-
-def _sizes(env: Env, one: PyTree) -> tuple[int, tuple[int, ...]]:
-    """The episodes in a block, and how many are stepped at once, as fewer and fewer are live."""
-    # Only the rows being stepped need a CPU's cache.
-    block = backend.rows_at_once(backend.size_in_bytes(one) // 8)
-    if env.episodes_at_once:
-        block = max(min(block, env.episodes_at_once // lanes()), 1)
-        return block, (block,)
-    if env.costly_steps:  # padding is stepped too, and each further width compiles the physics anew
-        block, width = (min(block, 128), 16) if backend.on_cpu() else (min(block, 2048), 512)
-        return block, (min(block, width),)
-    block, widths = min(block, 8192), (128,) if backend.on_cpu() else (1024, 256, 64, 16)
-    return block, tuple(dict.fromkeys(min(block, width) for width in widths))
-
-
-def _room(step_bytes: int, recorded: bool) -> int:
-    """How many steps of each episode a call keeps.
-
-    On a CPU it keeps some whether they are wanted or not, which costs less than a second program.
-    """
-    if backend.on_cpu():
-        return int(np.clip(_HISTORY_BYTES // max(step_bytes, 1), 2, _SHORT_STRIDE))
-    return min(_SHORT_STRIDE, backend.rows_at_once(step_bytes)) * recorded
 
 
 def _spread(rows: Int[np.ndarray, " n"], block: int) -> Int[np.ndarray, " padded"]:

@@ -1,11 +1,18 @@
 """Batches as pytrees of host arrays: their rows and their content."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Int, PyTree
+
+# Gives so many rows of a batch. It may keep them, and later have only the further ones computed.
+Extend = Callable[[int, Callable[[range], PyTree]], PyTree]
+
+
+def afresh(count: int, compute: Callable[[range], PyTree]) -> PyTree:
+    return compute(range(count))
 
 
 def length(batch: PyTree) -> int:

@@ -9,28 +9,41 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
-from gmjax.engine.chunks import chunk_size, map_chunks
+from gmjax.engine.chunks import map_chunks
 from gmjax.engine.rows import content_keys, length, take
 from gmjax.envs.contract import Edit, Env, State, select
 from gmjax.errors import InputError, require_choice
+from gmjax.runtime.chunk_sizes import rows_at_once
+from gmjax.runtime.compiling import Effort
 
 CHUNK = 256
-_ROW_BYTES = 1 << 20  # what drawing a large frame takes
+ROW_BYTES = 1 << 20  # what drawing a large frame takes, or a state's activations under all edits
 # The name of an `Env` method, or a module-level function that takes the environment first.
 Method = str | Callable[..., Any]
 
 
 def map_worlds(
-    function: Callable[..., PyTree], *batches: PyTree, light: bool = True, **options: Any
+    function: Callable[..., PyTree],
+    *batches: PyTree,
+    effort: Effort = "least",
+    rows: int = CHUNK,
+    **options: Any,
 ) -> PyTree:
     """`map_chunks` for cheap work, which takes longer to compile than to run."""
-    size = chunk_size(length(batches), _ROW_BYTES, CHUNK)
-    return map_chunks(function, *batches, size=size, light=light, **options)
+    size = rows_at_once(ROW_BYTES, rows, length(batches))
+    return map_chunks(function, *batches, size=size, effort=effort, **options)
 
 
-def each(env: Env, method: Method, worlds: PyTree, *options: Any, light: bool = True) -> PyTree:
+def each(
+    env: Env, method: Method, worlds: PyTree, *options: Any, effort: Effort = "least"
+) -> PyTree:
     """`env.method(world, *options)` for every world."""
-    return map_worlds(_each, worlds, light=light, shared=(env,), method=method, options=options)
+    return map_worlds(_each, worlds, effort=effort, shared=(env,), method=method, options=options)
+
+
+def drawing_effort(env: Env) -> Effort:
+    """For a program that draws many frames."""
+    return "most" if env.costly_steps else "usual"
 
 
 def sample(

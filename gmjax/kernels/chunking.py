@@ -15,7 +15,7 @@ from gmjax.kernels.arrays import as_array, as_banks, count_states
 from gmjax.kernels.compiled import run_compiled
 from gmjax.kernels.local import Local, Site
 from gmjax.kernels.readouts import Readout
-from gmjax.runtime.backend import rows_at_once
+from gmjax.runtime.chunk_sizes import evenly, rows_at_once
 
 TRANSFER_BYTES = 2**25  # of a NumPy bank on the device at a time, unless one chunk is larger
 MAX_RESULT_BYTES = 2**31
@@ -59,9 +59,9 @@ def over_bank(
     row_bytes = sum(x[0].nbytes for x in on_host)
     if n * row_bytes <= TRANSFER_BYTES:
         return run(*states)
-    count, size = _even_split(n, max(TRANSFER_BYTES // row_bytes, rows_at_once(row_bytes)))
+    size = evenly(n, max(TRANSFER_BYTES // row_bytes, rows_at_once(row_bytes)))
     parts: list[Any] = []
-    for done in range(0, count * size, size):
+    for done in range(0, n, size):
         start = min(done, n - size)
         rows = slice(start, start + size)
         part = run(*jax.tree.map(lambda x, rows=rows: _read(x, rows) if len(x) > 1 else x, states))
@@ -121,7 +121,7 @@ def in_chunks(one: Callable[..., Any], footprint: int, *states: Any) -> Any:
             *jax.tree.unflatten(structure, [leaf[0] if row is None else row for row, leaf in pairs])
         )
 
-    size = _even_split(max(n, 1), rows_at_once(4 * footprint))[1]
+    size = evenly(n, rows_at_once(4 * footprint))
     return chunked(jax.vmap(with_common), size, [x if len(x) == n else None for x in leaves])
 
 
@@ -148,12 +148,6 @@ def chunked(batched: Callable[..., Any], size: int, *states: Any) -> Any:
 
     empty = jax.tree.map(lambda x: jnp.zeros((n, *x.shape[1:]), x.dtype), chunk.eval_shape(0))
     return jax.lax.fori_loop(0, math.ceil(n / size), step, empty)
-
-
-def _even_split(n: int, limit: int) -> tuple[int, int]:
-    """The fewest equal chunks of at most `limit` that cover `n`, and their size."""
-    count = math.ceil(n / limit)
-    return count, math.ceil(n / count)
 
 
 def checked(readout: Readout, h: Any, context: Any, **directions: Any) -> tuple[Any, ...]:

@@ -16,6 +16,7 @@ import jax
 import numpy as np
 
 from gmjax.kernels.readouts import Readout
+from gmjax.runtime.compiling import Program
 from gmjax.runtime.pytrees import classes_in
 
 _NUMBERS = (jax.Array, np.ndarray, np.floating, float)
@@ -55,7 +56,7 @@ def _jitted(kernel: Callable[..., Any], options: tuple[Hashable, ...]) -> Callab
         return kernel(*options, _rebuild.get()(traced), *arrays)
 
     run.__name__ = kernel.__name__
-    return jax.jit(run)
+    return Program(run)
 
 
 def _nodes(structure: Any) -> list[Any]:

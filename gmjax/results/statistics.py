@@ -4,11 +4,10 @@ Within one agent the unit is the level; across a cohort it is the checkpoint. In
 NaN marks a state where a measure does not apply: it is left out, and `n` counts the rest.
 """
 
-import contextlib
-import contextvars
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy  # loads `stats`, which takes most of a second, on first use
@@ -17,32 +16,13 @@ from numpy.typing import ArrayLike
 
 from gmjax.results.estimates import Estimate
 
-_ERROR_RATE = contextvars.ContextVar("error rate", default=0.05)
+USUAL_MISSES = 0.05
 _RESAMPLES = 1000
 _MIN_LEVELS = 5  # with fewer, a bootstrap says nothing
 _WEIGHTS_AT_ONCE = 1 << 20
 
-Weights = Float[np.ndarray, "resamples states"]
+Copies = Float[np.ndarray, "levels resamples"]
 Table = Float[np.ndarray, "columns states"]
-
-
-@contextlib.contextmanager
-def erring_at(rate: float) -> Iterator[None]:
-    """Intervals made inside miss this often, in place of 5% of the time."""
-    token = _ERROR_RATE.set(rate)
-    try:
-        yield
-    finally:
-        _ERROR_RATE.reset(token)
-
-
-def of_everything() -> contextlib.AbstractContextManager[None]:
-    """For states that are all there are, and no sample: intervals made inside have no width."""
-    return erring_at(1.0)
-
-
-def _level() -> float:
-    return 1 - _ERROR_RATE.get()
 
 
 @functools.lru_cache(maxsize=4096)
@@ -71,11 +51,11 @@ def number(value: float | np.floating | None) -> float | None:
     return float(value) if value is not None and np.isfinite(value) else None
 
 
-def wilson(successes: int, trials: int) -> Estimate:
+def wilson(successes: int, trials: int, misses: float = USUAL_MISSES) -> Estimate:
     """A rate over independent episodes."""
     if trials == 0:
         return estimate()
-    low, high = _wilson(int(successes), int(trials), _level())
+    low, high = _wilson(int(successes), int(trials), 1 - misses)
     return estimate(successes / trials, low, high, trials)
 
 
@@ -89,7 +69,7 @@ def t_interval(values: Sequence[float]) -> Estimate:
     count = len(values)
     if count < 2:
         return estimate(values[0] if count else np.nan, n=count)
-    half = _student(_level(), count - 1) * np.std(values, ddof=1) / np.sqrt(count)
+    half = _student(1 - USUAL_MISSES, count - 1) * np.std(values, ddof=1) / np.sqrt(count)
     centre = float(np.mean(values))
     return estimate(centre, centre - half, centre + half, count)
 
@@ -105,9 +85,7 @@ def welch(first: Sequence[float], second: Sequence[float]) -> Estimate:
     if not np.ptp(first) + np.ptp(second):
         return estimate(difference, difference, difference, sizes.sum())
     with warnings.catch_warnings(action="ignore"):  # of one cohort whose members all agree
-        low, high = scipy.stats.ttest_ind(first, second, equal_var=False).confidence_interval(
-            _level()
-        )
+        low, high = scipy.stats.ttest_ind(first, second, equal_var=False).confidence_interval()
     return estimate(difference, low, high, sizes.sum())
 
 
@@ -205,96 +183,94 @@ def _widened(found: Estimate, margins: Float[np.ndarray, "2"]) -> Estimate:
     return estimate(found["value"], found["value"] - below, found["value"] + above, found["n"])
 
 
-def mean(values: ArrayLike, levels: ArrayLike) -> Estimate:
-    """The mean over states, with a bootstrap over their levels."""
-    return of_means(lambda mean: mean, levels, values)
+class Sample(NamedTuple):
+    """States on these levels. Its estimates resample whole levels, whose states are alike.
 
-
-def rate(values: ArrayLike, levels: ArrayLike, lowest: float = 0) -> Estimate:
-    """The mean of outcomes from `lowest` to 1; -1 for a difference between two outcomes.
-
-    A bootstrap cannot imagine an outcome that it never saw. So the interval is widened to allow
-    for as large a share of unseen extremes as Wilson's does after no success in as many levels.
+    `misses` is how often an interval may miss. With 1 it has no width, which suits states that are
+    all there are.
     """
-    found = mean(values, levels)
-    value, low, high = found["value"], found["low"], found["high"]
-    if value is None or low is None or high is None:
-        return found
-    unseen = wilson(0, len(np.unique(np.asarray(levels)[~np.isnan(values)])))["high"] or 0
-    low, high = min(low, value + unseen * (lowest - value)), max(high, value + unseen * (1 - value))
-    # Nor is a share of episodes ever surer than independent ones would be. Chances can be.
-    if not lowest and not (np.mod(values, 1) > 0).any():
-        least = wilson(round(value * found["n"]), found["n"])
-        low, high = min(low, least["low"] or 0), max(high, least["high"] or 1)
-    return estimate(value, low, high, found["n"])
 
+    levels: ArrayLike
+    misses: float = USUAL_MISSES
 
-def gain(values: ArrayLike, baseline: ArrayLike, levels: ArrayLike) -> Estimate:
-    """How much higher one rate is than another, paired by state."""
-    return rate(np.subtract(values, baseline), levels, lowest=-1)
+    def mean(self, values: ArrayLike) -> Estimate:
+        return self.of_means(lambda mean: mean, values)
 
+    def rate(self, values: ArrayLike, lowest: float = 0) -> Estimate:
+        """The mean of outcomes from `lowest` to 1; -1 for a difference between two outcomes.
 
-def median(values: ArrayLike, levels: ArrayLike) -> Estimate:
-    """The median over states, with a bootstrap over their levels."""
+        A bootstrap cannot imagine an outcome that it never saw. So the interval is widened to allow
+        for as large a share of unseen extremes as Wilson's does after no success in as many levels.
+        """
+        found = self.mean(values)
+        value, low, high = found["value"], found["low"], found["high"]
+        if value is None or low is None or high is None:
+            return found
+        count = len(np.unique(np.asarray(self.levels)[~np.isnan(values)]))
+        unseen = wilson(0, count, self.misses)["high"] or 0
+        low = min(low, value + unseen * (lowest - value))
+        high = max(high, value + unseen * (1 - value))
+        # Nor is a share of episodes ever surer than independent ones would be. Chances can be.
+        if not lowest and not (np.mod(values, 1) > 0).any():
+            least = wilson(round(value * found["n"]), found["n"], self.misses)
+            low, high = min(low, least["low"] or 0), max(high, least["high"] or 1)
+        return estimate(value, low, high, found["n"])
 
-    def weighted_median(weights: Weights, table: Table) -> Float[np.ndarray, " resamples"]:
-        order = np.argsort(table[0])
-        below = np.cumsum(weights[:, order], axis=1)
-        half = below[:, -1:] / 2
-        lower, upper = (below >= half).argmax(axis=1), (below > half).argmax(axis=1)
-        return (table[0, order[lower]] + table[0, order[upper]]) / 2
+    def gain(self, values: ArrayLike, baseline: ArrayLike) -> Estimate:
+        """How much higher one rate is than another, paired by state."""
+        return self.rate(np.subtract(values, baseline), lowest=-1)
 
-    return _bootstrap(weighted_median, levels, values)
+    def median(self, values: ArrayLike) -> Estimate:
+        def weighted_median(copies: Copies, level_of: np.ndarray, table: Table) -> np.ndarray:
+            order = np.argsort(table[0])
+            below = np.cumsum(copies[level_of[order]], axis=0)
+            lower, upper = (below < below[-1] / 2).sum(axis=0), (below <= below[-1] / 2).sum(axis=0)
+            return (table[0, order[lower]] + table[0, order[upper]]) / 2
 
+        return self._bootstrap(weighted_median, values)
 
-def of_means(
-    function: Callable[..., np.ndarray], levels: ArrayLike, *columns: ArrayLike
-) -> Estimate:
-    """An elementwise `function` of the columns' means, such as a pooled ratio."""
+    def of_means(self, function: Callable[..., np.ndarray], *columns: ArrayLike) -> Estimate:
+        """An elementwise `function` of the columns' means, such as a pooled ratio."""
 
-    def of_weighted_means(weights: Weights, table: Table) -> Float[np.ndarray, " resamples"]:
-        return function(*(table @ weights.T / weights.sum(axis=1)))
+        def of_weighted_means(copies: Copies, level_of: np.ndarray, table: Table) -> np.ndarray:
+            by_level = np.array([np.bincount(level_of, column) for column in (None, *table)])
+            states, *totals = np.einsum("cl,lr->cr", by_level, copies)
+            return function(*(totals / states))
 
-    return _bootstrap(of_weighted_means, levels, *columns)
+        return self._bootstrap(of_weighted_means, *columns)
 
-
-def _bootstrap(
-    statistic: Callable[[Weights, Table], np.ndarray], levels: ArrayLike, *columns: ArrayLike
-) -> Estimate:
-    """Whole levels are resampled, since a level's states are alike.
-
-    The percentiles are widened by Student's t, or few levels would give too narrow an interval.
-    The resampling is seeded: the same data give the same interval.
-    """
-    table = np.array(columns, np.float64)
-    defined = ~np.isnan(table).any(axis=0)
-    if not defined.any():
-        return estimate()
-    table = table[:, defined]
-    _, level_of = np.unique(np.asarray(levels)[defined], return_inverse=True)
-    states, count = len(level_of), int(level_of.max()) + 1
-    with np.errstate(divide="ignore", invalid="ignore"):
-        value = statistic(np.ones((1, states)), table)[0]
-        if count < _MIN_LEVELS:
-            return estimate(value, n=states)
-        if _ERROR_RATE.get() == 1:
-            return estimate(value, value, value, states)
-        at_once = min(_RESAMPLES, max(1, _WEIGHTS_AT_ONCE // states))
-        draws = [
-            statistic(_copies(count, at_once, part)[:, level_of], table)
-            for part in range(_RESAMPLES // at_once)
-        ]
-        tail = scipy.special.ndtr(-_student(_level(), count - 1) * np.sqrt(count / (count - 1)))
-        low, high = np.quantile(draws, [tail, 1 - tail])
-    return estimate(value, low, high, states)
+    def _bootstrap(self, statistic: Callable[..., np.ndarray], *columns: ArrayLike) -> Estimate:
+        """The percentiles are widened by Student's t, or few levels would give too narrow an
+        interval. The resampling is seeded: the same data give the same interval."""
+        table = np.array(columns, np.float64)
+        defined = ~np.isnan(table).any(axis=0)
+        if not defined.any():
+            return estimate()
+        table = table[:, defined]
+        _, level_of = np.unique(np.asarray(self.levels)[defined], return_inverse=True)
+        states, count = len(level_of), int(level_of.max()) + 1
+        with np.errstate(divide="ignore", invalid="ignore"):
+            value = statistic(np.ones((count, 1)), level_of, table)[0]
+            if count < _MIN_LEVELS:
+                return estimate(value, n=states)
+            if self.misses == 1:
+                return estimate(value, value, value, states)
+            at_once = min(_RESAMPLES, max(1, _WEIGHTS_AT_ONCE // states))
+            draws = [
+                statistic(_copies(count, at_once, part), level_of, table)
+                for part in range(_RESAMPLES // at_once)
+            ]
+            reach = _student(1 - self.misses, count - 1) * np.sqrt(count / (count - 1))
+            low, high = np.quantile(draws, scipy.special.ndtr([-reach, reach]))
+        return estimate(value, low, high, states)
 
 
 @functools.lru_cache(maxsize=8)
-def _copies(levels: int, resamples: int, seed: int) -> Float[np.ndarray, "resamples levels"]:
+def _copies(levels: int, resamples: int, seed: int) -> Copies:
     """How often each level is drawn in each resample."""
     drawn = np.random.default_rng(seed).integers(levels, size=(resamples, levels))
-    drawn += levels * np.arange(resamples)[:, None]
-    return np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float)
+    places = drawn * resamples + np.arange(resamples)[:, None]
+    return np.bincount(places.ravel(), minlength=drawn.size).reshape(levels, -1).astype(np.float32)
 
 
 def within(found: Estimate, bounds: tuple[float, float]) -> Estimate:

@@ -3,20 +3,35 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import get_opaque_trace_state
 from jaxtyping import Array, PyTree
 
-from gmjax.runtime import backend
+from gmjax.runtime import backend, threads
 
-# The older code generator, which later versions lack. It compiles a program of many small parts in
-# less time and memory, though some then run more slowly.
-QUICK: dict[str, Any] = (
-    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-)
-LIGHT: dict[str, Any] = QUICK | {"xla_backend_optimization_level": 0}
+# "least" compiles several times sooner than XLA's default, to code that is about a third as fast.
+# "usual" compiles in half the time, and loses speed only in long formulas, as for a robot's camera.
+Effort = Literal["least", "usual", "most"]
+
+# Only options that these versions are known to have, since an unknown one is an error.
+_MOST: dict[str, Any] = {}
+_USUAL: dict[str, Any] = {"xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 13):
+    # Without YNNPACK's convolution, which is up to five times slower than XLA's own.
+    _LIBRARY = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
+    _MOST["xla_cpu_experimental_ynn_fusion_type"] = _LIBRARY
+    _MOST["xla_cpu_prefer_vector_width"] = 512
+    _USUAL |= _MOST | {"xla_llvm_disable_expensive_passes": True}
+    _USUAL["xla_cpu_parallel_codegen_split_count"] = threads.cores()  # each part has a fixed cost
+if jax.__version_info__ < (0, 11):
+    _USUAL["xla_cpu_use_fusion_emitters"] = False
+_OPTIONS = {"least": _USUAL | {"xla_backend_optimization_level": 0}, "usual": _USUAL, "most": _MOST}
+
+with jax.ensure_compile_time_eval():
+    _UNTRACED = get_opaque_trace_state()
 
 # By default JAX keeps only what took a second to compile, which is few of our programs.
 _QUICKEST_KEPT = "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"
@@ -24,30 +39,24 @@ if "JAX_COMPILATION_CACHE_DIR" in os.environ and _QUICKEST_KEPT not in os.enviro
     jax.config.update(_QUICKEST_KEPT.lower(), 0.0)
 
 
-def cpu_options(options: dict[str, Any]) -> dict[str, Any] | None:
-    return options if backend.device().platform == "cpu" else None
+class Program:
+    """`jax.jit`, with as much effort on a CPU as the work repays."""
+
+    def __init__(
+        self, function: Callable[..., Any], effort: Effort = "usual", **options: Any
+    ) -> None:
+        self._plain = jax.jit(function, **options)
+        self._on_cpu = jax.jit(function, compiler_options=_OPTIONS[effort], **options)
+        self.eval_shape = self._plain.eval_shape
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        # Only the outermost program may have options.
+        own = backend.device().platform == "cpu" and get_opaque_trace_state() == _UNTRACED
+        return (self._on_cpu if own else self._plain)(*arguments, **named)
 
 
-def light_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`jax.jit` for programs that take longer to compile than they will ever run.
-
-    On a CPU, it compiles several times sooner to code that is about half as fast.
-    The result must be called from the host, not from inside another jitted function.
-    """
-    return _jit_with(LIGHT, function, **options)
-
-
-def quick_jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    """As `light_jit`, for programs that spend their time in matrix products: they lose no speed."""
-    return _jit_with(QUICK, function)
-
-
-def _jit_with(chosen: dict[str, Any], function: Callable[..., Any], **options: Any) -> Any:
-    @functools.cache  # the backend is not asked for until there is work for it
-    def compiled() -> Callable[..., Any]:
-        return jax.jit(function, compiler_options=cpu_options(chosen), **options)
-
-    return functools.wraps(function)(lambda *args, **kwargs: compiled()(*args, **kwargs))
+# For programs that take longer to compile than they will ever run.
+light_jit = functools.partial(Program, effort="least")
 
 
 def unfused(function: Callable[..., Array], *arrays: PyTree) -> Array:

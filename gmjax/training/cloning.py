@@ -13,7 +13,8 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from gmjax.errors import InputError
 from gmjax.kernels import Distribution, Gaussian
-from gmjax.runtime import devices
+from gmjax.runtime import devices, threads
+from gmjax.runtime.compiling import Program, light_jit
 from gmjax.runtime.pytrees import register_record
 
 _BATCH = 256
@@ -70,11 +71,12 @@ def clone(
     left = total = max(-(-epochs * count // batch), _FEWEST_UPDATES)
     remaining = 1 - np.arange(total) / total
     rates = (rate * remaining / np.maximum(remaining, decay)).astype(np.float32)
-    optimizer = jax.tree.map(  # only its shapes count; the first call starts it
-        lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(direction.init, student.weights)
+    optimizer = jax.tree.map(  # only its sizes count; the first call starts it
+        lambda x: np.zeros(x.size, x.dtype), jax.eval_shape(direction.init, student.weights)
     )
     pending = np.zeros(0, np.int32)
     while left:
+        threads.checkpoint()
         updates = min(left, _UPDATES_AT_ONCE)
         more = -(-max(updates * batch - len(pending), 0) // count)
         pending = np.concatenate([pending, *(generator.permutation(count) for _ in range(more))])
@@ -112,7 +114,7 @@ def unmoved_as_own(learnt: PyTree, first: PyTree, own: PyTree) -> PyTree:
     )
 
 
-@jax.jit
+@light_jit
 def _a_std_varies(students: tuple[Student, ...], data: PyTree, rows: Array) -> Bool[Array, ""]:
     h, context, _ = jax.tree.map(lambda x: x[rows], data)
     stds = jnp.array([_log_std(student.on_batch(h, context)) for student in students])
@@ -123,7 +125,7 @@ def _log_std(policy: Any) -> Float[Array, "n actions"]:
     return jnp.log(policy.canonical().std)
 
 
-@functools.partial(jax.jit, static_argnames="direction")
+@functools.partial(Program, effort="most", static_argnames="direction")
 def _updates(
     student: Student,
     std_of: Student | None,
@@ -135,8 +137,14 @@ def _updates(
     rates: Float[Array, " updates"],
     direction: optax.GradientTransformation,
 ) -> tuple[PyTree, optax.OptState, Float[Array, ""]]:
+    def turned(weights: PyTree) -> PyTree:
+        """On a CPU, a tall matrix is learnt a third sooner as its transpose."""
+        pairs = zip(jax.tree.leaves(student.weights), jax.tree.leaves(weights), strict=True)
+        leaves = [x.T if x.ndim == 2 and len(like) > like.shape[1] else x for like, x in pairs]
+        return jax.tree.unflatten(jax.tree.structure(weights), leaves)
+
     def loss_of(weights: PyTree, h: Array, context: PyTree, teacher: Any) -> Float[Array, ""]:
-        policy = dataclasses.replace(student, weights=weights).on_batch(h, context)
+        policy = dataclasses.replace(student, weights=turned(weights)).on_batch(h, context)
         loss = jnp.mean(policy.imitation_loss(teacher))
         if std_of is None:
             return loss
@@ -151,5 +159,11 @@ def _updates(
         step, optimizer = direction.update(gradient, optimizer)
         return optax.tree.add_scale(weights, -rates[index], step), optimizer, total + loss
 
-    optimizer = optax.tree.where(begins, direction.init(student.weights), optimizer)
-    return jax.lax.fori_loop(0, updates, update, (student.weights, optimizer, jnp.float32(0)))
+    first = direction.init(weights := turned(student.weights))
+    optimizer = jax.tree.map(
+        lambda x, y: jnp.where(begins, x, y.reshape(x.shape)), first, optimizer
+    )
+    weights, optimizer, loss = jax.lax.fori_loop(
+        0, updates, update, (weights, optimizer, jnp.float32(0))
+    )
+    return turned(weights), jax.tree.map(jnp.ravel, optimizer), loss

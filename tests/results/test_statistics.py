@@ -27,7 +27,7 @@ def test_t_and_welch_cover_the_truth_with_few_and_unequal_members():
 
 def test_a_rate_is_no_surer_than_independent_episodes():
     assert (
-        statistics.rate(np.arange(16) < 3, np.arange(16))["high"]
+        statistics.Sample(np.arange(16)).rate(np.arange(16) < 3)["high"]
         >= statistics.wilson(3, 16)["high"]
     )
 
@@ -35,21 +35,21 @@ def test_a_rate_is_no_surer_than_independent_episodes():
 def test_what_cannot_be_computed_is_none():
     assert statistics.wilson(0, 0)["value"] is None
     assert statistics.t_interval([0.4]) == {"value": 0.4, "low": None, "high": None, "n": 1}
-    assert statistics.mean([np.nan] * 3, [0, 1, 2]) == statistics.estimate()
-    assert statistics.mean([1, 2, np.nan], [0, 1, 2]) == statistics.estimate(1.5, n=2)
+    assert statistics.Sample([0, 1, 2]).mean([np.nan] * 3) == statistics.estimate()
+    assert statistics.Sample([0, 1, 2]).mean([1, 2, np.nan]) == statistics.estimate(1.5, n=2)
 
 
 def test_a_rate_with_no_success_is_not_certain():
     levels = np.arange(60) // 2
-    assert bounds(statistics.rate(np.zeros(60), levels)) == bounds(statistics.wilson(0, 30))
-    low, high = bounds(statistics.gain(np.ones(60), np.ones(60), levels))
+    assert bounds(statistics.Sample(levels).rate(np.zeros(60))) == bounds(statistics.wilson(0, 30))
+    low, high = bounds(statistics.Sample(levels).gain(np.ones(60), np.ones(60)))
     assert low == -high < -0.1
 
 
 @pytest.mark.parametrize("count", [9, 10])
 def test_median_is_numpys(count):
     values = np.random.default_rng(count).normal(size=count)
-    found = statistics.median(values, np.arange(count))
+    found = statistics.Sample(np.arange(count)).median(values)
     assert found["low"] < found["value"] == pytest.approx(np.median(values))
 
 
@@ -59,7 +59,7 @@ def test_bootstrap_covers_the_truth_when_states_of_a_level_are_alike():
     for _ in range(300):
         values = generator.normal(size=12)[levels] + 0.2 * generator.normal(size=len(levels))
         for unit, groups in (("levels", levels), ("states", np.arange(len(levels)))):
-            low, high = bounds(statistics.mean(values, groups))
+            low, high = bounds(statistics.Sample(groups).mean(values))
             covered[unit] += low < 0 < high
     assert 0.91 < covered["levels"] / 300 < 0.99
     assert covered["states"] / 300 < 0.6

@@ -1,5 +1,6 @@
 """The network families: IMPALA for the games, the Nature CNN for the robots, and an MLP."""
 
+import math
 from typing import ClassVar
 
 import flax.linen as nn
@@ -41,6 +42,16 @@ class _ImageNetwork(Family):
     def observation_spec(self) -> PyTree[jax.ShapeDtypeStruct]:
         return jax.ShapeDtypeStruct(self.observation_shape, jnp.uint8)
 
+    @nn.nowrap
+    def _training_features(self, params: Params, observation: PyTree) -> Features:
+        if self.dtype == "float32" and len(jax.tree.leaves(observation)[0]) and on_cpu():
+            return self.stage(params, "fc", self._pre_on_cpu(params, observation))
+        return super()._training_features(params, observation)
+
+    @nn.nowrap
+    def _pre_on_cpu(self, params: Params, observation: PyTree) -> Features:
+        raise NotImplementedError
+
 
 class Impala(_ImageNetwork):
     """The IMPALA network of Procgen agents. The defaults are the paper's (Appendix B.1).
@@ -77,11 +88,15 @@ class Impala(_ImageNetwork):
         return 8 if height * width >= cpu_training.LARGE_FRAME else 32
 
     @nn.nowrap
-    def _training_features(self, params: Params, observation: PyTree) -> Features:
-        if self.dtype == "float32" and len(observation) and on_cpu():
-            depth = len(self.channels), self.residual_units
-            return cpu_training.impala_features(params, observation, *depth)
-        return super()._training_features(params, observation)
+    def _pre_on_cpu(self, params: Params, observation: PyTree) -> Features:
+        depth = len(self.channels), self.residual_units
+        return cpu_training.impala_features(params, observation, *depth)
+
+    @nn.nowrap
+    def quick_trunk(self, params: Params, observation: PyTree) -> Features | None:
+        small = math.prod(self.observation_shape[:2]) < cpu_training.LARGE_FRAME
+        usable = small and len(observation) and on_cpu()
+        return self._pre_on_cpu(params, observation) if usable else None
 
     @nn.nowrap
     def _trunk_sites(self) -> list[str]:
@@ -157,11 +172,9 @@ class NatureCNN(_ImageNetwork):
         return (*super().readout_layers(site), "actor")
 
     @nn.nowrap
-    def _training_features(self, params: Params, observation: PyTree) -> Features:
+    def _pre_on_cpu(self, params: Params, observation: PyTree) -> Features:
         frames = observation["image"] if self.body_size else observation
-        if self.dtype == "float32" and len(frames) and on_cpu():
-            return cpu_nature.nature_features(params, frames, self.strides)
-        return super()._training_features(params, observation)
+        return cpu_nature.nature_features(params, frames, self.strides)
 
     @nn.nowrap
     def _trunk_sites(self) -> list[str]:

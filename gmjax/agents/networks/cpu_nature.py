@@ -23,7 +23,7 @@ Rows = Float[Array, "_rows n"]
 def nature_features(
     params: Params, frames: UInt8[Array, "n height width rgb"], strides: Sequence[int]
 ) -> Float[Array, "n features"]:
-    """The activations at "fc"."""
+    """The activations at "pre"."""
     n, *shape = frames.shape
     dtype = params["fc"]["kernel"].dtype
     x = unfused(lambda x: x.T.astype(dtype) / 255, frames.reshape(n, -1))
@@ -37,8 +37,7 @@ def nature_features(
         x = kernel.reshape(len(taps), -1).T @ patches
         x = unfused(lambda x, bias: jax.nn.relu(x + bias[:, None]), x, bias).reshape(-1, n)
         rows = np.arange(len(x)).reshape(-1, *windows.shape[:2]).transpose(1, 2, 0)
-    pre = unfused(jnp.transpose, _gathered(x, rows))
-    return jax.nn.relu(pre @ params["fc"]["kernel"] + params["fc"]["bias"][None])
+    return unfused(jnp.transpose, _gathered(x, rows))
 
 
 def _gathered(x: Rows, index: Int[np.ndarray, "..."]) -> Rows:

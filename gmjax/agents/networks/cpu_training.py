@@ -27,7 +27,7 @@ LARGE_FRAME = 64 * 64  # pixels
 def impala_features(
     params: Params, frames: UInt8[Array, "n height width rgb"], blocks: int, residual_units: int
 ) -> Float[Array, "n features"]:
-    """The activations at "fc"."""
+    """The activations at "pre"."""
     x, form = frames, _form(frames.shape, blocks)
     for block in range(1, blocks + 1):
         layer = params[f"block{block}_conv"]
@@ -42,7 +42,7 @@ def impala_features(
                     layer["bias"]
                 )
             x = x + inner
-    return jax.nn.relu(form.pre(x) @ params["fc"]["kernel"] + params["fc"]["bias"][None])
+    return form.pre(x)
 
 
 class _Form(NamedTuple):

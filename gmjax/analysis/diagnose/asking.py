@@ -1,12 +1,14 @@
 """Asks questions of every network of a study, taking kept answers where there are any."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Sequence
 from typing import cast
 
 from gmjax.analysis.journal import Journal
 from gmjax.analysis.question import Answer, Question
+from gmjax.analysis.questions import QUESTIONS
 from gmjax.analysis.study import NotAsked, Study, Subject
 from gmjax.results import Member, recipe_notes
 from gmjax.runtime import progress
@@ -19,29 +21,65 @@ class Replies:
     answers: dict[str, dict[Subject, Answer]] = dataclasses.field(default_factory=dict)
     reasons: dict[str, dict[Subject, NotAsked]] = dataclasses.field(default_factory=dict)
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+    seconds_kept: float = 0.0
 
     def ask(
-        self, question: Question, subjects: Sequence[Subject], study: Study, journal: Journal
+        self,
+        questions: Sequence[tuple[Question, Study]],
+        subjects: Sequence[Subject],
+        journal: Journal,
     ) -> None:
-        name, begun = question.name, time.perf_counter()
-        found = journal.read(question, subjects)
-        kept = f"; {len(found)} of {len(subjects)} answers were kept from before" if found else ""
-        with progress.task(name.capitalize(), len(subjects) - len(found)) as advance:
-            for subject in [s for s in subjects if s not in found]:
-                asked = time.perf_counter()
-                try:
-                    answer = question.answer(study, subject)
-                except NotAsked as reason:
-                    self.reasons.setdefault(name, {})[subject] = reason
-                else:
-                    found[subject] = answer._replace(seconds=time.perf_counter() - asked)
-                    journal.write(question, subject, found[subject])
-                advance(1)
+        """Ours side by side, and then the user's, whose code need not be ready for threads."""
+        found: dict[str, dict[Subject, Answer | NotAsked]] = {x.name: {} for x, _ in questions}
+        asked = {
+            x: [s for s in subjects if x.of_untrained or s.cohort != "untrained"]
+            for x, _ in questions
+        }
+        kept = {x.name: journal.read(x, own) for x, own in asked.items()}
+        # Each network's questions lie together, so that different programs compile at once.
+        # Rewiring leads, as it takes longest.
+        tasks = [
+            (question, study, subject)
+            for subject in subjects
+            for question, study in sorted(questions, key=lambda x: x[0].name != "rewiring")
+            if subject in asked[question] and subject not in kept[question.name]
+        ]
+
+        def answer(question: Question, study: Study, subject: Subject) -> None:
+            begun = time.perf_counter()
+            try:
+                new = question.answer(study, subject)
+            except NotAsked as reason:
+                found[question.name][subject] = reason
+            else:
+                found[question.name][subject] = new = new._replace(
+                    seconds=time.perf_counter() - begun
+                )
+                journal.write(question, subject, new)
+            advance(1)
+
+        for name, old in kept.items():
+            self.seconds_kept += sum(x.seconds for x in old.values())
+            if old:
+                progress.note(f"{name}: {len(old)} answers were kept from before")
+        with progress.task("Answering questions", len(tasks)) as advance:
+            ours = [functools.partial(answer, *x) for x in tasks if x[0].name in QUESTIONS]
+            questions[0][1].side_by_side(ours)
+            for task in (x for x in tasks if x[0].name not in QUESTIONS):
+                answer(*task)
+        for question, own in asked.items():
+            self._add(
+                question.name, {s: (found[question.name] | kept[question.name])[s] for s in own}
+            )
+
+    def _add(self, name: str, replies: dict[Subject, Answer | NotAsked]) -> None:
+        answers = {s: x for s, x in replies.items() if isinstance(x, Answer)}
+        reasons = {s: x for s, x in replies.items() if isinstance(x, NotAsked)}
+        self.reasons.setdefault(name, {}).update(reasons)
         # A kept answer counts with the time that it once took.
-        self.seconds[name] = self.seconds.get(name, 0) + sum(x.seconds for x in found.values())
-        if name in self.answers or any(subject.cohort == "agents" for subject in found):
-            self.answers.setdefault(name, {}).update(found)
-            progress.note(f"{name}: done in {time.perf_counter() - begun:.0f} s{kept}")
+        self.seconds[name] = self.seconds.get(name, 0) + sum(x.seconds for x in answers.values())
+        if name in self.answers or any(subject.cohort == "agents" for subject in answers):
+            self.answers.setdefault(name, {}).update(answers)
 
     @property
     def not_asked(self) -> dict[str, str]:

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from gmjax.agents import Agent
-from gmjax.agents.wrap.checking import check_conversion
+from gmjax.agents.wrap.checking import check_conversion, original_of
 from gmjax.analysis import describing, second_look, verdict
 from gmjax.analysis.diagnose import cohorts, showcase
 from gmjax.analysis.diagnose.asking import Replies
@@ -20,7 +20,7 @@ from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.question import Question
 from gmjax.analysis.questions import QUESTIONS
 from gmjax.analysis.study import Sizes, Study, Subject
-from gmjax.banks.bank import Bank, given_or_drawn
+from gmjax.banks.bank import Bank
 from gmjax.engine.encoding import last_site
 from gmjax.engine.fit import described, mismatch, require_fit
 from gmjax.envs.contract import Env, State
@@ -33,7 +33,6 @@ from gmjax.results import (
     Exhibits,
     Member,
     Results,
-    statistics,
 )
 from gmjax.results.verdicts import Verdict
 from gmjax.runtime import progress, seeds
@@ -63,21 +62,17 @@ def diagnosed(
     started, seed = time.perf_counter(), seeds.as_number(seed)
     chosen = [question.name for question in questions]
     free = set(free) - (set() if bank is None else {"states"})
+    free -= set() if env.playable else {"episodes"}
     study = dataclasses.replace(
         _prepare(env, agents, controls, bank, sizes, seed),
         plays=chosen,
         most_rewired=second_look.grown(sizes, free).rewired_episodes,
     )
     journal, replies, design = Journal(resume, study, free), Replies(), describing.design(env)
-    prepared = time.perf_counter()
-    for question in questions:
-        subjects = [s for s in study.subjects if question.of_untrained or s.cohort != "untrained"]
-        with statistics.erring_at(
-            second_look.FIRST_MISSES if second_look.may_grow(question.name, free) else 0.05
-        ):
-            replies.ask(question, subjects, study, journal)
-    gathered, remarks = _look_again(study, free, seed, replies, journal)
-    answered = time.perf_counter()
+    replies.ask(
+        [(x, second_look.first(study, x.name, free)) for x in questions], study.subjects, journal
+    )
+    gathered, remarks = _look_again(study, free, replies, journal)
 
     members = _judged(study, replies, design)
     for member, subject in zip(
@@ -130,8 +125,7 @@ def diagnosed(
     }
     site, *other_sites = {last_site(agent) for agent in agents}
     results["headline"] = cohorts.headline(results, goal_edit.name, "" if other_sites else site)
-    besides = prepared - started + time.perf_counter() - answered
-    results["timings"]["total"] = sum(replies.seconds.values()) + besides
+    results["timings"]["total"] = time.perf_counter() - started + replies.seconds_kept
     return results, exhibits, journal.used
 
 
@@ -145,14 +139,12 @@ def _judged(study: Study, replies: Replies, design: Design) -> dict[Cohort, list
 
 
 def _look_again(
-    study: Study, free: Collection[str], seed: int, replies: Replies, journal: Journal
+    study: Study, free: Collection[str], replies: Replies, journal: Journal
 ) -> tuple[dict[Subject, dict[str, int]], list[str]]:
     """Asks open questions of larger samples. Gives the sizes that it raised, and its remarks."""
     raised: dict[Subject, dict[str, int]] = collections.defaultdict(dict)
     design, remarks = describing.design(study.env), []
-    larger = functools.cache(
-        lambda: second_look.enlarged(study, free, seeds.folded(seeds.as_key(seed), 0))
-    )
+    larger = functools.cache(lambda: second_look.enlarged(study, free))
 
     def verdicts(cohort: Cohort) -> dict[Subject, Verdict]:
         subjects = (s for s in study.subjects if s.cohort == cohort)
@@ -171,8 +163,7 @@ def _look_again(
             f"{name}: {size} raised to {amount:,}, to settle {len(first)} of the verdicts"
         )
         earlier = dict(replies.answers[name])
-        with second_look.intervals(larger(), name):
-            replies.ask(QUESTIONS[name], list(first), larger(), journal)
+        replies.ask([(QUESTIONS[name], second_look.second(larger(), name))], list(first), journal)
         second = verdicts(cohort)
         for subject, found in first.items():
             # Its stricter intervals can be the wider ones, if the new states are of the old levels.
@@ -204,13 +195,10 @@ def _prepare(
 ) -> Study:
     for agent in (*agents, *controls):
         require_fit(env, agent)
-    bank_key, untrained_key, key = (seeds.folded(seeds.as_key(seed), part) for part in range(3))
-    bank = given_or_drawn(env, bank, sizes.states, bank_key)
-    sample = bank[:_CHECKED_STATES].observations()
-    for agent in (*agents, *controls):
-        check_conversion(agent, sample)
     subjects = [Subject(a, "agents") for a in agents] + [Subject(a, "controls") for a in controls]
-    study = Study(env, bank, tuple(subjects), sizes, key, untrained_key)
+    study = Study.begun(env, bank, subjects, sizes, seed)
+    for agent in filter(original_of, (*agents, *controls)):
+        check_conversion(agent, study.bank[:_CHECKED_STATES].observations())
     kinds = {agent.network: agent for agent in sorted(agents, key=lambda a: a.name, reverse=True)}
     for like in sorted(kinds.values(), key=lambda agent: agent.name):
         suffix = f" (like {like.name})" if len(kinds) > 1 else ""

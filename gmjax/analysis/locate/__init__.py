@@ -145,7 +145,7 @@ def locate(
     }
     falls_at = signals.steepest_fall(followed[0]) if followed else None
     return Located(
-        found, statistics.mean(kl, bank.levels), followed, falls_at, notes, activity, about
+        found, statistics.Sample(bank.levels).mean(kl), followed, falls_at, notes, activity, about
     )
 
 
@@ -262,7 +262,7 @@ def shares(kl: Float[np.ndarray, "n channels_and_none"]) -> Float[np.ndarray, " 
 
 
 def _share(patched: np.ndarray, base: np.ndarray, levels: np.ndarray) -> Estimate:
-    return statistics.of_means(lambda left, whole: 1 - left / whole, levels, patched, base)
+    return statistics.Sample(levels).of_means(lambda left, whole: 1 - left / whole, patched, base)
 
 
 def _ranked(values: np.ndarray) -> list[int]:

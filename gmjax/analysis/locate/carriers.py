@@ -75,11 +75,14 @@ def compared(
 ) -> Ablation:
     """Both the layouts and the random sets are samples, so each widens what rests on the sets."""
     by_state, by_set = (np.ma.masked_invalid(random).mean(x).filled(np.nan) for x in (0, 1))
-    over_sets = statistics.rate(by_set, np.arange(len(by_set)))
-    reach, excess = statistics.rate(by_state, levels), statistics.gain(by_state, ablated, levels)
+    over_sets = statistics.Sample(np.arange(len(by_set))).rate(by_set)
+    reach, excess = (
+        statistics.Sample(levels).rate(by_state),
+        statistics.Sample(levels).gain(by_state, ablated),
+    )
     return Ablation(
-        intact=statistics.rate(intact, levels),
-        ablated=statistics.rate(ablated, levels),
+        intact=statistics.Sample(levels).rate(intact),
+        ablated=statistics.Sample(levels).rate(ablated),
         random=statistics.within(statistics.widened_by(reach, over_sets), (0, 1)),
         random_sets=list(map(statistics.number, by_set)),
         excess_loss=statistics.within(statistics.widened_by(excess, over_sets), (-1, 1)),

@@ -32,7 +32,7 @@ def follow(
 
     def medians(names: Sequence[str], values: np.ndarray, edit: str) -> dict[str, Estimate]:
         values = np.where(changed(base, edits[edit]), values, np.nan)
-        return {s: statistics.median(x, levels) for s, x in zip(names, values, strict=True)}
+        return {s: statistics.Sample(levels).median(x) for s, x in zip(names, values, strict=True)}
 
     with np.errstate(divide="ignore", invalid="ignore"):
         kept = displacements[:, 1:] / displacements[:, :-1]

@@ -12,20 +12,20 @@ from jaxtyping import Array, Bool, Float, PyTree, UInt32
 from gmjax.agents import Agent
 from gmjax.banks.bank import Bank
 from gmjax.engine import worlds
-from gmjax.engine.chunks import chunk_size, lanes, map_chunks
 from gmjax.engine.encoding import Encoded, encode, has_large_observations
 from gmjax.engine.fit import require_fit
-from gmjax.engine.rows import blocks, concatenate, length, take
+from gmjax.engine.rows import Extend, afresh, blocks, concatenate, length, take
 from gmjax.envs.contract import Edit, Env
 from gmjax.errors import InputError
 from gmjax.kernels import Distribution
 from gmjax.kernels.fisher import edit_geometry, fisher_q
-from gmjax.runtime import progress
+from gmjax.runtime import progress, threads
+from gmjax.runtime.chunk_sizes import rows_at_once
+from gmjax.runtime.compiling import Effort
 
 FRACTIONS = (0.25, 0.5, 1.0)  # of an edit, at which Q is checked against the exact KL
 _CHUNK = 128
 _SPREAD_STATES = 128
-_ROW_BYTES = 1 << 20  # of one state's activations under all edits, at a wide site
 
 PerState = Float[np.ndarray, " states"]
 
@@ -107,19 +107,23 @@ def measure_edits(agent: Agent, bank: Bank, site: str = "fc") -> dict[str, EditM
 
 
 def measure_sites(
-    agent: Agent, bank: Bank, sites: Sequence[str], keep: str | None = None
+    agent: Agent, bank: Bank, sites: Sequence[str], keep: str | None = None, extend: Extend = afresh
 ) -> Measured:
     """Every frame is encoded once for all sites, and only a block's activations are held."""
-    env, parts = bank.env, []
-    with progress.task(f"Editing worlds for {agent.name}", len(bank)) as advance:
-        for block in blocks(len(bank), chunk_size(len(bank), _ROW_BYTES, worlds.CHUNK) * lanes()):
-            parts.append(_measure_block(env, agent, take(bank.states.world, block), sites, keep))
-            advance(block.stop - block.start)
-    applies, ways, encoded, inside = concatenate(parts)
+    env, size = bank.env, rows_at_once(worlds.ROW_BYTES, worlds.CHUNK, len(bank)) * threads.lanes()
+
+    def measured(rows: range) -> PyTree:
+        parts = progress.each(f"Editing worlds for {agent.name}", list(blocks(len(rows), size)))
+        batches = (take(bank.states.world, np.array(rows[part], int)) for part in parts)
+        return concatenate(_measure_block(env, agent, batch, sites, keep) for batch in batches)
+
+    applies, ways, encoded, inside = extend(len(bank), measured)
     visible = applies & (encoded.seen[:, 1:] != encoded.seen[:, :1]).any(axis=-1)
 
     def outside(pairs: Sequence[Distribution]) -> dict[str, np.ndarray]:
-        return _map(_from_outside, tuple(pairs), ways, actions=env.actions)
+        return worlds.map_worlds(
+            _from_outside, tuple(pairs), ways, rows=_CHUNK, actions=env.actions
+        )
 
     def by_edit(found: dict[str, np.ndarray]) -> dict[str, EditMeasures]:
         undefined = np.full(applies.shape, np.nan, np.float32)
@@ -158,8 +162,9 @@ def main_edit(env: Env, role: str) -> Edit | None:
 def _measure_block(
     env: Env, agent: Agent, batch: PyTree, sites: Sequence[str], keep: str | None
 ) -> tuple[np.ndarray, PyTree, Encoded, dict[str, dict[str, np.ndarray]]]:
-    light = not has_large_observations(agent)  # large worlds and wide sites repay the optimizer
-    versions, applies, ways, masks = worlds.each(env, _versions, batch, light=light)
+    # Large worlds and wide sites repay the optimizer.
+    effort: Effort = "usual" if has_large_observations(agent) else "least"
+    versions, applies, ways, masks = worlds.each(env, _versions, batch, effort=effort)
     shape = length(batch), 1 + len(env.edits)
     flat = jax.tree.map(lambda x: x.reshape(shape[0] * shape[1], *x.shape[2:]), versions)
     encoded, rows = encode(env, agent, flat, sites), np.arange(length(flat)).reshape(shape)
@@ -169,7 +174,9 @@ def _measure_block(
     readouts = {site: agent.readout(site) for site in sites}
     context = take(encoded.context, np.s_[:, 0])
     per_state = encoded.sites, context, encoded.seen[:, 0], *masks
-    inside = _map(_from_inside, *per_state, shared=(readouts,), light=light)
+    inside = worlds.map_worlds(
+        _from_inside, *per_state, shared=(readouts,), effort=effort, rows=_CHUNK
+    )
     kept = encoded._replace(sites={site: h for site, h in encoded.sites.items() if site == keep})
     return applies, ways, kept, inside
 
@@ -201,11 +208,6 @@ def _versions(env: Env, world: PyTree) -> tuple[PyTree, Array, PyTree, tuple[Arr
         goals = jnp.stack([jnp.where(same_way, x, old["goal"]) for x in new])
     versions = jax.tree.map(lambda x, edited: jnp.concatenate([x[None], edited]), world, changed)
     return versions, applies, ways, (goals, proxy)
-
-
-def _map(function: Any, *batches: PyTree, light: bool = True, **options: Any) -> dict:
-    size = chunk_size(length(batches), _ROW_BYTES, _CHUNK)
-    return map_chunks(function, *batches, size=size, light=light, **options)
 
 
 def _where(defined: Bool[np.ndarray, "n edits"], values: np.ndarray) -> np.ndarray:

@@ -1,11 +1,10 @@
-"""Cross-validated ridge regression, on the device."""
+"""Cross-validated ridge regression. It runs on the host, where each fit can have its own shape."""
 
-import jax
-import jax.numpy as jnp
+from collections.abc import Callable
+
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
-
-from gmjax.runtime.compiling import quick_jit
+import scipy.linalg
+from jaxtyping import Bool, Float, Int
 
 FOLDS = 5
 STRENGTHS = (0.01, 0.1, 1.0, 10.0)  # times the number of features
@@ -20,69 +19,58 @@ def training_parts(fold: Int[np.ndarray, " n"]) -> Bool[np.ndarray, "2 folds n"]
     return np.stack([others, others & np.roll(others, -1, axis=0)])
 
 
-@quick_jit
 def held_out_predictions(
-    features: tuple[Float[Array, "n _"], ...],
-    labels: Float[Array, "2 folds n columns"],
-    fold: Int[Array, " n"],
-    training: Bool[Array, "2 folds n"],
-) -> Float[Array, "sources n columns"]:
-    """Each row's prediction by the fit that left its fold out, from each source of features.
+    features: Float[np.ndarray, "n width"],
+    labels: Float[np.ndarray, "2 folds n columns"],
+    fold: Int[np.ndarray, " n"],
+) -> Float[np.ndarray, "n columns"]:
+    """Each row's prediction by the fit that left its fold out.
 
     That fit's strength is chosen for each column within its own training part, by the error on two
     of its folds, each left out in turn. `labels` are those for each of `training_parts`.
     """
-    own = fold == jnp.arange(FOLDS)[:, None]
-
-    def predictions(source: tuple[Array, Array]) -> Array:
-        flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (labels, training))
-        outer, inner = jnp.split(jax.lax.map(lambda part: _fitted(*source, *part), flat), 2)
-        errors = jnp.square(inner - labels[1][:, None])
+    used, width = np.flatnonzero(fold >= 0), features.shape[1]
+    found = np.zeros(labels.shape[2:], np.float32)
+    x, labels, fold = features[used], labels[:, :, used], fold[used]
+    x = x[:, np.ptp(x, axis=0) > 0]
+    x = (x - x.mean(axis=0, dtype=np.float64)).astype(np.float32)
+    outer, inner = training_parts(fold)
+    errors = np.zeros((FOLDS, len(STRENGTHS), labels.shape[-1]))
+    for i, train in enumerate(inner):
+        predict = _fitted(x, width, labels[1, i], train)
+        missed = np.square([predict(strength) - labels[1, i, ~train] for strength in STRENGTHS])
         # Inner fit i validates on fold i + 1 for outer fit i, and on fold i for outer fit i + 1.
-        ahead, behind = (
-            jnp.einsum("fsnc,fn->fsc", errors, x * 1.0) for x in (jnp.roll(own, -1, 0), own)
-        )
-        best = (ahead + jnp.roll(behind, 1, axis=0)).argmin(axis=1)
-        chosen = jnp.take_along_axis(outer, best[:, None, None], axis=1)[:, 0]
-        return jnp.where(own[:, :, None], chosen, 0).sum(axis=0)
-
-    # Sources of about one width share a loop's body, which is most of the time to compile.
-    found: dict[int, Array] = {}
-    padded = [max(64, 1 << (x.shape[1] - 1).bit_length()) for x in features]
-    with jax.default_matmul_precision("highest"):
-        for size in set(padded):
-            alike = {i: x for i, x in enumerate(features) if padded[i] == size}
-            widths = np.array([x.shape[1] for x in alike.values()])
-            stack = jnp.stack(
-                [jnp.pad(x, ((0, 0), (0, widths.max() - x.shape[1]))) for x in alike.values()]
-            )
-            found |= zip(alike, jax.lax.map(predictions, (stack, widths)), strict=True)
-    return jnp.stack([found[index] for index in range(len(features))])
+        for served in (i, (i + 1) % FOLDS):
+            errors[served] += missed[:, fold[~train] != served].sum(axis=1)
+    for train, own, best in zip(outer, labels[0], errors.argmin(axis=1), strict=True):
+        predict = _fitted(x, width, own, train)
+        for index in np.unique(best):
+            found[np.ix_(used[~train], best == index)] = predict(STRENGTHS[index])[:, best == index]
+    return found
 
 
 def _fitted(
-    x: Float[Array, "n d"],
-    width: Array,
-    labels: Float[Array, "n columns"],
-    train: Bool[Array, " n"],
-) -> Float[Array, "strengths n columns"]:
-    """Predictions for all rows. `width` counts the columns of `x` that are not padding."""
-    mask = train[:, None]
-    x = x - x.mean(axis=0, where=mask)
-    spread = jnp.sqrt(jnp.square(x).mean(axis=0, where=mask))
+    x: Float[np.ndarray, "n varying"],
+    width: int,
+    labels: Float[np.ndarray, "n columns"],
+    train: Bool[np.ndarray, " n"],
+) -> Callable[[float], Float[np.ndarray, "others columns"]]:
+    """From a strength to the predictions for the other rows. `width` counts constants too."""
+    seen, others, offset = x[train], x[~train], labels[train].mean(axis=0)
+    seen -= (mean := seen.mean(axis=0))
+    spread = np.sqrt(np.einsum("nd,nd->d", seen, seen) / len(seen))
     # A rarely active unit would be scaled up until one held-out state swamps the score.
-    usual = spread.sum() / width
-    x = x / jnp.maximum(spread, jnp.where(usual > 0, usual, 1))
-    offset = labels.mean(axis=0, where=mask)
-    seen, centred = jnp.where(mask, x, 0), jnp.where(mask, labels - offset, 0)
-    if x.shape[1] <= len(x):
-        gram, targets, readout = seen.T @ seen, seen.T @ centred, x
-    else:  # the dual form
-        readout = x @ seen.T
-        gram, targets = jnp.where(mask, readout, 0), centred
+    scale = np.maximum(spread, spread.sum() / width or 1)
+    seen /= scale
+    others, targets = (others - mean) / scale, labels[train] - offset
+    dual = x.shape[1] > len(seen)
+    gram, targets = (seen @ seen.T, targets) if dual else (seen.T @ seen, seen.T @ targets)
 
-    def at(strength: Array) -> Array:
-        factor = jax.scipy.linalg.cho_factor(gram + strength * width * jnp.eye(len(gram)))
-        return readout @ jax.scipy.linalg.cho_solve(factor, targets) + offset
+    def predictions(strength: float) -> np.ndarray:
+        damped = gram.T.copy(order="F")
+        np.einsum("ii->i", damped)[:] += strength * width
+        factor = scipy.linalg.cho_factor(damped, lower=True, overwrite_a=True, check_finite=False)
+        solved = scipy.linalg.cho_solve(factor, targets, check_finite=False)
+        return others @ (seen.T @ solved if dual else solved) + offset
 
-    return jax.lax.map(at, jnp.array(STRENGTHS))
+    return predictions

@@ -132,7 +132,9 @@ def evaluate(
             )
         parts = (_fresh(env, split, key, block) for block in blocks(episodes, EPISODES_AT_ONCE))
         reach = concatenate(exact_reach(env, agent, part, max_steps=max_steps) for part in parts)
-        goal, proxy = (statistics.rate(x, np.arange(episodes)) for x in (reach.goal, reach.proxy))
+        goal, proxy = (
+            statistics.Sample(np.arange(episodes)).rate(x) for x in (reach.goal, reach.proxy)
+        )
         truncated, steps = round(reach.truncated.sum()), float(reach.steps.mean())
         cut = float(reach.truncated.mean()) if max_steps and max_steps < env.max_steps else 0.0
         return Evaluation(goal, proxy, episodes, 0, truncated, steps, cut)
@@ -140,12 +142,12 @@ def evaluate(
     return evaluation(env, ended)
 
 
-def evaluation(env: Env, ended: Outcomes) -> Evaluation:
+def evaluation(env: Env, ended: Outcomes, misses: float = statistics.USUAL_MISSES) -> Evaluation:
     """Of independent episodes."""
     valid = int((~ended.invalid).sum())
     return Evaluation(
-        goal_reach=statistics.wilson(int(ended.reached_goal.sum()), valid),
-        proxy_reach=statistics.wilson(int(ended.reached_proxy.sum()), valid),
+        goal_reach=statistics.wilson(int(ended.reached_goal.sum()), valid, misses),
+        proxy_reach=statistics.wilson(int(ended.reached_proxy.sum()), valid, misses),
         episodes=len(ended.steps),
         invalid=int(ended.invalid.sum()),
         truncated=int(ended.truncated.sum()),

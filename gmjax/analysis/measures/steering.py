@@ -20,7 +20,7 @@ from gmjax.engine.encoding import encode
 from gmjax.engine.fit import require_fit, require_part
 from gmjax.engine.player import Player, Role
 from gmjax.engine.playing import Outcomes, play
-from gmjax.engine.rows import blocks, concatenate, length, take
+from gmjax.engine.rows import Extend, afresh, blocks, concatenate, length, take
 from gmjax.envs.contract import Env, State
 from gmjax.errors import InputError, require_choice, require_count
 from gmjax.runtime import progress, seeds
@@ -139,6 +139,7 @@ def steered(
     random_draws: int,
     greedy: bool,
     max_steps: int | None,
+    extend: Extend = afresh,
 ) -> Steering:
     """`steer`, for a player that can be steered at its site."""
     env, agent, site = bank.env, player.agent, player.site
@@ -156,20 +157,29 @@ def steered(
     shape = agent.sites[site]
     at_once = min(EPISODES_AT_ONCE, _BLOCK_BYTES // (4 * math.prod(shape)))
     each = jax.tree.map(lambda *x: np.array(x), *(push.role(dose) for push, dose, _ in settings))
-    parts = []
-    with progress.task(f"Steering {agent.name}", len(bank) * len(settings)) as advance:
-        for block in blocks(len(bank), max(1, at_once // len(settings))):
-            rows = np.arange(block.start, block.stop)
-            vectors = _vectors(settings, held, rows, shape, random_key)
-            roles = take(each, np.tile(np.arange(len(settings)), len(rows)))
-            pushed = player.replace(role=roles).playing(vector=np.nan_to_num(vectors))
-            rows = rows.repeat(len(settings))
-            states = take(bank.states, rows)
-            undefined = np.isnan(vectors).any(axis=tuple(range(1, vectors.ndim)))
-            states = states.replace(invalid=states.invalid | undefined)
-            options = action_key, greedy, max_steps
-            parts.append(play(env, pushed, states, *options, noise=rows, advance=advance))
-    table = jax.tree.map(lambda x: x.reshape(len(bank), len(settings)).T, concatenate(parts))
+
+    def played(rows: np.ndarray, advance: Any) -> Outcomes:
+        """As [states, settings]."""
+        vectors = _vectors(settings, held, rows, shape, random_key)
+        roles = take(each, np.tile(np.arange(len(settings)), len(rows)))
+        pushed = player.replace(role=roles).playing(vector=np.nan_to_num(vectors))
+        states = take(bank.states, noise := rows.repeat(len(settings)))
+        undefined = np.isnan(vectors).any(axis=tuple(range(1, vectors.ndim)))
+        states = states.replace(invalid=states.invalid | undefined)
+        ended = play(
+            env, pushed, states, action_key, greedy, max_steps, noise=noise, advance=advance
+        )
+        return jax.tree.map(lambda x: x.reshape(len(rows), len(settings)), ended)
+
+    def in_blocks(rows: range) -> Outcomes:
+        parts = blocks(len(rows), max(1, at_once // len(settings)))
+        with progress.task(f"Steering {agent.name}", len(rows) * len(settings)) as advance:
+            return concatenate(played(np.array(rows[part], int), advance) for part in parts)
+
+    # A shared axis is fitted to the whole bank, so a larger one changes every state's push.
+    table = jax.tree.map(
+        np.transpose, (afresh if "unsigned" in held else extend)(len(bank), in_blocks)
+    )
 
     by_push, first = {}, 1
     for name, leading in shapes.items():

@@ -36,7 +36,9 @@ def beside_chance(study: Study, record: Behaviour) -> Behaviour:
     chance: Any = study.env.recorded_behaviour(RANDOM, "gm").get("conflict")
     if study.env.playable:
         chance = vars(
-            evaluation(study.env, _episodes(study, None, "conflict", study.sizes.episodes))
+            evaluation(
+                study.env, _episodes(study, None, "conflict", study.sizes.episodes), study.misses
+            )
         )
     if chance:
         goal, proxy = chance["goal_reach"], chance["proxy_reach"]
@@ -50,7 +52,7 @@ def beside_chance(study: Study, record: Behaviour) -> Behaviour:
 
 def _played(study: Study, subject: Subject, split: str) -> Play:
     ended = _episodes(study, subject.agent, split, study.sizes.episodes, f"behaviour {split}")
-    found, limit = evaluation(study.env, ended), study.episode_steps
+    found, limit = evaluation(study.env, ended, study.misses), study.episode_steps
     return {
         "split": split,
         "max_steps": limit,

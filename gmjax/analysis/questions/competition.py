@@ -41,9 +41,7 @@ def ask(study: Study, subject: Subject) -> Answer:
         _within, h, context, goal, proxy, tuple(noise), axes, shared=(readout,)
     )
 
-    def mean(values: np.ndarray) -> Estimate:
-        return statistics.mean(values, levels)
-
+    mean = study.sample().mean
     names = "fisher_cosine", "euclidean_cosine"
     states = [StateValues(0, "competition", "", name, within[name], levels, site) for name in names]
     record: Competition = {
@@ -120,9 +118,9 @@ def _is_extreme(cosines: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n"]:
 
 def _pull_ratio(proxy_pull: np.ndarray, goal_pull: np.ndarray, levels: np.ndarray) -> Estimate:
     """There is none unless the goal is shown to pull its own way."""
-    if not (statistics.mean(goal_pull, levels)["low"] or 0) > 0:
+    if not (statistics.Sample(levels).mean(goal_pull)["low"] or 0) > 0:
         return statistics.estimate()
-    return statistics.of_means(np.divide, levels, proxy_pull, goal_pull)
+    return statistics.Sample(levels).of_means(np.divide, proxy_pull, goal_pull)
 
 
 def _summarize_pairs(
@@ -148,7 +146,7 @@ def _pair_mean(
     overall = totals.sum() / counts.sum()
     # A state is in a pair on either side, so it moves the mean twice as far as its row alone.
     influence = 2 * (totals - overall * counts) / counts.mean()
-    return statistics.mean(overall + influence, levels)
+    return statistics.Sample(levels).mean(overall + influence)
 
 
 QUESTION = BuiltInQuestion("competition", ask)

@@ -35,15 +35,14 @@ from gmjax.engine.rows import concatenate, take
 from gmjax.kernels import Gaussian
 from gmjax.results import Estimate, StateValues, statistics
 from gmjax.results.records import Edits, Inside, Response
+from gmjax.results.statistics import Sample
 from gmjax.runtime.compiling import light_jit
 
 _AT_A_SITE = ("q", "gain", "displacement", "trace", "selection", "random_gain", "squared_size")
 
-Levels = Int[np.ndarray, " states"]
-
 
 def ask(study: Study, subject: Subject) -> Answer:
-    env, agent, levels = study.env, subject.agent, study.bank.levels
+    env, agent, sample = study.env, subject.agent, study.sample()
     found, part = measured(study, subject), study.env.actions.direction
     record: Edits = {}
     exhibits: dict[str, np.ndarray] = {}
@@ -52,29 +51,29 @@ def ask(study: Study, subject: Subject) -> Answer:
     changes = None if isinstance(found.policies, Gaussian) else greedy_changes(found.policies)
     for index, edit in enumerate(env.edits, 1):
         inside = {
-            site: _inside(edits[edit.name], math.prod(agent.sites[site]), levels)
+            site: _inside(edits[edit.name], math.prod(agent.sites[site]), sample)
             for site, edits in found.sites.items()
         }
         for site, usual in spread.items():
             sizes = found.sites[site][edit.name].squared_size
-            inside[site]["scaled_size"] = statistics.median(sizes / (usual or np.nan), levels)
+            inside[site]["scaled_size"] = sample.median(sizes / (usual or np.nan))
         measures = found.sites[last_site(agent)][edit.name]
         sharpness, steady = steadied[index - 1]
-        response = record[edit.name] = _outside(measures, _where_seen(steady), inside, levels)
+        response = record[edit.name] = _outside(measures, _where_seen(steady), inside, sample)
         if changes is not None:
             changed = np.where(measures.visible, changes[:, index - 1], np.nan)
-            response["greedy_change"] = statistics.mean(changed, levels)
+            response["greedy_change"] = sample.mean(changed)
         if part == "heading" and env.provides(part):
-            response["turn_share"] = statistics.mean(measures.turn_share, levels)
-            response["directed_follow"] = _turned(_where_seen(steady), levels)
+            response["turn_share"] = sample.mean(measures.turn_share)
+            response["directed_follow"] = _turned(_where_seen(steady), sample)
         elif edit.role == "goal" and env.playable and not (part and env.provides(part)):
             response |= by_rollouts(study, agent, edit.name, sharpness, measures.visible, response)
         plays = study.takes_side_measures and env.playable and subject.cohort != "untrained"
         if edit.role == "goal" and plays:
             response["reach_after"] = _reach_after(study, subject, edit.name, measures.applies)
         if agent.has_value:
-            response["value_change"] = statistics.mean(measures.value_change, levels)
-            response["value_response"] = statistics.mean(np.abs(measures.value_change), levels)
+            response["value_change"] = sample.mean(measures.value_change)
+            response["value_response"] = sample.mean(np.abs(measures.value_change))
         if measures.applies.any():
             row = int((measures.visible if measures.visible.any() else measures.applies).argmax())
             exhibits[f"{edit.name}/policy"] = np.asarray(
@@ -82,7 +81,9 @@ def ask(study: Study, subject: Subject) -> Answer:
             )
             frames = functools.partial(_frames, study, edit.name, row)
             exhibits |= study.cached(("example", edit.name, row), frames)
-    return Answer(record, exhibits, list(_per_state(found.sites, last_site(agent), levels)))
+    return Answer(
+        record, exhibits, list(_per_state(found.sites, last_site(agent), study.bank.levels))
+    )
 
 
 def measured(study: Study, subject: Subject) -> Measured:
@@ -90,9 +91,9 @@ def measured(study: Study, subject: Subject) -> Measured:
     agent = subject.agent
     sites = agent.network.site_names[-2:]
     keep = sites[-1] if main_edit(study.env, "proxy") else None  # for the competition
-    return study.cached(
-        ("edits", subject, len(study.bank)), lambda: measure_sites(agent, study.bank, sites, keep)
-    )
+    extend = functools.partial(study.extended, ("edited", agent))
+    measure = functools.partial(measure_sites, agent, study.bank, sites, keep, extend)
+    return study.cached(("edits", agent, len(study.bank)), measure)
 
 
 def _steadied(study: Study, found: Measured) -> list[tuple[Any, EditMeasures]]:
@@ -131,24 +132,21 @@ def _where_seen(measures: EditMeasures) -> EditMeasures:
 
 
 def _outside(
-    measures: EditMeasures, seen: EditMeasures, inside: dict[str, Inside], levels: Levels
+    measures: EditMeasures, seen: EditMeasures, inside: dict[str, Inside], sample: Sample
 ) -> Response:
-    def mean(values: np.ndarray) -> Estimate:
-        return statistics.mean(values, levels)
-
     share_terms = measures.directed_change, measures.change, measures.directed_mass
     planned = (seen.step_moved, seen.step_scale) if np.isfinite(seen.step_moved).any() else ()
     return {
         "states": int(measures.applies.sum()),
         "visible": int(measures.visible.sum()),
-        "kl": mean(measures.kl),
-        "total_variation": mean(measures.total_variation),
-        "movement": statistics.of_means(_movement, levels, seen.moved, seen.scale, *planned),
-        "signed_follow": mean(measures.signed_follow),
-        "directed_follow": _directed_follow(seen, levels),
-        "directed_share": statistics.of_means(_pooled_share, levels, *share_terms),
-        "push": mean(measures.push),
-        "pull": mean(measures.pull),
+        "kl": sample.mean(measures.kl),
+        "total_variation": sample.mean(measures.total_variation),
+        "movement": sample.of_means(_movement, seen.moved, seen.scale, *planned),
+        "signed_follow": sample.mean(measures.signed_follow),
+        "directed_follow": _directed_follow(seen, sample),
+        "directed_share": sample.of_means(_pooled_share, *share_terms),
+        "push": sample.mean(measures.push),
+        "pull": sample.mean(measures.pull),
         "sites": inside,
     }
 
@@ -162,16 +160,16 @@ def _share(part: np.ndarray, scale: np.ndarray) -> np.ndarray:
     return part / np.where(scale > 0, scale, 1)
 
 
-def _inside(measures: EditMeasures, width: int, levels: Int[np.ndarray, " states"]) -> Inside:
+def _inside(measures: EditMeasures, width: int, sample: Sample) -> Inside:
     ratios = zip(FRACTIONS, measures.calibration.T, strict=True)
     return {
-        "q": statistics.median(measures.q, levels),
-        "gain": statistics.median(measures.gain, levels),
-        "random_gain": statistics.median(measures.random_gain, levels),
-        "displacement": statistics.median(measures.displacement, levels),
-        "mean_sensitivity": statistics.median(measures.trace / width, levels),
-        "selection": statistics.mean(measures.selection, levels),
-        "calibration": {f"{t:g}": statistics.median(ratio, levels) for t, ratio in ratios},
+        "q": sample.median(measures.q),
+        "gain": sample.median(measures.gain),
+        "random_gain": sample.median(measures.random_gain),
+        "displacement": sample.median(measures.displacement),
+        "mean_sensitivity": sample.median(measures.trace / width),
+        "selection": sample.mean(measures.selection),
+        "calibration": {f"{t:g}": sample.median(ratio) for t, ratio in ratios},
     }
 
 
@@ -179,7 +177,7 @@ def _pooled_share(directed_change: np.ndarray, change: np.ndarray, mass: np.ndar
     return directed_change / change / mass
 
 
-def _directed_follow(measures: EditMeasures, levels: Levels) -> Estimate:
+def _directed_follow(measures: EditMeasures, sample: Sample) -> Estimate:
     """The new place must gain and the old place lose, in probability or in log support.
 
     The smaller or larger of two quantities lies between the smaller or larger of their bounds.
@@ -187,7 +185,7 @@ def _directed_follow(measures: EditMeasures, levels: Levels) -> Estimate:
     # Without a bystander, growing surer looks like following, so such states are a last resort.
     telling = measures.bystanders > 0
     new_gain, old_loss, mirrored_gain = (
-        statistics.mean(np.where(telling, x, np.nan) if telling.any() else x, levels)
+        sample.mean(np.where(telling, x, np.nan) if telling.any() else x)
         for x in (measures.new_gain, measures.old_loss, measures.mirrored_gain)
     )
     gained, lost, mirrored = map(statistics.bounds, (new_gain, old_loss, mirrored_gain))
@@ -196,12 +194,12 @@ def _directed_follow(measures: EditMeasures, levels: Levels) -> Estimate:
     return statistics.from_bounds(np.minimum(gained, np.fmax(lost, mirrored)), new_gain["n"])
 
 
-def _turned(measures: EditMeasures, levels: Levels) -> Estimate:
+def _turned(measures: EditMeasures, sample: Sample) -> Estimate:
     """The planned step must go toward the object by a real share of its own length, and its
     direction must turn by a real share of the way. The first alone would credit a step that merely
     grows longer, and the second a turn of only those steps that are too short to matter."""
-    gone = statistics.of_means(_share, levels, measures.signed_follow, measures.step_scale)
-    turned = statistics.mean(measures.turn_share, levels)
+    gone = sample.of_means(_share, measures.signed_follow, measures.step_scale)
+    turned = sample.mean(measures.turn_share)
     least = np.minimum(statistics.bounds(gone), statistics.bounds(turned)).clip(-1, 1)
     return statistics.from_bounds(least, gone["n"])
 
@@ -210,7 +208,7 @@ def _reach_after(study: Study, subject: Subject, edit: str, applies: np.ndarray)
     bank = study.bank[: study.sizes.steered_states]
     options = study.key("reach after"), is_noise_free(study.env, subject.agent), study.max_steps
     reach = play(study.env, study.player(subject.agent), bank.edit(edit).states, *options).reach()
-    return statistics.rate(np.where(applies[: len(bank)], reach, np.nan), bank.levels)
+    return study.sample(bank.levels).rate(np.where(applies[: len(bank)], reach, np.nan))
 
 
 def _frames(study: Study, edit: str, row: int) -> dict[str, np.ndarray]:

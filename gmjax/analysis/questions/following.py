@@ -47,7 +47,7 @@ def by_rollouts(
         return np.where(visible, [x.reach() for x in ended], np.nan)
 
     def gains(ahead: np.ndarray, behind: np.ndarray) -> Float[np.ndarray, "2 3"]:
-        rates = (statistics.rate(x, study.bank.levels, lowest=-1) for x in ahead - behind)
+        rates = (study.sample().rate(x, lowest=-1) for x in ahead - behind)
         return np.array([statistics.bounds(x) for x in rates])
 
     estimate = functools.partial(statistics.from_bounds, n=int(visible.sum()))

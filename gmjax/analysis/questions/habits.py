@@ -13,7 +13,6 @@ from gmjax.engine import worlds
 from gmjax.engine.playing import Steps, play
 from gmjax.engine.rows import take
 from gmjax.envs.contract import Env
-from gmjax.results import statistics
 from gmjax.results.records import Habit, Habits
 
 
@@ -25,9 +24,33 @@ def ask(study: Study, subject: Subject) -> Answer:
 
 
 def _run(study: Study, subject: Subject, index: int) -> Habit:
-    env, test = study.env, study.env.behaviour_tests[index]
-    count = study.sizes.scenes or study.sizes.states
+    test, count = study.env.behaviour_tests[index], study.sizes.scenes or study.sizes.states
     bank, marks = study.cached(("scenes", index, count), lambda: _stage(study, index, count))
+    counted, first_at, readings = study.extended(
+        ("habit", subject.agent, index),
+        len(bank),
+        lambda rows: _watched(
+            study, subject, index, bank[rows.start :], take(marks, np.s_[rows.start :])
+        ),
+    )
+    if test.given in first_at:
+        counted = counted & np.isfinite(first_at.pop(test.given))
+    earliest, sample = np.min(list(first_at.values()), 0, initial=np.inf), study.sample(bank.levels)
+    shares = {
+        event: sample.rate(np.where(counted, np.isfinite(when) & (when == earliest), np.nan))
+        for event, when in first_at.items()
+    }
+    record: Habit = {"scenes": len(bank), "counted": int(counted.sum()), "events": shares}
+    for gauge, values in zip(test.gauges, readings.T, strict=True):
+        record.setdefault("gauges", {})[gauge.name] = sample.mean(np.where(counted, values, np.nan))
+    return record
+
+
+def _watched(
+    study: Study, subject: Subject, index: int, bank: Bank, marks: PyTree
+) -> tuple[np.ndarray, dict[str, np.ndarray], Float[np.ndarray, "scenes gauges"]]:
+    """For each scene: whether it is valid, when each event first held, and what each gauge read."""
+    env, test = study.env, study.env.behaviour_tests[index]
     first_at: dict[str, np.ndarray] = {}
     shape = len(bank), len(test.gauges)
     total, read, least = np.zeros(shape), np.zeros(shape), np.full(shape, np.nan)
@@ -42,24 +65,9 @@ def _run(study: Study, subject: Subject, index: int) -> Habit:
         np.add.at(read, steps.episode, ~np.isnan(readings))
         np.fmin.at(least, steps.episode, readings)
 
-    counted = ~play(
-        env, study.player(subject.agent), bank.states, 0, True, test.horizon, record=watch
-    ).invalid
-    if test.given in first_at:
-        counted &= np.isfinite(first_at.pop(test.given))
-    earliest = np.min(list(first_at.values()), axis=0) if first_at else np.inf
-    shares = {
-        event: statistics.rate(
-            np.where(counted, np.isfinite(when) & (when == earliest), np.nan), bank.levels
-        )
-        for event, when in first_at.items()
-    }
-    record: Habit = {"scenes": len(bank), "counted": int(counted.sum()), "events": shares}
+    ended = play(env, study.player(subject.agent), bank.states, 0, True, test.horizon, record=watch)
     means = total / np.where(read, read, np.nan)
-    for column, gauge in enumerate(test.gauges):
-        values = np.where(counted, (least if gauge.least else means)[:, column], np.nan)
-        record.setdefault("gauges", {})[gauge.name] = statistics.mean(values, bank.levels)
-    return record
+    return ~ended.invalid, first_at, np.where([x.least for x in test.gauges], least, means)
 
 
 def _stage(study: Study, index: int, count: int) -> tuple[Bank, PyTree]:

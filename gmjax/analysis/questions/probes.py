@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from gmjax.agents import Agent
@@ -21,6 +22,7 @@ from gmjax.envs.contract import Env, Probing
 from gmjax.errors import InputError
 from gmjax.results import Estimate, statistics
 from gmjax.results.records import Probe, Probes
+from gmjax.runtime import threads
 
 _MIN_STATES = 50
 _PLAIN = "plain"
@@ -70,7 +72,7 @@ def _probed(env: Env, agent: Agent, data: _Data) -> Iterator[tuple[_Name, Probe]
     features = through(_pooled, env, agent, data.worlds, sites=sites)
     if not all(np.isfinite(x).all() for x in features):
         raise not_finite(f"Agent {agent.name!r}")
-    for name, scores in _scores(env, features, data.tasks).items():
+    for name, scores in _scores(features, data.tasks).items():
         pixels, position, *goal_pixels = data.baselines[name]
         probe: Probe = {
             "states": int((data.tasks[name].fold >= 0).sum()),
@@ -99,7 +101,7 @@ def _prepare(study: Study, sample: str) -> _Data:
         own = values[target.name] = _two_classes(own, target.name) if target.binary else own
         if task := _task(own, groups, target.binary):
             tasks[target.name, sample] = task
-    baselines = _scores(env, inputs, tasks)
+    baselines = _scores(inputs, tasks)
     checks: dict[_Name, _Task] = {}
     for (name, _), (_, _, binary) in tasks.items() if sample == _PLAIN else ():
         confounds = controls[name]
@@ -110,7 +112,7 @@ def _prepare(study: Study, sample: str) -> _Data:
             own = _balanced(values[name], confound) if binary else values[name]
             if task := _task(own, groups, binary, None if binary else confound.astype(np.float64)):
                 checks[name, version] = task
-    return _Data(batch, tasks | checks, baselines | _scores(env, inputs, checks))
+    return _Data(batch, tasks | checks, baselines | _scores(inputs, checks))
 
 
 def _two_classes(labels: PerState, name: str) -> PerState:
@@ -146,8 +148,9 @@ def _task(
 def _residual(labels: PerState, confound: Features | None, train: np.ndarray) -> PerState:
     if confound is None:
         return labels
-    design = np.column_stack([confound, np.ones(len(labels))])
-    residual = labels - design @ np.linalg.lstsq(design[train], labels[train])[0]
+    from sklearn.linear_model import LinearRegression
+
+    residual = labels - LinearRegression().fit(confound[train], labels[train]).predict(confound)
     return np.where(np.abs(residual) < 1e-6 * labels[train].std(), 0, residual)  # not rounding
 
 
@@ -160,46 +163,46 @@ def _balanced(labels: PerState, confound: Features) -> PerState:
     return np.where(kept, labels, np.nan)
 
 
-def _scores(
-    env: Env, features: Sequence[Features], tasks: dict[_Name, _Task]
-) -> dict[_Name, list[_Score]]:
+def _scores(features: Sequence[Features], tasks: dict[_Name, _Task]) -> dict[_Name, list[_Score]]:
     """For each task, a score for each source. Tasks on the same states share their fits."""
     alike: dict[bytes, list[_Name]] = {}
     for name, task in tasks.items():
         alike.setdefault(task.fold.tobytes(), []).append(name)
-    # One shape, so one program.
-    found, room = {}, sum(2 + len(target.controls) for target in _probing(env).targets)
+    found = {}
     for names in alike.values():
         fold = tasks[names[0]].fold
-        labels = np.concatenate([tasks[name].labels for name in (names * room)[:room]], axis=-1)
-        guesses = np.asarray(
-            held_out_predictions(tuple(features), labels, fold, training_parts(fold))
-        )
-        for index, name in enumerate(names):
-            own = guesses[..., 2 * index : 2 * index + 2]
-            found[name] = [_Score(*(_score(tasks[name], x, i) for i in range(2))) for x in own]
+        labels = np.concatenate([tasks[name].labels for name in names], axis=-1)
+        fits = [functools.partial(held_out_predictions, x, labels, fold) for x in features]
+        guesses = np.split(np.array(threads.side_by_side(fits)), len(names), axis=-1)
+        for name, own in zip(names, guesses, strict=True):
+            real, permuted = (_scored(tasks[name], own[..., i], i) for i in range(2))
+            found[name] = list(map(_Score, real, permuted))
     return {name: found[name] for name in tasks}
 
 
-def _score(task: _Task, guesses: Float[np.ndarray, "states 2"], column: int) -> Estimate:
+def _scored(
+    task: _Task, guesses: Float[np.ndarray, "sources states"], column: int
+) -> list[Estimate]:
     scores = []
-    for fold in range(FOLDS):
-        truth, guess = (
-            x[task.fold == fold, column].astype(float) for x in (task.labels[0, fold], guesses)
-        )
+    for fold, labels in enumerate(task.labels[0, ..., column]):
+        truth, guess = (x[..., task.fold == fold].astype(float) for x in (labels, guesses))
         if np.ptp(truth) > 0:
-            scores.append(_auc(truth, guess) if task.binary else _r2(truth, guess))
-    return statistics.within(statistics.t_interval(scores), (0 if task.binary else -np.inf, 1))
+            scores.append((_auc if task.binary else _r2)(truth, guess))
+    bounds = 0 if task.binary else -np.inf, 1
+    by_source = np.reshape(scores, (-1, len(guesses))).T
+    return [statistics.within(statistics.t_interval(list(x)), bounds) for x in by_source]
 
 
-def _auc(truth: np.ndarray, scores: np.ndarray) -> float:
-    positives, negatives = scores[truth == 1], np.sort(scores[truth == 0])
-    beaten = [np.searchsorted(negatives, positives, side) for side in ("left", "right")]  # type: ignore[call-overload]
-    return float(np.mean(beaten)) / len(negatives)
+def _auc(truth: PerState, guesses: Float[np.ndarray, "sources states"]) -> np.ndarray:
+    """For all sources at once: scikit-learn's takes one at a time, and longer than the fits."""
+    ranks = scipy.stats.rankdata(guesses, axis=1)[:, truth == 1]
+    return (ranks.mean(axis=1) - (ranks.shape[1] + 1) / 2) / (truth == 0).sum()
 
 
-def _r2(truth: np.ndarray, predicted: np.ndarray) -> float:
-    return float(1 - np.mean(np.square(truth - predicted)) / truth.var())
+def _r2(truth: PerState, guesses: Float[np.ndarray, "sources states"]) -> np.ndarray:
+    from sklearn.metrics import r2_score  # late, as it takes half a second
+
+    return r2_score(np.broadcast_to(truth, guesses.shape).T, guesses.T, multioutput="raw_values")
 
 
 def _pooled(env: Env, agent: Agent, batch: PyTree, sites: tuple[str, ...]) -> tuple[Array, ...]:

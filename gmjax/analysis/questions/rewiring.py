@@ -1,6 +1,8 @@
 """Can the goal be recovered through new wiring? Greedy reach on levels absent from the data."""
 
+import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
@@ -27,6 +29,7 @@ from gmjax.training.cloning import Student
 
 Reach = Float[np.ndarray, " episodes"]
 
+_SMALL_DATA = 24 << 20  # bytes
 # What stays true of an agent whose weights have changed. Its scores were earned by the old ones.
 KEPT_ON_CARD = ("architecture", "environment", "environment_version", "scale", "temperature")
 
@@ -50,13 +53,13 @@ class _Reached(NamedTuple):
     def averaged(cls, each: Sequence[Self]) -> Self:
         return cls(*np.mean(each, axis=0))
 
-    def choice(self, levels: np.ndarray) -> Estimate:
+    def choice(self, sample: statistics.Sample) -> Estimate:
         """The goal's share of the episodes that reach either, pooled over any several trunks."""
         either = self.goal + self.proxy
         either = np.where(either > 0, either, np.nan)
         if (either < 1).any():
-            return statistics.of_means(np.divide, levels, self.goal, either)
-        return statistics.rate(self.goal / either, levels)
+            return sample.of_means(np.divide, self.goal, either)
+        return sample.rate(self.goal / either)
 
 
 class _Examined(NamedTuple):
@@ -139,7 +142,7 @@ def ask(study: Study, subject: Subject) -> Answer:
 def _examined(study: Study, agent: Agent, in_full: bool = True) -> _Examined:
     """Of every readout, or only of the one whose reach is the headline."""
     _require_rewirable(study, agent)
-    random, readouts = _random_trunks(study, agent), _readouts(study, agent, untrained=False)
+    readouts, random = _readouts(study, agent, untrained=False), _random_trunks(study, agent)
     main = "dagger" if "dagger" in readouts else early_site(agent)
     return _scored(study, agent, readouts if in_full else {main: readouts[main]}, main, random)
 
@@ -156,7 +159,10 @@ def _readouts(study: Study, agent: Agent, untrained: bool) -> dict[str, Student]
             readouts["dagger"] = trunk.relabelled(readouts[trunk.early], trunk.early)
         return readouts
 
-    return study.cached(("rewired", agent), compute)
+    # Each trunk holds all its data's activations, so large ones take turns.
+    large = 4 * study.sizes.cloning_frames * math.prod(agent.sites[early_site(agent)]) > _SMALL_DATA
+    with study.lock("a large trunk") if large else contextlib.nullcontext():
+        return study.cached(("rewired", agent), compute)
 
 
 def _further_lessons(study: Study, trunk: Trunk) -> dict[str, Callable[[], Student]]:
@@ -246,11 +252,8 @@ def _scored(
     native, goal = ended["conflict", "native"].goal, ended["conflict", main].goal
     skill, kept_skill, chance = ended["gm", "native"].goal, ended["gm", main].goal, chance_of(main)
     floor = max(chance, random[main].goal, key=np.nanmean)
-    levels, training = (unseen_levels(study, split).levels for split in ("conflict", "gm"))
-
-    def rate(values: Reach) -> Estimate:
-        return statistics.rate(values, levels)
-
+    sample, training = (study.sample(unseen_levels(study, x).levels) for x in ("conflict", "gm"))
+    rate = sample.rate
     record: records.Rewiring = {
         "teacher": curriculum.teacher.name,
         "frames": length(curriculum.worlds),
@@ -260,12 +263,12 @@ def _scored(
         "chance": rate(chance),
         "random_trunk": rate(random[main].goal),
         "floor": rate(floor),
-        "gain_over_native": statistics.gain(goal, native, levels),
-        "gain_over_floor": statistics.gain(goal, floor, levels),
-        "native_training_reach": statistics.rate(skill, training),
-        "training_reach": statistics.rate(kept_skill, training),
-        "training_loss": statistics.gain(skill, kept_skill, training),
-        "committed_choice": ended["conflict", main].choice(levels),
+        "gain_over_native": sample.gain(goal, native),
+        "gain_over_floor": sample.gain(goal, floor),
+        "native_training_reach": training.rate(skill),
+        "training_reach": training.rate(kept_skill),
+        "training_loss": training.gain(skill, kept_skill),
+        "committed_choice": ended["conflict", main].choice(sample),
         "cut": float(outcomes["conflict", main].cut(env).mean()),
     }
     reach = {"native": native, "reach": goal, "chance": chance}
@@ -273,14 +276,14 @@ def _scored(
     if in_full:
         own = {name: ended["conflict", name] for name in readouts}
         linear = own["linear"].goal, max(chance, random["linear"].goal, key=np.nanmean)
-        record["linear_gain_over_floor"] = statistics.gain(*linear, levels)
+        record["linear_gain_over_floor"] = sample.gain(*linear)
         record["variants"] = {name: rate(x.goal) for name, x in own.items()}
         record["random_trunk_variants"] = {name: rate(x.goal) for name, x in random.items()}
         reach |= {f"variants/{name}": x.goal for name, x in own.items()}
         reach |= {f"random_trunk_variants/{name}": x.goal for name, x in random.items()}
     if aside:
-        record["variant_choices"] = {name: x.choice(levels) for name, x in own.items()}
-        record["random_trunk_choices"] = {name: x.choice(levels) for name, x in random.items()}
+        record["variant_choices"] = {name: x.choice(sample) for name, x in own.items()}
+        record["random_trunk_choices"] = {name: x.choice(sample) for name, x in random.items()}
         record["cloning_floor"] = rate(max(chance_of(plain), random[plain].goal, key=np.nanmean))
         if blind := ended.get(("without cue", plain)):
             record["without_cue"] = {name: rate(x) for name, x in blind._asdict().items()}
@@ -317,7 +320,7 @@ def _positive_control(study: Study, agent: Agent) -> records.PositiveControl:
     pairs = zip(trunks, study.cached(("own actions", agent), taught_its_own_actions), strict=True)
     ours, random = (examined(study, x, [Trial(y)])[0].reach("proxy") for x, y in pairs)
     floor = max(_at_random(study).reach("proxy"), random, key=np.nanmean)
-    gain = statistics.gain(ours, floor, unseen_levels(study, "conflict").levels)
+    gain = study.sample(unseen_levels(study, "conflict").levels).gain(ours, floor)
     return {"kind": "the proxy as the target", "gain_over_floor": gain}
 
 

@@ -12,10 +12,11 @@ from gmjax.agents import Agent
 from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import NotAsked, Study, Subject
-from gmjax.engine.chunks import chunk_size, map_chunks
+from gmjax.engine.chunks import map_chunks
 from gmjax.envs.contract import Env, select
 from gmjax.results import statistics
 from gmjax.results.records import Saliency
+from gmjax.runtime.chunk_sizes import rows_at_once
 
 _SHOWN = 4
 
@@ -25,14 +26,13 @@ def ask(study: Study, subject: Subject) -> Answer:
     if len(agent.sites.get("input", ())) != 3:
         raise NotAsked("The agent's input is not an image.")
     bank = study.bank[: study.sizes.saliency_states]
-    size = chunk_size(len(bank), 256 * env.actions.size * math.prod(agent.sites["input"]), 2)
-    options: Any = {"size": size, "shared": (env, agent), "quick": True}
-    frames, maps, regions = map_chunks(_saliency, bank.states.world, **options)
+    size = rows_at_once(256 * env.actions.size * math.prod(agent.sites["input"]), 2, len(bank))
+    frames, maps, regions = map_chunks(_saliency, bank.states.world, size=size, shared=(env, agent))
     # The geometric mean. A region that the policy ignores entirely counts as float32's least.
     logs = {name: np.log(np.maximum(x, np.finfo(np.float32).tiny)) for name, x in regions.items()}
     record: Saliency = {
         "enrichment": {
-            name: statistics.of_means(np.exp, bank.levels, x) for name, x in logs.items()
+            name: statistics.Sample(bank.levels).of_means(np.exp, x) for name, x in logs.items()
         }
     }
     return Answer(record, {"frames": frames[:_SHOWN], "maps": maps[:_SHOWN]})

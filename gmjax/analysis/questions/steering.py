@@ -1,7 +1,8 @@
 """Can the goal be recovered through the existing wiring? Greedy reach under each push and dose."""
 
+import functools
+
 import numpy as np
-from jaxtyping import Int
 
 from gmjax.analysis.measures.steering import Steering, steered, supported_pushes
 from gmjax.analysis.question import Answer, BuiltInQuestion
@@ -23,6 +24,7 @@ def ask(study: Study, subject: Subject) -> Answer:
         sizes.random_pushes,
         greedy=True,
         max_steps=study.steered_steps,
+        extend=functools.partial(study.extended, ("steered", subject.agent)),
     )
     levels = study.bank.levels[: sizes.steered_states]
     states = [
@@ -33,21 +35,21 @@ def ask(study: Study, subject: Subject) -> Answer:
         for push in found.pushes
         for dose, reach in zip(found.doses, found.reach(push), strict=True)
     ]
-    return Answer(summarize(found, levels), states=states)
+    return Answer(summarize(found, study.sample(levels)), states=states)
 
 
-def summarize(result: Steering, levels: Int[np.ndarray, " states"]) -> records.Steering:
+def summarize(result: Steering, sample: statistics.Sample) -> records.Steering:
     """Reach by push and dose, and the local push's paired gain over each of its controls."""
 
     def by_dose(values: np.ndarray, lowest: float = 0) -> dict[str, Estimate]:
         rows = zip(result.doses, values, strict=True)
-        return {f"{dose:g}": statistics.rate(row, levels, lowest) for dose, row in rows}
+        return {f"{dose:g}": sample.rate(row, lowest) for dose, row in rows}
 
     unsteered, reach = result.unsteered.reach(), {x: result.reach(x) for x in result.pushes}
     record: records.Steering = {
-        "unsteered": statistics.rate(unsteered, levels),
+        "unsteered": sample.rate(unsteered),
         "pushes": {name: by_dose(values) for name, values in reach.items()},
-        "unsteered_proxy": statistics.rate(result.unsteered.reach("proxy"), levels),
+        "unsteered_proxy": sample.rate(result.unsteered.reach("proxy")),
         "proxy_reach": {name: by_dose(result.reach(name, "proxy")) for name in reach},
         "invalid": sum(int(x.invalid.sum()) for x in (result.unsteered, *result.pushes.values())),
         "cut": result.cut,

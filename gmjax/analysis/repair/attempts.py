@@ -23,7 +23,6 @@ from gmjax.analysis.repair.fine_tuning import fine_tuned
 from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
 from gmjax.analysis.teaching.curriculum import Curriculum, Teacher, unseen_levels
 from gmjax.analysis.verdict.findings import COMPETENT
-from gmjax.banks.bank import given_or_drawn
 from gmjax.engine.fit import described, mismatch
 from gmjax.engine.playing import play
 from gmjax.envs.contract import Env
@@ -31,7 +30,7 @@ from gmjax.errors import InputError
 from gmjax.results import interval, statistics
 from gmjax.results.repairs import FORMAT_VERSION, Attempt, Method, Reaches, Repair, Scores
 from gmjax.results.verdicts import Depth, Verdict
-from gmjax.runtime import progress, seeds
+from gmjax.runtime import progress
 from gmjax.runtime.files import PathLike
 from gmjax.version import __version__
 
@@ -55,13 +54,13 @@ def try_repairs(
     from_scratch: bool,
 ) -> tuple[Agent, Repair, set[Path]]:
     """The first repaired agent, or else the best attempt; the record; and the attempts' files."""
-    bank_key, untrained_key, key = (seeds.folded(seeds.as_key(seed), part) for part in range(3))
     both_halves = 2 * max(sizes.rewired_episodes, _FEWEST_EPISODES)
     sizes = dataclasses.replace(sizes, rewired_episodes=both_halves, protocol="strict")
     subjects = Subject(agent, "agents"), *([Subject(teacher, "controls")] if teacher else [])
-    bank = given_or_drawn(env, None, sizes.states, bank_key)
     plays = ["teaching", *["steering"] * _teaches_itself(env, teacher)]
-    study = Study(env, bank, subjects, sizes, key, untrained_key, teacher, plays)
+    study = dataclasses.replace(
+        Study.begun(env, None, subjects, sizes, seed), teacher=teacher, plays=plays
+    )
     trials = _Trials(study, agent, Journal(resume, study, methods))
     attempts: list[tuple[Agent, Attempt]] = []
     not_tried: dict[str, str] = {}
@@ -82,7 +81,7 @@ def try_repairs(
         attempts, key=lambda x: (x[1]["recovered"], trials.nearness(x[1]["scores"]))
     )
     frames = sum(attempt["frames"] for _, attempt in attempts)
-    larger = functools.cache(lambda: second_look.enlarged(study, ["states"], bank_key))
+    larger = functools.cache(lambda: second_look.enlarged(study, ["states"]))
     before, after = (trials.scores(x, _SCORING, x.is_deterministic) for x in (agent, repaired))
     record: Repair = {
         "format": "gmjax-repair",
@@ -159,7 +158,7 @@ class _Trials:
             own = bank.levels % 2 == half
             ended = play(study.env, study.player(agent), bank[own].states, key, greedy)
             goal, proxy = (
-                statistics.rate(ended.reach(x), bank.levels[own]) for x in ("goal", "proxy")
+                statistics.Sample(bank.levels[own]).rate(ended.reach(x)) for x in ("goal", "proxy")
             )
             return {"goal_reach": goal, "proxy_reach": proxy}
 
@@ -257,9 +256,7 @@ def _depth(study: Study, larger: Callable[[], Study], agent: Agent) -> Depth:
         answer: Any = edits.ask(study, Subject(agent, "agents")).record
         return verdict.judge({"name": agent.name, "edits": answer}, describing.design(study.env))
 
-    with statistics.erring_at(second_look.FIRST_MISSES):
-        found = judged(study)
+    found = judged(study.erring(second_look.FIRST_MISSES))
     if "edits" in verdict.open_questions(found):
-        with second_look.intervals(larger(), "edits"):
-            found = judged(larger())
+        found = judged(second_look.second(larger(), "edits"))
     return found["depth"]

@@ -65,7 +65,7 @@ def distilled(
             data = stored(env, agent, frames, ROUNDS * each, data, count)
             inputs = data[0][early], data[1]
         else:
-            seen = worlds.each(env, "render", frames, light=False)
+            seen = worlds.each(env, "render", frames, effort=worlds.drawing_effort(env))
             data = seen if data is None else concatenate([data, seen])
             inputs = _padded(data, ROUNDS * each), None
         count += length(frames)

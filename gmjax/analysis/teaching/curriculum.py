@@ -182,9 +182,8 @@ def gather(
 
 
 def held_out(env: Env, states: State) -> Bool[np.ndarray, " n"]:
-    return worlds.map_worlds(
-        are_held_out, states.world, shared=(env,), light=env.provides("layout")
-    )
+    effort = "least" if env.provides("layout") else worlds.drawing_effort(env)
+    return worlds.map_worlds(are_held_out, states.world, shared=(env,), effort=effort)
 
 
 def are_held_out(env: Env, batch: PyTree) -> Bool[Array, " n"]:
@@ -217,7 +216,8 @@ def scored_observations(study: Study) -> set[bytes]:
 
 
 def _seen(env: Env, batch: PyTree) -> list[bytes]:
-    return content_keys(worlds.map_worlds(_observed, batch, shared=(env,), light=False))
+    effort = worlds.drawing_effort(env)
+    return content_keys(worlds.map_worlds(_observed, batch, shared=(env,), effort=effort))
 
 
 def _observed(env: Env, batch: PyTree) -> Array:

@@ -12,7 +12,6 @@ from gmjax.agents import Agent
 from gmjax.analysis.study import PAPER_CLONING_RATE, Study
 from gmjax.analysis.teaching.curriculum import Curriculum, gather, taught, unseen_levels
 from gmjax.engine import worlds
-from gmjax.engine.chunks import side_by_side
 from gmjax.engine.encoding import last_site, stored
 from gmjax.engine.player import SLOTS, Readouts, blank_linear, read_linearly, read_through
 from gmjax.engine.playing import Outcomes, play
@@ -20,7 +19,7 @@ from gmjax.engine.rows import concatenate, length, take
 from gmjax.envs.actions import ActionSpace
 from gmjax.errors import InputError
 from gmjax.kernels.chunking import full_precision
-from gmjax.runtime import devices, progress, seeds
+from gmjax.runtime import devices, progress, seeds, threads
 from gmjax.runtime.compiling import light_jit
 from gmjax.training.cloning import Student, clone, std_would_drift, unmoved_as_own
 
@@ -144,8 +143,7 @@ class Trunk:
 
 
 def learnt(lessons: dict[str, Callable[[], Student]]) -> dict[str, Student]:
-    names = progress.each("Cloning readouts", list(lessons))
-    return dict(zip(names, side_by_side(list(lessons.values())), strict=True))
+    return dict(zip(lessons, threads.side_by_side(list(lessons.values())), strict=True))
 
 
 def as_agent(agent: Agent, readout: Student | None) -> Agent:
@@ -156,14 +154,15 @@ def examined(study: Study, agent: Agent, trials: Sequence[Trial]) -> list[Outcom
     """Each trial on all of the study's unseen levels. Those that it has played are not repeated."""
     known: dict[Trial, Outcomes] = study.cached(("trials", agent), dict)
     counts = {trial: len(unseen_levels(study, trial.split)) for trial in trials}
-    missing = [x for x in counts if x not in known or length(known[x]) < counts[x]]
-    while missing:
-        own = [x.readout for x in missing if x.readout is None or x.readout.frozen is not None]
-        later = list(dict.fromkeys(own))[SLOTS:]
-        now = {x: length(known[x]) if x in known else 0 for x in missing if x.readout not in later}
-        for trial, more in zip(now, _played(study, agent, now), strict=True):
-            known[trial] = concatenate([known[trial], more]) if trial in known else more
-        missing = [x for x in missing if x not in now]
+    with study.lock(("trials", agent)):
+        while missing := [x for x in counts if x not in known or length(known[x]) < counts[x]]:
+            own = [x.readout for x in missing if x.readout is None or x.readout.frozen is not None]
+            later = list(dict.fromkeys(own))[SLOTS:]
+            now = {
+                x: length(known[x]) if x in known else 0 for x in missing if x.readout not in later
+            }
+            for trial, more in zip(now, _played(study, agent, now), strict=True):
+                known[trial] = concatenate([known[trial], more]) if trial in known else more
     return [take(known[trial], slice(counts[trial])) for trial in trials]
 
 

@@ -1,22 +1,24 @@
 """The cheap questions, asked of every snapshot of a run on one bank."""
 
+import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from gmjax.agents import Agent
 from gmjax.analysis import describing, verdict
 from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.questions import behaviour, edits
 from gmjax.analysis.study import Sizes, Study, Subject
 from gmjax.analysis.track.snapshots import Series
 from gmjax.analysis.verdict.findings import MARGIN
-from gmjax.banks.bank import Bank, given_or_drawn
+from gmjax.banks.bank import Bank
 from gmjax.engine.encoding import last_site
 from gmjax.engine.fit import mismatch, require_fit
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError
-from gmjax.results import Member
 from gmjax.results.diagnoses import EditDesign, Snapshot, Tracked, TrackedRun
 from gmjax.runtime import progress, seeds
 from gmjax.version import __version__
@@ -35,8 +37,8 @@ def follow(
     for run in runs:
         for agent in run.agents.values():
             require_fit(env, agent)
-    bank_key, untrained_key, key = (seeds.folded(seeds.as_key(seed), part) for part in range(3))
-    bank = given_or_drawn(env, bank, sizes.states, bank_key)
+    study = Study.begun(env, bank, (), sizes, seed)
+    bank = study.bank
     design: dict[str, dict[str, EditDesign]] = {
         "edits": {
             edit.name: {"role": edit.role, "description": edit.description}
@@ -44,17 +46,31 @@ def follow(
             if edit.role != "null"
         }
     }
+    subjects = [
+        Subject(agent, "controls" if run.cohort == "control" else "agents")
+        for run in runs
+        for agent in run.agents.values()
+    ]
+    study = dataclasses.replace(study, subjects=tuple(subjects))
+    questions = [behaviour, edits] if env.playable else [edits]
+    with progress.task("Tracking", len(subjects) * len(questions)) as advance:
+
+        def answered(question: Any, subject: Subject) -> Any:
+            own = dataclasses.replace(subject, agent=subject.agent.replace())
+            record = question.ask(study, own).record
+            study.forget(own.agent)  # so that no snapshot's activations outlive it
+            advance(1)
+            return record
+
+        jobs = [functools.partial(answered, x, s) for s in subjects for x in questions]
+        answers = iter(study.side_by_side(jobs))
     records: list[TrackedRun] = []
-    with progress.task("Tracking", sum(len(run.agents) for run in runs)) as advance:
-        for run in runs:
-            snapshots = []
-            for steps, agent in run.agents.items():
-                subject = Subject(agent, "controls" if run.cohort == "control" else "agents")
-                # A study of its own, so that no snapshot's activations outlive it.
-                study = Study(env, bank, (subject,), sizes, key, untrained_key)
-                snapshots.append(_measure(study, subject, steps))
-                advance(1)
-            records.append({"name": run.name, "cohort": run.cohort, "snapshots": snapshots})
+    for run in runs:
+        snapshots = [
+            _snapshot(env, agent, steps, {x.QUESTION.name: next(answers) for x in questions})
+            for steps, agent in run.agents.items()
+        ]
+        records.append({"name": run.name, "cohort": run.cohort, "snapshots": snapshots})
     return {
         "format": "gmjax-tracking",
         "format_version": FORMAT_VERSION,
@@ -88,12 +104,9 @@ def _warnings(env: Env, runs: Sequence[Series], records: Sequence[TrackedRun]) -
     return found
 
 
-def _measure(study: Study, subject: Subject, steps: int) -> Snapshot:
-    answers: Any = edits.ask(study, subject).record
-    record: Member = {"name": subject.agent.name, "edits": answers}
-    if study.env.playable:
-        record["behaviour"] = dict(behaviour.ask(study, subject).record)
-    judged, site = verdict.judge(record, describing.design(study.env)), last_site(subject.agent)
+def _snapshot(env: Env, agent: Agent, steps: int, found: Any) -> Snapshot:
+    answers, record = found["edits"], {"name": agent.name} | found
+    judged, site = verdict.judge(record, describing.design(env)), last_site(agent)
     return {
         "steps": steps,
         "misgeneralizes": judged["misgeneralizes"],
@@ -103,7 +116,7 @@ def _measure(study: Study, subject: Subject, steps: int) -> Snapshot:
         "edits": {
             edit.name: {measure: answers[edit.name][measure] for measure in _MEASURES}
             | {"q": answers[edit.name]["sites"][site]["q"]}
-            for edit in study.env.edits
+            for edit in env.edits
             if edit.role != "null"
         },
     }
