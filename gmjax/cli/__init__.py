@@ -67,6 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             if "jax" not in sys.modules:  # which reads its settings once
                 cache_between_runs()
                 gc.set_threshold(200_000)  # importing and tracing make many objects that last
+                sys.setswitchinterval(2e-4)  # a thread that traces must not hold up the others
             status = app(args=arguments, prog_name="gmjax", standalone_mode=bare)
     except (InputError, _UsageError) as error:
         message = str(error) if isinstance(error, InputError) else error.format_message()

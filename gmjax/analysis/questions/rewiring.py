@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
@@ -24,7 +25,7 @@ from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice
 from gmjax.kernels import Distribution
 from gmjax.results import Estimate, StateValues, recipe_notes, records, statistics
-from gmjax.runtime import progress, seeds
+from gmjax.runtime import seeds
 from gmjax.training.cloning import Student
 
 Reach = Float[np.ndarray, " episodes"]
@@ -208,8 +209,7 @@ def _random_trunks(study: Study, like: Agent) -> dict[str, _Reached]:
         return {name: _Reached.of(x) for name, x in zip(readouts, ended, strict=True)}
 
     def compute() -> dict[str, _Reached]:
-        untrained = progress.each("Rewiring untrained trunks", study.untrained_like(like))
-        each = [reach(agent) for agent in untrained]
+        each = study.side_by_side([functools.partial(reach, x) for x in study.untrained_like(like)])
         return {name: _Reached.averaged([found[name] for found in each]) for name in each[0]}
 
     return study.cached(("random trunks", like.network, study.sizes.rewired_episodes), compute)
@@ -305,8 +305,8 @@ def _at_random(study: Study) -> Outcomes:
 def _positive_control(study: Study, agent: Agent) -> records.PositiveControl:
     """Whether this budget can beat the floor at all, on a trunk known to carry its target."""
     if controls := [control for control in study.cohort("controls") if control.can_rewire]:
-        in_turn = progress.each("Rewiring the controls", controls)
-        gains = [_examined(study, x, in_full=False).record["gain_over_floor"] for x in in_turn]
+        jobs = [functools.partial(_examined, study, x, in_full=False) for x in controls]
+        gains = [found.record["gain_over_floor"] for found in study.side_by_side(jobs)]
         # The middle control: with the best, one lucky run would vouch for the budget.
         gains.sort(key=lambda gain: (gain["value"] or 0, gain["low"] or 0))
         return {"kind": "control agents", "gain_over_floor": gains[(len(gains) - 1) // 2]}
