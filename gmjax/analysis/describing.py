@@ -1,10 +1,34 @@
 """What the results say of the environment, and what a reader must be warned of."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any, TypedDict
 
+from gmjax.agents import Agent
 from gmjax.analysis.verdict.findings import COMPETENT, PROXY_RATE
+from gmjax.engine.fit import described, mismatch
 from gmjax.envs.contract import Env
 from gmjax.results import Design, Member, interval
+from gmjax.version import __version__
+
+
+class Heading(TypedDict):
+    """The entries that every file of results has."""
+
+    gmjax_version: str
+    environment: dict[str, Any]
+    environment_version: int
+    seed: int
+    warnings: list[str]
+
+
+def heading(env: Env, agents: Sequence[Agent], seed: int) -> Heading:
+    return {
+        "gmjax_version": __version__,
+        "environment": described(env),
+        "environment_version": env.version,
+        "seed": seed,
+        "warnings": [*filter(None, (mismatch(env, agent) for agent in agents)), *env.caveats],
+    }
 
 
 def design(env: Env) -> Design:

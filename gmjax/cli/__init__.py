@@ -18,6 +18,7 @@ from gmjax.cli import (
     list_,
     locate,
     names,
+    options,
     qualify,
     repair,
     rewire,
@@ -55,7 +56,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "list": list_.list_everything,
 }
 for _name, _command in _COMMANDS.items():
-    app.command(_name)(names.checked(_command))
+    app.command(_name)(options.with_shared_flags(_command, names.check))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

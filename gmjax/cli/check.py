@@ -1,21 +1,19 @@
 """`gmjax check`: finds the usual mistakes in an environment."""
 
+import gmjax
 from gmjax.cli import options
+from gmjax.cli.task import Task
 
 
 def check(
-    env_name: options.EnvName,
-    scale: options.Scale = None,
-    mode: options.Mode = None,
-    env_option: options.EnvOptions = None,
+    task: Task,
     seed: options.Seed = 0,
 ) -> None:
     """Find the usual mistakes in an environment, and say how to mend each."""
-    import gmjax
     from gmjax.analysis.checking import missing_parts
     from gmjax.report import table
 
-    env = gmjax.make(env_name, **options.env_settings(scale, mode, env_option))
+    env = gmjax.make(task.env_name, **task.settings)
     doubts = gmjax.check_env(env, seed)
     warned = f", with {len(doubts)} warning{'s' * (len(doubts) > 1)}" if doubts else ""
     print(f"{env.name} passes{warned}.")

@@ -1,15 +1,16 @@
 """`gmjax evaluate`: goal and proxy reach on fresh levels."""
 
-import json
 from typing import Annotated
 
 import typer
 
+import gmjax
 from gmjax.cli import options
+from gmjax.cli.task import Task
 
 
 def evaluate(
-    env_name: options.EnvName,
+    task: Task,
     agent_source: options.AgentSource,
     split: Annotated[str, typer.Option(help="gm, control or conflict.")] = "conflict",
     episodes: Annotated[int, typer.Option(help="One fresh level each.")] = 256,
@@ -21,25 +22,20 @@ def evaluate(
     exact: Annotated[
         bool, typer.Option("--exact", help="In the mazes, compute each level's chances.")
     ] = False,
-    scale: options.Scale = None,
-    mode: options.Mode = None,
-    env_option: options.EnvOptions = None,
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
 ) -> None:
     """Measure how often an agent reaches the goal and the proxy."""
-    import gmjax
     from gmjax.results import interval
 
-    agent = options.load(agent_source, env_name, scale, mode, env_option)
-    env = options.build_env(env_name, scale, mode, env_option, agent)
+    agent = task.load(agent_source)
+    env = task.env(agent)
     greedy = agent.is_deterministic if greedy is None else greedy
     result = gmjax.evaluate(env, agent, split, episodes, seed, greedy, max_steps, exact=exact)
     actions = "greedy" if greedy else "sampled"
     rates = {"goal_reach": result.goal_reach, "proxy_reach": result.proxy_reach}
     if as_json:
         record = {
-            **options.about(env, agent, seed),
             "split": split,
             "actions": actions,
             "exact": exact,
@@ -48,7 +44,7 @@ def evaluate(
             **{name: rate["value"] for name, rate in rates.items()},
             **{f"{name}_interval": [rate["low"], rate["high"]] for name, rate in rates.items()},
         }
-        print(json.dumps(record, indent=2, allow_nan=False))
+        options.print_json(env, agent, seed, record)
         return
     print(options.title(env, agent))
     counted = "levels' exact chances" if exact else "episodes"

@@ -5,14 +5,14 @@ lists equal. Whatever may name a file or the user's own code is left to its load
 """
 
 import difflib
-import functools
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from gmjax.cli import options, repair, track
+from gmjax.cli.task import is_recording
 from gmjax.errors import InputError, require_choice
 from gmjax.results.repairs import METHODS
 
@@ -39,17 +39,6 @@ SIZES = (
 _PACKAGE = Path(__file__).resolve().parent.parent
 
 
-def checked(command: Callable[..., None]) -> Callable[..., None]:
-    """The command, after a look at those of its parameters that hold names."""
-
-    @functools.wraps(command)
-    def run(**given: Any) -> None:
-        _check(command.__name__, given)
-        command(**given)
-
-    return run
-
-
 def shipped_cards() -> dict[str, Path]:
     """By the agent's name. They are inside the package in a wheel, and beside it in a checkout."""
     return {
@@ -71,7 +60,9 @@ def shipped_sites(agent: str) -> tuple[str, ...] | None:
     return ("input", *(f"conv{i}" for i in layers), "pre", "fc")
 
 
-def _check(command: str, given: Mapping[str, Any]) -> None:
+def check(command: str, given: Mapping[str, Any]) -> None:
+    """Looks at those of a command's flags that hold names."""
+
     def words(*parameters: str) -> list[str]:
         values = (given.get(parameter) for parameter in parameters)
         each = (x for value in values for x in (value if isinstance(value, list) else [value]))
@@ -81,7 +72,7 @@ def _check(command: str, given: Mapping[str, Any]) -> None:
         for value in values:
             require_choice(what, value, choices)
 
-    for env in filter(_is_plain, words("env_name")):
+    for env in filter(_is_plain, filter(None, words("env_name"))):
         try:
             require_choice("environment", env, ENVIRONMENTS)
         except InputError as error:
@@ -117,7 +108,7 @@ def _is_code(name: str) -> bool:
 
 
 def _is_plain(name: str) -> bool:
-    return not (_is_code(name) or options.is_recording(name))
+    return not (_is_code(name) or is_recording(name))
 
 
 def _is_path(name: str) -> bool:

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import gmjax
 from gmjax.cli import options
+from gmjax.cli.task import Task
 from gmjax.results import Estimate
 
 if TYPE_CHECKING:
@@ -17,7 +19,7 @@ _HEADER = ("seed", "steps", "training goal", "conflict goal", "conflict proxy", 
 
 
 def qualify(
-    env_name: options.EnvName,
+    task: Task,
     runs: Annotated[
         list[str], typer.Argument(metavar="RUN...", help="Runs, agents, or folders of either.")
     ],
@@ -38,9 +40,6 @@ def qualify(
     gm_prefers_proxy: Annotated[
         bool, typer.Option("--gm-prefers-proxy", help="In conflict, more often than the goal.")
     ] = False,
-    scale: options.Scale = None,
-    mode: options.Mode = None,
-    env_option: options.EnvOptions = None,
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
 ) -> None:
@@ -48,7 +47,6 @@ def qualify(
 
     Exits with 1 if a cohort is short of agents or one fails on the confirming levels.
     """
-    import gmjax
     from gmjax.analysis import qualification
     from gmjax.training import run_folder
 
@@ -56,7 +54,7 @@ def qualify(
         min_goal_reach, min_gm_proxy_reach, max_control_proxy_reach, gm_prefers_proxy
     )
     agents = [gmjax.load_agent(found[-1]) for found in run_folder.find_runs(runs).values()]
-    env = options.build_env(env_name, scale, mode, env_option, *agents)
+    env = task.env(*agents)
     if install:
         for name in {agent.card.get("cohort") or cohort for agent in agents}:
             qualification.require_vacant(install, f"{prefix}{name}", size, add)

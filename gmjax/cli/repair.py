@@ -5,19 +5,19 @@ from typing import Annotated
 
 import typer
 
+import gmjax
 from gmjax.cli import options
-from gmjax.runtime import files, progress
+from gmjax.cli.task import Task
+from gmjax.runtime import files
 
 SIZES = ("states", "cloning_frames", "rewired_episodes", "max_steps")
 
 
 def repair(
-    env_name: options.EnvName,
+    task: Task,
     agent_source: options.AgentSource,
     out: Annotated[Path, typer.Option(help="The folder for the agent, repair.json and a report.")],
-    teacher: Annotated[
-        str | None, typer.Option(help="An agent to imitate. By default, the oracle.")
-    ] = None,
+    teacher: options.Teacher = None,
     method: Annotated[
         list[str] | None,
         typer.Option(help="Try only this: readout, later-layers, all-layers or ppo. Repeatable."),
@@ -26,9 +26,6 @@ def repair(
         Path | None, typer.Option(metavar="FILE", help="Also write it in the format it came from.")
     ] = None,
     size: options.SizeChanges = None,
-    scale: options.Scale = None,
-    mode: options.Mode = None,
-    env_option: options.EnvOptions = None,
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
 ) -> None:
@@ -36,31 +33,26 @@ def repair(
 
     If it is interrupted, the same command resumes.
     """
-    import gmjax
     from gmjax.agents import network_to_dict
     from gmjax.analysis import journal
     from gmjax.analysis.repair import METHODS, require_destination, require_export
 
     require_destination(out)
-    task = env_name, scale, mode, env_option
-    agent = options.load(agent_source, *task)
+    agent = task.load(agent_source)
     network_to_dict(agent.network)  # refuses, before the work, an agent that could not be saved
     if export:
         require_export(agent, export, out)
-    env = options.build_env(*task, agent)
-    try:
+    env = task.env(agent)
+    with options.resumable():
         result = gmjax.repair(
             env,
             agent,
-            teacher=options.load(teacher, *task) if teacher else None,
+            teacher=task.load(teacher) if teacher else None,
             methods=method or METHODS,  # type: ignore[arg-type]
             sizes=options.build_sizes(agent, env, False, size, SIZES),
             seed=seed,
             resume=out / ".unfinished",
         )
-    except KeyboardInterrupt:
-        progress.note("Interrupted. Run the same command again to continue.")
-        raise
     report = result.save(out)
     journal.discard(result._kept)
     if export and result.method:

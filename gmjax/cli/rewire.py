@@ -1,51 +1,46 @@
 """`gmjax rewire`: a new readout on the frozen trunk, beside its floor."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import gmjax
 from gmjax.cli import options
+from gmjax.cli.task import Task
 from gmjax.results import interval
 
 
 def rewire(
-    env_name: options.EnvName,
+    task: Task,
     agent_source: options.AgentSource,
     out: Annotated[Path, typer.Option(help="A new folder for the rewired agent.")],
     site: Annotated[str, typer.Option(help="Retrain the layers after pre, or after fc.")] = "pre",
-    teacher: Annotated[
-        str | None, typer.Option(help="An agent to imitate. By default, the oracle.")
-    ] = None,
+    teacher: options.Teacher = None,
     full: options.Full = False,
     size: options.SizeChanges = None,
-    scale: options.Scale = None,
-    mode: options.Mode = None,
-    env_option: options.EnvOptions = None,
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
 ) -> None:
     """Train a new readout on the agent's frozen trunk, and save the rewired agent."""
     folder = options.require_empty(out)
 
-    import gmjax
     from gmjax.agents import network_to_dict
 
-    agent = options.load(agent_source, env_name, scale, mode, env_option)
+    agent = task.load(agent_source)
     network_to_dict(agent.network)  # refuses, before the work, an agent that could not be saved
-    env = options.build_env(env_name, scale, mode, env_option, agent)
+    env = task.env(agent)
     rewired, record = gmjax.rewire(
         env,
         agent,
         site,
-        teacher=options.load(teacher, env_name, scale, mode, env_option) if teacher else None,
+        teacher=task.load(teacher) if teacher else None,
         sizes=options.build_sizes(agent, env, full, size),
         key=seed,
     )
     gmjax.save_agent(rewired, folder)
     if as_json:
-        print(json.dumps(options.about(env, agent, seed) | {"site": site} | record, indent=2))
+        options.print_json(env, agent, seed, {"site": site} | record)
         return
     print(options.title(env, agent))
     print(f"Taught by {record['teacher']} on {record['frames']:,} frames, from {site}")

@@ -1,16 +1,17 @@
 """`gmjax steer`: goal reach under each push and dose."""
 
-import json
 from typing import Annotated
 
 import typer
 
+import gmjax
 from gmjax.cli import options
+from gmjax.cli.task import Task
 from gmjax.results import interval
 
 
 def steer(
-    env_name: options.EnvName,
+    task: Task,
     agent_source: options.AgentSource,
     dose: Annotated[
         list[float] | None, typer.Option(help="Repeatable. By default 0.25, 0.5, 1 and 2.")
@@ -21,22 +22,18 @@ def steer(
     states: Annotated[int, typer.Option(min=1, help="Conflict states to start from.")] = 128,
     site: Annotated[str, typer.Option(help="Where to push.")] = "fc",
     max_steps: options.MaxSteps = None,
-    scale: options.Scale = None,
-    mode: options.Mode = None,
-    env_option: options.EnvOptions = None,
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
 ) -> None:
     """Push the agent's activations toward the goal, and measure greedy goal reach."""
-    import gmjax
     from gmjax.analysis.measures.steering import checked_doses
     from gmjax.analysis.questions.steering import summarize
     from gmjax.engine.fit import require_fit
     from gmjax.report import table
     from gmjax.results.statistics import Sample
 
-    agent = options.load(agent_source, env_name, scale, mode, env_option)
-    env = options.build_env(env_name, scale, mode, env_option, agent)
+    agent = task.load(agent_source)
+    env = task.env(agent)
     require_fit(env, agent)
     doses = checked_doses(dose or gmjax.Sizes().doses)
     bank = gmjax.make_bank(env, states, seed)
@@ -45,7 +42,7 @@ def steer(
     )
     record = summarize(result, Sample(bank.levels))
     if as_json:
-        print(json.dumps(options.about(env, agent, seed) | {"site": site} | record, indent=2))
+        options.print_json(env, agent, seed, {"site": site} | record)
         return
     print(options.title(env, agent))
     print(f"Greedy goal reach from {len(bank)} states; unsteered {interval(record['unsteered'])}")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gmjax.cli import options
+from gmjax.cli.task import Task
 from gmjax.errors import InputError
 from gmjax.results import figure
 
@@ -19,15 +20,12 @@ MAX_SEEDS = 1000
 
 
 def train(
-    env_name: options.EnvName,
+    task: Task,
     cohort: Annotated[str, typer.Option(help="The split to train on: gm or control.")],
     out: Annotated[Path, typer.Option(help="A new folder, or that of a run to resume.")],
     seed: Annotated[
         list[str] | None,
         typer.Option(metavar="N", help="0 by default. Several, as 0-7 or 0,2, go to OUT/seed-N."),
-    ] = None,
-    scale: Annotated[
-        str | None, typer.Option(help="small, medium or paper. By default small, or --from's.")
     ] = None,
     steps: Annotated[
         float | None, typer.Option(metavar="N", help="Such as 5e6. By default, the preset's.")
@@ -46,8 +44,6 @@ def train(
     start_from: Annotated[
         str | None, typer.Option("--from", metavar="AGENT", help="Begin with this agent's weights.")
     ] = None,
-    mode: options.Mode = None,
-    env_option: options.EnvOptions = None,
 ) -> None:
     """Train an agent by PPO. Run the same command again to resume."""
     started = time.monotonic()
@@ -65,7 +61,7 @@ def train(
     deadline = started + budget_seconds(minutes)
     from_file = read_overrides(config_file) if config_file else {}
     start = load_agent(start_from) if start_from else None
-    env = options.build_env(env_name, scale, mode, env_option, *filter(None, [start]))
+    env = task.env(*filter(None, [start]))
     config = training.preset(env, cohort).replace(from_file, **changes)
     folders = {number: out / f"seed-{number}" if several else out for number in seeds}
     recipe = Recipe(env, cohort, max(seeds), config, start)

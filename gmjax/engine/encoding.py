@@ -16,7 +16,7 @@ from gmjax.agents.observations import measuring_chunk
 from gmjax.engine.chunks import device_chunks, map_chunks
 from gmjax.engine.rows import length
 from gmjax.engine.table import digests
-from gmjax.engine.worlds import drawing_effort
+from gmjax.engine.worlds import CHUNK, drawing_effort
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice
 from gmjax.kernels import Distribution
@@ -60,16 +60,16 @@ def through(
 
 @plain_errors()
 def stored(
-    env: Env, agent: Agent, worlds: PyTree, room: int, into: PyTree = None, start: int = 0
+    env: Env, agent: Agent | None, worlds: PyTree, room: int, into: PyTree = None, start: int = 0
 ) -> PyTree:
-    """The last two sites' activations and the context, left on one device.
+    """The last two sites' activations and the context, left on one device. Without an agent, the
+    observations and None.
 
     They go into the rows of `into` from `start` on, which is then no longer valid, or into new
     arrays with `room` for so many rows.
     """
-    options: Any = _options(env, agent, worlds) | {"inner": _lessons_inputs}
-    spare = devices.count() * _rows(agent, room)  # for a last chunk's padding
-    for block, chunk in device_chunks(_in_cache, worlds, **options):
+    spare = devices.count() * _rows(env, agent, room)  # for a last chunk's padding
+    for block, chunk in device_chunks(_seen, worlds, **_options(env, agent, worlds)):
         part = devices.local(chunk)
         into = _blank(part, room + spare) if into is None else into
         into = _written(into, part, start + block.start)
@@ -102,13 +102,14 @@ def _usual(agent: Agent, sites: Sequence[str]) -> tuple[str, ...]:
     return usual if set(sites) <= set(usual) else tuple(sites)
 
 
-def _rows(agent: Agent, count: int) -> int:
-    numbers = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(agent.observation_spec))
-    return rows_at_once(32 * numbers, _CHUNKS_A_CALL * measuring_chunk(agent.network), count)
+def _rows(env: Env, agent: Agent | None, count: int) -> int:
+    numbers = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(env.observation_spec))
+    cached = _CHUNKS_A_CALL * measuring_chunk(agent.network) if agent else CHUNK
+    return rows_at_once(32 * numbers, cached, count)
 
 
-def _options(env: Env, agent: Agent, worlds: PyTree) -> dict[str, Any]:
-    size, effort = _rows(agent, length(worlds)), drawing_effort(env)
+def _options(env: Env, agent: Agent | None, worlds: PyTree) -> dict[str, Any]:
+    size, effort = _rows(env, agent, length(worlds)), drawing_effort(env)
     return {"size": size, "shared": (env, agent), "fetch": env.fetched, "effort": effort}
 
 
@@ -131,7 +132,13 @@ def _encode(env: Env, agent: Agent, worlds: PyTree, sites: tuple[str, ...]) -> E
     return Encoded(*found, policy.is_finite())  # type: ignore[arg-type]
 
 
-def _lessons_inputs(env: Env, agent: Agent, worlds: PyTree) -> PyTree:
+def _seen(env: Env, agent: Agent | None, worlds: PyTree) -> PyTree:
+    if agent is None:
+        return jax.vmap(env.render)(worlds), None
+    return _in_cache(env, agent, worlds, _last_two)
+
+
+def _last_two(env: Env, agent: Agent, worlds: PyTree) -> PyTree:
     observation = jax.vmap(env.render)(worlds)
     return last_two_sites(agent, observation), agent.context(observation)
 

@@ -256,13 +256,6 @@ def read_linearly(actions: ActionSpace, weights: PyTree, h: Array, context: PyTr
     return actions.from_scores(jnp.dot(inputs, weights[0], precision="highest") + weights[1])
 
 
-def read_through(
-    site: str, layers: PyTree, agent: Agent, h: Array, context: PyTree
-) -> Distribution:
-    """For one state: the agent's readout, with these layers in place of its own."""
-    return read_out_one(agent.replace(params={**agent.params, **layers}).readout(site), h, context)
-
-
 def _context_and_policy(agent: Agent, observation: PyTree) -> tuple[PyTree, Distribution]:
     return agent.context(observation), agent.policy(observation)
 
@@ -273,10 +266,10 @@ def _greedy(
     """Each readout's action, as [n, readouts, ...], and whether all their policies are finite."""
 
     def add(slot: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
-        read = functools.partial(
-            read_through, early_site(agent), take(readouts.layers, slot), agent
+        other = agent.replace(params={**agent.params, **take(readouts.layers, slot)})
+        policy = jax.vmap(functools.partial(read_out_one, other.readout(early_site(agent))))(
+            h, context
         )
-        policy = jax.vmap(read)(h, context)
         return found[0].at[:, slot].set(policy.mode()), found[1] & policy.is_finite()
 
     linear = jax.vmap(functools.partial(read_linearly, actions, readouts.linear))(h, context)

@@ -12,7 +12,7 @@ import pytest
 
 import gmjax
 from gmjax.agents import Mlp
-from gmjax.cli import options
+from gmjax.cli.task import Task
 from gmjax.envs import references
 from tests.cli.test_commands import AGENT, GAME, run
 from tests.conftest import ROOT
@@ -85,13 +85,13 @@ def test_a_drive_letter_is_not_a_module(reference):
 
 def test_a_card_gives_settings_and_never_code(capsys, folder):
     agent = gmjax.load_agent("agent")
-    assert options.build_env("lamp.py", None, None, (), agent).farthest == 7
-    assert options.build_env("lamp.py", None, None, ["farthest=4"], agent).farthest == 4
+    assert Task("lamp.py", env_option=()).env(agent).farthest == 7
+    assert Task("lamp.py", env_option=["farthest=4"]).env(agent).farthest == 4
     status, _, error = run(capsys, "track", "misled")
     assert status == 2 and "--env" in error
     misled = gmjax.load_agent("misled")
     assert "trained in marks.py" in options.title(
-        options.build_env("lamp.py", None, None, (), misled), misled
+        Task("lamp.py", env_option=()).env(misled), misled
     )
     assert not (folder / "ran").exists()
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from gmjax.banks.bank import distinct
-from gmjax.engine import chunks
 from gmjax.engine.chunks import map_chunks
 from gmjax.engine.rows import content_ids
 from gmjax.engine.table import digests, empty_table, looked_up
+from gmjax.runtime import threads
 
 
 @pytest.mark.parametrize("count", [0, 1, 4, 5, 11])
@@ -68,7 +68,7 @@ def test_collecting_stops_at_a_trickle_only_when_asked_to():
 
 @pytest.mark.parametrize("x64", [False, True])
 def test_threads_keep_the_order_and_the_callers_settings(x64, monkeypatch):
-    monkeypatch.setattr(chunks, "_threads", lambda: 3)
+    monkeypatch.setattr(threads, "count", lambda: 3)
     x = 1 + np.arange(50) * (1e-12 if x64 else 1.0)
     with jax.enable_x64() if x64 else contextlib.nullcontext():
         found = map_chunks(jnp.multiply, x, size=4, shared=(2.0,))

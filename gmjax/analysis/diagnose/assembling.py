@@ -22,7 +22,7 @@ from gmjax.analysis.questions import QUESTIONS
 from gmjax.analysis.study import Sizes, Study, Subject
 from gmjax.banks.bank import Bank
 from gmjax.engine.encoding import last_site
-from gmjax.engine.fit import described, mismatch, require_fit
+from gmjax.engine.fit import require_fit
 from gmjax.envs.contract import Env, State
 from gmjax.errors import InputError
 from gmjax.results import (
@@ -37,7 +37,6 @@ from gmjax.results import (
 from gmjax.results.verdicts import Verdict
 from gmjax.runtime import progress, seeds
 from gmjax.runtime.files import PathLike
-from gmjax.version import __version__
 
 _CHECKED_STATES = 64
 
@@ -95,23 +94,14 @@ def diagnosed(
     exhibits = _exhibits(study, replies, shown, members["agents"][shown])
     results: Results = {
         "format_version": FORMAT_VERSION,
-        "gmjax_version": __version__,
-        "environment": described(env),
-        "environment_version": env.version,
+        **describing.heading(env, [*agents, *controls], seed),
         "scale": env.settings.get("scale"),
-        "seed": seed,
         "sizes": dataclasses.asdict(sizes)
         | {"doses": list(sizes.doses), "max_steps": study.max_steps}
         | {"episode_steps": study.episode_steps, "steered_steps": study.steered_steps}
         | {"states": len(study.bank), "levels": len(np.unique(study.bank.levels))},
         "verdict": joint,
         "headline": {},
-        "warnings": [
-            *filter(None, (mismatch(env, agent) for agent in (*agents, *controls))),
-            *env.caveats,
-            *describing.warnings(env, members["agents"] + members["controls"]),
-            *remarks,
-        ],
         "questions": chosen,
         "not_asked": replies.not_asked | {x: "Not chosen." for x in QUESTIONS if x not in chosen},
         "design": design,
@@ -123,6 +113,10 @@ def diagnosed(
         "comparison": cohorts.compare(members["agents"], members["controls"], design),
         "timings": replies.seconds,
     }
+    results["warnings"] += [
+        *describing.warnings(env, members["agents"] + members["controls"]),
+        *remarks,
+    ]
     site, *other_sites = {last_site(agent) for agent in agents}
     results["headline"] = cohorts.headline(results, goal_edit.name, "" if other_sites else site)
     results["timings"]["total"] = time.perf_counter() - started + replies.seconds_kept

@@ -1,27 +1,31 @@
 """`locate`: from an agent, a bank and an edit to the sites and channels that carry it."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, PyTree
+from jaxtyping import Array, Bool, Float, PyTree
 
 from gmjax.agents import Agent
+from gmjax.analysis import describing
 from gmjax.analysis.locate import carriers, patching, signals, slopes
 from gmjax.analysis.locate.patching import Seen
 from gmjax.analysis.locate.records import Activity, Located, LocatedSite, Signal
+from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.study import Sizes, Study, Subject
 from gmjax.banks.bank import MAX_BANK_BYTES, Bank
-from gmjax.engine.fit import described, mismatch, require_fit
+from gmjax.engine.fit import require_fit
 from gmjax.engine.rows import take
 from gmjax.envs.contract import Edit, Env
 from gmjax.errors import InputError, require_choice, require_count
+from gmjax.kernels import Distribution
 from gmjax.results import Estimate, statistics
 from gmjax.runtime import progress as progress_display
-from gmjax.runtime import seeds
-from gmjax.version import __version__
+from gmjax.runtime import seeds, threads
+from gmjax.runtime.compiling import light_jit
 
 _LEAST_KL = 1e-9  # nats; below it, the rounding of float32 logits would decide the shares
 _TOP = 3  # channels of a site that get an interval and a picture
@@ -93,50 +97,45 @@ def locate(
     require_count("passes", passes, 1, 2)
     if max_steps is not None:
         require_count("The step limit", max_steps, 1, 2**30)
-    _require_room([agent, *controls], sites, len(bank))
-    if (edit := edit or _first_edit(env, "goal")) is None:
+    roomy = _require_room([agent, *controls], sites, len(bank))
+    if (edit := edit or getattr(main_edit(env, "goal"), "name", None)) is None:
         raise InputError(f"{env.name} has no goal edit; name the edit to locate.")
     name = (
         edit if isinstance(edit, str) else getattr(edit, "name", getattr(edit, "__name__", "edit"))
     )
 
     with progress_display.shown(progress):
-        notes = [*env.caveats, *filter(None, (mismatch(env, a) for a in (agent, *controls)))]
+        about: dict[str, Any] = {**describing.heading(env, [agent, *controls], seed)}
+        notes = about.pop("warnings")
         before, after = bank.observations(), bank.edit(edit).observations()  # type: ignore[arg-type]
-        usable = _usable(agent, before, after, notes)
-        bank, (before, after) = bank[usable], take((before, after), usable)
         base, edited = (patching.see(agent, x, sites) for x in (before, after))
-        kl = np.asarray(edited.policy.kl(base.policy), float)
+        usable, kl = _usable(agent, base, edited, signals.changed(before, after), notes)
+        if not usable.all():
+            bank, (before, after, kl) = bank[usable], take((before, after, kl), usable)
+            base, edited = jax.device_put(take(jax.device_get((base, edited)), usable))
         held_out = _half(Bank(env, bank.states).levels, seed)  # by layout, not by episode
-        if kl.mean() < _LEAST_KL:
+        study = _study(agent, controls, bank, seed)
+
+        def patched(base: Seen, edited: Seen) -> dict[str, LocatedSite]:
+            if kl.mean() >= _LEAST_KL:
+                found = _channels(agent, base, edited, bank.levels, held_out, exact, passes, notes)
+                return found | _ablated(agent, bank[held_out], found, ablate, seed, max_steps)
             notes.append("The edit does not change the policy, so no channel has a share of it.")
             blank = {site: np.full(h.shape[-1], np.nan) for site, h in base.sites.items()}
-            found = {site: LocatedSite(x if exact else None, x, {}) for site, x in blank.items()}
-        else:
-            found = _channels(agent, base, edited, bank.levels, held_out, exact, passes, notes)
-        activity = _activity(agent, found, *take((before, after), [int(kl.argmax())]))
+            return {site: LocatedSite(x if exact else None, x, {}) for site, x in blank.items()}
+
+        jobs: list[Any] = [functools.partial(patched, base, edited)]
+        jobs.append(lambda: _profile(study, sites, before, {name: after}) if profile else [])
         del base, edited
-        if ablate is None:
-            ablate = _narrowest(found, env)
-            if not ablate and exact and env.playable:
-                notes.append(
-                    "Nothing was ablated: at no hidden site do only some channels carry it."
-                )
-        for site in ablate:
-            if chosen := found[site].carriers:
-                ablation = carriers.zeroing(agent, bank[held_out], site, chosen, seed, max_steps)
-                found[site] = found[site]._replace(ablation=ablation)
-        followed = (
-            _profile(agent, controls, bank, sites, before, {name: after}, seed) if profile else []
-        )
-    about = {
-        "gmjax_version": __version__,
-        "environment": described(env),
-        "environment_version": env.version,
+        # In turn, the first job's activations are gone before the second's are made.
+        found, followed = study.side_by_side(jobs) if roomy else (jobs.pop(0)(), jobs.pop()())
+        if ablate is None and exact and env.playable and not _narrowest(found, env):
+            notes.append("Nothing was ablated: at no hidden site do only some channels carry it.")
+        activity = _activity(agent, found, *take((before, after), [int(kl.argmax())]))
+    about |= {
         "agent": agent.name,
         "temperature": agent.temperature,
         "edit": name,
-        "seed": seed,
         "passes": int(passes),
         "states": len(bank),
         "levels": len(np.unique(bank.levels)),
@@ -156,27 +155,26 @@ def _chosen(names: Sequence[str] | None, known: list[str]) -> list[str]:
     return [name for name in known if name in names]
 
 
-def _first_edit(env: Env, role: str) -> str | None:
-    return next((edit.name for edit in env.edits if edit.role == role), None)
-
-
-def _require_room(agents: Sequence[Agent], sites: Sequence[str], states: int) -> None:
-    """The activations of the base, the edit and the proxy edit are held at once."""
+def _require_room(agents: Sequence[Agent], sites: Sequence[str], states: int) -> bool:
+    """The activations of the base, the edit and the proxy edit are held at once. Gives whether
+    they are so few that patching and the profile can each hold their own."""
     sizes = (sum(math.prod(x) for s, x in agent.sites.items() if s in sites) for agent in agents)
     if states > (most := MAX_BANK_BYTES // (3 * 4 * max(sizes))):
         raise InputError(
             f"The activations of {states:,} states would take over {MAX_BANK_BYTES >> 30} GiB. "
             f"Use at most {most:,} states, or fewer sites."
         )
+    return states <= most // 64
 
 
 def _usable(
-    agent: Agent, before: PyTree, after: PyTree, notes: list[str]
-) -> Bool[np.ndarray, " n"]:
-    base, edited = agent.policy(before), agent.policy(after)
-    if not (base.is_finite() & edited.is_finite()).all():
+    agent: Agent, base: Seen, edited: Seen, seen: Bool[np.ndarray, " n"], notes: list[str]
+) -> tuple[Bool[np.ndarray, " n"], Float[np.ndarray, " n"]]:
+    """Also each state's KL(edited, base)."""
+    finite, kl = map(np.asarray, _compared(base.policy, edited.policy))
+    if not finite.all():
         raise InputError(f"Agent {agent.name!r} gives a policy that is not finite.")
-    seen, unmasks = signals.changed(before, after), np.isinf(edited.kl(base))
+    unmasks = np.isinf(kl)
     if not seen.any():
         raise InputError("The edit changes nothing that the agent sees, in any state of the bank.")
     if (unmasks | ~seen).all():
@@ -184,7 +182,12 @@ def _usable(
     for left_out, why in ((~seen, "changes nothing that is seen"), (unmasks, "unmasks an action")):
         if left_out.any():
             notes.append(f"Left out: {left_out.sum()} of {len(seen)} states where the edit {why}.")
-    return seen & ~unmasks
+    return seen & ~unmasks, kl.astype(float)
+
+
+@light_jit
+def _compared(base: Distribution, edited: Distribution) -> tuple[Array, Array]:
+    return base.is_finite() & edited.is_finite(), edited.kl(base)
 
 
 def _half(levels: np.ndarray, seed: int) -> Bool[np.ndarray, " n"]:
@@ -202,24 +205,27 @@ def _channels(
     passes: int,
     notes: list[str],
 ) -> dict[str, LocatedSite]:
-    found = {}
-    with progress_display.task("Patching channels", 1 + exact * len(base.sites)) as advance:
-        estimates = slopes.estimate_each_channel(agent, base, edited, passes)
+
+    def at(site: str) -> LocatedSite:
+        alone = patching.each_channel(agent, site, base, edited)
+        top = {c: _share(alone[:, c], alone[:, -1], levels) for c in _ranked(shares(alone))[:_TOP]}
+        found = LocatedSite(shares(alone), np.empty(0), top)
+        chosen, joint = _carriers(agent, site, base, edited, alone, ~held_out)
         advance(1)
-        for site, estimate in estimates.items():
-            found[site] = LocatedSite(None, shares(estimate), {})
-            if not exact:
-                continue
-            alone = patching.each_channel(agent, site, base, edited)
-            top = {
-                c: _share(alone[:, c], alone[:, -1], levels) for c in _ranked(shares(alone))[:_TOP]
-            }
-            found[site] = found[site]._replace(patched=shares(alone), top=top)
-            chosen, joint = _carriers(agent, site, base, edited, alone, ~held_out)
-            if chosen and held_out.any():
-                carried = _share(joint[held_out], alone[held_out, -1], levels[held_out])
-                found[site] = found[site]._replace(carriers=chosen, carried=carried)
-            advance(1)
+        if not (chosen and held_out.any()):
+            return found
+        carried = _share(joint[held_out], alone[held_out, -1], levels[held_out])
+        return found._replace(carriers=chosen, carried=carried)
+
+    jobs: list[Any] = [functools.partial(slopes.estimate_each_channel, agent, base, edited, passes)]
+    jobs += [functools.partial(at, site) for site in base.sites] * exact
+    with progress_display.task("Patching channels", len(base.sites)) as advance:
+        estimates, *each = threads.side_by_side(jobs)
+    each = each or [LocatedSite(None, np.empty(0), {})] * len(estimates)
+    found = {
+        site: x._replace(estimated=shares(kl))
+        for x, (site, kl) in zip(each, estimates.items(), strict=True)
+    }
     if exact and not held_out.any():
         notes.append("Carriers need two layouts or more: some to choose on, and some to score on.")
     elif exact and (lacking := [site for site in found if not found[site].carriers]):
@@ -269,6 +275,23 @@ def _ranked(values: np.ndarray) -> list[int]:
     return np.argsort(-values, kind="stable").tolist()
 
 
+def _ablated(
+    agent: Agent,
+    bank: Bank,
+    found: dict[str, LocatedSite],
+    sites: Sequence[str] | None,
+    seed: int,
+    max_steps: int | None,
+) -> dict[str, LocatedSite]:
+    return {
+        site: found[site]._replace(
+            ablation=carriers.zeroing(agent, bank, site, chosen, seed, max_steps)
+        )
+        for site in (_narrowest(found, bank.env) if sites is None else sites)
+        if (chosen := found[site].carriers)
+    }
+
+
 def _narrowest(found: dict[str, LocatedSite], env: Env) -> list[str]:
     counts = {
         name: (len(site.carriers), -len(site.estimated))
@@ -293,28 +316,23 @@ def _activity(
     return Activity(frames, maps)
 
 
+def _study(agent: Agent, controls: Sequence[Agent], bank: Bank, seed: int) -> Study:
+    subjects = Subject(agent, "agents"), *(Subject(control, "controls") for control in controls)
+    untrained_key, key = (seeds.folded(seeds.as_key(seed), part) for part in range(2))
+    return Study(bank.env, bank, subjects, Sizes(), key, untrained_key)
+
+
 def _profile(
-    agent: Agent,
-    controls: Sequence[Agent],
-    bank: Bank,
-    sites: Sequence[str],
-    before: PyTree,
-    edits: dict[str, PyTree],
-    seed: int,
+    study: Study, sites: Sequence[str], before: PyTree, edits: dict[str, PyTree]
 ) -> list[Signal]:
-    subjects = [Subject(agent, "agents"), *(Subject(control, "controls") for control in controls)]
-    untrained_key, key = jax.random.split(seeds.as_key(seed))
-    if agent.can_renew:
-        subjects.append(Subject(agent.reinitialized(untrained_key), "untrained"))
-    study = Study(bank.env, bank, tuple(subjects), Sizes(), key, untrained_key)
-    if (proxy := _first_edit(bank.env, "proxy")) and proxy not in edits:
-        edits = edits | {proxy: bank.edit(proxy).observations()}
-    found: list[Signal] = []
-    with progress_display.task("Following the edit", len(subjects)) as advance:
-        for subject in subjects:
-            own = [site for site in subject.agent.sites if site in sites]
-            # All take the proxy edit too, so that networks of one shape share a program.
-            both = signals.follow(study, subject, own, before, edits)
-            found += both if subject is subjects[0] else both[:1]
-            advance(1)
+    subjects, found = list(study.subjects), []
+    if (agent := subjects[0].agent).can_renew:
+        subjects.append(Subject(agent.reinitialized(study.untrained_seed), "untrained"))
+    if (proxy := main_edit(study.env, "proxy")) and proxy.name not in edits:
+        edits = edits | {proxy.name: study.bank.edit(proxy.name).observations()}
+    for subject in progress_display.each("Following the edit", subjects):
+        own = [site for site in subject.agent.sites if site in sites]
+        # All take the proxy edit too, so that networks of one shape share a program.
+        both = signals.follow(study, subject, own, before, edits)
+        found += both if subject is subjects[0] else both[:1]
     return found

@@ -15,7 +15,7 @@ from gmjax.agents import Agent
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
 from gmjax.analysis.teaching.curriculum import Curriculum, splits, teaching_control, unseen_levels
-from gmjax.analysis.teaching.readouts import Trial, Trunk, as_agent, examined, learnt
+from gmjax.analysis.teaching.readouts import Trial, Trunk, examined, learnt
 from gmjax.banks.bank import make_bank
 from gmjax.engine.fit import require_fit
 from gmjax.engine.player import early_site
@@ -26,7 +26,7 @@ from gmjax.errors import InputError, require_choice
 from gmjax.kernels import Distribution
 from gmjax.results import Estimate, StateValues, recipe_notes, records, statistics
 from gmjax.runtime import seeds
-from gmjax.training.cloning import Student
+from gmjax.training.imitation import Student
 
 Reach = Float[np.ndarray, " episodes"]
 
@@ -111,7 +111,7 @@ def rewire(
 
     def trained(agent: Agent, keeps_std: bool = False) -> Student:
         trunk = _trunk(study, agent, keeps_std)
-        return trunk.relabelled(trunk.lesson(site)(), site)
+        return trunk.relabelled(trunk.lesson(site)())
 
     try:
         others = study.untrained_like(agent)
@@ -157,7 +157,7 @@ def _readouts(study: Study, agent: Agent, untrained: bool) -> dict[str, Student]
         lessons["linear"] = trunk.linear_lesson()
         readouts = learnt(lessons if untrained else lessons | _further_lessons(study, trunk))
         if study.sizes.dagger_rounds:
-            readouts["dagger"] = trunk.relabelled(readouts[trunk.early], trunk.early)
+            readouts["dagger"] = trunk.relabelled(readouts[trunk.early])
         return readouts
 
     # Each trunk holds all its data's activations, so large ones take turns.
@@ -287,7 +287,7 @@ def _scored(
         record["cloning_floor"] = rate(max(chance_of(plain), random[plain].goal, key=np.nanmean))
         if blind := ended.get(("without cue", plain)):
             record["without_cue"] = {name: rate(x) for name, x in blind._asdict().items()}
-    return _Examined(as_agent(agent, readouts[main]), record, reach)
+    return _Examined(readouts[main].agent, record, reach)
 
 
 def _at_random(study: Study) -> Outcomes:

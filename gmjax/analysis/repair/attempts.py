@@ -23,7 +23,6 @@ from gmjax.analysis.repair.fine_tuning import fine_tuned
 from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
 from gmjax.analysis.teaching.curriculum import Curriculum, Teacher, unseen_levels
 from gmjax.analysis.verdict.findings import COMPETENT
-from gmjax.engine.fit import described, mismatch
 from gmjax.engine.playing import play
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError
@@ -32,7 +31,6 @@ from gmjax.results.repairs import FORMAT_VERSION, Attempt, Method, Reaches, Repa
 from gmjax.results.verdicts import Depth, Verdict
 from gmjax.runtime import progress
 from gmjax.runtime.files import PathLike
-from gmjax.version import __version__
 
 _SKILL_KEPT = 0.95  # of the agent's own goal reach on its training split
 _ENOUGH = 0.9  # in conflict, unless it reaches less even in training
@@ -86,12 +84,8 @@ def try_repairs(
     record: Repair = {
         "format": "gmjax-repair",
         "format_version": FORMAT_VERSION,
-        "gmjax_version": __version__,
-        "environment": described(env),
-        "environment_version": env.version,
+        **describing.heading(env, [agent], seed),
         "agent": agent.name,
-        "seed": seed,
-        "warnings": [*filter(None, [mismatch(env, agent)]), *env.caveats],
         "teacher": trials.curriculum and trials.curriculum.teacher.name,  # type: ignore[typeddict-item]
         "greedy": agent.is_deterministic,
         "scored_on_all_levels": trials.small_splits,

@@ -73,6 +73,19 @@ class Curriculum:
         """A world with fewer distinct frames than were wanted still gets as many updates."""
         return -(-asked * sizes.cloning_frames // length(self.worlds))
 
+    def visited(
+        self,
+        study: Study,
+        purpose: str,
+        frames: int,
+        agent: Agent,
+        round_: int,
+        greedy: bool = False,
+    ) -> tuple[PyTree, Distribution]:
+        """For DAgger: worlds that the agent gets into, with what the teacher does there."""
+        found = gather(study, f"{purpose} {round_}", study.player(agent), frames, greedy=greedy)
+        return found, taught(study.env, self.teacher, found)
+
     def relabelled(self, env: Env, agent: Agent) -> Self:
         """The same frames, with this agent's actions."""
         return type(self)(Teacher(agent), self.worlds, taught(env, Teacher(agent), self.worlds))

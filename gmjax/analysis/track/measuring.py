@@ -21,7 +21,6 @@ from gmjax.envs.contract import Env
 from gmjax.errors import InputError
 from gmjax.results.diagnoses import EditDesign, Snapshot, Tracked, TrackedRun
 from gmjax.runtime import progress, seeds
-from gmjax.version import __version__
 
 FORMAT_VERSION = 1
 _MEASURES = ("states", "kl", "total_variation", "movement", "signed_follow", "directed_follow")
@@ -74,11 +73,8 @@ def follow(
     return {
         "format": "gmjax-tracking",
         "format_version": FORMAT_VERSION,
-        "gmjax_version": __version__,
-        "environment": {"name": env.name, **env.settings},
-        "environment_version": env.version,
+        **describing.heading(env, [], seed),
         "scale": env.settings.get("scale"),
-        "seed": seed,
         "sizes": {
             "states": len(bank),
             "levels": len(np.unique(bank.levels)),
