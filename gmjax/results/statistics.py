@@ -5,14 +5,13 @@ NaN marks a state where a measure does not apply: it is left out, and `n` counts
 """
 
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy  # loads `stats`, which takes most of a second, on first use
 from jaxtyping import Float
 from numpy.typing import ArrayLike
+from scipy import special  # and not `stats`, whose import would add half a second to a command
 
 from gmjax.results.estimates import Estimate
 
@@ -25,9 +24,8 @@ Copies = Float[np.ndarray, "levels resamples"]
 Table = Float[np.ndarray, "columns states"]
 
 
-@functools.lru_cache(maxsize=4096)
-def _student(level: float, freedom: int) -> float:
-    return scipy.stats.t.interval(level, freedom)[1]
+def _student(misses: float, freedom: float) -> float:
+    return special.stdtrit(freedom, 1 - misses / 2)
 
 
 def estimate(
@@ -55,13 +53,12 @@ def wilson(successes: int, trials: int, misses: float = USUAL_MISSES) -> Estimat
     """A rate over independent episodes."""
     if trials == 0:
         return estimate()
-    low, high = _wilson(int(successes), int(trials), 1 - misses)
-    return estimate(successes / trials, low, high, trials)
-
-
-@functools.lru_cache(maxsize=4096)
-def _wilson(successes: int, trials: int, level: float) -> tuple[float, float]:
-    return scipy.stats.binomtest(successes, trials).proportion_ci(level, "wilson")
+    z = special.ndtri(1 - misses / 2)
+    half = z * np.sqrt(successes * (1 - successes / trials) + z**2 / 4)
+    low, high = (successes + z**2 / 2 + np.array([-half, half])) / (trials + z**2)
+    return estimate(
+        successes / trials, low if successes else 0, high if successes < trials else 1, trials
+    )
 
 
 def t_interval(values: Sequence[float]) -> Estimate:
@@ -69,7 +66,7 @@ def t_interval(values: Sequence[float]) -> Estimate:
     count = len(values)
     if count < 2:
         return estimate(values[0] if count else np.nan, n=count)
-    half = _student(1 - USUAL_MISSES, count - 1) * np.std(values, ddof=1) / np.sqrt(count)
+    half = _student(USUAL_MISSES, count - 1) * np.std(values, ddof=1) / np.sqrt(count)
     centre = float(np.mean(values))
     return estimate(centre, centre - half, centre + half, count)
 
@@ -84,9 +81,10 @@ def welch(first: Sequence[float], second: Sequence[float]) -> Estimate:
         return estimate(difference, n=sizes.sum())
     if not np.ptp(first) + np.ptp(second):
         return estimate(difference, difference, difference, sizes.sum())
-    with warnings.catch_warnings(action="ignore"):  # of one cohort whose members all agree
-        low, high = scipy.stats.ttest_ind(first, second, equal_var=False).confidence_interval()
-    return estimate(difference, low, high, sizes.sum())
+    variances = np.array([np.var(x, ddof=1) for x in (first, second)]) / sizes
+    freedom = 1 / np.sum(np.square(variances / variances.sum()) / (sizes - 1))
+    half = _student(USUAL_MISSES, freedom) * np.sqrt(variances.sum())
+    return estimate(difference, difference - half, difference + half, sizes.sum())
 
 
 def ratio(first: Sequence[float], second: Sequence[float]) -> Estimate:
@@ -260,8 +258,8 @@ class Sample(NamedTuple):
                 statistic(_copies(count, at_once, part), level_of, table)
                 for part in range(_RESAMPLES // at_once)
             ]
-            reach = _student(1 - self.misses, count - 1) * np.sqrt(count / (count - 1))
-            low, high = np.quantile(draws, scipy.special.ndtr([-reach, reach]))
+            reach = _student(self.misses, count - 1) * np.sqrt(count / (count - 1))
+            low, high = np.quantile(draws, special.ndtr([-reach, reach]))
         return estimate(value, low, high, states)
 
 

@@ -35,8 +35,10 @@ def each_channel(
     chosen = np.isin(np.arange(h.shape[-1]), beside)
     if isinstance(readout, AffineReadout) and readout.weight.shape[1] < h.shape[1]:
         per_state = edited.sites[site], edited.policy
-        h = np.where(chosen, edited.sites[site], h) if beside else h
-        return np.asarray(over_bank(_units, _all_units, readout, h, base.context, per_state), float)
+        start = np.where(chosen, edited.sites[site], h) if beside else h
+        return np.asarray(
+            over_bank(_units, _all_units, readout, start, base.context, per_state), float
+        )
     return _patched(agent, site, base, edited, chosen, h.shape[-1] + 1)
 
 

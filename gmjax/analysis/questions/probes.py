@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from gmjax.agents import Agent
@@ -194,9 +193,10 @@ def _scored(
 
 
 def _auc(truth: PerState, guesses: Float[np.ndarray, "sources states"]) -> np.ndarray:
-    """For all sources at once: scikit-learn's takes one at a time, and longer than the fits."""
-    ranks = scipy.stats.rankdata(guesses, axis=1)[:, truth == 1]
-    return (ranks.mean(axis=1) - (ranks.shape[1] + 1) / 2) / (truth == 0).sum()
+    """scikit-learn's, with its checks of each input, would take longer than the fits."""
+    pairs = zip(np.sort(guesses[:, truth == 0]), guesses[:, truth == 1], strict=True)
+    beaten = [[no.searchsorted(yes, side) for side in ("left", "right")] for no, yes in pairs]
+    return np.mean(beaten, axis=(1, 2)) / (truth == 0).sum()
 
 
 def _r2(truth: PerState, guesses: Float[np.ndarray, "sources states"]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -59,27 +60,24 @@ def try_repairs(
     study = dataclasses.replace(
         Study.begun(env, None, subjects, sizes, seed), teacher=teacher, plays=plays
     )
-    trials = _Trials(study, agent, Journal(resume, study, methods))
-    attempts: list[tuple[Agent, Attempt]] = []
-    not_tried: dict[str, str] = {}
-    for method in methods:
-        goes_on = (
-            method == "all-layers" and attempts and attempts[-1][1]["method"] == "later-layers"
-        )
-        try:
-            attempts.append(trials.attempt(method, attempts[-1][0] if goes_on else agent))
-        except NotAsked as reason:
-            not_tried[method] = str(reason)
-            continue
-        if attempts[-1][1]["recovered"]:
-            break
+    larger = functools.cache(lambda: second_look.enlarged(study, ["states"]))
+    jobs: list[Any] = [
+        lambda: _Trials(study, agent, Journal(resume, study, methods)),
+        lambda: _depth(study, larger, agent),
+    ]
+    trials, depth_before = study.side_by_side(jobs)
+    jobs = [lambda: trials.in_turn(methods), lambda: trials.from_scratch("all-layers")]
+    # The baseline learns beside the attempts, since most repairs need it and none depends on it.
+    (attempts, not_tried), *baselines = study.side_by_side(
+        jobs[: 1 + (from_scratch and methods != ["ppo"])]
+    )
     if not attempts:
         raise InputError(f"No repair can be tried. {' '.join(dict.fromkeys(not_tried.values()))}")
     repaired, best = max(
         attempts, key=lambda x: (x[1]["recovered"], trials.nearness(x[1]["scores"]))
     )
-    frames = sum(attempt["frames"] for _, attempt in attempts)
-    larger = functools.cache(lambda: second_look.enlarged(study, ["states"]))
+    if from_scratch and best["recovered"] and best["method"] == "ppo":
+        baselines = [trials.from_scratch("ppo")]
     before, after = (trials.scores(x, _SCORING, x.is_deterministic) for x in (agent, repaired))
     record: Repair = {
         "format": "gmjax-repair",
@@ -101,12 +99,10 @@ def try_repairs(
             "before": trials.scores(agent, _SCORING, trials.greedy),
             "after": trials.scores(repaired, _SCORING, trials.greedy),
         },
-        "from_scratch": trials.from_scratch(best["method"], frames)
-        if from_scratch and best["recovered"]
-        else None,
-        "depth_before": _depth(study, larger, agent),
+        "from_scratch": baselines[0] if from_scratch and best["recovered"] else None,
+        "depth_before": depth_before,
         "depth_after": _depth(study, larger, repaired),
-        "frames": frames,
+        "frames": trials.frames,
         "seconds": sum(attempt["seconds"] for _, attempt in attempts),
     }
     return repaired, record, trials.journal.used
@@ -139,6 +135,43 @@ class _Trials:
                 f"{interval(before['conflict']['goal_reach'])} of conflicts already."
             )
         self.curriculum: Curriculum | None = None
+        self.frames, self._over, self._failed = 0, False, False  # of all attempts so far
+        self._news = threading.Condition()
+
+    def in_turn(
+        self, methods: Sequence[Method]
+    ) -> tuple[list[tuple[Agent, Attempt]], dict[str, str]]:
+        """The attempts, up to the first that recovers, and why any method could not be tried."""
+        attempts: list[tuple[Agent, Attempt]] = []
+        not_tried: dict[str, str] = {}
+        recovered = False
+        try:
+            for method in methods:
+                last = attempts[-1][1]["method"] if attempts else None
+                goes_on = (last, method) == ("later-layers", "all-layers")
+                try:
+                    attempts.append(
+                        self.attempt(method, attempts[-1][0] if goes_on else self.agent)
+                    )
+                except NotAsked as reason:
+                    not_tried[method] = str(reason)
+                    continue
+                with self._news:
+                    self.frames += attempts[-1][1]["frames"]
+                    self._news.notify_all()
+                if recovered := attempts[-1][1]["recovered"]:
+                    break
+        finally:
+            with self._news:
+                self._over, self._failed = True, not recovered
+                self._news.notify_all()
+        return attempts, not_tried
+
+    def _outspent(self, frames: int) -> bool:
+        """Whether the attempts take more frames than these, once that is known."""
+        with self._news:
+            self._news.wait_for(lambda: self._over or self.frames > frames)
+            return self.frames > frames and not self._failed
 
     def scores(self, agent: Agent, half: int, greedy: bool) -> Scores:
         study, key = self.study, self.study.key(f"scored actions {half}")
@@ -164,21 +197,22 @@ class _Trials:
         return min(reach / target for reach, target in pairs)
 
     def attempt(
-        self, method: Method, start: Agent, frames: int | None = None
+        self, method: Method, start: Agent, baseline: bool = False
     ) -> tuple[Agent, Attempt]:
-        """Round by round, until it does as well as in training, stalls, or has had these frames."""
-        step, subject = _Step(f"{method}-{frames or 0}"), self.study.subjects[0]
+        """Round by round, until it does as well as in training or stalls. A baseline goes on until
+        it has had as many frames as all the attempts."""
+        label = f"{method}, from scratch" if baseline else method
+        step, subject = _Step(f"{method}-{int(baseline)}"), self.study.subjects[0]
         rounds = self._rounds(method, start)
         if kept := self.journal.read(step, [subject]).get(subject):
-            progress.note(f"{method}: kept from before")
+            progress.note(f"{label}: kept from before")
             params = jax.tree.unflatten(jax.tree.structure(start.params), kept.weights)
             return start.replace(params=params), kept.record  # type: ignore[return-value]
-        begun, last, tried = time.perf_counter(), -np.inf, []
+        begun, seconds, last, tried = time.perf_counter(), 0.0, -np.inf, []
         for index, (agent, spent) in enumerate(rounds, 1):
             scores = self.scores(agent, _CHOOSING, self.greedy)
             nearness, reach = self.nearness(scores), scores["conflict"]["goal_reach"]
             tried.append((nearness, agent, scores))
-            label = f"{method}, from scratch" if frames else method
             progress.note(f"{label}: conflict goal reach {interval(reach)} after {spent:,} frames")
             # A near miss may be the noise of a few episodes, so that gets its further rounds.
             hope = max(
@@ -186,27 +220,28 @@ class _Trials:
             )
             # Further rounds change no more layers, so a bare recovery is not where it stops.
             whole = min(_goal_reaches(scores)) >= self.skill
-            if whole or (spent >= frames if frames else hope < 1):
+            seconds += time.perf_counter() - begun
+            if whole or (not self._outspent(spent) if baseline else hope < 1):
                 break
-            last = nearness
+            begun, last = time.perf_counter(), nearness
         nearness, agent, scores = max(tried, key=lambda x: x[0])
         attempt: Attempt = {
             "method": method,
             "recovered": nearness >= 1,
             "scores": scores,
             "frames": spent,
-            "seconds": time.perf_counter() - begun,
+            "seconds": seconds,
         }
         weights = jax.tree.leaves(jax.device_get(agent.params))
-        self.journal.write(step, subject, Answer(attempt, weights=weights))
+        if not (baseline and self._failed):  # which may have been cut short
+            self.journal.write(step, subject, Answer(attempt, weights=weights))
         return agent, attempt
 
-    def from_scratch(self, method: Method, frames: int) -> Attempt | None:
-        if not (untrained := self.study.untrained_like(self.agent)):
+    def from_scratch(self, method: Method) -> Attempt | None:
+        if self._failed or not (untrained := self.study.untrained_like(self.agent)):
             return None
-        start = untrained[0].replace(card=self.agent.card)
         try:
-            return self.attempt("ppo" if method == "ppo" else "all-layers", start, frames)[1]
+            return self.attempt(method, untrained[0].replace(card=self.agent.card), True)[1]
         except NotAsked as reason:  # a baseline that fails must not cost the repair
             progress.note(f"From scratch: {reason}")
             return None
@@ -217,9 +252,8 @@ class _Trials:
             return fine_tuned(study, start)
         if method == "readout" and not start.can_rewire:
             raise NotAsked("The agent's network cannot make a new readout.")
-        if self.curriculum is None:
-            alone = _teaches_itself(study.env, study.teacher)
-            self.curriculum = Curriculum.of(study, Teacher(self.agent, dose=1.0) if alone else None)
+        own = Teacher(self.agent, dose=1.0) if _teaches_itself(study.env, study.teacher) else None
+        self.curriculum = study.cached("curriculum", lambda: Curriculum.of(study, own))
         return distilled(study, self.curriculum, start, method, self.agent)
 
 
