@@ -11,16 +11,17 @@ from tests import shapes
 shapes.install()
 
 import gmjax  # noqa: E402
-from gmjax.runtime.compiling import LIGHT  # noqa: E402
+from gmjax.runtime.compiling import OPTIONS  # noqa: E402
 from tests.toy import Corridor  # noqa: E402
 
 ROOT = Path(__file__).parent.parent
 
 # Most test programs run once on a few states, so nearly all their time would go to the optimizer.
 # The numerical tests turn it back on, since it may fuse and reorder floating-point operations.
+SHIPPED = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
+LIGHT = {name: value for name, value in OPTIONS["least"].items() if name in SHIPPED}
 FLAGS = [f"--{name}={str(value).lower()}" for name, value in LIGHT.items()]
 os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
-SHIPPED = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
 NUMERICAL = (
     "kernels/",
     "agents/networks/",
@@ -34,17 +35,17 @@ NUMERICAL = (
 
 @pytest.fixture(scope="module", autouse=True)
 def numerics_as_shipped(request):
-    if not any(part in request.path.relative_to(ROOT).as_posix() for part in NUMERICAL):
-        yield
-        return
+    numerical = any(part in request.path.relative_to(ROOT).as_posix() for part in NUMERICAL)
     options = compiler.get_compile_options
 
-    def as_shipped(*args, env_options_overrides, **kwargs):
-        chosen = {name: SHIPPED[name] for name in LIGHT} | (env_options_overrides or {})
-        return options(*args, env_options_overrides=chosen, **kwargs)
+    def chosen(*args, env_options_overrides, **kwargs):
+        own = env_options_overrides or {}
+        own = {name: SHIPPED[name] for name in LIGHT} | own if numerical else own | LIGHT
+        return options(*args, env_options_overrides=own, **kwargs)
 
-    jax.clear_caches()
-    with mock.patch.object(compiler, "get_compile_options", as_shipped):
+    if numerical:
+        jax.clear_caches()
+    with mock.patch.object(compiler, "get_compile_options", chosen):
         yield
 
 

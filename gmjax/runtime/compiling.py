@@ -28,7 +28,7 @@ if jax.__version_info__ < (0, 13):
     _USUAL["xla_cpu_parallel_codegen_split_count"] = threads.cores()  # each part has a fixed cost
 if jax.__version_info__ < (0, 11):
     _USUAL["xla_cpu_use_fusion_emitters"] = False
-_OPTIONS = {"least": _USUAL | {"xla_backend_optimization_level": 0}, "usual": _USUAL, "most": _MOST}
+OPTIONS = {"least": _USUAL | {"xla_backend_optimization_level": 0}, "usual": _USUAL, "most": _MOST}
 
 with jax.ensure_compile_time_eval():
     _UNTRACED = get_opaque_trace_state()
@@ -46,7 +46,7 @@ class Program:
         self, function: Callable[..., Any], effort: Effort = "usual", **options: Any
     ) -> None:
         self._plain = jax.jit(function, **options)
-        self._on_cpu = jax.jit(function, compiler_options=_OPTIONS[effort], **options)
+        self._on_cpu = jax.jit(function, compiler_options=OPTIONS[effort], **options)
         self.eval_shape = self._plain.eval_shape
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:

@@ -14,7 +14,7 @@ from gmjax.banks.bank import Bank
 from gmjax.engine import worlds
 from gmjax.engine.encoding import Encoded, encode, has_large_observations
 from gmjax.engine.fit import require_fit
-from gmjax.engine.rows import Extend, afresh, blocks, concatenate, length, take
+from gmjax.engine.rows import Extend, afresh, blocks, concatenate, content_ids, length, take
 from gmjax.envs.contract import Edit, Env
 from gmjax.errors import InputError
 from gmjax.kernels import Distribution
@@ -167,7 +167,9 @@ def _measure_block(
     versions, applies, ways, masks = worlds.each(env, _versions, batch, effort=effort)
     shape = length(batch), 1 + len(env.edits)
     flat = jax.tree.map(lambda x: x.reshape(shape[0] * shape[1], *x.shape[2:]), versions)
-    encoded, rows = encode(env, agent, flat, sites), np.arange(length(flat)).reshape(shape)
+    # Where an edit does not apply, or two agree, the network sees the world only once.
+    _, first, rows = np.unique(content_ids(flat), return_index=True, return_inverse=True)
+    encoded, rows = encode(env, agent, take(flat, first), sites), rows.reshape(shape)
     # Rounding can depend on a frame's row, and would give an edit that is not seen a direction.
     unchanged = (encoded.seen[rows] == encoded.seen[rows[:, :1]]).all(axis=-1)
     encoded = take(encoded, np.where(unchanged, rows[:, :1], rows))
