@@ -20,9 +20,8 @@ def match_mlp(state: StateDict) -> Match | None:
         return None
     layout = "CleanRL ppo_continuous_action" if continuous else "CleanRL ppo"
     layers = numbered("actor", actor[:-1]) | numbered("critic", critic[:-1])
-    names = state_dicts.tensor_names(layers | {"policy": actor[-1], "value": critic[-1]})
-    names |= {"log_std": "actor_logstd"} if continuous else {}
-    state_dicts.require_tensors(state, names, layout)
+    layers |= {"policy": actor[-1], "value": critic[-1]}
+    names = state_dicts.tensor_names(state, layout, layers, "actor_logstd" if continuous else None)
     network = StableBaselinesPolicy(
         inputs=(Input((layer_shape(state, actor[0])[1],)),),
         actions=layer_shape(state, actor[-1])[0],
@@ -41,11 +40,10 @@ def match_atari(state: StateDict) -> Match | None:
     if len(convolutions) != 3 or "network.7.weight" not in state:
         return None
     heads = {"fc": "network.7", "policy": "actor", "value": "critic"}
-    names = state_dicts.tensor_names(numbered("conv", convolutions) | heads)
-    state_dicts.require_tensors(state, names, layout)
+    names = state_dicts.tensor_names(state, layout, numbered("conv", convolutions) | heads)
     channels, depths, windows = zip(*(layer_shape(state, x) for x in convolutions), strict=True)
     width, features, _ = layer_shape(state, "network.7")
-    side = state_dicts.nature_side(state_dicts.cells_across(features, channels[-1]), windows)
+    side = state_dicts.nature_side(features, channels[-1], windows)
     network = StableBaselinesPolicy(
         inputs=(Input((depths[0], side, side), "uint8", image=True, pixels=True),),
         actions=layer_shape(state, "actor")[0],

@@ -21,11 +21,10 @@ def match_maniskill(state: StateDict) -> Match | None:
     if f"{_CONVOLUTIONS['conv1']}.weight" not in state:
         return None
     layers = _LAYERS | ({"body": _BODY} if f"{_BODY}.weight" in state else {})
-    names = state_dicts.tensor_names(layers) | {"log_std": "actor_logstd"}
-    state_dicts.require_tensors(state, names, LAYOUT)
+    names = state_dicts.tensor_names(state, LAYOUT, layers, "actor_logstd")
     shapes = {ours: layer_shape(state, theirs) for ours, theirs in layers.items()}
     channels, inputs, windows = zip(*(shapes[layer] for layer in _CONVOLUTIONS), strict=True)
-    side = state_dicts.nature_side(state_dicts.cells_across(shapes["fc"][1], channels[-1]), windows)
+    side = state_dicts.nature_side(shapes["fc"][1], channels[-1], windows)
     network = NatureCNN(
         observation_shape=(side, side, inputs[0]),
         actions=shapes["policy"][0],

@@ -51,7 +51,9 @@ def normalized(
     if normalize is not None:
         return _applied(inputs, Path(normalize).expanduser())
     with reading():
-        needed, seen, raw = _evidence(inputs, data)
+        last = (data.get("_last_obs"), data.get("_last_original_obs"))
+        seen, raw = (_arrays(entry and unpickled(entry)) for entry in last)
+        needed = _was_normalized(data, seen, raw)
     if needed is False:
         return Normalization(inputs, None, "none: trained without")
     named = _named_after(path) or _of_its_zoo_run(path, data)
@@ -84,35 +86,29 @@ def statistics_beside(path: Path) -> Path:
     return path.with_name(f"{path.stem}_vecnormalize.pkl")
 
 
-def _evidence(
-    inputs: tuple[Input, ...], data: dict[str, Any]
-) -> tuple[bool | None, Arrays, Arrays]:
-    """Whether observations were normalized (None: unknown), the last seen and the last raw.
+def _was_normalized(data: dict[str, Any], seen: Arrays, raw: Arrays) -> bool | None:
+    """Whether observations were normalized (None: unknown), by the last seen and the last raw.
 
     PPO and A2C keep a raw observation only under VecNormalize. Off-policy algorithms always do:
     under VecNormalize it is the last one, and otherwise the one before.
     """
-    seen, raw = (
-        _arrays(data.get(name) and unpickled(data[name]))
-        for name in ("_last_obs", "_last_original_obs")
-    )
     if not raw:
-        return False if seen else None, seen, raw
+        return False if seen else None
     # Normalized observations are floats; if none is, only the rewards were normalized.
     if seen and not any(x.dtype.kind == "f" for x in seen.values()):
-        return False, seen, raw
+        return False
     if stable_baselines.algorithm_of(data) == "actor-critic":
-        return True, seen, raw
+        return True
     space = Space.of(unpickled(data["observation_space"]), "observations", ("Dict",))
     for key, x in seen.items():
         state = space.state if key is None else space.state["spaces"][key].state
         if x.dtype.kind == "f" and "low" in state:
             if x.dtype != raw[key].dtype:
-                return True, seen, raw
+                return True
             low, high = as_array(state["low"]), as_array(state["high"])
             if [((y < low) | (y > high)).any() for y in (x, raw[key])] == [True, False]:
-                return True, seen, raw
-    return None, seen, raw
+                return True
+    return None
 
 
 def _arrays(observation: Any) -> Arrays:

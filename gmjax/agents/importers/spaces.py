@@ -51,13 +51,18 @@ def read_actions(pickled: Call) -> Space:
     """Stable-Baselines3 hands `step` the index of a choice, and gmjax adds the space's start."""
     space = Space.of(pickled, "actions")
     if "start" in space.state and any(start := space.numbers("start")):
-        raise InputError(
-            f"its actions start at {', '.join(map(str, start[:8]))}, which Stable-Baselines3 "
-            "ignores, so it was trained with actions from 0 that are not those of its space. To "
-            "play it as it was trained, give both the task and the model an action_space without "
-            "`start`, and save the model again."
-        )
+        listed = ", ".join(map(str, start[:8]))
+        raise InputError(f"its {ignored_start(listed, 'model')}, and save the model again.")
     return space
+
+
+def ignored_start(start: object, owner: str) -> str:
+    """Why actions that do not start at 0 are refused, and the remedy for their space's `owner`."""
+    return (
+        f"actions start at {start}, which Stable-Baselines3 ignores, so it was trained with "
+        "actions from 0 that are not those of its space. To play it as it was trained, give both "
+        f"the task and the {owner} an action_space without `start`"
+    )
 
 
 def read_inputs(pickled: Call, normalize_images: bool) -> list[Input]:

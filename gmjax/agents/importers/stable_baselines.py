@@ -1,9 +1,8 @@
 """Import of the policies of Stable-Baselines3 and its contrib package."""
 
 import dataclasses
-import functools
 import re
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any
 
 from gmjax.agents.importers import state_dicts
@@ -27,7 +26,7 @@ from gmjax.errors import InputError, require_count
 
 LAYOUT = "Stable-Baselines3"
 # The std round a deterministic actor, in half-widths of its box: TD3's usual exploration noise.
-DEFAULT_STD = 0.1
+_DEFAULT_STD = 0.1
 
 _ALGORITHMS = {
     "stable_baselines3.common.policies": "actor-critic",
@@ -56,6 +55,11 @@ def algorithm_of(data: dict[str, Any]) -> str:
     return _ALGORITHMS[module]
 
 
+def default_std(low: Iterable[float], high: Iterable[float]) -> tuple[float, ...]:
+    """The std round each action of a deterministic actor, from the corners of its box."""
+    return tuple(_DEFAULT_STD * (b - a) / 2 or _DEFAULT_STD for a, b in zip(low, high, strict=True))
+
+
 def match_stable_baselines(state: StateDict, data: dict[str, Any]) -> Match:
     """The policy of an archive, from its `policy.pth` and its `data`."""
     with reading():
@@ -82,21 +86,17 @@ def match_stable_baselines(state: StateDict, data: dict[str, Any]) -> Match:
         if algorithm == "qr-dqn":
             settings["quantiles"] = options.get("n_quantiles", 200)
             require_count("Its n_quantiles", settings["quantiles"])
-        readers: dict[str, Callable[..., tuple[StateDict, Layers, Layers]]] = {
-            "actor-critic": _actor_critic,
-            "dqn": functools.partial(_q_network, "q_net"),
-            "qr-dqn": functools.partial(_q_network, "quantile_net"),
-            "sac": _sac_actor,
-            "td3": _td3_actor,
-        }
-        state, layers, extractors = readers[algorithm](state, options, settings)
+        if algorithm == "actor-critic":
+            state, layers, extractors = _actor_critic(state, options, settings)
+        else:
+            state, layers, extractors = _lone_actor(algorithm, state, options, settings)
 
     for prefix, extractor in extractors.items():
         layers |= _convolutional_layers(state, extractor, prefix, inputs, settings)
-    names = state_dicts.tensor_names(layers)
+    log_std = None
     if settings["continuous"] and "log_std" not in layers and "std" not in settings:
-        names["log_std"] = "actor.log_std" if algorithm == "sac" else "log_std"
-    state_dicts.require_tensors(state, names, LAYOUT)
+        log_std = "actor.log_std" if algorithm == "sac" else "log_std"
+    names = state_dicts.tensor_names(state, LAYOUT, layers, log_std)
     outputs = layer_shape(state, layers["policy"])[0] // settings.get("quantiles", 1)
     network = StableBaselinesPolicy(inputs=tuple(inputs), actions=outputs, **settings)
     return Match(LAYOUT, network, names)
@@ -123,37 +123,28 @@ def _actor_critic(
     )
 
 
-def _q_network(
-    name: str, state: StateDict, options: dict[str, Any], settings: Settings
+def _lone_actor(
+    algorithm: str, state: StateDict, options: dict[str, Any], settings: Settings
 ) -> tuple[StateDict, Layers, Layers]:
-    *hidden, last = sequence(state, f"{name}.{name}") or [f"{name}.{name}.0"]
-    settings |= {"actor": widths(state, hidden), "critic": None, "temperature": 1.0}
-    layers = numbered("actor", hidden) | {"policy": last}
-    return _under(state, f"{name}."), layers, {"": f"{name}.features_extractor"}
-
-
-def _sac_actor(
-    state: StateDict, options: dict[str, Any], settings: Settings
-) -> tuple[StateDict, Layers, Layers]:
-    hidden = sequence(state, "actor.latent_pi")
+    """The network that an off-policy algorithm acts by, without its critics and targets."""
+    home = {"dqn": "q_net", "qr-dqn": "quantile_net"}.get(algorithm, "actor")
+    if algorithm == "sac":
+        hidden, heads = sequence(state, "actor.latent_pi"), {"policy": "actor.mu"}
+        if "deviation" not in settings:
+            settings["deviation"], heads["log_std"] = "layer", "actor.log_std"
+        elif (limit := float(options.get("clip_mean", 2))) > 0:
+            settings["mean_limit"], heads["policy"] = limit, "actor.mu.0"
+    elif algorithm == "td3":
+        *hidden, last = sequence(state, "actor.mu") or ["actor.mu.0"]
+        heads = {"policy": last}
+        settings |= {"tanh_mean": True, "std": default_std(settings["low"], settings["high"])}
+    else:
+        *hidden, last = sequence(state, f"{home}.{home}") or [f"{home}.{home}.0"]
+        heads = {"policy": last}
+        settings["temperature"] = 1.0
     settings |= {"actor": widths(state, hidden), "critic": None}
-    layers = numbered("actor", hidden) | {"policy": "actor.mu"}
-    if "deviation" not in settings:
-        settings["deviation"], layers["log_std"] = "layer", "actor.log_std"
-    elif (limit := float(options.get("clip_mean", 2))) > 0:
-        settings["mean_limit"], layers["policy"] = limit, "actor.mu.0"
-    return _under(state, "actor."), layers, {"": "actor.features_extractor"}
-
-
-def _td3_actor(
-    state: StateDict, options: dict[str, Any], settings: Settings
-) -> tuple[StateDict, Layers, Layers]:
-    *hidden, last = sequence(state, "actor.mu") or ["actor.mu.0"]
-    box = zip(settings["low"], settings["high"], strict=True)
-    settings |= {"actor": widths(state, hidden), "critic": None, "tanh_mean": True}
-    settings["std"] = tuple(DEFAULT_STD * (high - low) / 2 or DEFAULT_STD for low, high in box)
-    layers = numbered("actor", hidden) | {"policy": last}
-    return _under(state, "actor."), layers, {"": "actor.features_extractor"}
+    own = {name: tensor for name, tensor in state.items() if name.startswith(f"{home}.")}
+    return own, numbered("actor", hidden) | heads, {"": f"{home}.features_extractor"}
 
 
 def _convolutional_layers(
@@ -170,15 +161,9 @@ def _convolutional_layers(
         layers |= {prefix + image_prefix(rank) + ours: theirs for ours, theirs in cnn.items()}
         channels, _, windows = zip(*(layer_shape(state, x) for x in convolutions), strict=True)
         settings |= {"channels": channels, "kernel_sizes": windows}
-        settings |= {
-            "strides": state_dicts.NATURE_STRIDES,
-            "width": layer_shape(state, cnn["fc"])[0],
-        }
+        settings["strides"] = state_dicts.NATURE_STRIDES
+        settings["width"] = layer_shape(state, cnn["fc"])[0]
     return layers
-
-
-def _under(state: StateDict, prefix: str) -> StateDict:
-    return {name: tensor for name, tensor in state.items() if name.startswith(prefix)}
 
 
 def _activation(options: dict[str, Any], default: str) -> str:

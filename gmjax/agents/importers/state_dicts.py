@@ -128,15 +128,11 @@ def numbered(name: str, layers: list[str]) -> dict[str, str]:
     return {f"{name}{i + 1}": layer for i, layer in enumerate(layers)}
 
 
-def tensor_shape(state: StateDict, name: str) -> tuple[int, ...]:
-    if name not in state:
-        raise InputError(f"it lacks the tensor {name[:200]!r}.")
-    return as_tensor(name, state[name]).shape
-
-
 def layer_shape(state: StateDict, layer: str) -> tuple[int, int, int]:
     """A layer's outputs, inputs and window, with 1 for those that it lacks."""
-    outputs, inputs, window, *_ = (*tensor_shape(state, f"{layer}.weight"), 1, 1, 1)
+    if (name := f"{layer}.weight") not in state:
+        raise InputError(f"it lacks the tensor {name[:200]!r}.")
+    outputs, inputs, window, *_ = (*as_tensor(name, state[name]).shape, 1, 1, 1)
     return outputs, inputs, window
 
 
@@ -144,21 +140,25 @@ def widths(state: StateDict, layers: list[str]) -> tuple[int, ...]:
     return tuple(layer_shape(state, layer)[0] for layer in layers)
 
 
-def tensor_names(layers: Mapping[str, str]) -> dict[str, str]:
-    """Their name for each of our weights, from their name for each of our layers."""
-    return {
+def tensor_names(
+    state: StateDict, layout: str, layers: Mapping[str, str], log_std: str | None = None
+) -> dict[str, str]:
+    """Their name for each of our weights, from their name for each of our layers.
+
+    `state` must hold just these: a tensor left over would mean another network.
+    """
+    names = {
         f"{ours}.{our_part}": f"{theirs}.{their_part}"
         for ours, theirs in layers.items()
         for our_part, their_part in (("kernel", "weight"), ("bias", "bias"))
     }
-
-
-def require_tensors(state: StateDict, names: Mapping[str, str], layout: str) -> None:
-    """A tensor left over would mean another network."""
+    if log_std is not None:
+        names["log_std"] = log_std
     if missing := set(names.values()) - state.keys():
         raise InputError(f"it lacks the tensor {min(missing)!r} of the {layout} layout.")
     if extra := state.keys() - names.values():
         raise InputError(f"it has {min(extra)[:80]!r}, which is no part of the {layout} layout.")
+    return names
 
 
 def cells_across(features: int, channels: int) -> int:
@@ -172,8 +172,9 @@ def cells_across(features: int, channels: int) -> int:
     return side
 
 
-def nature_side(cells: int, windows: tuple[int, ...]) -> int:
+def nature_side(features: int, channels: int, windows: tuple[int, ...]) -> int:
     """Eight image sizes end in a map of one size: 84 if that is one, else the multiple of 8."""
+    cells = cells_across(features, channels)
     for window, stride in zip(windows[::-1], NATURE_STRIDES[::-1], strict=True):
         cells = (cells - 1) * stride + window
     return 84 if cells <= 84 < cells + 8 else cells + -cells % 8

@@ -21,9 +21,6 @@ class Layout(NamedTuple):
     policy: str
     value: str
 
-    def is_in(self, state: StateDict) -> bool:
-        return f"{self.convolution(0)}.weight" in state
-
     def layer_names(self, blocks: int, units: int) -> dict[str, str]:
         """Their name for each of our layers."""
         names = {"fc": self.fc.format(blocks + 2), "policy": self.policy, "value": self.value}
@@ -55,7 +52,7 @@ LAYOUTS = (
 
 def match_impala(state: StateDict) -> Match | None:
     """The network's width and depth are read from the tensors' shapes."""
-    layout = next((layout for layout in LAYOUTS if layout.is_in(state)), None)
+    layout = next((x for x in LAYOUTS if f"{x.convolution(0)}.weight" in state), None)
     if layout is None:
         return None
     blocks = count_layers(state, layout.convolution)
@@ -63,8 +60,7 @@ def match_impala(state: StateDict) -> Match | None:
     if blocks * units > len(state):
         raise InputError("its blocks differ in depth, which IMPALA's do not.")
     layers = layout.layer_names(blocks, units)
-    names = state_dicts.tensor_names(layers)
-    state_dicts.require_tensors(state, names, layout.name)
+    names = state_dicts.tensor_names(state, layout.name, layers)
     shapes = {ours: layer_shape(state, theirs) for ours, theirs in layers.items()}
     channels = tuple(shapes[f"block{block + 1}_conv"][0] for block in range(blocks))
     width, features, _ = shapes["fc"]

@@ -17,7 +17,8 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecNormalize
 
-from gmjax.agents.importers.stable_baselines import DEFAULT_STD
+from gmjax.agents.importers.spaces import ignored_start
+from gmjax.agents.importers.stable_baselines import default_std
 from gmjax.agents.origin import Origin
 from gmjax.agents.wrap.foreign import Call, in_order_of
 from gmjax.agents.wrap.foreign_outputs import full_name
@@ -69,14 +70,11 @@ _FAMILIES = {
 def from_stable_baselines(model: Any, call: Call | None, normalize: Any) -> Model:
     """`model` is an algorithm or its policy. With `call`, the policy may be of any class."""
     policy = model.policy if isinstance(model, BaseAlgorithm) else model
-    parts, actions, kind = _parts(policy), policy.action_space, None
+    actions: Any = policy.action_space
+    parts, kind = _parts(policy), None
     spec = spec_of(parts)
     if np.any(start := getattr(actions, "start", 0)):
-        raise InputError(
-            f"The model's actions start at {start}, which Stable-Baselines3 ignores, so it was "
-            "trained with actions from 0 that are not those of its space. To play it as it was "
-            "trained, give both the task and the policy an action_space without `start`."
-        )
+        raise InputError(f"The model's {ignored_start(start, 'policy')}.")
     if call is None:
         family = _family(policy)
         _require_librarys_actions(model, policy, family, spec)
@@ -90,12 +88,8 @@ def from_stable_baselines(model: Any, call: Call | None, normalize: Any) -> Mode
         images=[is_image_space(part) for part in jax.tree.leaves(parts)],
         origin=None if model is policy else _origin(model, statistics),
         temperature=1.0 if kind == "q-network" else None,
-        std=_default_std(actions) if kind == "deterministic" else None,
+        std=default_std(actions.low.flat, actions.high.flat) if kind == "deterministic" else None,
     )
-
-
-def _default_std(box: Any) -> tuple[float, ...]:
-    return tuple(DEFAULT_STD * width / 2 or DEFAULT_STD for width in (box.high - box.low).flat)
 
 
 def _origin(model: BaseAlgorithm, statistics: VecNormalize | None) -> Origin:
@@ -248,13 +242,10 @@ def _normalizer(normalize: VecNormalize | None, device: torch.device) -> Any:
     def for_part(statistics: Any) -> Any:
         deviation = np.sqrt(statistics.var + normalize.epsilon)
         mean, scale = (torch.tensor(x).float().to(device) for x in (statistics.mean, deviation))
-        return functools.partial(_normalized, mean, scale, float(normalize.clip_obs))
+        clip = float(normalize.clip_obs)
+        return lambda x: ((x - mean) / scale).clamp(-clip, clip)
 
     if not isinstance(normalize.obs_rms, dict):
         return for_part(normalize.obs_rms)
     each = {key: for_part(normalize.obs_rms[key]) for key in normalize.norm_obs_keys or ()}
     return lambda observation: observation | {k: f(observation[k]) for k, f in each.items()}
-
-
-def _normalized(mean: torch.Tensor, deviation: torch.Tensor, clip: float, x: torch.Tensor) -> Any:
-    return ((x - mean) / deviation).clamp(-clip, clip)
