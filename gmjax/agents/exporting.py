@@ -21,7 +21,7 @@ from gmjax.agents.loading import failing_to, load_agent
 from gmjax.agents.networks.family import Family
 from gmjax.agents.networks.stable_baselines import StableBaselinesPolicy
 from gmjax.agents.origin import Origin
-from gmjax.agents.weights import Weights, by_name, require_weights
+from gmjax.agents.weights import Weights, as_weights
 from gmjax.agents.wrap.split_network import SplitNetwork
 from gmjax.agents.wrap.torch_network import TorchNetwork
 from gmjax.errors import InputError
@@ -122,32 +122,25 @@ def _as_original(agent: Agent, origin: Origin) -> bytes:
 def _their_tensors(agent: Agent, checkpoint: Checkpoint) -> Weights:
     network = agent.network
     if isinstance(network, TorchNetwork):
-        require_weights(_weights(agent), network)
-        state = network.state_dict(agent.params)
-        return {plain_name(name): np.asarray(x) for name, x in state.items() if np.size(x)}
+        state = network.state_dict(as_weights(agent.params, network))
+        return {plain_name(name): x for name, x in state.items() if x.size}
     match = checkpoint.match()
     free = (*_NOT_IN_THE_FILE, *open_settings(match))
     theirs = _settings(match.network, free)
     if not isinstance(network, Family) or _settings(network, free) != theirs:
         raise InputError("its network is not the one in the original file.")
-    require_weights(_weights(agent), match.network)
-    return match.as_theirs(_weights(agent), checkpoint.state)
+    return match.as_theirs(as_weights(agent.params, match.network), checkpoint.state)
 
 
 def _settings(network: Family, without: tuple[str, ...]) -> dict[str, Any]:
     return {name: x for name, x in network.to_dict().items() if name not in without}
 
 
-def _weights(agent: Agent) -> Weights:
-    return {name: np.asarray(leaf) for name, leaf in by_name(agent.params).items()}
-
-
 def _alone(agent: Agent, suffix: str) -> bytes:
     """The weights of an agent that has no file to go back into."""
     network = agent.network
     if isinstance(network, TorchNetwork) and suffix != ".zip":
-        require_weights(_weights(agent), network)
-        return _state_dict_file(network.state_dict(agent.params), suffix)
+        return _state_dict_file(network.state_dict(as_weights(agent.params, network)), suffix)
     if suffix in _PYTORCH_SUFFIXES or isinstance(network, StableBaselinesPolicy):
         raise InputError(
             "it does not hold a PyTorch file that it came from. Name that with original=, or for "

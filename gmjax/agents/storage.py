@@ -11,7 +11,7 @@ from gmjax.agents import checkpoints, interventions
 from gmjax.agents.agent import Agent
 from gmjax.agents.networks.records import network_from_dict, network_to_dict
 from gmjax.agents.origin import Origin
-from gmjax.agents.weights import Weights, as_params, by_name, require_weights, weight_specs
+from gmjax.agents.weights import Weights, as_params, as_weights, require_weights, weight_specs
 from gmjax.agents.wrap.torch_network import TorchNetwork
 from gmjax.errors import InputError, require_choice
 from gmjax.runtime import devices, files
@@ -144,9 +144,7 @@ def _require_labels(card: dict[str, Any]) -> None:
 
 
 def _rounded(agent: Agent, name: str) -> Weights:
-    """The weights on the host, so that no device layout is stored with them."""
-    weights = {key: np.asarray(leaf) for key, leaf in by_name(agent.params).items()}
-    require_weights(weights, agent.network)
+    weights = as_weights(agent.params, agent.network)
     for key, array in weights.items():
         if np.abs(array).max() > np.finfo(name).max:
             raise InputError(f"The weights {key} are too large for {name}.")

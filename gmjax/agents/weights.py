@@ -48,15 +48,15 @@ def _initial_weight(path: tuple[str, ...], noise: Array) -> Array:
     return q if inputs >= outputs else q.T
 
 
-def by_name(params: PyTree) -> dict[str, Any]:
-    """Each leaf under its keys, joined by dots."""
-    leaves = jax.tree.leaves_with_path(params)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+def named_leaves(tree: PyTree, separator: str = "/") -> dict[str, Any]:
+    """Each leaf under its path, such as "params/Dense_0/kernel"."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator=separator): x for path, x in leaves}
 
 
 def weight_specs(network: Network) -> dict[str, jax.ShapeDtypeStruct]:
     """The shape and type of each weight that `network` needs, found without allocating any."""
-    specs = by_name(_param_specs(network))
+    specs = named_leaves(_param_specs(network), ".")
     count = sum(math.prod(spec.shape) for spec in specs.values())
     if count > MAX_PARAMETERS:
         raise InputError(f"The network has {count:,} parameters; the limit is {MAX_PARAMETERS:,}.")
@@ -76,6 +76,13 @@ def require_weights(weights: Weights, network: Network) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
             if not np.isfinite(weights[name].astype(np.float32)).all():
                 raise InputError(f"The weights {name} hold NaN or infinity.")
+
+
+def as_weights(params: Params, network: Network) -> Weights:
+    """The weights, checked and on the host, so that no device layout is stored with them."""
+    weights = {name: np.asarray(leaf) for name, leaf in named_leaves(params, ".").items()}
+    require_weights(weights, network)
+    return weights
 
 
 def as_params(weights: Weights, network: Network) -> Params:

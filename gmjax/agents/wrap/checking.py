@@ -12,7 +12,7 @@ from jaxtyping import PyTree
 
 from gmjax.agents.agent import Agent
 from gmjax.agents.network import Params
-from gmjax.agents.wrap.foreign import named_leaves
+from gmjax.agents.weights import named_leaves
 from gmjax.errors import InputError
 from gmjax.kernels import Categorical, Distribution, MultiCategorical
 
@@ -65,16 +65,14 @@ def check_conversion(agent: Agent, observations: PyTree) -> None:
     observations = jax.device_get(observations)
     for rows in np.linspace(0, count - 1, size).round().astype(int).reshape(-1, BATCH):
         batch = jax.tree.map(operator.itemgetter(rows), observations)
-        if part := differing_part(wrapped, batch, original.outputs(batch), original.tolerance):
+        if part := _differing_part(wrapped, batch, original.outputs(batch), original.tolerance):
             raise InputError(
                 f"Once wrapped, agent {agent.name!r} does not give {original.name}'s {part}. "
                 f"{original.causes}"
             )
 
 
-def differing_part(
-    agent: Agent, batch: PyTree, expected: Results, tolerance: float = TOLERANCE
-) -> str | None:
+def _differing_part(agent: Agent, batch: PyTree, expected: Results, tolerance: float) -> str | None:
     """The first output, such as "logits", in which the agent departs from `expected`."""
     _, policy, value = jax.device_get(agent.look(batch))
     if type(policy) is not type(expected[0]):

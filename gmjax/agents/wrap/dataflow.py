@@ -69,5 +69,9 @@ def variables(values: Iterable[Value]) -> list[Var]:
     return [value for value in values if isinstance(value, Var)]
 
 
+def is_float(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.floating)
+
+
 def spec(value: Value) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(value.aval.shape, value.aval.dtype)

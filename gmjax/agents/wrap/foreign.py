@@ -9,6 +9,7 @@ import numpy as np
 from flax.core import FrozenDict
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from gmjax.agents.weights import named_leaves
 from gmjax.errors import InputError
 
 Weights = dict[str, Array]
@@ -29,12 +30,6 @@ class Foreign:
     original: Callable[[Weights, PyTree], Any] | None = None  # by default, `tapped`
     skips: bool = False
     written_twice: bool = False  # whether `original` is other code than `tapped`
-
-
-def named_leaves(tree: PyTree) -> dict[str, Any]:
-    """Each leaf under its path, such as "params/Dense_0/kernel"."""
-    leaves = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
 
 
 def in_order_of(example: PyTree, tree: PyTree) -> PyTree:

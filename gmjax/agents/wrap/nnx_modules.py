@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from gmjax.agents.weights import named_leaves
 from gmjax.agents.wrap.calls import Calls, batch_statistics, first_argument, recurrent
-from gmjax.agents.wrap.foreign import Call, Foreign, Init, Weights, named_leaves, take_apart
+from gmjax.agents.wrap.foreign import Call, Foreign, Init, Weights, take_apart
 
 
 def from_nnx(module: nnx.Module, layers: dict[str, str], call: Call, init: Init | None) -> Foreign:

@@ -39,21 +39,17 @@ def require_logits(network: SplitNetwork, policy: Distribution) -> None:
 
 def _last_operations(network: SplitNetwork) -> set[str]:
     """The last decisive operation on each path from the observation to the logits."""
-    varying = network.flow.downstream(network.observed)
+    program, varying = network.flow.program.jaxpr, network.flow.downstream(network.observed)
     open_ends, found = set(variables([network.policy.logits])), set()
-    for operation in reversed(network.flow.program.jaxpr.eqns):
+    for operation in reversed(program.eqns):
         if not open_ends.intersection(filter(_is_float, operation.outvars)) & varying:
             continue
-        inside = {step.primitive.name for step in equations(_alone(network, operation))}
+        inside = {step.primitive.name for step in equations(program.replace(eqns=[operation]))}
         if name := next((name for name in _DECISIVE if name in inside), None):
             found.add(name)
         else:
             open_ends.update(variables(operation.invars))
     return found
-
-
-def _alone(network: SplitNetwork, operation: Any) -> Any:
-    return network.flow.program.jaxpr.replace(eqns=[operation])
 
 
 def _is_float(value: Any) -> bool:

@@ -11,9 +11,10 @@ from jax.extend.core import Var
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from gmjax.agents.network import Params
+from gmjax.agents.weights import named_leaves
 from gmjax.agents.wrap.checking import Original
-from gmjax.agents.wrap.dataflow import Dataflow, Value, spec, variables
-from gmjax.agents.wrap.foreign import Weights, named_leaves
+from gmjax.agents.wrap.dataflow import Dataflow, Value, is_float, spec, variables
+from gmjax.agents.wrap.foreign import Weights
 from gmjax.errors import InputError, require_choice
 from gmjax.kernels import Distribution
 from gmjax.runtime.backend import size_in_bytes
@@ -180,23 +181,19 @@ def _input_site(flow: Dataflow, observed: list[Var], first: Var, policy: list[Va
     value, operations = feeding[0], flow.operations([first])
     while len(readers := _readers(operations, value)) == 1 and _only_arranges(readers[0]):
         value = readers[0].outvars[0]
-    return value if _is_float(value) else None
+    return value if is_float(value.aval) else None
 
 
 def _only_arranges(operation: Any) -> bool:
     """Whether it turns integers into floats, or moves an image's channels to the end."""
     if operation.primitive.name == "convert_element_type":
-        return _is_float(operation.outvars[0]) and not _is_float(operation.invars[0])
+        return is_float(operation.outvars[0].aval) and not is_float(operation.invars[0].aval)
     moved = tuple(operation.params.get("permutation", ()))
     return operation.primitive.name == "transpose" and moved == (0, 2, 3, 1)
 
 
 def _is_image(shape: tuple[int, ...]) -> bool:
     return len(shape) == 4 or sum(size > 1 for size in shape[:-1]) == 2
-
-
-def _is_float(value: Value) -> bool:
-    return jnp.issubdtype(spec(value).dtype, jnp.floating)
 
 
 def _readers(operations: Sequence[Any], value: Var) -> list[Any]:

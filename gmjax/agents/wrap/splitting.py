@@ -14,7 +14,7 @@ from jaxtyping import PyTree
 from gmjax.agents.agent import Agent
 from gmjax.agents.observations import batch_spec
 from gmjax.agents.wrap import checking
-from gmjax.agents.wrap.dataflow import Dataflow, spec
+from gmjax.agents.wrap.dataflow import Dataflow, is_float, spec
 from gmjax.agents.wrap.foreign import Foreign, Weights, in_order_of, map_in_order
 from gmjax.agents.wrap.foreign_outputs import as_outputs
 from gmjax.agents.wrap.probabilities import require_logits
@@ -93,7 +93,7 @@ def trace(foreign: Foreign, observation_spec: PyTree, batched: bool) -> SplitNet
     def forward(weights: Weights, observation: PyTree) -> PyTree:
         returned, sites = foreign.tapped(weights, in_order_of(observation_spec, observation))
         for site, h in sites.items():
-            if not isinstance(h, jax.Array) or not jnp.issubdtype(h.dtype, jnp.floating):
+            if not isinstance(h, jax.Array) or not is_float(h):
                 found = getattr(h, "dtype", f"a {type(h).__name__}")
                 raise InputError(f"The site {site!r} must be one array of floats; it is {found}.")
         return as_outputs(returned, 1), sites
@@ -120,7 +120,7 @@ def trace(foreign: Foreign, observation_spec: PyTree, batched: bool) -> SplitNet
         )
     observed, used = jax.tree.leaves(observation), flow.sources(flow.outputs)
     sites, carried = chain(flow, observed, named, jax.tree.leaves(policy), foreign.skips)
-    specs = {k: spec(v) for k, v in weights.items() if v in used or _is_float(spec(v))}
+    specs = {k: spec(v) for k, v in weights.items() if v in used or is_float(spec(v))}
     rest, rebuild = {k: x for k, x in foreign.weights.items() if k not in specs}, foreign.rebuild
     structure = jax.tree.structure((arguments, results))
     return SplitNetwork(
@@ -143,10 +143,6 @@ def _frozen(program: ClosedJaxpr) -> ClosedJaxpr:
     """A trace only refers to the NumPy arrays that it read, and they may change in place."""
     constants = [c if isinstance(c, jax.Array) else np.array(c) for c in program.consts]
     return ClosedJaxpr(program.jaxpr, constants)
-
-
-def _is_float(array: Any) -> bool:
-    return jnp.issubdtype(array.dtype, jnp.floating)
 
 
 def _less_batch_axis(shape: tuple[int, ...], batched: bool) -> tuple[int, ...]:
@@ -178,7 +174,7 @@ def _renewable(network: SplitNetwork, foreign: Foreign) -> SplitNetwork:
     return RenewableNetwork(
         **vars(network),
         draw=foreign.draw,
-        trainable=frozenset(k for k in foreign.trainable if _is_float(foreign.weights[k])),
+        trainable=frozenset(k for k in foreign.trainable if is_float(foreign.weights[k])),
     )
 
 

@@ -65,8 +65,8 @@ def export(
         return policy(observation), [pair for _, pair in taps]
 
     with _tapping(policy.module, taps):
-        built, observed, (outputs, places) = _read(policy, with_taps, example)
-    arrays = jax.tree.leaves(outputs.policy)
+        built, observed, ((distribution, value), places) = _read(policy, with_taps, example)
+    arrays = jax.tree.leaves(distribution)
     tapped = [name for name, _ in taps]
     calls = _calls(policy.module, tapped, places)
     if layers is None:
@@ -78,18 +78,18 @@ def export(
         for site in (site for site, place in sites.items() if place is None):
             raise InputError(f"The site {site!r} must be one array of floats; it is no tensor.")
     parts = jax.tree.leaves(observed)
-    kept = [*parts, *jax.tree.leaves(outputs), *sites.values(), *built.state.values()]
+    kept = [*parts, *jax.tree.leaves((arrays, value)), *sites.values(), *built.state.values()]
     nodes, new = built.needed_for(kept)
-    squashed = isinstance(outputs.policy, kernels.SquashedGaussian)
+    squashed = isinstance(distribution, kernels.SquashedGaussian)
     graph = Graph(
         nodes=nodes,
         observation=jax.tree.map(new.__getitem__, observed),
         transposable=tuple(new[i] for i in itertools.compress(parts, transposable)),
         sites=tuple((site, new[i]) for site, i in sites.items()),
-        kind="squashed-gaussian" if squashed else outputs.policy.kind,
+        kind="squashed-gaussian" if squashed else distribution.kind,
         policy=tuple(new[i] for i in arrays),
-        sizes=getattr(outputs.policy, "sizes", ()),
-        value=new.get(outputs.value),
+        sizes=getattr(distribution, "sizes", ()),
+        value=new.get(value),
         state=tuple((name, new[i]) for name, i in built.state.items()),
     )
     return graph, built.weights

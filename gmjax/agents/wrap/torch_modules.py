@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+import operator
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -91,7 +92,7 @@ def wrap_torch(
         raise InputError("normalize is for Stable-Baselines3 models; do it in `call`.")
     else:
         spec, images, origin = spec_of(observation), [], None
-    call = call or (lambda module, observations: module(observations))
+    call = call or operator.call
     if temperature is not None and std is not None:
         raise InputError("temperature marks Q-values and std mean actions; only one can hold.")
     if temperature is not None:

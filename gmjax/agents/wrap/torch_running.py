@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -21,11 +20,6 @@ from gmjax.errors import InputError
 PREFIX = "module."
 
 
-class Outputs(NamedTuple):
-    policy: kernels.Distribution  # of tensors
-    value: torch.Tensor | None
-
-
 class Policy(torch.nn.Module):
     """`call(module, observations)`, with each submodule in the mode that it has now."""
 
@@ -34,14 +28,15 @@ class Policy(torch.nn.Module):
         self.module, self.call = module, call
         self.modes = {layer: layer.training and not evaluating for layer in module.modules()}
 
-    def forward(self, observation: PyTree) -> Outputs:
+    def forward(self, observation: PyTree) -> tuple[kernels.Distribution, torch.Tensor | None]:
+        """The policy, as one of our distributions that holds tensors, and the value."""
         with self.as_wrapped():
             returned = self.call(self.module, observation)
             paired = isinstance(returned, tuple | list) and len(returned) == 2
             policy, value = returned if paired and not are_choices(returned) else (returned, None)
             if not isinstance(value, torch.Tensor | None):
                 raise InputError(f"The second output is a {full_name(value)}. {ACCEPTED}")
-            return Outputs(as_distribution(policy), value)
+            return as_distribution(policy), value
 
     def tensors(self, batch: PyTree) -> PyTree:
         """A batch as the module takes it: float32, int64 or unsigned, on the module's device."""

@@ -1,5 +1,6 @@
 """Any feed-forward JAX policy as an `Agent`: from two functions, or from a Flax module."""
 
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -119,7 +120,7 @@ def wrap_module(
     nnx = sys.modules.get("flax.nnx")
     if isinstance(module, nn.Module):
         example = batch_of_one(observation_spec, batched)
-        foreign = from_linen(module, params, layers, call or _call, init, example)
+        foreign = from_linen(module, params, layers, call or operator.call, init, example)
     elif nnx is None or not isinstance(module, nnx.Module):
         raise InputError(
             f"wrap_module takes a Flax module, not a {type(module).__name__}. "
@@ -130,9 +131,5 @@ def wrap_module(
     else:
         from gmjax.agents.wrap.nnx_modules import from_nnx
 
-        foreign = from_nnx(module, layers, call or _call, init)
+        foreign = from_nnx(module, layers, call or operator.call, init)
     return split(foreign, observation_spec, batched, name)
-
-
-def _call(module: Any, observation: PyTree) -> Any:
-    return module(observation)
