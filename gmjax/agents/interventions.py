@@ -1,7 +1,7 @@
 """Interventions that are data: they can be saved with an agent, and a sweep compiles once."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,23 +15,21 @@ MAX_STORED_NUMBERS = 2**18
 
 
 class _Stored:
-    """A pytree whose leaves are its `fields`."""
-
-    fields: ClassVar[tuple[str, ...]]
+    """A pytree whose leaves are its attributes."""
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node_class(cls)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(map(str, self.tree_flatten()[0]))})"
+        return f"{type(self).__name__}({', '.join(map(str, vars(self).values()))})"
 
-    def tree_flatten(self) -> tuple[list[Any], None]:
-        return [getattr(self, field) for field in self.fields], None
+    def tree_flatten(self) -> tuple[list[Any], tuple[str, ...]]:
+        return list(vars(self).values()), tuple(vars(self))
 
     @classmethod
-    def tree_unflatten(cls, _: None, leaves: Sequence[Any]) -> Self:
+    def tree_unflatten(cls, names: tuple[str, ...], leaves: Sequence[Any]) -> Self:
         made = object.__new__(cls)  # JAX also passes placeholders, which `__init__` would refuse
-        vars(made).update(zip(cls.fields, leaves, strict=True))
+        vars(made).update(zip(names, leaves, strict=True))
         return made
 
 
@@ -47,8 +45,6 @@ class Clamp(_Stored):
         >>> print(Clamp([0, 2], 5.0)(jnp.ones(3)))
         [5. 1. 5.]
     """
-
-    fields = ("channels", "values")
 
     def __init__(self, channels: ArrayLike | Sequence[int], values: Any) -> None:
         self.channels, self.values = _channels(channels), _numbers("values", values)
@@ -69,8 +65,6 @@ class Ablate(_Stored):
         [1. 0. 1.]
     """
 
-    fields = ("channels",)
-
     def __init__(self, channels: ArrayLike | Sequence[int]) -> None:
         self.channels = _channels(channels)
 
@@ -89,8 +83,6 @@ class Add(_Stored):
         >>> print(Add([1.0, 0.0, -1.0])(jnp.ones(3)))
         [2. 1. 0.]
     """
-
-    fields = ("vector",)
 
     def __init__(self, vector: Any) -> None:
         self.vector = _numbers("vector", vector)
@@ -112,7 +104,7 @@ def to_json(interventions: Mapping[str, Sequence[Intervention]]) -> dict[str, li
                 f"The intervention at {site!r} is code and cannot be saved. Use Ablate, Clamp or "
                 "Add, or save the agent without it."
             )
-        arrays = {field: np.asarray(getattr(step, field)).tolist() for field in step.fields}
+        arrays = {name: np.asarray(array).tolist() for name, array in vars(step).items()}
         return {"kind": names[type(step)], **arrays}
 
     if sum(map(np.size, jax.tree.leaves(interventions))) > MAX_STORED_NUMBERS:

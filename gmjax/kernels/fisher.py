@@ -198,13 +198,8 @@ def fisher_factor(
     h, context = checked(readout, h, context)
     none = jax.tree.map(lambda x: x[:0], (h, context))
     one = jax.eval_shape(lambda: over_bank(_factor, whole_factor, readout, *none)).shape[1:]
-    require_fit(
-        "Fisher factors",
-        (count_states(h=h, context=context), *one),
-        h,
-        max_bytes,
-        "pass fewer states",
-    )
+    n = count_states(h=h, context=context)
+    require_fit("Fisher factors", (n, *one), h, max_bytes, "pass fewer states")
     return over_bank(_factor, whole_factor, readout, h, context)
 
 

@@ -55,10 +55,8 @@ class Input:
             raise InputError("An input's key is text, and its image and pixels are true or false.")
         if self.image and (len(self.shape) != 3 or self.classes):
             raise InputError(f"An observation of shape {self.shape} is not an image.")
-        if len(self.classes) not in (0, size) or {len(self.mean), len(self.std)} not in (
-            {0},
-            {size},
-        ):
+        statistics = (len(self.mean), len(self.std))
+        if len(self.classes) not in (0, size) or statistics not in ((0, 0), (size, size)):
             raise InputError(f"An input of shape {self.shape} needs {size} classes or statistics.")
         if self.pixel_channels is not None:
             require_count("pixel_channels", self.pixel_channels, 0, self.image and self.shape[0])

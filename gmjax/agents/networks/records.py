@@ -10,11 +10,8 @@ from gmjax.errors import InputError, require_choice
 
 # Each has `to_dict()`, `from_dict(record)` and `param_specs()`.
 FAMILIES: dict[str, Any] = {
-    Impala.family: Impala,
-    NatureCNN.family: NatureCNN,
-    Mlp.family: Mlp,
-    StableBaselinesPolicy.family: StableBaselinesPolicy,
-    TorchNetwork.family: TorchNetwork,
+    network.family: network
+    for network in (Impala, NatureCNN, Mlp, StableBaselinesPolicy, TorchNetwork)
 }
 
 
