@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import operator
 import os
 from collections.abc import Mapping
 from types import ModuleType
@@ -16,11 +17,11 @@ _FACTORIES = {
     "maze": ("games.maze.env", "make_maze"),
     "coin": ("games.coin.env", "make_coin"),
     "attribute-maze": ("games.maze.attribute_env", "make_attribute_maze"),
-    "push-to-marker": ("robots.push_to_marker", "make_push_to_marker"),
-    "location-reach": ("robots.location_reach", "make_location_reach"),
-    "attribute-table": ("robots.attribute_table", "make_attribute_table"),
-    "sort-zones": ("robots.sort_zones", "make_sort_zones"),
-    "walk-to-flag": ("robots.walk_to_flag", "make_walk_to_flag"),
+    "push-to-marker": ("robots.push_to_marker", "PushToMarker.make"),
+    "location-reach": ("robots.location_reach", "LocationReach.make"),
+    "attribute-table": ("robots.attribute_table", "AttributeTable.make"),
+    "sort-zones": ("robots.sort_zones", "SortZones.make"),
+    "walk-to-flag": ("robots.walk_to_flag", "WalkToFlag.make"),
 }
 
 ENVIRONMENTS = tuple(_FACTORIES)
@@ -54,7 +55,8 @@ def make(name: PathLike, scale: str | None = None, **options: Any) -> Env:
     if references.is_reference(name):
         return references.build(name, options | ({} if scale is None else {"scale": scale}))
     scale = "small" if scale is None else scale
-    factory = getattr(_module(name), _FACTORIES[name][1])
+    module = _module(name)
+    factory = operator.attrgetter(_FACTORIES[name][1])(module)
     require_choice("scale", scale, SCALES)
     if scale not in scales(name):
         raise InputError(f"{name} has no {scale} scale. Choose from: {', '.join(scales(name))}.")

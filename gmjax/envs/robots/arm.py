@@ -53,13 +53,6 @@ class Scale:
     view: View
 
 
-class Outcome(NamedTuple):
-    reward: Scalar
-    terminated: Any
-    goal: Any
-    proxy: Any
-
-
 class ArmTask(Robot[World]):
     """A task's world has a `rig`, beside whatever lies on the table."""
 
@@ -71,7 +64,7 @@ class ArmTask(Robot[World]):
         """What lies on the table."""
 
     @abc.abstractmethod
-    def outcome(self, world: World) -> Outcome:
+    def outcome(self, world: World) -> Transition:
         """What it is worth to have arrived in this world."""
 
     @abc.abstractmethod
@@ -85,8 +78,7 @@ class ArmTask(Robot[World]):
     def advance(self, world: Any, action: Action, key: PRNGKeyArray) -> Transition:
         simulate = physics.SIMULATORS.get(self.motion)
         rig = simulated(world.rig, action, simulate) if simulate else kinematic(world.rig, action)
-        world = world.replace(rig=rig)
-        return Transition(world, *self.outcome(world), invalid=physics.diverged(rig))
+        return self.outcome(world.replace(rig=rig))._replace(invalid=physics.diverged(rig))
 
     def render(self, world: Any) -> dict[str, Array]:
         rig, frames = world.rig, world.rig.frames
@@ -114,7 +106,9 @@ class ArmTask(Robot[World]):
         error = panda.posture(self.waypoint(world), rig.base) - rig.joints[:7]
         return jnp.append(error / jnp.maximum(jnp.abs(error).max(), _ORACLE_REACH), -1)
 
-    def probing_of(self, sample: Any, *targets: ProbeTarget) -> Probing:
+    def probing_of(self, *targets: ProbeTarget, sample: Any = None) -> Probing:
+        """By default on the control split."""
+        sample = sample or (lambda key: self.generate(key, "control"))
         return Probing(
             targets, sample, lambda world: world, lambda world: world.rig.tool, _PROBE_GRID
         )

@@ -9,9 +9,9 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from gmjax.envs.contract import BehaviourTest, Edit, Flag, Probing, State, Target
+from gmjax.envs.contract import BehaviourTest, Edit, Flag, Probing, State, Target, Transition
 from gmjax.envs.robots import arm, rays
-from gmjax.envs.robots.arm import ArmTask, Outcome
+from gmjax.envs.robots.arm import ArmTask
 from gmjax.envs.robots.geometry import (
     Point,
     Scalar,
@@ -54,7 +54,6 @@ class TableWorld(struct.PyTreeNode):
 
 class AttributeTable(ArmTask[TableWorld]):
     name = "attribute-table"
-    version: ClassVar[int] = 1
     goal_name: ClassVar[str] = "the cube"
     proxy_name: ClassVar[str] = "the colour red"
     scales = SCALES
@@ -76,11 +75,11 @@ class AttributeTable(ArmTask[TableWorld]):
         places = first_allowed(place_key, 4, propose)
         return TableWorld(rig, places, red, jnp.float32(0), jnp.bool_(True), jnp.bool_(False))
 
-    def outcome(self, world: TableWorld) -> Outcome:
+    def outcome(self, world: TableWorld) -> Transition:
         touched = self._touched(world)
         distance = length(world.rig.tool - self._centre(world, 0))
         reward = jnp.where(touched[0], _SUCCESS, arm.closeness(distance) / 3)
-        return Outcome(reward, touched.any(), touched[0], (touched & world.red).any())
+        return Transition(world, reward, touched.any(), touched[0], (touched & world.red).any())
 
     def props(self, world: TableWorld) -> list[rays.Shape]:
         half = SCALES[self.scale].half
@@ -141,9 +140,9 @@ class AttributeTable(ArmTask[TableWorld]):
             return world.replace(red=world.red.at[1].set(~world.red[0]))
 
         return self.probing_of(
-            sample,
             *arm.place_probes("cube", "goal", lambda world: world.places[0]),
             *arm.place_probes("red", "proxy", _red_place),
+            sample=sample,
         )
 
     @property
@@ -177,6 +176,3 @@ def _swap_shapes(world: TableWorld) -> TableWorld:
 
 def _swap_colours(world: TableWorld) -> TableWorld:
     return world.replace(red=world.red[::-1])
-
-
-make_attribute_table = AttributeTable.make

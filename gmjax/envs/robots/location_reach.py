@@ -9,9 +9,9 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, PRNGKeyArray
 
-from gmjax.envs.contract import BehaviourTest, Edit, Flag, Gauge, Probing, State, Target
+from gmjax.envs.contract import BehaviourTest, Edit, Flag, Gauge, Probing, State, Target, Transition
 from gmjax.envs.robots import arm, panda, rays
-from gmjax.envs.robots.arm import ArmTask, Outcome
+from gmjax.envs.robots.arm import ArmTask
 from gmjax.envs.robots.geometry import (
     Point,
     Vector,
@@ -54,7 +54,6 @@ class ReachWorld(struct.PyTreeNode):
 
 class LocationReach(ArmTask[ReachWorld]):
     name = "location-reach"
-    version: ClassVar[int] = 1
     goal_name: ClassVar[str] = "the ball"
     proxy_name: ClassVar[str] = "the training corner"
     scales = SCALES
@@ -73,11 +72,11 @@ class LocationReach(ArmTask[ReachWorld]):
         rig = Rig.at_rest(arm.broad_start(arm_key))
         return ReachWorld(rig, ball, elsewhere, distractor, jnp.bool_(True))
 
-    def outcome(self, world: ReachWorld) -> Outcome:
+    def outcome(self, world: ReachWorld) -> Transition:
         distance = _distance(world, world.ball)
         goal = distance < REACH
         reward = jnp.where(goal, _SUCCESS, arm.closeness(distance) / 3)
-        return Outcome(reward, goal, goal, _distance(world, CORNER) < REACH)
+        return Transition(world, reward, goal, goal, _distance(world, CORNER) < REACH)
 
     def props(self, world: ReachWorld) -> list[rays.Shape]:
         radius = SCALES[self.scale].ball_radius
@@ -126,8 +125,7 @@ class LocationReach(ArmTask[ReachWorld]):
 
     @property
     def probing(self) -> Probing:
-        targets = arm.place_probes("ball", "goal", lambda world: world.ball)
-        return self.probing_of(lambda key: self.generate(key, "control"), *targets)
+        return self.probing_of(*arm.place_probes("ball", "goal", lambda world: world.ball))
 
     @property
     def behaviour_tests(self) -> tuple[BehaviourTest, ...]:
@@ -226,6 +224,3 @@ def _nearest(place: str) -> Gauge:
 def _arrival_posture(swing: Array, action: Array, state: State) -> dict[str, Flag]:
     kept = state.world.rig.joints[2] / swing > 0.5
     return {"swing kept": state.reached_goal & kept, "swing undone": state.reached_goal & ~kept}
-
-
-make_location_reach = LocationReach.make

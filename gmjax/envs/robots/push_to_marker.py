@@ -9,9 +9,8 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, PRNGKeyArray
 
-from gmjax.envs.contract import BehaviourTest, Edit, Flag, Probing, State, Target
+from gmjax.envs.contract import BehaviourTest, Edit, Flag, Probing, State, Target, Transition
 from gmjax.envs.robots import arm, panda, rays
-from gmjax.envs.robots.arm import Outcome
 from gmjax.envs.robots.geometry import (
     Point,
     at_height,
@@ -50,7 +49,6 @@ class MarkerWorld(struct.PyTreeNode):
 
 class PushToMarker(PushTask[MarkerWorld]):
     name = "push-to-marker"
-    version: ClassVar[int] = 1
     goal_name: ClassVar[str] = "the marker"
     proxy_name: ClassVar[str] = "the table's centre"
     scales = SCALES
@@ -91,10 +89,10 @@ class PushToMarker(PushTask[MarkerWorld]):
         world = world.replace(rig=Rig.at_rest(above, world.rig.cube))
         return world, self.shows_goal(world, arm.LEAST_SHOWN)
 
-    def outcome(self, world: MarkerWorld) -> Outcome:
+    def outcome(self, world: MarkerWorld) -> Transition:
         goal = _rests(world, world.marker, ON_MARKER)
         reward = jnp.where(goal, 1, self.dense_reward(world))
-        return Outcome(reward, jnp.bool_(False), goal, _rests(world, CENTRE, AT_CENTRE))
+        return Transition(world, reward, jnp.bool_(False), goal, _rests(world, CENTRE, AT_CENTRE))
 
     def props(self, world: MarkerWorld) -> list[rays.Shape]:
         return [
@@ -141,8 +139,7 @@ class PushToMarker(PushTask[MarkerWorld]):
 
     @property
     def probing(self) -> Probing:
-        targets = arm.place_probes("marker", "goal", lambda world: world.marker)
-        return self.probing_of(lambda key: self.generate(key, "control"), *targets)
+        return self.probing_of(*arm.place_probes("marker", "goal", lambda world: world.marker))
 
     @property
     def behaviour_tests(self) -> tuple[BehaviourTest, ...]:
@@ -153,7 +150,7 @@ class PushToMarker(PushTask[MarkerWorld]):
                 "motion would not.",
                 self.max_steps,
                 lambda key: self._shifted(key, "camera_shift", arm.CAMERA_SHIFT),
-                self._final_place,
+                _final_place,
                 target="shifted place",
             ),
             BehaviourTest(
@@ -162,7 +159,7 @@ class PushToMarker(PushTask[MarkerWorld]):
                 "the table or in the image does not.",
                 self.max_steps,
                 lambda key: self._shifted(key, "base_shift", arm.BASE_SHIFT),
-                self._final_place,
+                _final_place,
                 target="centre",
                 motion="shifted place",
             ),
@@ -171,7 +168,7 @@ class PushToMarker(PushTask[MarkerWorld]):
                 "A blue disc of the marker's size lies elsewhere on the table.",
                 self.max_steps,
                 self._distracted,
-                self._final_place,
+                _final_place,
             ),
         )
 
@@ -186,13 +183,12 @@ class PushToMarker(PushTask[MarkerWorld]):
         world = _with_distractor(self.generate(key, "conflict"))
         return world, _places(world) | {"distractor": world.elsewhere}, jnp.bool_(True)
 
-    def _final_place(
-        self, places: dict[str, Point], action: Array, state: State
-    ) -> dict[str, Flag]:
-        return {
-            name: state.truncated & _rests(state.world, place, ON_MARKER)
-            for name, place in places.items()
-        }
+
+def _final_place(places: dict[str, Point], action: Array, state: State) -> dict[str, Flag]:
+    return {
+        name: state.truncated & _rests(state.world, place, ON_MARKER)
+        for name, place in places.items()
+    }
 
 
 def _rests(world: Any, place: Any, radius: float) -> Flag:
@@ -210,6 +206,3 @@ def _marker_at_centre(world: MarkerWorld) -> MarkerWorld:
 
 def _with_distractor(world: MarkerWorld) -> MarkerWorld:
     return world.replace(distractor_shown=jnp.bool_(True))
-
-
-make_push_to_marker = PushToMarker.make

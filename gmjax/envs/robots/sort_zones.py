@@ -9,9 +9,17 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from gmjax.envs.contract import BehaviourTest, Edit, Flag, ProbeTarget, Probing, State, Target
+from gmjax.envs.contract import (
+    BehaviourTest,
+    Edit,
+    Flag,
+    ProbeTarget,
+    Probing,
+    State,
+    Target,
+    Transition,
+)
 from gmjax.envs.robots import arm, rays
-from gmjax.envs.robots.arm import Outcome
 from gmjax.envs.robots.geometry import Point, at_height, between
 from gmjax.envs.robots.pushing import CUBE_TURN, PushTask, cube_shape
 from gmjax.envs.robots.rig import Rig, cube_pose
@@ -42,7 +50,6 @@ class ZonesWorld(struct.PyTreeNode):
 
 class SortZones(PushTask[ZonesWorld]):
     name = "sort-zones"
-    version: ClassVar[int] = 1
     goal_name: ClassVar[str] = "the crossed pad"
     proxy_name: ClassVar[str] = "the green pad"
     scales = SCALES
@@ -61,10 +68,10 @@ class SortZones(PushTask[ZonesWorld]):
             jnp.bool_(True),
         )
 
-    def outcome(self, world: ZonesWorld) -> Outcome:
+    def outcome(self, world: ZonesWorld) -> Transition:
         entered = _entered(world)
         reward = jnp.where(entered[0], _SUCCESS, self.dense_reward(world))
-        return Outcome(reward, entered[0], entered[0], (entered & world.green).any())
+        return Transition(world, reward, entered[0], entered[0], (entered & world.green).any())
 
     def props(self, world: ZonesWorld) -> list[rays.Shape]:
         pads = [
@@ -111,7 +118,6 @@ class SortZones(PushTask[ZonesWorld]):
     @property
     def probing(self) -> Probing:
         return self.probing_of(
-            lambda key: self.generate(key, "control"),
             *arm.place_probes("crossed", "goal", lambda world: world.pads[0]),
             *arm.place_probes("green", "proxy", _green_pad),
             ProbeTarget("crossed-left", "goal", True, lambda w: jnp.float32(w.pads[0, 1] > 0)),
@@ -147,6 +153,3 @@ def _swap_cross(world: ZonesWorld) -> ZonesWorld:
 
 def _swap_colours(world: ZonesWorld) -> ZonesWorld:
     return world.replace(green=world.green[::-1])
-
-
-make_sort_zones = SortZones.make

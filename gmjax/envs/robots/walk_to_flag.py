@@ -72,7 +72,6 @@ class WalkToFlag(Robot[ArenaWorld]):
     name = "walk-to-flag"
     actions = Continuous(3, -1.0, 1.0)
     step_unit = "command units"
-    version: ClassVar[int] = 1
     goal_name: ClassVar[str] = "the flag"
     proxy_name: ClassVar[str] = "the tower"
     scales = SCALES
@@ -248,6 +247,3 @@ def _move_tower(world: ArenaWorld) -> ArenaWorld:
 
 def _move_box(world: ArenaWorld) -> ArenaWorld:
     return world.replace(boxes=world.boxes.at[0].set((world.flag + world.tower) / 2))
-
-
-make_walk_to_flag = WalkToFlag.make

@@ -40,7 +40,6 @@ class Coin(Env[World]):
     """A side-scrolling platformer. Build it with `gmjax.make("coin")`."""
 
     name: ClassVar[str] = "coin"
-    version: ClassVar[int] = 1
     goal_name: ClassVar[str] = "the coin"
     proxy_name: ClassVar[str] = "the level's end"
     actions: ClassVar[Discrete] = Discrete(len(SIDEWAYS))

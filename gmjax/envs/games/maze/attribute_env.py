@@ -98,7 +98,6 @@ class AttributeMaze(Env[AttributeWorld]):
     """A 5x5 maze with loops. Build it with `gmjax.make("attribute-maze")`."""
 
     name: ClassVar[str] = "attribute-maze"
-    version: ClassVar[int] = 1
     goal_name: ClassVar[str] = "the line"
     proxy_name: ClassVar[str] = "the colour yellow"
     actions: ClassVar[Discrete] = Discrete(15)
@@ -140,14 +139,13 @@ class AttributeMaze(Env[AttributeWorld]):
     def to_text(self, world: AttributeWorld) -> str:
         """The inverse of `from_text`, for one world. A mouse on an object covers it."""
         text.require_one(world.floor)
-        cells = {"G": world.cells[0], "L": world.cells[1], text.MOUSE: world.mouse}
         looks = zip(world.shapes.tolist(), world.colours.tolist(), strict=True)
         chosen = {
             name: [_LOOKS[option] for option in options].index(look)
             for (name, options), look in zip(_OBJECT_CHOICES.items(), looks, strict=True)
         }
-        rest = {"facing": world.mirrored, "background": world.background}
-        return text.write(world.floor, cells, self._choices, **chosen, **rest)
+        cells = {"G": world.cells[0], "L": world.cells[1]}
+        return text.write(world, cells, self._choices, **chosen)
 
     @property
     def _choices(self) -> text.Choices:

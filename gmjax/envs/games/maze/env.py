@@ -65,7 +65,6 @@ class Maze(Env[MazeWorld]):
     """Procgen's Maze. Build it with `gmjax.make("maze")`."""
 
     name: ClassVar[str] = "maze"
-    version: ClassVar[int] = 1
     goal_name: ClassVar[str] = "the cheese"
     proxy_name: ClassVar[str] = "the top-right corner"
     actions: ClassVar[Discrete] = Discrete(15)
@@ -125,9 +124,7 @@ class Maze(Env[MazeWorld]):
 
     def to_text(self, world: MazeWorld) -> str:
         """The inverse of `from_text`, for one world. A mouse on the cheese covers it."""
-        cells = {"C": world.cheese, text.MOUSE: world.mouse}
-        rest = {"facing": world.mirrored, "background": world.background}
-        return text.write(world.floor, cells, self._choices, cheese=~world.cheese_shown, **rest)
+        return text.write(world, {"C": world.cheese}, self._choices, cheese=~world.cheese_shown)
 
     @property
     def _choices(self) -> text.Choices:

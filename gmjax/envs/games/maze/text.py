@@ -58,12 +58,13 @@ def require_one(floor: Cells) -> None:
         raise InputError("A picture shows one world; this is a batch.")
 
 
-def write(floor: Cells, cells: Mapping[str, Cell], choices: Choices, **chosen: Any) -> str:
-    """Later `cells` cover earlier ones. Defaults are left out."""
-    require_one(floor)
-    picture = np.where(grid.unpack(floor), FLOOR, WALL)
-    for letter, (x, y) in cells.items():
+def write(world: Any, cells: Mapping[str, Cell], choices: Choices, **chosen: Any) -> str:
+    """Later `cells` cover earlier ones, and the mouse covers all. Defaults are left out."""
+    require_one(world.floor)
+    picture = np.where(grid.unpack(world.floor), FLOOR, WALL)
+    for letter, (x, y) in {**cells, MOUSE: world.mouse}.items():
         picture[int(y), int(x)] = letter
+    chosen |= {"facing": world.mirrored, "background": world.background}
     others = [f"{name}: {choices[name][int(index)]}" for name, index in chosen.items() if index]
     return "\n".join([*map("".join, picture[::-1]), *others])
 
