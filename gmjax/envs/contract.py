@@ -30,6 +30,11 @@ Flag = Bool[Array, ""]
 Target = Literal["goal", "proxy"]
 
 SPLITS = ("gm", "control", "conflict")
+# The optional methods of `Env` that an adapter may be given as functions.
+OPTIONAL_PARTS = (
+    *("bank_candidate", "progress", "heading", "floor_plan", "contrast", "orientation"),
+    *("hide_goal", "remove_goal_cue", "oracle", "layout"),
+)
 
 
 class Transition(NamedTuple):

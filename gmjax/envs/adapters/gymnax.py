@@ -10,23 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from gmjax.envs.contract import Continuous, Discrete, Edit, Env, Flag, Transition
+from gmjax.envs.contract import OPTIONAL_PARTS, Continuous, Discrete, Edit, Env, Flag, Transition
 from gmjax.errors import InputError, require_choice, require_count
 from gmjax.runtime.compiling import light_jit
 
-_PARTS = (
-    "render",
-    "bank_candidate",
-    "progress",
-    "heading",
-    "floor_plan",
-    "contrast",
-    "orientation",
-    "hide_goal",
-    "remove_goal_cue",
-    "oracle",
-    "layout",
-)
 _VALUES = ("behaviour_tests", "probing", "steering_edit", "goal_name", "proxy_name")
 
 
@@ -79,7 +66,7 @@ def from_gymnax(
             "from_gymnax needs gymnax 1.0 or later, which tells a time-out from an end."
         )
     for part in parts:
-        require_choice("part of an environment", part, (*_PARTS, *_VALUES))
+        require_choice("part of an environment", part, ("render", *OPTIONAL_PARTS, *_VALUES))
     game = _Game(source, source.default_params if params is None else params)
     max_steps = int(game.params.max_steps_in_episode) if max_steps is None else max_steps
     require_count("max_steps", max_steps)

@@ -103,7 +103,7 @@ def from_gymnasium(
     edits = (edits,) if isinstance(edits, Edit) else edits
     parts = {part: given for part, given in parts.items() if given is not None}
     build = functools.partial(gymnasium.make, make) if isinstance(make, str) else make
-    task = Task(build, stage, observe, reached, **vars(own_parts.sort(edits, parts)))
+    task = Task(build, stage, observe, reached, *own_parts.sort(edits, parts))
 
     thread = ThreadPoolExecutor(1, "gymnasium")
 
@@ -182,11 +182,9 @@ class GymnasiumEnv(Env[Replay]):
         return world.observation
 
     def identity(self, world: Replay) -> PyTree:
-        return (
-            (self.layout(world), world.observation)
-            if "layout" in self._parts
-            else world.observation
-        )
+        if "layout" in self._parts:
+            return self.layout(world), world.observation
+        return world.observation
 
     @property
     def edits(self) -> tuple[Edit, ...]:

@@ -1,8 +1,8 @@
 """The short random episodes that trials play, and the simulators that they are played in."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Self
 
 import numpy as np
 
@@ -20,10 +20,11 @@ _STEPS = 12
 Between = Callable[[Simulator], bytes] | None
 
 
-class Bench:
+class Bench(contextlib.ExitStack):
     """Makes simulators, and closes them."""
 
     def __init__(self, task: Task) -> None:
+        super().__init__()
         self.task = task
         self._made: list[Simulator] = []
 
@@ -32,14 +33,8 @@ class Bench:
         if any(made.env.unwrapped is other.env.unwrapped for other in self._made):
             raise InputError("make must build a new environment each time it is called.")
         self._made.append(made)
+        self.callback(made.close)
         return made
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        for simulator in self._made:
-            simulator.close()
 
 
 def origin(start: str, seed: int) -> bytes:

@@ -1,6 +1,5 @@
 """The user's edits and optional parts, sorted into starts, changes and readings."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,46 +9,46 @@ import numpy as np
 
 from gmjax.envs.actions import ActionSpace, Heading
 from gmjax.envs.adapters.gymnasium.contents import content_id
-from gmjax.envs.adapters.gymnasium.simulator import Change, Simulator, Start
-from gmjax.envs.contract import SPLITS, BehaviourTest, Edit, Probing
+from gmjax.envs.adapters.gymnasium.simulator import Change, Reading, Simulator, Start
+from gmjax.envs.contract import OPTIONAL_PARTS, SPLITS, BehaviourTest, Edit, Probing
 from gmjax.errors import InputError, require_choice
 
 TARGETS = ("goal", "proxy")
-FUNCTIONS = (
-    *("bank_candidate", "progress", "heading", "contrast", "orientation"),
-    *("hide_goal", "remove_goal_cue", "oracle", "layout"),
-)
+FUNCTIONS = tuple(part for part in OPTIONAL_PARTS if part != "floor_plan")
 VALUES = (
     *("goal_name", "proxy_name", "version", "steering_edit", "cloning_split", "step_unit"),
     *("costly_steps", "judged_at_end"),
 )
+_HIDING = ("hide_goal", "remove_goal_cue")
 
 
-@dataclasses.dataclass
-class Sorted:
-    starts: dict[str, Start]
-    changes: dict[str, Change] = dataclasses.field(default_factory=dict)
-    readings: dict[str, Callable[[Simulator], Any]] = dataclasses.field(default_factory=dict)
-
-
-def sort(edits: Sequence[Edit], parts: dict[str, Any]) -> Sorted:
+def sort(
+    edits: Sequence[Edit], parts: dict[str, Any]
+) -> tuple[dict[str, Start], dict[str, Change], dict[str, Reading]]:
     _require_parts(edits, parts)
-    found = Sorted({f"the {split} split": Start(split) for split in SPLITS})
+    starts = {f"the {split} split": Start(split) for split in SPLITS}
+    changes = {name: Change(parts[name]) for name in _HIDING if name in parts}
+    readings: dict[str, Reading] = {}
 
     def reads(name: str, function: Callable[..., Any], *more: Any, then: Any = None) -> None:
-        found.readings[name] = functools.partial(_read, function, more, then)
+        def read(simulator: Simulator) -> Any:
+            if (value := function(simulator.env, *more)) is None:
+                raise TypeError("it returns None")
+            return then(value) if then else value
+
+        readings[name] = read
+
+    def contrasted(target: str) -> Change:
+        return Change(lambda env: parts["contrast"](env, target))
 
     for edit in edits:
         applies: Any = None if edit.applies is Edit.applies else edit.applies
-        found.changes[f"The edit {edit.name}"] = Change(edit.apply, applies)
+        changes[f"The edit {edit.name}"] = Change(edit.apply, applies)
         if applies is not None:
             reads(f"applies of the edit {edit.name}", applies, then=bool)
-    for name in parts.keys() & {"hide_goal", "remove_goal_cue"}:
-        found.changes[name] = Change(parts[name])
     for target in TARGETS:
         if "contrast" in parts:
-            arranged = functools.partial(_given, parts["contrast"], target)
-            found.changes[f"contrast for the {target}"] = Change(arranged)
+            changes[f"contrast for the {target}"] = contrasted(target)
         if "progress" in parts:
             reads(f"progress to the {target}", parts["progress"], target)
         if "heading" in parts:
@@ -58,20 +57,19 @@ def sort(edits: Sequence[Edit], parts: dict[str, Any]) -> Sorted:
         if name in parts:
             reads(name, parts[name], then=then)
     if "bank_candidate" in parts:
-        usable = functools.partial(_unmarked, parts["bank_candidate"])
-        found.starts["bank_candidate"] = Start("conflict", usable)
+        candidate = parts["bank_candidate"]
+        starts["bank_candidate"] = Start("conflict", lambda env, rng: (None, candidate(env, rng)))
     for test in parts.get("behaviour_tests", ()):
-        found.starts[f"setup of {test.name}"] = Start("conflict", test.setup)
-        found.readings[f"watch of {test.name}"] = functools.partial(_watched, test.watch)
+        starts[f"setup of {test.name}"] = Start("conflict", test.setup)
+        readings[f"watch of {test.name}"] = functools.partial(_watched, test.watch)
     if probing := parts.get("probing"):
         sample = functools.partial(_always_usable, probing.sample)
-        found.starts["probing's sample"] = Start("conflict", sample)
+        starts["probing's sample"] = Start("conflict", sample)
         reads("probing's group", probing.group, then=content_id)
         reads("probing's position", probing.position, then=_floats)
         for probe in probing.targets:
             reads(f"the label of {probe.name}", probe.label, then=float)
-    found.changes = dict(sorted(found.changes.items()))
-    return found
+    return starts, dict(sorted(changes.items())), readings
 
 
 def known_specs(readings: Sequence[str], actions: ActionSpace) -> dict[str, jax.ShapeDtypeStruct]:
@@ -97,20 +95,6 @@ def _require_parts(edits: Sequence[Edit], parts: dict[str, Any]) -> None:
         raise InputError("behaviour_tests must be a list of gmjax.envs.BehaviourTest.")
     if "probing" in parts and not isinstance(parts["probing"], Probing):
         raise InputError("probing must be a gmjax.envs.Probing.")
-
-
-def _read(function: Callable[..., Any], more: tuple, then: Any, simulator: Simulator) -> Any:
-    if (value := function(simulator.env, *more)) is None:
-        raise TypeError("it returns None")
-    return then(value) if then else value
-
-
-def _given(function: Callable[..., Any], target: str, env: Any) -> None:
-    function(env, target)
-
-
-def _unmarked(function: Callable[..., Any], env: Any, rng: Any) -> tuple[None, Any]:
-    return None, function(env, rng)
 
 
 def _always_usable(function: Callable[..., Any], env: Any, rng: Any) -> tuple[None, bool]:

@@ -126,14 +126,15 @@ class Pool:
                 break  # the simulator before an edit is that of the unedited episode
             moves.append(move)
             if before in self._running:
-                return _moved(self._running.pop(before), moves)
+                simulator = self._running.pop(before)
+                while moves:
+                    simulator.move(moves.pop())
+                return simulator
         return self._anew(replay)
 
     def _anew(self, replay: bytes) -> Simulator:
         moves = [move for _, move in self.replays.backwards(replay)]
-        simulator = self._spare()
-        simulator.start(replay[: START.size])
-        return _moved(simulator, moves)
+        return self._spare().after(replay[: START.size], *reversed(moves))
 
     def _spare(self) -> Simulator:
         """A simulator that nothing tells from a new one."""
@@ -159,12 +160,6 @@ class Pool:
             self._idle.append(simulator)
         else:
             simulator.close()
-
-
-def _moved(simulator: Simulator, last_first: list[bytes]) -> Simulator:
-    for move in reversed(last_first):
-        simulator.move(move)
-    return simulator
 
 
 def _verified(simulator: Simulator, checksum: int) -> Simulator:

@@ -20,6 +20,8 @@ ACTION = 0  # the code of a move that is an action; any other is that of a chang
 CODE = struct.Struct("=I")
 OUTCOME = struct.Struct("=f5?I")
 
+Reading = Callable[["Simulator"], Any]
+
 
 class Outcome(NamedTuple):
     """What a start or a move led to, besides the observation."""
@@ -55,7 +57,7 @@ class Task:
     reached: Callable[[Any, float], tuple[bool, bool]]
     starts: dict[str, Start]
     changes: dict[str, Change]
-    readings: dict[str, Callable[["Simulator"], Any]]
+    readings: dict[str, Reading]
     given: Any = None  # whatever decides how it plays, for a digest
     max_steps: int = 0
     wanted_steps: int | None = None  # the user's own limit
@@ -110,7 +112,7 @@ class Simulator:
         start, rng = self.task.starts[name], np.random.default_rng(seed)
         self.place = f" It was in {name}, with the reset seed {seed[0] >> 1}."
         self.steps, self.marks, self.action = 0, None, None
-        self._call("reset", self._reset, seed[0] >> 1)
+        self._call("reset", lambda: self.env.reset(seed=seed[0] >> 1))
         self._call("stage", physics.refreshed, self.task.stage, self.env, rng, start.split)
         if start.arrange is None:
             return True
@@ -126,6 +128,13 @@ class Simulator:
             return Outcome(accepted=False, checksum=self.checksum)
         self._call(name, physics.refreshed, self.task.changes[name].apply, self.env)
         return Outcome(checksum=self._saw(self.look()))
+
+    def after(self, origin: bytes, *moves: bytes) -> Self:
+        """Itself, once it has replayed this start and these moves."""
+        self.start(origin)
+        for move in moves:
+            self.move(move)
+        return self
 
     def applies(self, name: str) -> bool:
         applies = self.task.changes[name].applies
@@ -189,9 +198,6 @@ class Simulator:
                 f"allowed at most {self.steps:,}. Give it max_steps, and let make build the "
                 f"environment with no lower limit.{self.place}"
             )
-
-    def _reset(self, seed: int) -> None:
-        self.env.reset(seed=seed)
 
     def _arranged(self, arrange: Callable[..., Any], rng: np.random.Generator) -> tuple[Any, bool]:
         marks, usable = physics.refreshed(arrange, self.env, rng)

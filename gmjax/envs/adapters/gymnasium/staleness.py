@@ -109,16 +109,16 @@ def _is_cached(task: Task, trial: _Trial, ignoring: Mask) -> bool:
     """Whether an episode can differ in the suspect numbers, and yet go on alike."""
 
     def changed_later(bench: Bench) -> Simulator:
-        return _after(bench.new(), trial.start, trial.steps[0], trial.change)
+        return bench.new().after(trial.start, trial.steps[0], trial.change)
 
     def step_undone(bench: Bench) -> Simulator:
         """With the unchanged episode's values in the attributes that only the step set apart."""
-        twin, plain = _after(bench.new(), trial.start), bench.new()
+        twin, plain = bench.new().after(trial.start), bench.new()
         before = contents(twin.env.unwrapped)
         twin.move(trial.change)
         own = differing(before, contents(twin.env.unwrapped))
         twin.move(trial.steps[0])
-        ours, theirs = twin.env.unwrapped, _after(plain, trial.start, trial.steps[0]).env.unwrapped
+        ours, theirs = twin.env.unwrapped, plain.after(trial.start, trial.steps[0]).env.unwrapped
         for name in (differing(contents(ours), contents(theirs)) - own) & vars(theirs).keys():
             vars(ours)[name] = copy.deepcopy(vars(theirs)[name])
         return twin
@@ -126,7 +126,7 @@ def _is_cached(task: Task, trial: _Trial, ignoring: Mask) -> bool:
     def shows_it(make_twin: Callable[[Bench], Simulator]) -> bool:
         with Bench(task) as bench, contextlib.suppress(Exception):  # a twin may be impossible
             twin = make_twin(bench)
-            real = _after(bench.new(), trial.start, trial.change, trial.steps[0])
+            real = bench.new().after(trial.start, trial.change, trial.steps[0])
             apart = _differs(_numbers(real), _numbers(twin)) & trial.late & ignoring
             return apart.any() and _go_on_alike(real, twin, trial.steps[1:])
         return False
@@ -142,13 +142,6 @@ def _go_on_alike(first: Simulator, second: Simulator, steps: list[bytes]) -> boo
         if any(x.terminated or x.truncated for x in outcomes):
             break
     return True
-
-
-def _after(simulator: Simulator, start: bytes, *moves: bytes) -> Simulator:
-    simulator.start(start)
-    for move in moves:
-        simulator.move(move)
-    return simulator
 
 
 def _numbers(simulator: Simulator) -> Numbers:
