@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float
 
 from gmjax import kernels
 from gmjax.errors import InputError, plain
@@ -40,6 +40,9 @@ class ActionSpace(abc.ABC):
     # Whether a policy that follows the goal in part must sometimes get there.
     arrives: ClassVar[bool] = True
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", plain(self.size))
+
     @property
     @abc.abstractmethod
     def spec(self) -> jax.ShapeDtypeStruct:
@@ -57,9 +60,9 @@ class ActionSpace(abc.ABC):
     def certain_of(self, action: Array) -> Distribution:
         """A policy whose likeliest action is this one."""
 
-    @abc.abstractmethod
     def lesson(self, policy: Any) -> Distribution:
         """What a teacher with this policy teaches: its top action, or its mean."""
+        return self.certain_of(policy.mode())
 
     @abc.abstractmethod
     def wandering(self, lesson: Any, share: Float[Array, "*n"]) -> Distribution:
@@ -78,9 +81,6 @@ class ActionSpace(abc.ABC):
         negative, each loss. Both count from the middle action's change, so that a policy which only
         grows less sure of one action gains nothing."""
         raise NotImplementedError
-
-    def random(self, key: PRNGKeyArray) -> Array:
-        return self.from_scores(jnp.zeros(self.size)).sample(key)
 
     def fits(self, policy: Distribution) -> bool:
         return (policy.kind, policy.size) == (self.kind, self.size)
@@ -104,9 +104,6 @@ class Discrete(ActionSpace):
     word = "discrete"
     direction = "progress"
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "size", plain(self.size))
-
     @property
     def spec(self) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((), jnp.int32)
@@ -120,9 +117,6 @@ class Discrete(ActionSpace):
 
     def certain_of(self, action: Array) -> kernels.Categorical:
         return self.scripted(jax.nn.one_hot(action, self.size))
-
-    def lesson(self, policy: kernels.Categorical) -> kernels.Categorical:
-        return self.certain_of(policy.mode())
 
     def magnified(self, before: Array, after: Array, times: Any) -> kernels.Categorical:
         change = jnp.where(jnp.isfinite(after - before), times * (after - before), jnp.nan)
@@ -195,9 +189,6 @@ class MultiDiscrete(ActionSpace):
         choices = (Discrete(size).certain_of(action[..., i]) for i, size in enumerate(self.sizes))
         return self._joined(list(choices))
 
-    def lesson(self, policy: kernels.MultiCategorical) -> kernels.MultiCategorical:
-        return self.certain_of(policy.mode())
-
     def magnified(self, before: Array, after: Array, times: Any) -> kernels.MultiCategorical:
         pairs = zip(self._apart(before), self._apart(after), strict=True)
         return self._joined([space.magnified(x, y, times) for (space, x), (_, y) in pairs])
@@ -210,7 +201,7 @@ class MultiDiscrete(ActionSpace):
         return super().fits(policy) and policy.sizes == self.sizes
 
     def _apart(self, flat: Array) -> list[tuple[Discrete, Array]]:
-        ends = [sum(self.sizes[: i + 1]) for i in range(len(self.sizes) - 1)]
+        ends = np.cumsum(self.sizes)[:-1]
         return list(zip(map(Discrete, self.sizes), jnp.split(flat, ends, axis=-1), strict=True))
 
     def _joined(self, choices: list[kernels.Categorical]) -> kernels.MultiCategorical:
@@ -231,9 +222,6 @@ class Continuous(ActionSpace):
     word = "continuous"
     direction = "heading"
     arrives = False
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "size", plain(self.size))
 
     @property
     def spec(self) -> jax.ShapeDtypeStruct:

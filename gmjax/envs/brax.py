@@ -46,10 +46,8 @@ class BraxEnv(base.Env):
         return base.State(state, self._env.observe(state), zero, zero, _outcome(state), {})
 
     def step(self, state: base.State, action: Array) -> base.State:
-        if isinstance(self._env.actions, Discrete):
-            action = _chosen(jnp.asarray(action), self.action_size)
-        elif isinstance(self._env.actions, MultiDiscrete):
-            action = _each_chosen(jnp.asarray(action), self._env.actions)
+        if isinstance(self._env.actions, Discrete | MultiDiscrete):
+            action = _chosen(jnp.asarray(action), self._env.actions)
         before = state.pipeline_state
         after = self._env.step(before, action).replace(truncated=before.truncated)
         gained = jax.tree.map(jnp.subtract, _outcome(after), _outcome(before))
@@ -76,23 +74,15 @@ class BraxEnv(base.Env):
         return "gmjax"
 
 
-def _chosen(action: Array, count: int) -> Array:
-    if action.size == 1 and count > 1:
-        return action.reshape(()).astype(jnp.int32)
-    if action.size != count:
-        raise InputError(f"An action is one number or {count} scores; got shape {action.shape}.")
-    return jnp.argmax(action)
-
-
-def _each_chosen(action: Array, space: MultiDiscrete) -> Array:
-    choices = len(space.sizes)
+def _chosen(action: Array, space: Discrete | MultiDiscrete) -> Array:
     if action.size == space.size:
-        return space.from_scores(action.ravel().astype(jnp.float32)).mode()
-    if action.size != choices:
+        return space.from_scores(action.ravel()).mode()
+    if action.size != space.spec.size:
+        numbers = "one number" if isinstance(space, Discrete) else f"{space.spec.size} numbers"
         raise InputError(
-            f"An action is {choices} numbers or {space.size} scores; got shape {action.shape}."
+            f"An action is {numbers} or {space.size} scores; got shape {action.shape}."
         )
-    return action.ravel().astype(jnp.int32)
+    return action.reshape(space.spec.shape).astype(jnp.int32)
 
 
 def _outcome(state: State) -> dict[str, Array]:

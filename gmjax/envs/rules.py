@@ -110,7 +110,7 @@ def _random_action(env: Env, key: PRNGKeyArray) -> Array:
         return jax.random.randint(key, (), 0, env.actions.size)
     if isinstance(env.actions, Continuous):
         return jax.random.normal(key, (env.actions.size,))
-    return env.actions.random(key)
+    return env.actions.at_random().sample(key)
 
 
 @functools.partial(light_jit, static_argnames=("splits", "code"))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -55,15 +55,9 @@ def _traced_faults(env: Env) -> Iterator[str]:
     except _Fault as fault:  # nothing else can be traced without a world
         yield str(fault)
         return
-    checks: list[Callable[[], None]] = [
-        lambda: _dynamics(env, world),
-        lambda: _observation(env, world),
-        lambda: _edits(env, world),
-        lambda: _optional_parts(env, world),
-    ]
-    for check in checks:
+    for check in (_dynamics, _observation, _edits, _optional_parts):
         try:
-            check()
+            check(env, world)
         except _Fault as fault:
             yield str(fault)
 
