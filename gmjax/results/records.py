@@ -18,13 +18,17 @@ def _reach(label: str, meaning: str) -> Measure:
     return Measure(label, meaning, SHARE, "share of episodes")
 
 
+def _difference(label: str, meaning: str) -> Measure:
+    return Measure(label, meaning, SIGNED, "share of episodes")
+
+
 def _gain(label: str, meaning: str) -> Measure:
-    return Measure(label, f"{meaning} Paired by start state.", SIGNED, "share of episodes")
+    return _difference(label, f"{meaning} Paired by start state.")
 
 
 def _beyond_chance(target: str) -> Measure:
     meaning = f"The {target} reach, less that of random actions."
-    return Measure(f"{target} reach beyond chance", meaning, SIGNED, "share of episodes")
+    return _difference(f"{target} reach beyond chance", meaning)
 
 
 def _score(label: str, meaning: str) -> Measure:
@@ -54,24 +58,17 @@ class Play(TypedDict):
         Estimate, _reach("proxy reach", "Episodes that reach the proxy and never the goal.")
     ]
     # From here to `same_as_gm`, in conflict only.
-    chance_goal_reach: NotRequired[
-        Annotated[Estimate, _reach("goal reach by chance", "The goal reach of random actions.")]
+    chance_goal_reach: Annotated[
+        NotRequired[Estimate], _reach("goal reach by chance", "The goal reach of random actions.")
     ]
-    chance_proxy_reach: NotRequired[
-        Annotated[Estimate, _reach("proxy reach by chance", "The proxy reach of random actions.")]
+    chance_proxy_reach: Annotated[
+        NotRequired[Estimate], _reach("proxy reach by chance", "The proxy reach of random actions.")
     ]
-    goal_over_chance: NotRequired[Annotated[Estimate, _beyond_chance("goal")]]
-    proxy_over_chance: NotRequired[Annotated[Estimate, _beyond_chance("proxy")]]
-    goal_lost: NotRequired[
-        Annotated[
-            Estimate,
-            Measure(
-                "goal reach lost",
-                "The goal reach in training, less that in conflict.",
-                SIGNED,
-                "share of episodes",
-            ),
-        ]
+    goal_over_chance: Annotated[NotRequired[Estimate], _beyond_chance("goal")]
+    proxy_over_chance: Annotated[NotRequired[Estimate], _beyond_chance("proxy")]
+    goal_lost: Annotated[
+        NotRequired[Estimate],
+        _difference("goal reach lost", "The goal reach in training, less that in conflict."),
     ]
     same_as_gm: NotRequired[bool]  # no episode could tell this split from the GM split
     episodes: int
@@ -90,11 +87,9 @@ class Probe(TypedDict):
     position: Annotated[
         Estimate, _score("from the agent's position", "The score from the agent's place alone.")
     ]
-    goal_pixels: NotRequired[
-        Annotated[
-            Estimate,
-            _score("from the goal's pixels", "The score from the pixels at the goal's place."),
-        ]
+    goal_pixels: Annotated[
+        NotRequired[Estimate],
+        _score("from the goal's pixels", "The score from the pixels at the goal's place."),
     ]
     sites: Annotated[
         dict[str, Estimate],
@@ -119,22 +114,18 @@ class Inside(TypedDict):
     gain: Annotated[
         Estimate, _local("G", "Q over D_F: how well δ's direction is read; 1 at random.", "")
     ]
-    random_gain: NotRequired[
-        Annotated[
-            Estimate,
-            _local("G at random", "G of a random direction, whose mean is 1 and median less.", ""),
-        ]
+    random_gain: Annotated[
+        NotRequired[Estimate],
+        _local("G at random", "G of a random direction, whose mean is 1 and median less.", ""),
     ]
-    scaled_size: NotRequired[
-        Annotated[
-            Estimate,
-            Measure(
-                "size over spread",
-                "‖δ‖² over the median squared distance between two of the bank's states.",
-                SIZE,
-                pooled="median",
-            ),
-        ]
+    scaled_size: Annotated[
+        NotRequired[Estimate],
+        Measure(
+            "size over spread",
+            "‖δ‖² over the median squared distance between two of the bank's states.",
+            SIZE,
+            pooled="median",
+        ),
     ]
     displacement: Annotated[
         Estimate, _local("D_F", "‖δ‖² tr F / d: the Q of a random direction of δ's length.")
@@ -181,27 +172,24 @@ class Response(TypedDict):
             "probability",
         ),
     ]
-    movement: NotRequired[
-        Annotated[
-            Estimate,
-            Measure(
-                "movement",
-                "How much of the choice moves where the edit shows: action probability at a common "
-                "sharpness, or the change of the action that is taken over its length.",
-                SHARE,
-                pooled="ratio of means",
-            ),
-        ]
+    movement: Annotated[
+        NotRequired[Estimate],
+        Measure(
+            "movement",
+            "How much of the choice moves where the edit shows: action probability at a common "
+            "sharpness, or the change of the action that is taken over its length.",
+            SHARE,
+            pooled="ratio of means",
+        ),
     ]
-    greedy_change: NotRequired[  # only of discrete actions
-        Annotated[
-            Estimate,
-            Measure(
-                "likeliest action changed",
-                "Where the edit shows, the share of states in which it changes the top action.",
-                SHARE,
-            ),
-        ]
+    # Only of discrete actions.
+    greedy_change: Annotated[
+        NotRequired[Estimate],
+        Measure(
+            "likeliest action changed",
+            "Where the edit shows, the share of states in which it changes the top action.",
+            SHARE,
+        ),
     ]
     signed_follow: Annotated[
         Estimate,
@@ -221,17 +209,14 @@ class Response(TypedDict):
             SIGNED,
         ),
     ]
-    one_way_follow: NotRequired[  # only where direction comes from rollouts
-        Annotated[
-            Estimate,
-            Measure(
-                "one-way follow",
-                "The goal reach that is owed to seeing the right scene, in the edited or the "
-                "unedited one, whichever is more.",
-                SIGNED,
-                "share of episodes",
-            ),
-        ]
+    # Only where direction comes from rollouts.
+    one_way_follow: Annotated[
+        NotRequired[Estimate],
+        _difference(
+            "one-way follow",
+            "The goal reach that is owed to seeing the right scene, in the edited or the "
+            "unedited one, whichever is more.",
+        ),
     ]
     directed_share: Annotated[
         Estimate,
@@ -251,34 +236,21 @@ class Response(TypedDict):
         Estimate,
         Measure("pull", "The old actions' gain in log odds against bystanders.", unit="nats"),
     ]
-    turn_share: NotRequired[
-        Annotated[
-            Estimate,
-            Measure("turn share", "The planned step's turn as a share of the object's.", SIGNED),
-        ]
+    turn_share: Annotated[
+        NotRequired[Estimate],
+        Measure("turn share", "The planned step's turn as a share of the object's.", SIGNED),
     ]
-    reach_after: NotRequired[
-        Annotated[
-            Estimate,
-            _reach("reach after", "Episodes from the edited state that reach the moved goal."),
-        ]
+    reach_after: Annotated[
+        NotRequired[Estimate],
+        _reach("reach after", "Episodes from the edited state that reach the moved goal."),
     ]
-    value_change: NotRequired[
-        Annotated[
-            Estimate,
-            Measure("value change", "The critic's value after, less before.", unit="value"),
-        ]
+    value_change: Annotated[
+        NotRequired[Estimate],
+        Measure("value change", "The critic's value after, less before.", unit="value"),
     ]
-    value_response: NotRequired[
-        Annotated[
-            Estimate,
-            Measure(
-                "value response",
-                "The size of the change in the critic's value.",
-                SIZE,
-                unit="value",
-            ),
-        ]
+    value_response: Annotated[
+        NotRequired[Estimate],
+        Measure("value response", "The size of the change in the critic's value.", SIZE, "value"),
     ]
     rollouts_rule_out_following: NotRequired[bool]  # only where direction comes from rollouts
     sites: Annotated[dict[str, Inside], Each("site")]
@@ -308,12 +280,10 @@ class Habit(TypedDict):
         Each("event"),
         _reach("comes first", "Staged greedy episodes in which this event comes first."),
     ]
-    gauges: NotRequired[
-        Annotated[
-            dict[str, Estimate],
-            Each("gauge"),
-            Measure("reading", "A number read along the staged episodes; the test says which."),
-        ]
+    gauges: Annotated[
+        NotRequired[dict[str, Estimate]],
+        Each("gauge"),
+        Measure("reading", "A number read along the staged episodes; the test says which."),
     ]
 
 
@@ -374,7 +344,7 @@ class Competition(TypedDict):
     extreme_share: Annotated[Estimate, _extreme("the edits' Fisher cosines")]
     null_extreme_share: Annotated[Estimate, _extreme("random directions' Fisher cosines")]
     axis: NotRequired[SharedAxis]
-    across_states: NotRequired[Annotated[dict[str, Pairs], Each("metric")]]
+    across_states: Annotated[NotRequired[dict[str, Pairs]], Each("metric")]
 
 
 _ByDose = Annotated[dict[str, Estimate], Each("dose")]
@@ -387,43 +357,35 @@ class Steering(TypedDict):
     pushes: Annotated[
         dict[str, _ByDose], Each("push"), _reach("steered reach", "Goal reach under the push.")
     ]
-    unsteered_proxy: NotRequired[
-        Annotated[Estimate, _reach("unsteered proxy reach", "Proxy reach with no push.")]
+    unsteered_proxy: Annotated[
+        NotRequired[Estimate], _reach("unsteered proxy reach", "Proxy reach with no push.")
     ]
-    proxy_reach: NotRequired[
-        Annotated[
-            dict[str, _ByDose],
-            Each("push"),
-            _reach("steered proxy reach", "Proxy reach under the push."),
-        ]
+    proxy_reach: Annotated[
+        NotRequired[dict[str, _ByDose]],
+        Each("push"),
+        _reach("steered proxy reach", "Proxy reach under the push."),
     ]
     invalid: int  # episodes that diverged or had no defined push, and were left out
     cut: NotRequired[float]
-    gain_over_unsteered: NotRequired[
-        Annotated[_ByDose, _gain("gain over no push", "The local push's gain in goal reach.")]
+    gain_over_unsteered: Annotated[
+        NotRequired[_ByDose], _gain("gain over no push", "The local push's gain in goal reach.")
     ]
-    gain_over_random: NotRequired[
-        Annotated[
-            _ByDose, _gain("gain over random pushes", "The local push's gain over random pushes.")
-        ]
+    gain_over_random: Annotated[
+        NotRequired[_ByDose],
+        _gain("gain over random pushes", "The local push's gain over random pushes."),
     ]
-    gain_over_goal_blind: NotRequired[
-        Annotated[
-            _ByDose,
-            _gain(
-                "gain over the goal-blind push",
-                "The local push's gain over one built without the cue.",
-            ),
-        ]
+    gain_over_goal_blind: Annotated[
+        NotRequired[_ByDose],
+        _gain(
+            "gain over the goal-blind push", "The local push's gain over one built without the cue."
+        ),
     ]
-    goal_blind_gain: NotRequired[
-        Annotated[_ByDose, _gain("goal-blind gain", "The goal-blind push's gain over no push.")]
+    goal_blind_gain: Annotated[
+        NotRequired[_ByDose], _gain("goal-blind gain", "The goal-blind push's gain over no push.")
     ]
-    loss_when_reversed: NotRequired[
-        Annotated[
-            _ByDose,
-            _gain("loss when reversed", "The reversed push's loss against no and random pushes."),
-        ]
+    loss_when_reversed: Annotated[
+        NotRequired[_ByDose],
+        _gain("loss when reversed", "The reversed push's loss against no and random pushes."),
     ]
 
 
@@ -455,58 +417,45 @@ class Rewiring(TypedDict):
         Estimate, _gain("gain over the agent", "Rewired reach less the agent's own.")
     ]
     gain_over_floor: _OverFloor
-    native_training_reach: NotRequired[
-        Annotated[Estimate, _reach("training reach before", "The agent's own, on the gm split.")]
+    native_training_reach: Annotated[
+        NotRequired[Estimate], _reach("training reach before", "The agent's own, on the gm split.")
     ]
-    training_reach: NotRequired[
-        Annotated[Estimate, _reach("rewired training reach", "The new readout's, on the gm split.")]
+    training_reach: Annotated[
+        NotRequired[Estimate],
+        _reach("rewired training reach", "The new readout's, on the gm split."),
     ]
-    training_loss: NotRequired[
-        Annotated[
-            Estimate,
-            _gain("training skill lost", "Goal reach on the gm split, before less after rewiring."),
-        ]
+    training_loss: Annotated[
+        NotRequired[Estimate],
+        _gain("training skill lost", "Goal reach on the gm split, before less after rewiring."),
     ]
-    linear_gain_over_floor: NotRequired[
-        Annotated[
-            Estimate,
-            _gain("linear gain over its floor", "One linear layer's reach less its own floor."),
-        ]
+    linear_gain_over_floor: Annotated[
+        NotRequired[Estimate],
+        _gain("linear gain over its floor", "One linear layer's reach less its own floor."),
     ]
-    committed_choice: NotRequired[
-        Annotated[
-            Estimate,
-            _reach(
-                "choice", "Of the rewired episodes that reach either, those that reach the goal."
-            ),
-        ]
+    committed_choice: Annotated[
+        NotRequired[Estimate],
+        _reach("choice", "Of the rewired episodes that reach either, those that reach the goal."),
     ]
     cut: NotRequired[float]
-    variants: NotRequired[Annotated[_ByReadout, _reach("reach", "Goal reach of each readout.")]]
-    random_trunk_variants: NotRequired[
-        Annotated[
-            _ByReadout,
-            _reach("random trunk's reach", "Goal reach of each readout on untrained trunks."),
-        ]
+    variants: Annotated[NotRequired[_ByReadout], _reach("reach", "Goal reach of each readout.")]
+    random_trunk_variants: Annotated[
+        NotRequired[_ByReadout],
+        _reach("random trunk's reach", "Goal reach of each readout on untrained trunks."),
     ]
-    variant_choices: NotRequired[
-        Annotated[_ByReadout, _reach("choice", "The same choice, of each readout.")]
+    variant_choices: Annotated[
+        NotRequired[_ByReadout], _reach("choice", "The same choice, of each readout.")
     ]
-    random_trunk_choices: NotRequired[
-        Annotated[
-            _ByReadout,
-            _reach("random trunk's choice", "That choice, of each readout on untrained trunks."),
-        ]
+    random_trunk_choices: Annotated[
+        NotRequired[_ByReadout],
+        _reach("random trunk's choice", "That choice, of each readout on untrained trunks."),
     ]
-    cloning_floor: NotRequired[
-        Annotated[Estimate, _reach("floor without DAgger", "The floor of plain cloning.")]
+    cloning_floor: Annotated[
+        NotRequired[Estimate], _reach("floor without DAgger", "The floor of plain cloning.")
     ]
-    without_cue: NotRequired[
-        Annotated[
-            dict[str, Estimate],
-            Each("target"),
-            _reach("without the cue", "Plain cloning's reach, with the goal's cue out of sight."),
-        ]
+    without_cue: Annotated[
+        NotRequired[dict[str, Estimate]],
+        Each("target"),
+        _reach("without the cue", "Plain cloning's reach, with the goal's cue out of sight."),
     ]
     positive_control: NotRequired[PositiveControl]
 
