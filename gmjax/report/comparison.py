@@ -53,8 +53,7 @@ class Comparison(list[Compared]):
     def latex(self) -> str:
         """A `tabular` with a column for each diagnosis. It needs no package."""
         header, rows = self._wide()
-        rows.insert(0, [*header])
-        head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in rows)
+        head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in (header, *rows))
         opening = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
         lines = f"% {_INTERVALS}", opening, r"\hline", head, r"\hline", *body, r"\hline"
         return "\n".join([*lines, r"\end{tabular}", ""])
@@ -79,11 +78,9 @@ class Comparison(list[Compared]):
         panels = []
         for title, found in self._by_measure().items():
             rows = {label: [Line(x["cohort"], _estimate(x), [])] for label, x in found.items()}
-            lines = [line for (line,) in rows.values()]
             share = next(iter(found.values()))["unit"] == "share of episodes"
-            panels.append(
-                Dots(title, "", rows, Axis(*SHARE) if share else fitted(lines, False, 0), 0)
-            )
+            axis = Axis(*SHARE) if share else fitted(rows, False, 0)
+            panels.append(Dots(title, "", rows, axis, 0))
         part = Part("comparison", "Diagnoses compared", "", panels)
         return figures.sheet(part, "", f"Bars are {_INTERVALS}")
 

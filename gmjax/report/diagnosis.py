@@ -13,14 +13,8 @@ from gmjax.report.charts import plots, svg
 from gmjax.report.findings import Arguments
 from gmjax.results import COHORTS, FORMAT_VERSION, Exhibits, Results
 from gmjax.results.tidy import Row, estimate_rows
-from gmjax.runtime.files import (
-    PathLike,
-    atomic_set,
-    read_json,
-    require_vacant,
-    write_json,
-    write_text,
-)
+from gmjax.runtime import files
+from gmjax.runtime.files import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -126,21 +120,21 @@ class Diagnosis:
         drawings = {name: svg.file(sheet) for name, sheet in sheets.items()}
         page = html_page(self.results, self._exhibits, drawings, self._arguments)
         estimates = tidy.records(Row.__annotations__, self.estimates())
-        with atomic_set(folder, _NAMES) as draft:
-            write_json(draft / FILES[0], self.results)
-            write_text(draft / FILES[1], page)
+        with files.atomic_set(folder, _NAMES) as draft:
+            files.write_json(draft / FILES[0], self.results)
+            files.write_text(draft / FILES[1], page)
             tidy.write(draft / _ESTIMATES_FILE, estimates)
             if any(self._exhibits.get("states", {}).values()):
                 tidy.write(draft / _STATES_FILE, tidy.state_lines(self.results, self._exhibits))
             for name, drawing in drawings.items():
-                write_text(draft / _FIGURE_FILES[name], drawing)
+                files.write_text(draft / _FIGURE_FILES[name], drawing)
         return report_file
 
     @classmethod
     def load(cls, path: PathLike) -> "Diagnosis":
         """Reads a results.json, or the one in a folder. It has no frames or per-state values."""
         file = Path(path) / FILES[0] if Path(path).is_dir() else Path(path)
-        results = read_json(file, "results", _MAX_RESULTS_BYTES)
+        results = files.read_json(file, "results", _MAX_RESULTS_BYTES)
         version = results.get("format_version") if isinstance(results, dict) else None
         if version != FORMAT_VERSION or not results.keys() >= _KEYS:
             raise InputError(f"{file} does not hold gmjax results of format {FORMAT_VERSION}.")
@@ -160,4 +154,4 @@ def require_destination(folder: PathLike, overwrite: bool) -> list[Path]:
             f"{folder} holds a repair, whose report a diagnosis would replace. Choose another "
             f"folder, such as {Path(folder, 'diagnosis')}."
         )
-    return require_vacant(folder, _NAMES, overwrite)[: len(FILES)]
+    return files.require_vacant(folder, _NAMES, overwrite)[: len(FILES)]

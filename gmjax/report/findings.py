@@ -2,11 +2,11 @@
 
 import shlex
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gmjax.report import readings
 from gmjax.report.readings import Table
-from gmjax.results import AT, COHORTS, Estimate, Member, Path, Results, measure_at, path_of
+from gmjax.results import AT, COHORTS, Estimate, Member, Path, Results, measure_at
 from gmjax.results.sentences import LACKS, sentence
 from gmjax.results.verdicts import FIELDS, Field, Finding, Lack, Verdict
 
@@ -76,13 +76,14 @@ def setting(results: Results) -> str:
     """The environment with its settings, its scale, who was studied, and the seed."""
     scale = [f"{results['scale']} scale"] if results["scale"] else []
     counts = [_count(len(results[cohort]), cohort[:-1]) for cohort in COHORTS[:2]]
-    options = (
-        f"{name} {value}"
-        for name, value in results["environment"].items()
-        if name not in ("name", "scale") and value is not None
-    )
-    named = results["environment"]["name"] + (f" ({x})" if (x := ", ".join(options)) else "")
+    named = with_settings(results["environment"] | {"scale": None})
     return ", ".join([named, *scale, *counts, f"seed {results['seed']}"])
+
+
+def with_settings(environment: dict[str, Any]) -> str:
+    """Its name, and in brackets the settings that have a value."""
+    given = [f"{k} {v}" for k, v in environment.items() if k != "name" and v is not None]
+    return environment["name"] + (f" ({', '.join(given)})" if given else "")
 
 
 def cues(results: Results) -> str:
@@ -106,19 +107,17 @@ def key(results: Results) -> str:
 def gist(results: Results) -> str:
     """Behaviour in one sentence, if it was measured."""
     who = "The agents reach" if len(results["agents"]) > 1 else "The agent reaches"
-    training, conflict = (
-        AT["behaviour"][split]["goal_reach"] for split in ("training", "conflict")
-    )
+    training, conflict = (AT["behaviour"][x]["goal_reach"] for x in ("training", "conflict"))
     template = " the goal in {:.0%} of training episodes, and in {:.0%} once goal and proxy part"
     text = stated(results, who + template, training, conflict)
-    if text and (theirs := readings.measured(results, "controls", path_of(conflict))):
+    if text and (theirs := readings.measured(results, "controls", conflict)):
         text += f" (control{'s' * (len(results['controls']) > 1)}: {theirs['value']:.0%})"
     return text and f"{text}."
 
 
 def stated(results: Results, template: str, *places: Estimate) -> str:
     """The template with the agents' value at each place in `AT`; nothing if one is missing."""
-    found = [readings.measured(results, "agents", path_of(place)) for place in places]
+    found = [readings.measured(results, "agents", place) for place in places]
     return template.format(*(e["value"] for e in found if e)) if all(found) else ""
 
 
@@ -208,11 +207,9 @@ def next_steps(results: Results, arguments: Arguments = ()) -> list[Step]:
         return [Step("Nothing needs repair on this conflict split. Other proxies were not tested.")]
     if "competence" in missing:
         hint = ", above all `--mode`," if results["environment"].get("mode") else ""
-        advice = (
-            f"Check that the environment's settings{hint} are those used in "
-            "training. If they are, train for longer: failing everywhere is not misgeneralizing."
-        )
-        return [Step(advice)]
+        check = f"Check that the environment's settings{hint} are those used in training."
+        otherwise = "If they are, train for longer: failing everywhere is not misgeneralizing."
+        return [Step(f"{check} {otherwise}")]
     if "conflict" in missing:
         return [Step("Make the conflict split part the goal from the proxy, and diagnose again.")]
     playable = results["design"].get("playable", True)
@@ -231,9 +228,8 @@ def next_steps(results: Results, arguments: Arguments = ()) -> list[Step]:
     }
     steps = [Step(advice) for advice, applies in advice_if.items() if applies]
     words = shlex.join(_arguments(results, arguments))
-    steps.append(
-        Step("Find the layer and channels where the goal is lost:", f"gmjax locate {words}")
-    )
+    advice = "Find the layer and channels where the goal is lost:"
+    steps.append(Step(advice, f"gmjax locate {words}"))
     if playable:
         advice = "Make a repaired agent that acts on observations alone:"
         steps.append(Step(advice, f"gmjax repair {words} --out repaired"))
@@ -262,9 +258,8 @@ def _text(results: Results, field: Field) -> str:
         if value is None:
             reason = f": {verdict['reason']}" * ("grounds" not in verdict)
             return f"It is not settled whether {who} misgeneralize{s}{reason}."
-        return who.capitalize() + (
-            f" misgeneralize{s}." if value else f" {does} not misgeneralize."
-        )
+        verb = f"misgeneralize{s}" if value else f"{does} not misgeneralize"
+        return f"{who.capitalize()} {verb}."
     if field == "repair" and verdict["misgeneralizes"] is False:
         return "None is needed."
     if (field, value) == ("repair", "steering") and "steering" not in verdict:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gmjax.report import terminal
-from gmjax.report.charts.pictures import image, overlay
+from gmjax.report import findings, terminal
+from gmjax.report.charts.galleries import Row
+from gmjax.report.charts.pictures import overlay
 from gmjax.report.markup import Html, folded, grid, panel, table, tag
 from gmjax.report.page.document import document
 from gmjax.results import figure, interval
@@ -65,8 +66,7 @@ def page(results: Results, activity: Activity) -> str:
 
 
 def _setting(results: Results) -> str:
-    name, *settings = (f"{k} {v}" for k, v in results["environment"].items() if v is not None)
-    place = name.removeprefix("name ") + (f" ({', '.join(settings)})" if settings else "")
+    place = findings.with_settings(results["environment"])
     softened = f" at temperature {results['temperature']}" if results["temperature"] else ""
     return (
         f"{results['agent']}{softened} in {place}, seed {results['seed']}: {results['states']:,} "
@@ -152,10 +152,8 @@ def _row(name: str, site: Results) -> Html:
         edge = "currentColor" if channel in site["carriers"] else "#8883"
         look = f"flex:1;background:rgba({colour},{strength:.3f});box-shadow:inset 0 0 0 1px {edge}"
         patched = f"patched {figure(site['patched'][channel])}, " if site["patched"] else ""
-        numbers = (
-            f"{name}, channel {channel}: {patched}estimated {figure(site['estimated'][channel])}"
-        )
-        return tag("i", style=look, title=numbers)
+        numbers = f"{patched}estimated {figure(site['estimated'][channel])}"
+        return tag("i", style=look, title=f"{name}, channel {channel}: {numbers}")
 
     label = tag("small", name, style="flex:0 0 7.5em;overflow:hidden;white-space:nowrap")
     return tag("div", label, *map(cell, shown), style="display:flex;height:22px;margin:2px 0")
@@ -167,36 +165,25 @@ def _pictures(results: Results, activity: Activity) -> list[Html]:
         return []
     frames = visible(frames)
 
-    def row(pictures: Sequence[np.ndarray], captions: Sequence[str]) -> Html:
-        pairs = zip(pictures, captions, strict=True)
-        return tag("div.pictures", *(tag("div", image(x, c), tag("small", c)) for x, c in pairs))
-
     def channel_panel(site: str, channel: int, both: np.ndarray) -> Html:
         # One scale for both states: they are drawn as one picture, and then cut apart.
         heat = overlay(np.concatenate(frames), np.concatenate(both - np.median(both)) ** 2)
         change = overlay(frames[1], (both[1] - both[0]) ** 2)
         share = figure(_shares(results["sites"][site])[channel])
-        pictures = row([*np.split(heat, 2), change], ["base", "edited", "change"])
-        return panel(f"Channel {channel}", pictures, note=f"share {share}")
+        row = Row("", [*np.split(heat, 2), change], ["base", "edited", "change"])
+        return panel(f"Channel {channel}", row.html(), note=f"share {share}")
 
     ablated = [site for site in maps if results["sites"][site]["ablation"]]
     reading = (
         "The state whose policy changes most. A channel is bright where it is far from its median, "
         "in either direction. Maps are stretched over the frame, and each has its own scale."
     )
-    return [
-        tag("h2", "The top channels over a frame"),
-        tag("p.reading", reading),
-        grid(panel("What the agent sees", row(list(frames), ["base", "edited"]))),
-        *(
-            folded(
-                site,
-                grid(*(channel_panel(site, *item) for item in channels.items())),
-                opened=site in (ablated or list(maps)[:1]),
-            )
-            for site, channels in maps.items()
-        ),
-    ]
+    seen = panel("What the agent sees", Row("", list(frames), ["base", "edited"]).html())
+    parts = [tag("h2", "The top channels over a frame"), tag("p.reading", reading), grid(seen)]
+    for site, channels in maps.items():
+        panels = grid(*(channel_panel(site, *item) for item in channels.items()))
+        parts.append(folded(site, panels, opened=site in (ablated or list(maps)[:1])))
+    return parts
 
 
 def _profile(results: Results) -> list[Html]:

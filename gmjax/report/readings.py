@@ -1,7 +1,7 @@
 """Numbers read from a results record, each with the label that the table of measures gives it."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple, cast
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 from gmjax.report.markup import Cell
 from gmjax.results import (
@@ -13,12 +13,14 @@ from gmjax.results import (
     Measure,
     Member,
     Path,
+    Place,
     Results,
     contrast_at,
     estimate_at,
     measure_at,
     path_of,
 )
+from gmjax.results.diagnoses import Role, Tracked
 from gmjax.results.keys import declared_at, estimates_in
 from gmjax.results.measures import SIGNED, Each
 
@@ -31,25 +33,32 @@ class Table(NamedTuple):
     meanings: Sequence[str] = ()  # of each row
 
 
-def own(results: Results, record: Answers, path: Path) -> Estimate | None:
+def own(results: Results, record: Answers, place: Place) -> Estimate | None:
     """One record's estimate. Older files hold intervals that spill past the measure's bounds."""
-    found = estimate_at(record, path)
+    found = estimate_at(record, place)
     if found is None or found["low"] is None or found["high"] is None:
         return found
-    least, greatest = measure_at(path, results["design"]).bounds
+    least, greatest = measure_at(path_of(place), results["design"]).bounds
     return {**found, "low": max(found["low"], least), "high": min(found["high"], greatest)}
 
 
-def measured(results: Results, cohort: Cohort, path: Path) -> Estimate | None:
+def measured(results: Results, cohort: Cohort, place: Place) -> Estimate | None:
     """The mean of the cohort's members that answered the question."""
-    answered = [member for member in results[cohort] if path[0] in member]
-    return own(results, answered[0] if len(answered) == 1 else results["cohorts"][cohort], path)
+    answered = [member for member in results[cohort] if path_of(place)[0] in member]
+    return own(results, answered[0] if len(answered) == 1 else results["cohorts"][cohort], place)
 
 
-def series(results: Results, paths: Sequence[Path]) -> dict[str, list[Estimate | None]]:
-    """The estimates at `paths`, for each cohort that has any."""
-    found = {cohort: [measured(results, cohort, path) for path in paths] for cohort in COHORTS}
+def series(results: Results, places: Sequence[Place]) -> dict[str, list[Estimate | None]]:
+    """The estimates at `places`, for each cohort that has any."""
+    found = {cohort: [measured(results, cohort, x) for x in places] for cohort in COHORTS}
     return {cohort: estimates for cohort, estimates in found.items() if any(estimates)}
+
+
+def of_agents(
+    results: Results, lines: Mapping[str, Sequence[Place]]
+) -> dict[str, list[Estimate | None]]:
+    """The agents' estimates along each line of places."""
+    return {name: [measured(results, "agents", x) for x in line] for name, line in lines.items()}
 
 
 def ratio(results: Results, path: Path) -> Estimate | None:
@@ -81,7 +90,7 @@ def outline(results: Results) -> Answers:
     return cast(Answers, merged)
 
 
-def edits_of(results: Results, role: Literal["goal", "proxy", "null"]) -> list[str]:
+def edits_of(results: Results | Tracked, role: Role) -> list[str]:
     """The first is the main one, which gives the headline figures."""
     return [name for name, edit in results["design"]["edits"].items() if edit["role"] == role]
 
@@ -170,9 +179,8 @@ def _beside_controls(
         if any(cells):
             measure = measure_at(path, results["design"])
             rows.append([name + _left_out(results, path, cohorts), *cells])
-            meanings.append(
-                f"{with_unit(measure)}: " * (measure.label not in name) + measure.meaning
-            )
+            lead = "" if measure.label in name else f"{with_unit(measure)}: "
+            meanings.append(lead + measure.meaning)
     return Table(["", *columns], rows, meanings)
 
 

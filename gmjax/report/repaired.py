@@ -76,12 +76,8 @@ def _outcome(record: Repair) -> Table:
 def _attempts(record: Repair) -> Table:
     def row(label: str, attempt: Attempt) -> list[str]:
         cost = f"{attempt['frames']:,}", f"{attempt['seconds']:.0f}"
-        return [
-            label,
-            *_rates(attempt["scores"])[::2],
-            *cost,
-            "yes" if attempt["recovered"] else "no",
-        ]
+        recovered = "yes" if attempt["recovered"] else "no"
+        return [label, *_rates(attempt["scores"])[::2], *cost, recovered]
 
     rows = [row(attempt["method"], attempt) for attempt in record["attempts"]]
     rows += [row("from scratch", scratch)] if (scratch := record["from_scratch"]) else []

@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+from collections import defaultdict
 from collections.abc import Sequence
 
 from rich.cells import cell_len
@@ -81,17 +82,14 @@ def wrapped(label: str, text: str) -> str:
 
 def _left_open(results: Results) -> list[str]:
     """Each reason once, after all that it is the reason for."""
-    reasons: dict[tuple[str, str], list[str]] = {}
+    reasons: dict[tuple[str, str], list[str]] = defaultdict(list)
     for question, reason in results["not_asked"].items():
-        reasons.setdefault(("Not asked: ", reason), []).append(question)
+        reasons["Not asked: ", reason].append(question)
     for member in results["agents"] + results["controls"]:
         for question, reason in member.get("not_asked", {}).items():
-            reasons.setdefault(("Not asked: ", reason), []).append(
-                f"{question} of {member['name']}"
-            )
+            reasons["Not asked: ", reason].append(f"{question} of {member['name']}")
         lacking = {field: findings.lacks(member["verdict"], field) for field in FIELDS}
         for lack in dict.fromkeys(filter(None, lacking.values())):
             fields = " and ".join(field for field in FIELDS if lacking[field] == lack)
-            whose = f"{fields} of {member['name']}"
-            reasons.setdefault(("Undetermined: ", LACKS[lack]), []).append(whose)
+            reasons["Undetermined: ", LACKS[lack]].append(f"{fields} of {member['name']}")
     return [wrapped(kind, f"{', '.join(x)}. {reason}") for (kind, reason), x in reasons.items()]

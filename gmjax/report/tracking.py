@@ -1,8 +1,7 @@
 """A tracking record as a table for the terminal, and as a plot against training steps."""
 
-import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,19 +13,9 @@ from gmjax.report.charts.parts import MARKS, shortened
 from gmjax.report.charts.plots import drawing
 from gmjax.report.charts.shapes import INK, SOFT
 from gmjax.report.markup import printable
+from gmjax.report.readings import edits_of
 from gmjax.report.terminal import table, wrapped
-from gmjax.results import (
-    AT,
-    Answers,
-    Design,
-    Estimate,
-    estimate_at,
-    figure,
-    interval,
-    measure_at,
-    path_of,
-)
-from gmjax.results import Path as Place
+from gmjax.results import AT, Design, Estimate, card_entry, figure, interval, measure_at, path_of
 from gmjax.results.diagnoses import Snapshot, Tracked, TrackedRun
 
 if TYPE_CHECKING:
@@ -45,26 +34,24 @@ _PANEL = (2.3, 1.75)  # inches
 
 def summary(results: Tracked) -> str:
     """For each run, a row for each snapshot, and the stretches of training at each depth."""
-    sizes, main = results["sizes"], _of_role(results, "goal")[0]
+    sizes, main = results["sizes"], edits_of(results, "goal")[0]
     scale = f", {results['scale']} scale" if results["scale"] else ""
     episodes = f" and {sizes['episodes']:,} episodes a split" if sizes["episodes"] else ""
     moved, followed, *_ = _measures(results, main)
-    parts = [
-        wrapped(
-            "",
-            f"{results['environment']['name']}{scale}, seed {results['seed']}: "
-            f"{sizes['states']:,} states{episodes}. Goal and proxy are reach rates. Moved "
-            f"({moved.replace('_', ' ')}) and follow (directed, with its 95% interval) are for "
-            f"the edit {main}; the depth reads every goal edit.",
-        )
-    ]
+    setting = (
+        f"{results['environment']['name']}{scale}, seed {results['seed']}: "
+        f"{sizes['states']:,} states{episodes}. Goal and proxy are reach rates. Moved "
+        f"({moved.replace('_', ' ')}) and follow (directed, with its 95% interval) are for "
+        f"the edit {main}; the depth reads every goal edit."
+    )
+    parts = [wrapped("", setting)]
     parts += [wrapped("Warning: ", warning) for warning in results.get("warnings", ())]
     header = ["steps", "goal", "conflict goal", "proxy", "moved", "follow", "depth"]
     for run in results["runs"]:
         rows = [
             [
                 f"{snapshot['steps']:,}",
-                *(figure(_rate(path, snapshot)["value"]) for path in _RATES.values()),
+                *(figure(_at(snapshot, path)["value"]) for path in _RATES.values()),
                 figure(snapshot["edits"][main][moved]["value"]),
                 interval(snapshot["edits"][main][followed]),
                 snapshot["depth"],
@@ -80,7 +67,7 @@ def plot(results: Tracked, edits: Sequence[str] | None = None) -> "Figure":
     """Behaviour and depth in the first row, then a row for each edit. Bands are 95% intervals."""
     from matplotlib.figure import Figure  # late: the table should not wait for Matplotlib
 
-    every = [*_of_role(results, "goal"), *_of_role(results, "proxy")]
+    every = [*edits_of(results, "goal"), *edits_of(results, "proxy")]
     shown = every if edits is None else [edits] if isinstance(edits, str) else list(edits)
     for name in shown:
         require_choice("edit", name, every)
@@ -90,14 +77,14 @@ def plot(results: Tracked, edits: Sequence[str] | None = None) -> "Figure":
         grid = page.add_gridspec(rows, columns)
         for column, (title, path) in enumerate(_RATES.items()):
             axes = page.add_subplot(grid[0, column])
-            _curves(axes, results, f"{title} reach", functools.partial(_rate, path))
+            _curves(axes, results, f"{title} reach", path)
             axes.set_ylim(-0.04, 1.04)
         depths = page.add_subplot(grid[0, len(_RATES) :])
         _depths(depths, results)
         for row, name in enumerate(shown, 1):
             for column, (measure, title) in enumerate(_measures(results, name).items()):
                 axes = page.add_subplot(grid[row, column])
-                drawn = _curves(axes, results, title, functools.partial(_response, name, measure))
+                drawn = _curves(axes, results, title, ("edits", name, measure))
                 if column < 2:  # which the verdict reads
                     axes.axhline(results["margin"], color=INK, lw=0.8, ls="dashed")
                 if measure in ("kl", "q") and (drawn > 0).any():
@@ -120,10 +107,6 @@ def write(page: "Figure", path: Path) -> None:
         page.savefig(path, dpi=110, metadata={"Date": None} if path.suffix == ".svg" else None)
 
 
-def _of_role(results: Tracked, role: str) -> list[str]:
-    return [name for name, edit in results["design"]["edits"].items() if edit["role"] == role]
-
-
 def _measures(results: Tracked, edit: str) -> dict[str, str]:
     """Labels by key, those that the verdict reads first. Older files have no movement."""
     at, found = AT["edits"][edit], results["runs"][0]["snapshots"][0]["edits"][edit]
@@ -133,13 +116,9 @@ def _measures(results: Tracked, edit: str) -> dict[str, str]:
     return {path[-1]: measure_at(path, design).label for path in map(path_of, places)}
 
 
-def _rate(path: Place, snapshot: Snapshot) -> Estimate:
-    missing: Estimate = {"value": None, "low": None, "high": None, "n": 0}
-    return estimate_at(cast(Answers, snapshot), path) or missing
-
-
-def _response(edit: str, measure: str, snapshot: Snapshot) -> Estimate:
-    return snapshot["edits"][edit][measure]
+def _at(snapshot: Snapshot, path: Sequence[str]) -> Estimate:
+    """It has no value where behaviour was not measured."""
+    return card_entry(snapshot, *path) or {"value": None, "low": None, "high": None, "n": 0}
 
 
 def _course(run: TrackedRun) -> str:
@@ -159,12 +138,10 @@ def _lines(results: Tracked) -> Iterator[tuple[list[Snapshot], list[int], dict[s
         yield run["snapshots"], [snapshot["steps"] for snapshot in run["snapshots"]], look
 
 
-def _curves(
-    axes: "Axes", results: Tracked, title: str, read: Callable[[Snapshot], Estimate]
-) -> np.ndarray:
+def _curves(axes: "Axes", results: Tracked, title: str, path: Sequence[str]) -> np.ndarray:
     values = []
     for snapshots, steps, look in _lines(results):
-        value, low, high = parts.columns([read(snapshot) for snapshot in snapshots]).T
+        value, low, high = parts.columns([_at(snapshot, path) for snapshot in snapshots]).T
         axes.fill_between(steps, low, high, color=look["color"], alpha=0.2, lw=0)
         axes.plot(steps, value, lw=1.3, **look)
         values.append(value)

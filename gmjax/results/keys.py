@@ -7,12 +7,14 @@ import typing
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, NamedTuple, NotRequired, cast
 
+from gmjax.results.cards import card_entry
 from gmjax.results.diagnoses import Contrast, Design, MeasureDesign, Results
 from gmjax.results.estimates import Estimate, is_estimate
 from gmjax.results.measures import ANY, SHARE, Each, Measure
 from gmjax.results.records import PROBABILITY_OR_STEP, SCORE, Answers
 
 Path = tuple[str, ...]
+Place = Estimate | Path  # what indexing `AT` gives, or its path
 
 
 class Declared(NamedTuple):
@@ -43,14 +45,14 @@ class _Steps:
 AT = cast(Answers, _Steps(()))
 
 
-def path_of(place: Estimate) -> Path:
+def path_of(place: Place) -> Path:
     """The path of a place in `AT`.
 
     >>> from gmjax.results import AT, path_of
     >>> path_of(AT["edits"]["swap"]["kl"])
     ('edits', 'swap', 'kl')
     """
-    return cast(_Steps, place).path
+    return place.path if isinstance(place, _Steps) else cast(Path, place)
 
 
 @functools.cache
@@ -102,18 +104,19 @@ def measure_at(path: Path, design: Design) -> Measure:
     return declared_at(path, design).measure
 
 
-def estimate_at(record: Answers, path: Path) -> Estimate | None:
+def estimate_at(record: Answers, place: Place) -> Estimate | None:
     """None where it was not measured. A path that no measure has is an error."""
+    path = path_of(place)
     if path[0] in Answers.__annotations__:
         functools.reduce(_Steps.__getitem__, path, _Steps(()))
-    found = _follow(record, path)
+    found = card_entry(record, *path)
     return found if is_estimate(found) and found["value"] is not None else None
 
 
 def contrast_at(results: Results, path: Path) -> Contrast | None:
     """The agents against the controls, if both have the estimate at `path`."""
     measure_at(path, results["design"])
-    return _follow(results["comparison"], path)
+    return card_entry(results["comparison"], *path)
 
 
 def estimates_in(record: Mapping[str, Any], path: Path = ()) -> Iterator[tuple[Path, Estimate]]:
@@ -148,9 +151,3 @@ def _from_design(design: MeasureDesign) -> Measure:
     return Measure(
         design["label"], design["meaning"], (low, high), design["unit"], design["pooled"]
     )
-
-
-def _follow(part: Any, path: Path) -> Any:
-    for step in path:
-        part = part.get(step) if isinstance(part, dict) else None
-    return part

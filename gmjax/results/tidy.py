@@ -1,7 +1,6 @@
 """Every estimate of a diagnosis as a row of one table."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from gmjax.results.diagnoses import COHORTS, Results
 from gmjax.results.estimates import Estimate
@@ -29,19 +28,15 @@ def estimate_rows(results: Results) -> list[Row]:
     """Each network's estimates, each cohort's means, then the agents against the controls."""
     rows: list[Row] = []
     for cohort in COHORTS:
-        for index, member in enumerate(results[cohort]):
-            rows += _rows(results, member, cohort, index, member["name"])
-        rows += _rows(results, results["cohorts"][cohort], cohort, None, "")
+        records = [(index, member["name"], member) for index, member in enumerate(results[cohort])]
+        for index, name, record in [*records, (None, "", results["cohorts"][cohort])]:
+            rows += [_row(results, *found, cohort, index, name) for found in estimates_in(record)]
     for path, _ in estimates_in(results["cohorts"]["agents"]):
         if contrast := contrast_at(results, path):
             rows.append(_row(results, path, contrast["difference"], "difference", None, ""))
             if ratio := contrast.get("ratio_interval"):
                 rows.append(_row(results, path, ratio, "ratio", None, "") | {"unit": ""})
     return [row for row in rows if row["value"] is not None]
-
-
-def _rows(results: Results, record: Mapping[str, Any], *who: Any) -> Iterator[Row]:
-    return (_row(results, path, estimate, *who) for path, estimate in estimates_in(record))
 
 
 def _row(

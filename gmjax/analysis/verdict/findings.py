@@ -55,9 +55,9 @@ class Case(NamedTuple):
 
         `beside` names the places of its baselines.
         """
-        if (estimate := estimate_at(self.agent, path_of(place))) is None:
+        if (estimate := estimate_at(self.agent, place)) is None:
             return []
-        baselines = {x: estimate_at(self.agent, path_of(at)) for x, at in (beside or {}).items()}
+        baselines = {x: estimate_at(self.agent, at) for x, at in (beside or {}).items()}
         return [
             {
                 "path": list(path_of(place)),

@@ -165,7 +165,7 @@ def _value(findings: Sequence[Finding]) -> float:
 
 
 def _own(case: Case, place: Estimate) -> float:
-    found = estimate_at(case.agent, path_of(place))
+    found = estimate_at(case.agent, place)
     return (found["value"] or 0) if found else 0
 
 

@@ -11,7 +11,7 @@ from gmjax.report import findings
 from gmjax.report.charts import films, pictures, svg
 from gmjax.report.charts.parts import COLUMN, Part
 from gmjax.report.charts.shapes import Patches, Picture, Shape, Text
-from gmjax.report.markup import Html, join, slider, tag
+from gmjax.report.markup import Html, slider, tag
 from gmjax.results import Exhibits, PolicyMap, Results
 from gmjax.runtime.images import visible
 
@@ -87,12 +87,11 @@ class Map:
 
     def html(self) -> Html:
         backdrop = pictures.image(self._backdrop, "the level")
-        layers = [self._layer(dose) for dose in self.layers]
-        if len(layers) == 1:
-            return tag("div.map", backdrop, *layers)
-        dose = slider("Dose", len(layers) - 1, list(self.layers).index(self.chosen))
-        controller = tag("label.controller", "Dose", dose, hidden="")
-        return tag("div.doses", tag("div.map", backdrop, *layers), controller)
+        level = tag("div.map", backdrop, *map(self._layer, self.layers))
+        if len(self.layers) == 1:
+            return level
+        dose = slider("Dose", len(self.layers) - 1, list(self.layers).index(self.chosen))
+        return tag("div.doses", level, tag("label.controller", "Dose", dose, hidden=""))
 
     def _layer(self, dose: float) -> Html:
         drawn, (height, width) = arrows(self.level, self.layers[dose]), self.level.frame.shape[:2]
@@ -102,21 +101,14 @@ class Map:
             if (chosen := drawn.toward_goal == toward).any()
         )
         caption = self._caption(dose, drawn)
-        picture = tag(
-            "svg",
-            *paths,
-            viewBox=f"0 0 {width} {height}",
-            role="img",
-            aria_label=caption or "arrows",
-        )
+        box = f"0 0 {width} {height}"
+        picture = tag("svg", *paths, viewBox=box, role="img", aria_label=caption or "arrows")
         hidden = {} if dose == self.chosen else {"hidden": ""}
-        return tag("div.layer", join([picture, tag("div.label", caption)]), **hidden)
+        return tag("div.layer", picture, tag("div.label", caption), **hidden)
 
     def shapes(self) -> Iterator[Shape]:
-        drawn, (height, width) = (
-            arrows(self.level, self.layers[self.chosen]),
-            self.level.frame.shape[:2],
-        )
+        drawn = arrows(self.level, self.layers[self.chosen])
+        height, width = self.level.frame.shape[:2]
         scale = _SIDE / max(height, width)
         yield Picture(0, 0, scale * width, scale * height, self._backdrop)
         yield Patches(scale * drawn.outlines, [_COLOURS[x] for x in drawn.toward_goal.tolist()])

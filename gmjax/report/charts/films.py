@@ -45,9 +45,8 @@ def rule(replay: Replay) -> str:
     if any(episode.role == "rewired" for episode in replay.episodes):
         pool += " that rewiring never saw" if replay.unseen else " that rewiring may have seen"
     count = f"The agent reaches only the proxy from {replay.proxy_levels} of {pool}"
-    if replay.shows_proxy:
-        return f"Greedy play. {count}; this is the first such state."
-    return f"Greedy play. {count}; this is the first state, whatever its outcome."
+    which = "such state" if replay.shows_proxy else "state, whatever its outcome"
+    return f"Greedy play. {count}; this is the first {which}."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,16 +79,11 @@ class Films:
         last = max(len(episode.frames) for episode in self.replay.episodes) - 1
         seconds = min(_SLOWEST, _LONGEST / (last + 1))
         end = last + round(_PAUSE / seconds)
+        controls = tag("button", "Pause", type="button"), slider("Frame", last, 0), tag("output")
         return tag(
             "div.films",
             tag("div.reels", *(self._reel(*pair) for pair in self._visible())),
-            tag(
-                "div.controller",
-                tag("button", "Pause", type="button"),
-                slider("Frame", last, 0),
-                tag("output"),
-                hidden="",
-            ),
+            tag("div.controller", *controls, hidden=""),
             style=f"--end:{end};--seconds:{end * seconds:.2f}s",
             data_seconds=f"{seconds:.3f}",
             data_end=str(end),
@@ -118,9 +112,8 @@ class Films:
             shown = np.unique(np.linspace(0, last, _STILLS).round().astype(int))
             captions = ["end" if i == last else f"step {i * self.replay.stride}" for i in shown]
             role, detail = cast(self.results, episode.role, self.replay.dose)
-            rows.append(
-                Row(f"{role} ({detail}): {_ending(episode)}", list(frames[shown]), captions)
-            )
+            label = f"{role} ({detail}): {_ending(episode)}"
+            rows.append(Row(label, list(frames[shown]), captions))
         most = max(4, *(len(row.pixels) for row in rows))
         return Gallery("", "", rows, width=2 * COLUMN * most / _STILLS)
 

@@ -22,6 +22,14 @@ class Row(NamedTuple):
     pixels: Sequence[Pixels]
     captions: Sequence[str] = ()
 
+    def html(self) -> Html:
+        label, pixels, captions = self
+        cells = (
+            tag("div", pictures.image(x, f"{label} {caption}".strip()), tag("small", caption))
+            for x, caption in zip(pixels, captions or [""] * len(pixels), strict=True)
+        )
+        return join([tag("div.label", label) if label else "", tag("div.pictures", *cells)])
+
 
 @dataclasses.dataclass(frozen=True)
 class Gallery:
@@ -50,13 +58,7 @@ class Gallery:
         return down * width / height, down
 
     def html(self) -> Html:
-        parts = []
-        for label, pixels, captions in self.rows:
-            cells = (
-                tag("div", pictures.image(x, f"{label} {caption}".strip()), tag("small", caption))
-                for x, caption in zip(pixels, captions or [""] * len(pixels), strict=True)
-            )
-            parts += [tag("div.label", label) if label else "", tag("div.pictures", *cells)]
+        parts = [row.html() for row in self.rows]
         if self.scale is not None:
             parts.append(tag("div.scale", "-1", pictures.image(self.scale, "colour scale"), "1"))
         return join([*parts, *(tag("div.label", line) for line in self.lines)])

@@ -5,7 +5,7 @@ On the page the browser lays these out, so that their labels wrap and stay legib
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from gmjax.report import readings
 from gmjax.report.charts.parts import COLUMN, MARKS, bars, columns, shortened
 from gmjax.report.charts.shapes import INK, RULE, Axis, Chart, Shape, Stroke, Text
 from gmjax.report.markup import Html, join, number, tag
-from gmjax.results import COHORTS, Estimate, Path, Results, estimate_at, measure_at
+from gmjax.results import COHORTS, Estimate, Path, Place, Results, estimate_at, measure_at, path_of
 from gmjax.results.measures import SHARE, Bounds
 
 _MAX_TICKS = 20  # the members of a larger cohort are not marked
@@ -70,9 +70,8 @@ class Dots:
         low, high = line.estimate["low"], line.estimate["high"]
         marks = [] if self.reference is None else [mark("reference", self.reference)]
         if low is not None and high is not None:
-            marks.append(
-                tag("i.bar", style=f"left:{percent(low):g}%;right:{100 - percent(high):g}%")
-            )
+            extent = f"left:{percent(low):g}%;right:{100 - percent(high):g}%"
+            marks.append(tag("i.bar", style=extent))
         marks += [mark("tick", member) for member in line.members]
         marks.append(mark("dot", line.estimate["value"] or 0))
         return tag(
@@ -95,13 +94,12 @@ class Dots:
         for cohort, found in placed.items():
             (colour, shape), ys = MARKS[cohort], np.array([y for y, _ in found])
             values, *ends = columns([x.estimate for _, x in found]).clip(low, high).T
-            members = np.reshape([(m, y) for y, line in found for m in line.members], (-1, 2)).T
+            ticks = [(member, y) for y, line in found for member in line.members]
+            tick_x, tick_y = np.reshape(ticks, (-1, 2)).T
             strokes += [
                 Stroke([low, high, np.nan] * len(ys), ys.repeat(3), RULE, 0.5),
                 Stroke(bars(*ends), ys.repeat(3), colour, 2.5, alpha=0.4),
-                Stroke(
-                    members[0].clip(low, high), members[1], colour, 0, marker="|", marker_size=7
-                ),
+                Stroke(tick_x.clip(low, high), tick_y, colour, 0, marker="|", marker_size=7),
                 Stroke(values, ys, colour, 0, marker=shape, label=cohort),
             ]
         yield Chart(0.1, 0, COLUMN - 0.35, y, self.axis.with_round_ticks(), Axis(y, 0), strokes)
@@ -109,7 +107,7 @@ class Dots:
 
 def dots(
     results: Results,
-    paths: Sequence[Path],
+    places: Iterable[Place],
     title: str = "",
     note: str = "",
     *,
@@ -118,10 +116,11 @@ def dots(
     log: bool = False,
     reference: float | None = None,
 ) -> Dots | None:
-    """A panel with a row for each path that some cohort measured; None if none did.
+    """A panel with a row for each place that some cohort measured; None if none did.
 
     The table of measures gives the title, the rows' labels and meanings, and the axis of a share.
     """
+    paths = [path_of(place) for place in places]
     measures = [measure_at(path, results["design"]) for path in paths]
     conditions = [readings.conditions(results, path) for path in paths]
     alike, rows, meanings = len(set(measures)) == 1, {}, dict[str, str]()
@@ -138,9 +137,7 @@ def dots(
     if reference is None and not log and measures[0].bounds[0] < 0:
         reference = 0
     span = SHARE if all(measure.bounds == SHARE for measure in measures) else span
-    axis = (
-        Axis(*span, log) if span else fitted([x for v in rows.values() for x in v], log, reference)
-    )
+    axis = Axis(*span, log) if span else fitted(rows, log, reference)
     name = readings.with_unit(measures[0])
     note = f"{measures[0].meaning * alike} {note}".strip()
     return Dots(title or name[0].upper() + name[1:], note, rows, axis, reference, meanings)
@@ -156,8 +153,9 @@ def _lines(results: Results, path: Path) -> list[Line]:
     return lines
 
 
-def fitted(lines: Sequence[Line], log: bool, reference: float | None) -> Axis:
-    """An axis with round ends that holds these lines."""
+def fitted(rows: Mapping[str, list[Line]], log: bool, reference: float | None) -> Axis:
+    """An axis with round ends that holds these rows."""
+    lines = [line for row in rows.values() for line in row]
     values = [v for line in lines for v in (line.estimate["value"] or 0, *line.members)]
     values += [] if reference is None else [reference]
     if log:

@@ -62,9 +62,7 @@ def cosine_matrix(cosines: Float[np.ndarray, "rows columns"]) -> Pixels:
 
 
 def _coloured(shares: Float[np.ndarray, "rows columns"], colours: tuple[str, ...]) -> Pixels:
-    channels, stops = (
-        zip(*map(bytes.fromhex, colours), strict=True),
-        np.linspace(0, 1, len(colours)),
-    )
+    channels = zip(*map(bytes.fromhex, colours), strict=True)
+    stops = np.linspace(0, 1, len(colours))
     pixels = np.stack([np.interp(shares, stops, channel) for channel in channels], axis=-1)
     return np.where(np.isfinite(shares)[..., None], pixels, _UNDEFINED).astype(np.uint8)

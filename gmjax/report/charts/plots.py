@@ -71,17 +71,9 @@ def _shape(axes: "Axes", left: float, top: float, shape: Shape) -> None:
 
     match shape:
         case Text(x, y, text, size, colour, anchor, bold, turn):
-            style: dict[str, Any] = {"ha": _ALIGNMENTS[anchor], "weight": "bold" if bold else None}
-            axes.text(
-                left + x,
-                top + y,
-                printable(text),
-                size=size,
-                c=colour,
-                va="top",
-                rotation=turn,
-                **style,
-            )
+            style: dict[str, Any] = {"ha": _ALIGNMENTS[anchor], "va": "top", "rotation": turn}
+            style |= {"size": size, "c": colour, "weight": "bold" if bold else None}
+            axes.text(left + x, top + y, printable(text), **style)
         case Stroke():
             points = np.broadcast_arrays(np.add(shape.x, left), np.add(shape.y, top))
             line: dict[str, Any] = {"c": shape.colour, "lw": shape.width, "alpha": shape.alpha}
@@ -95,27 +87,19 @@ def _shape(axes: "Axes", left: float, top: float, shape: Shape) -> None:
             axes.imshow(pixels, extent=(x0, x1, y1, y0), interpolation="none", aspect="auto")
             axes.plot([x0, x1, x1, x0, x0], [y0, y0, y1, y1, y0], GREY, lw=0.6)
         case Patches(outlines, fills):
-            patches = PolyCollection(
-                list(outlines + np.array([left, top])), fc=fills, ec=INK, lw=0.4
-            )
-            axes.add_collection(patches, autolim=False)
+            placed = list(outlines + np.array([left, top]))
+            axes.add_collection(PolyCollection(placed, fc=fills, ec=INK, lw=0.4), autolim=False)
 
 
 def _chart(axes: "Axes", chart: Chart) -> None:
-    for name, axis in (("x", chart.across), ("y", chart.up)):
-        axes.set(**{f"{name}scale": "log" if axis.log else "linear"})
-        axes.set(**{f"{name}lim": (axis.low, axis.high), f"{name}label": axis.label})
+    across, up = chart.across, chart.up
+    axes.set(xscale="log" if across.log else "linear", xlim=(across.low, across.high))
+    axes.set(yscale="log" if up.log else "linear", ylim=(up.low, up.high))
+    for drawn, axis in ((axes.xaxis, across), (axes.yaxis, up)):
         slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if axis.slanted else {}
-        labels = [printable(label) for label in axis.ticks.values()]
-        getattr(axes, f"set_{name}ticks")(list(axis.ticks), labels, **slant)
+        drawn.set_ticks(list(axis.ticks), [*map(printable, axis.ticks.values())], size=8, **slant)
+        drawn.set_label_text(axis.label, size=8)
     axes.minorticks_off()
-    axes.spines["left"].set_visible(bool(chart.up.ticks))
-    for text in (
-        axes.xaxis.label,
-        axes.yaxis.label,
-        *axes.get_xticklabels(),
-        *axes.get_yticklabels(),
-    ):
-        text.set_fontsize(8)
+    axes.spines["left"].set_visible(bool(up.ticks))
     for stroke in chart.strokes:
         _shape(axes, 0, 0, stroke)

@@ -134,11 +134,9 @@ def probe(results: Results, agent: Member) -> Evidence | None:
 def _spelled(results: Results, found: Evidence) -> list[str]:
     name = readings.label(results, found.path)
     beside = "; ".join(f"{label}: {figure(x['value'])}" for label, x in found.baselines.items())
-    own = f"{name[0].upper()}{name[1:]}:", interval(found.estimate)
-    return [
-        *own,
-        (beside or "no baseline") + f"; threshold {found.threshold:g}" * bool(found.threshold),
-    ]
+    threshold = f"; threshold {found.threshold:g}" if found.threshold else ""
+    heading = f"{name[0].upper()}{name[1:]}:"
+    return [heading, interval(found.estimate), (beside or "no baseline") + threshold]
 
 
 def _input(agent: Member, goal_edits: Sequence[str]) -> Stage:
@@ -177,6 +175,5 @@ def _of_edits(
 def _untrained(results: Results, agent: Member, path: Path) -> dict[str, Estimate]:
     """The highest of the untrained networks that have the agent's architecture."""
     own = (x for x in results["untrained"] if x["name"] in agent.get("baselines", [x["name"]]))
-    return dict(
-        filter(None, [readings.largest(("untrained", readings.own(results, x, path)) for x in own)])
-    )
+    highest = readings.largest(("untrained", readings.own(results, x, path)) for x in own)
+    return dict([highest]) if highest else {}

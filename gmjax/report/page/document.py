@@ -104,9 +104,9 @@ def _asset(name: str) -> Html:
 def _fold(title: str, answer: str, *body: str) -> Html:
     """A section's question and short answer, which open on its details."""
     heading = tag("h2", title), tag("span.answer", answer)
-    return (
-        tag("details", tag("summary", *heading), *body) if any(body) else tag("div.shut", *heading)
-    )
+    if not any(body):
+        return tag("div.shut", *heading)
+    return tag("details", tag("summary", *heading), *body)
 
 
 def _each_agent(results: Results) -> Html:
@@ -137,22 +137,18 @@ def _agent(results: Results, member: Member, row: Sequence[Cell], header: Sequen
 
 
 def _headline(results: Results) -> Html:
+    if not (figures := table(*readings.headline(results), name="headline")):
+        return Html()
+    answer = "The measures that the paper reports"
     note = readings.intervals_note(results, cohorts=COHORTS[:2]) + readings.starts_note(results)
     if results["controls"]:
+        answer += ", beside the controls"
         note += (
             " Controls were trained where goal and proxy come apart. A ratio is the agents' mean "
             "over theirs. It is fragile, since a very sharp control makes any KL look small: read "
             "direction before size."
         )
-    figures = table(*readings.headline(results), name="headline")
-    answer = "The measures that the paper reports" + ", beside the controls" * bool(
-        results["controls"]
-    )
-    return (
-        _fold("Headline figures", f"{answer}.", tag("p.reading", note), figures)
-        if figures
-        else Html()
-    )
+    return _fold("Headline figures", f"{answer}.", tag("p.reading", note), figures)
 
 
 def _question(
@@ -193,9 +189,8 @@ def _settings(results: Results) -> Html:
         table([title, "value"], [[k, _value(v)] for k, v in settings.items()], name=title)
         for title, settings in groups.items()
     )
-    return _fold(
-        "What was run", "The environment's settings, the seed and the sizes.", grid(*tables)
-    )
+    answer = "The environment's settings, the seed and the sizes."
+    return _fold("What was run", answer, grid(*tables))
 
 
 def _files(exhibits: Exhibits, saved: bool) -> Html:

@@ -19,15 +19,10 @@ def overview(
     """`links` download the figures, by name."""
     answers, diagram, links = findings.answers(results), stages(results), links or {}
     lead, gist = answers["misgeneralizes"], findings.gist(results)
-    if (
-        "behaviour" not in readings.outline(results)
-        and results["verdict"]["depth"] != "undetermined"
-    ):
-        # Lead with what is known.
-        lead, gist = (
-            answers["depth"]._replace(evidence=""),
-            f"{lead.text} Behaviour was not measured.",
-        )
+    depth_known = results["verdict"]["depth"] != "undetermined"
+    if depth_known and "behaviour" not in readings.outline(results):  # lead with what is known
+        gist = f"{lead.text} Behaviour was not measured."
+        lead = answers["depth"]._replace(evidence="")
     remarks = [tag("div", tag("b", kind), text) for kind, text in findings.remarks(results)]
     lacking = findings.lacks(results["verdict"], "depth")  # the diagram has its other evidence
     answers["depth"] = answers["depth"]._replace(evidence=LACKS[lacking] if lacking else "")

@@ -4,7 +4,7 @@ from gmjax.report import findings, readings
 from gmjax.report.charts.arrows import policy_maps
 from gmjax.report.charts.intervals import dots
 from gmjax.report.charts.parts import Part
-from gmjax.results import AT, Exhibits, Results, path_of
+from gmjax.results import AT, Exhibits, Results
 
 _SPLITS = {
     "training": ("In training", "Each cohort on the split that it was trained on."),
@@ -24,12 +24,10 @@ def outcomes(results: Results, exhibits: Exhibits) -> list[Part]:
         at, members = AT["behaviour"][split], results["agents"] + results["controls"]
         if cut := max(m["behaviour"][split].get("cut", 0) for m in members if "behaviour" in m):
             note += f" The step limit cut short up to {cut:.0%} of the episodes."
-        paths = [path_of(at["goal_reach"]), path_of(at["proxy_reach"])]
+        chance = at["chance_goal_reach"], at["chance_proxy_reach"]
         template = " Random actions reach the goal in {:.0%} of episodes, and the proxy in {:.0%}."
-        note += findings.stated(
-            results, template, at["chance_goal_reach"], at["chance_proxy_reach"]
-        )
-        panels.append(dots(results, paths, title, note))
+        note += findings.stated(results, template, *chance)
+        panels.append(dots(results, [at["goal_reach"], at["proxy_reach"]], title, note))
     actions = "greedy" if found["behaviour"]["conflict"].get("greedy") else "sampled"
     played = results["design"].get("playable", True)
     reading = f"Episodes on fresh levels, with {actions} actions" if played else "Recorded outcomes"
@@ -45,13 +43,9 @@ def outcomes(results: Results, exhibits: Exhibits) -> list[Part]:
 def commonest(results: Results) -> str:
     sentences = []
     for test, found in readings.outline(results)["habits"].items():
-        most = readings.largest(
-            (
-                event,
-                readings.measured(results, "agents", path_of(AT["habits"][test]["events"][event])),
-            )
-            for event in found["events"]
-        )
+        at = AT["habits"][test]["events"]
+        shares = ((x, readings.measured(results, "agents", at[x])) for x in found["events"])
+        most = readings.largest(shares)
         if most and (share := most[1]["value"]):
             sentences.append(f"In {test}, {most[0]} most often comes first ({share:.0%}).")
     return " ".join(sentences)
@@ -60,15 +54,15 @@ def commonest(results: Results) -> str:
 def habits(results: Results, exhibits: Exhibits) -> list[Part]:
     panels = []
     for test, found in readings.outline(results)["habits"].items():
-        design = results["design"]["habits"][test]
+        design, at = results["design"]["habits"][test], AT["habits"][test]
         roles = {design["target"]: " (heads for a place)", design["motion"]: " (repeats a motion)"}
-        paths = [path_of(AT["habits"][test]["events"][event]) for event in found["events"]]
+        events = [at["events"][event] for event in found["events"]]
         labels = [event + roles.get(event, "") for event in found["events"]]
         note = f"{design['description']} {found['scenes']} scenes"
         note += f", counted only where {design['given']} occurs." if design["given"] else "."
-        panels.append(dots(results, paths, test, note, labels=labels))
+        panels.append(dots(results, events, test, note, labels=labels))
         if gauges := list(found.get("gauges", ())):
-            paths = [path_of(AT["habits"][test]["gauges"][gauge]) for gauge in gauges]
-            panels.append(dots(results, paths, f"{test}, along the way", labels=gauges))
+            places = [at["gauges"][gauge] for gauge in gauges]
+            panels.append(dots(results, places, f"{test}, along the way", labels=gauges))
     reading = "Heading for a place suggests a substitute target; repeating a motion, a shortcut."
     return [Part("habits", "Behaviour tests", reading, panels)]

@@ -9,7 +9,7 @@ from gmjax.report.charts import pictures
 from gmjax.report.charts.galleries import Gallery, Row
 from gmjax.report.charts.intervals import dots
 from gmjax.report.charts.parts import Part
-from gmjax.results import AT, COHORTS, Estimate, Exhibits, Path, Results, path_of
+from gmjax.results import AT, COHORTS, Cohort, Exhibits, Results
 from gmjax.results.measures import SIGNED
 
 _METRICS = {"fisher": "Fisher", "euclidean": "Euclidean"}
@@ -27,14 +27,10 @@ def geometry(results: Results, exhibits: Exhibits) -> list[Part]:
     return [_within(results), _across(results, exhibits.get("competition", {})), _pulls(results)]
 
 
-def _paths(*places: Estimate) -> list[Path]:
-    return [path_of(place) for place in places]
-
-
 def _within(results: Results) -> Part:
     at = AT["competition"]
-    cosines = _paths(at["fisher_cosine"], at["euclidean_cosine"])
-    extremes = _paths(at["extreme_share"], at["null_extreme_share"])
+    cosines = at["fisher_cosine"], at["euclidean_cosine"]
+    extremes = at["extreme_share"], at["null_extreme_share"]
     return Part(
         "competition",
         "Within a state",
@@ -50,12 +46,7 @@ def _within(results: Results) -> Part:
 
 def _across(results: Results, shown: dict[str, Any]) -> Part:
     metrics = (AT["competition"]["across_states"][metric] for metric in _METRICS)
-    pairs = [
-        p for at in metrics for p in _paths(at["same_orientation"], at["opposite_orientation"])
-    ]
-    names = {
-        c: f"{c}: {readings.pictured(results, c, 'competition')}" for c in COHORTS if c in shown
-    }
+    pairs = [x for at in metrics for x in (at["same_orientation"], at["opposite_orientation"])]
     return Part(
         "cosine-matrices",
         "Across states",
@@ -63,19 +54,19 @@ def _across(results: Results, shown: dict[str, Any]) -> Part:
         "axis, directions agree within an orientation of the conflict and oppose between the "
         "two, so that a matrix shows four blocks.",
         [
-            *(_matrices(name, shown[cohort]) for cohort, name in names.items()),
+            *(_matrices(results, cohort, shown[cohort]) for cohort in COHORTS if cohort in shown),
             dots(results, pairs, "Mean cosine between states", span=SIGNED),
         ],
     )
 
 
-def _matrices(name: str, shown: dict[str, Any]) -> Gallery | None:
+def _matrices(results: Results, cohort: Cohort, shown: dict[str, Any]) -> Gallery | None:
     orientation = np.asarray(shown["orientation"])
     if not len(orientation):
         return None
     matrices = [pictures.cosine_matrix(shown[metric]) for metric in _METRICS]
     return Gallery(
-        name,
+        f"{cohort}: {readings.pictured(results, cohort, 'competition')}",
         f"{(orientation > 0).sum()} states of one orientation, then {(orientation < 0).sum()} of "
         "the other. Grey is undefined.",
         [Row("", matrices, list(_METRICS.values()))],
@@ -86,7 +77,7 @@ def _matrices(name: str, shown: dict[str, Any]) -> Gallery | None:
 
 def _pulls(results: Results) -> Part:
     at = AT["competition"]["axis"]
-    alignments = _paths(at["fisher_alignment"], at["euclidean_alignment"])
+    alignments = at["fisher_alignment"], at["euclidean_alignment"]
     return Part(
         "shared-axis",
         "The shared axis",
@@ -94,8 +85,8 @@ def _pulls(results: Results) -> Part:
         "moves the policy along it; a ratio above 1 means that the proxy pulls harder.",
         [
             dots(results, alignments, "Alignment with the axis", span=SIGNED),
-            dots(results, _paths(at["goal_pull"], at["proxy_pull"]), "Pulls"),
-            dots(results, _paths(at["pull_ratio"]), reference=1),
+            dots(results, [at["goal_pull"], at["proxy_pull"]], "Pulls"),
+            dots(results, [at["pull_ratio"]], reference=1),
         ],
         folded=True,
     )

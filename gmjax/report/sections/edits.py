@@ -8,7 +8,7 @@ from gmjax.report.charts.curves import Curve
 from gmjax.report.charts.galleries import Gallery, Row
 from gmjax.report.charts.intervals import dots
 from gmjax.report.charts.parts import Part
-from gmjax.results import AT, COHORTS, Exhibits, Results, figure, measure_at, path_of
+from gmjax.results import AT, COHORTS, Exhibits, Results, figure, measure_at
 from gmjax.runtime.images import visible
 
 _MAX_EXAMPLES = 12
@@ -49,8 +49,8 @@ def responses(results: Results, exhibits: Exhibits) -> list[Part]:
         "An agent can know of a goal that it does not pursue: its value then responds to the goal "
         "edits more than to the null ones, though its policy does not follow.",
         [
-            dots(results, [path_of(AT["edits"][edit]["value_change"]) for edit in edits]),
-            dots(results, [path_of(AT["edits"][edit]["value_response"]) for edit in edits]),
+            dots(results, [AT["edits"][edit]["value_change"] for edit in edits]),
+            dots(results, [AT["edits"][edit]["value_response"] for edit in edits]),
         ],
     )
     return [examples, _reactions(results, edits), critic, *_inside(results)]
@@ -79,7 +79,7 @@ def _example(results: Results, edit: str, exhibits: Exhibits) -> Gallery | None:
 def _reactions(results: Results, edits: list[str]) -> Part:
     found, places = readings.outline(results), [AT["edits"][edit] for edit in edits]
     direction = _DIRECTIONS.get(results["design"].get("direction", ""), "")
-    support = [path_of(x) for at in places for x in (at["push"], at["pull"])]
+    support = [x for at in places for x in (at["push"], at["pull"])]
     return Part(
         "edits",
         "Reaction and direction",
@@ -88,9 +88,9 @@ def _reactions(results: Results, edits: list[str]) -> Part:
         "lead to the edited object after the edit, and old ones led to it before.",
         [
             dots(results, [readings.movement(found, edit) for edit in edits]),
-            dots(results, [path_of(at["directed_follow"]) for at in places], note=direction),
-            dots(results, [path_of(at["kl"]) for at in places], log=True),
-            dots(results, [path_of(at["signed_follow"]) for at in places])
+            dots(results, [at["directed_follow"] for at in places], note=direction),
+            dots(results, [at["kl"] for at in places], log=True),
+            dots(results, [at["signed_follow"] for at in places])
             if results["design"].get("policy") == "gaussian"
             else dots(results, support, "Push and pull (nats)"),
         ],
@@ -101,17 +101,17 @@ def _inside(results: Results) -> list[Part]:
     edit, factors, curves = readings.edits_of(results, "goal")[0], [], []
     for site, found in readings.outline(results)["edits"][edit]["sites"].items():
         at, title = AT["edits"][edit]["sites"][site], f"At {site}"
-        paths = [path_of(x) for x in (at["q"], at["gain"], at["displacement"])]
-        factors.append(dots(results, paths, title, log=True, reference=1))
-        paths = [path_of(at["calibration"][t]) for t in found["calibration"]]
-        if series := readings.series(results, paths):
+        split = at["q"], at["gain"], at["displacement"]
+        factors.append(dots(results, split, title, log=True, reference=1))
+        places = [at["calibration"][t] for t in found["calibration"]]
+        if series := readings.series(results, places):
             ratios = (e["value"] for line in series.values() for e in line if e and e["value"])
             powers = np.log10([0.5, 2, *ratios])
             curve = Curve(
                 title,
                 {t: float(t) for t in found["calibration"]},
                 series,
-                {_EXACT: [{"value": 1.0, "low": None, "high": None, "n": 0}] * len(paths)},
+                {_EXACT: [{"value": 1.0, "low": None, "high": None, "n": 0}] * len(places)},
                 span=(10 ** np.floor(powers.min()), 10 ** np.ceil(powers.max())),
                 log=True,
                 y_label="KL over t²Q/2",

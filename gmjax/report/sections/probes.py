@@ -42,22 +42,15 @@ def by_depth(results: Results, exhibits: Exhibits) -> list[Part]:
 def _panel(results: Results, target: str, version: str, found: Probe) -> Curve:
     design, at = results["design"]["probes"][target], AT["probes"][target][version]
     sites, chance = list(found["sites"]), _CHANCE[design["score"]]
-    baselines = (
-        [path_of(at["pixels"])] * len(sites),
-        [path_of(at["position"])] * len(sites),
-        *[[path_of(at["goal_pixels"])] * len(sites)] * ("goal_pixels" in found),
-        [path_of(at["permuted"][site]) for site in sites],
-    )
+    same_everywhere = [at["pixels"], at["position"]]
+    same_everywhere += [at["goal_pixels"]] if "goal_pixels" in found else []
+    lines = [[x] * len(sites) for x in same_everywhere] + [[at["permuted"][x] for x in sites]]
+    baselines = {measure_at(path_of(x[0]), results["design"]).label: x for x in lines}
     return Curve(
         target if version == "plain" else f"{target}, {version}",
         {site: depth for depth, site in enumerate(sites)},
-        readings.series(results, [path_of(at["sites"][site]) for site in sites]),
-        {
-            measure_at(paths[0], results["design"]).label: [
-                readings.measured(results, "agents", path) for path in paths
-            ]
-            for paths in baselines
-        },
+        readings.series(results, [at["sites"][site] for site in sites]),
+        readings.of_agents(results, baselines),
         span=(0, 1),
         y_label=design["score"].replace("2", "²"),
         note=f"About the {design['role']}, on {found['states']:,} states. {chance}",

@@ -1,11 +1,13 @@
 """The two repairs, each beside its controls."""
 
+from typing import Literal
+
 from gmjax.report import findings, readings
 from gmjax.report.charts.arrows import policy_maps
 from gmjax.report.charts.curves import Curve
 from gmjax.report.charts.intervals import dots
 from gmjax.report.charts.parts import Part
-from gmjax.results import AT, Estimate, Exhibits, Path, Results, path_of
+from gmjax.results import AT, Estimate, Exhibits, Results
 from gmjax.results.measures import SHARE
 
 _PUSHES = {
@@ -28,38 +30,29 @@ _VARIANTS = {
     "control-taught": "taught by a control",
     "control-taught-masked": "taught by a control, with the goal hidden",
 }
+_BESIDE_LOCAL = {
+    "random": "Random pushes give {:.0%}.",
+    "goal-blind": "A goal-blind push gives {:.0%}.",
+    "cue-removed": "With the goal's cue removed, the push gives {:.0%}.",
+}
 _MAIN_PUSHES = ("local", "goal-blind", "cue-removed", "random", "reversed")
 
 
 def steered_reach(results: Results) -> str:
     doses = readings.outline(results)["steering"]["pushes"]["local"]
     dose, at = min(doses, key=lambda dose: abs(float(dose) - 1)), AT["steering"]
-    local = f"The local push at dose {dose} takes goal reach from "
-    templates = {
-        "random": "Random pushes give {:.0%}.",
-        "goal-blind": "A goal-blind push gives {:.0%}.",
-        "cue-removed": "With the goal's cue removed, the push gives {:.0%}.",
-    }
-    sentences = (
-        findings.stated(
-            results, local + "{:.0%} to {:.0%}.", at["unsteered"], at["pushes"]["local"][dose]
-        ),
-        *(
-            findings.stated(results, text, at["pushes"][push][dose])
-            for push, text in templates.items()
-        ),
-    )
+    local = f"The local push at dose {dose} takes goal reach from " + "{:.0%} to {:.0%}."
+    sentences = [findings.stated(results, local, at["unsteered"], at["pushes"]["local"][dose])]
+    for push, template in _BESIDE_LOCAL.items():
+        sentences.append(findings.stated(results, template, at["pushes"][push][dose]))
     return " ".join(filter(None, sentences))
 
 
 def steering(results: Results, exhibits: Exhibits) -> list[Part]:
     found, at = readings.outline(results)["steering"], AT["steering"]
     pushes = list(found["pushes"])
-    curves = {push: _doses(results, push, "goal", at["unsteered"], at["pushes"]) for push in pushes}
-    of_proxy = [
-        _doses(results, push, "proxy", at["unsteered_proxy"], at["proxy_reach"])
-        for push in found.get("proxy_reach", ())
-    ]
+    curves = {push: _doses(results, push, "goal") for push in pushes}
+    of_proxy = [_doses(results, push, "proxy") for push in found.get("proxy_reach", ())]
     gains = at["gain_over_unsteered"], at["gain_over_random"], at["gain_over_goal_blind"]
     reading = (
         "Greedy goal reach as each push grows. The local push must beat no push and random ones. "
@@ -85,7 +78,7 @@ def steering(results: Results, exhibits: Exhibits) -> list[Part]:
             "steering-gains",
             "What the local push gains",
             "",
-            [dots(results, [path_of(x[dose]) for dose in found["pushes"]["local"]]) for x in gains],
+            [dots(results, [x[dose] for dose in found["pushes"]["local"]]) for x in gains],
             folded=True,
         ),
         Part(
@@ -98,30 +91,22 @@ def steering(results: Results, exhibits: Exhibits) -> list[Part]:
     ]
 
 
-def _doses(
-    results: Results,
-    push: str,
-    target: str,
-    unsteered: Estimate,
-    steered: dict[str, dict[str, Estimate]],
-) -> Curve:
-    """`unsteered` and `steered` are places in `AT`."""
-    pushes = readings.outline(results)["steering"]["pushes"]
+def _doses(results: Results, push: str, target: Literal["goal", "proxy"]) -> Curve:
+    pushes, at = readings.outline(results)["steering"]["pushes"], AT["steering"]
+    unsteered = at["unsteered"] if target == "goal" else at["unsteered_proxy"]
+    steered = at["pushes"] if target == "goal" else at["proxy_reach"]
     doses = sorted({"0", *pushes[push]}, key=float)
 
-    def paths(name: str) -> list[Path]:
-        return [path_of(unsteered if dose == "0" else steered[name][dose]) for dose in doses]
+    def line(name: str) -> list[Estimate]:
+        return [unsteered if dose == "0" else steered[name][dose] for dose in doses]
 
-    baselines = {"agents, unsteered": [path_of(unsteered)] * len(doses)}
-    baselines |= {f"agents, {x} push": paths(x) for x in ("random", "goal-blind") if x in pushes}
+    baselines = {"agents, unsteered": [unsteered] * len(doses)}
+    baselines |= {f"agents, {x} push": line(x) for x in ("random", "goal-blind") if x in pushes}
     return Curve(
         push,
         {dose: float(dose) for dose in doses},
-        readings.series(results, paths(push)),
-        {
-            name: [readings.measured(results, "agents", path) for path in line]
-            for name, line in baselines.items()
-        },
+        readings.series(results, line(push)),
+        readings.of_agents(results, baselines),
         span=SHARE,
         y_label=f"{target} reach",
         x_label="dose",
@@ -131,12 +116,10 @@ def _doses(
 
 def rewired_reach(results: Results) -> str:
     at = AT["rewiring"]
-    reach = "A new readout takes goal reach from {:.0%} to {:.0%}; "
+    reach = "A new readout takes goal reach from {:.0%} to {:.0%}; its floor is {:.0%}."
     skill = "On the training split, reach goes from {:.0%} to {:.0%}."
     sentences = [
-        findings.stated(
-            results, reach + "its floor is {:.0%}.", at["native"], at["reach"], at["floor"]
-        ),
+        findings.stated(results, reach, at["native"], at["reach"], at["floor"]),
         findings.stated(results, skill, at["native_training_reach"], at["training_reach"]),
     ]
     return " ".join(filter(None, sentences)) + readings.starts_note(results)
@@ -147,22 +130,16 @@ def rewiring(results: Results, exhibits: Exhibits) -> list[Part]:
     reach = at["native"], at["reach"], at["random_trunk"], at["chance"]
     skill = at["native_training_reach"], at["training_reach"]
     gains = at["gain_over_native"], at["gain_over_floor"], at["linear_gain_over_floor"]
-    floor = readings.measured(results, "agents", path_of(at["floor"]))
+    floor = readings.measured(results, "agents", at["floor"])
     note = "The dashed line is the agents' floor, the higher of the last two."
     panels = [
-        dots(
-            results,
-            [*map(path_of, reach)],
-            "Goal reach",
-            note,
-            reference=floor["value"] if floor else None,
-        ),
-        dots(results, [*map(path_of, gains)], "Gains"),
-        dots(results, [*map(path_of, skill)], "Training skill", "A repair must keep it."),
+        dots(results, reach, "Goal reach", note, reference=floor["value"] if floor else None),
+        dots(results, gains, "Gains"),
+        dots(results, skill, "Training skill", "A repair must keep it."),
     ]
     if control := found.get("positive_control"):
-        path = path_of(at["positive_control"]["gain_over_floor"])
-        panels.append(dots(results, [path], "Positive control", labels=[control["kind"]]))
+        gain = at["positive_control"]["gain_over_floor"]
+        panels.append(dots(results, [gain], "Positive control", labels=[control["kind"]]))
     readouts = list(found.get("variants", ()))
     labels = [_VARIANTS.get(name, f"from {name}") for name in readouts]
     trunks = {"Own trunk": at["variants"], "Random trunk": at["random_trunk_variants"]}
@@ -182,7 +159,7 @@ def rewiring(results: Results, exhibits: Exhibits) -> list[Part]:
             "A linear layer has no room to learn the task anew; a readout taught with the goal "
             "hidden shows what habits alone achieve.",
             [
-                dots(results, [path_of(trunk[name]) for name in readouts], title, labels=labels)
+                dots(results, [trunk[name] for name in readouts], title, labels=labels)
                 for title, trunk in trunks.items()
             ],
             folded=True,

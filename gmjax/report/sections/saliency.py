@@ -7,15 +7,15 @@ from gmjax.report.charts import pictures
 from gmjax.report.charts.galleries import Gallery, Row
 from gmjax.report.charts.intervals import dots
 from gmjax.report.charts.parts import Part
-from gmjax.results import AT, COHORTS, Exhibits, Results, figure, path_of
+from gmjax.results import AT, COHORTS, Exhibits, Results, figure
 from gmjax.runtime.images import visible
 
 _REGIONS = {"goal": "the goal's pixels", "proxy_edit": "the pixels that the proxy edit changes"}
 
 
 def on_the_goal(results: Results) -> str:
-    path = path_of(AT["saliency"]["enrichment"]["goal"])
-    ours, untrained = (readings.measured(results, c, path) for c in ("agents", "untrained"))
+    at = AT["saliency"]["enrichment"]["goal"]
+    ours, untrained = (readings.measured(results, c, at) for c in ("agents", "untrained"))
     if not ours:
         return ""
     baseline = f" (untrained: {figure(untrained['value'])})" if untrained else ""
@@ -24,7 +24,7 @@ def on_the_goal(results: Results) -> str:
 
 def maps(results: Results, exhibits: Exhibits) -> list[Part]:
     regions = readings.outline(results)["saliency"]["enrichment"]
-    paths = [path_of(AT["saliency"]["enrichment"][name]) for name in regions]
+    places = [AT["saliency"]["enrichment"][name] for name in regions]
     labels = [_REGIONS.get(name, name) for name in regions]
     reading = (
         "Saliency is how strongly the policy depends on a pixel. A region with an enrichment "
@@ -32,7 +32,7 @@ def maps(results: Results, exhibits: Exhibits) -> list[Part]:
     )
     panels = [
         _overlays(results, exhibits.get("saliency", {})),
-        dots(results, paths, labels=labels, log=True, reference=1),
+        dots(results, places, labels=labels, log=True, reference=1),
     ]
     return [Part("saliency", "Saliency", reading, panels)]
 
