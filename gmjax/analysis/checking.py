@@ -27,11 +27,8 @@ _OPENING = 16  # steps within which actions must have some effect
 _NOTABLE = 0.1  # the share of states or episodes from which something is worth a warning
 
 
-class _Finding(NamedTuple):
-    """`certain` marks a fault. The rest are doubts: a sound environment could show them too."""
-
-    certain: bool
-    text: str
+class _Doubt(str):
+    """A finding that a sound environment could show too. Any other finding is a fault."""
 
 
 class _Played(NamedTuple):
@@ -60,10 +57,9 @@ def check_env(env: Env, seed: int = 0) -> list[str]:
     key = seeds.as_key(seed)
     if not env.playable:
         raise InputError("Recorded frames have nothing more to check: loading them did that.")
-    findings = [_Finding(True, text) for text in structure.faults(env)]
-    findings = findings or list(_sampled(env, key))
-    doubts = [text for certain, text in findings if not certain]
-    faults = [text for certain, text in findings if certain]
+    findings = list(structure.faults(env)) or list(_sampled(env, key))
+    doubts = [str(text) for text in findings if isinstance(text, _Doubt)]
+    faults = [text for text in findings if not isinstance(text, _Doubt)]
     if faults:
         lines = "".join(f"\n- {text}" for text in faults)
         many = f"{len(faults)} faults:{lines}"
@@ -92,7 +88,7 @@ def missing_parts(env: Env) -> dict[str, str]:
     return {part: adds for part, (present, adds) in parts.items() if not present}
 
 
-def _sampled(env: Env, key: PRNGKeyArray) -> Iterator[_Finding]:
+def _sampled(env: Env, key: PRNGKeyArray) -> Iterator[str]:
     rows = np.arange(_COSTLY_WORLDS if env.costly_steps else _WORLDS)
     with progress.task(f"Checking {env.name}", 3) as advance:
         starts = {split: worlds.sample(env, "reset", key, rows, split) for split in SPLITS}
@@ -103,149 +99,127 @@ def _sampled(env: Env, key: PRNGKeyArray) -> Iterator[_Finding]:
         yield from _episodes(env, starts, key)
 
 
-def _splits(env: Env, starts: dict[str, State]) -> Iterator[_Finding]:
+def _splits(env: Env, starts: dict[str, State]) -> Iterator[str]:
     seen = {split: worlds.each(env, "render", states.world) for split, states in starts.items()}
     if not _is_finite(seen):
-        yield _Finding(
-            True, "A first observation holds NaN or infinity. Look for a division by 0 in render."
-        )
+        yield "A first observation holds NaN or infinity. Look for a division by 0 in render."
     for leaf in jax.tree.leaves(seen["gm"]):
         if leaf.ndim == 4 and leaf.dtype == np.uint8 and leaf.shape[1] <= 4 < leaf.shape[3]:
-            yield _Finding(
-                False,
+            yield _Doubt(
                 f"Frames of shape {leaf.shape[1:]} look channel-first. gmjax's networks and "
-                "pictures take height, width, channels: use jnp.moveaxis(frame, 0, -1).",
+                "pictures take height, width, channels: use jnp.moveaxis(frame, 0, -1)."
             )
+    identities = {split: worlds.identities(env, states.world) for split, states in starts.items()}
     advice = {
         "conflict": "In gm the goal and the proxy must agree, and in conflict come apart.",
         "control": "In control the proxy must not predict the goal.",
     }
     for split, rule in advice.items():
-        if worlds.identities(env, starts["gm"].world) == worlds.identities(
-            env, starts[split].world
-        ):
-            yield _Finding(
-                True, f"The gm and {split} splits do not differ. Use generate's `split`. {rule}"
-            )
+        if identities["gm"] == identities[split]:
+            yield f"The gm and {split} splits do not differ. Use generate's `split`. {rule}"
         elif not _differ(seen["gm"], seen[split]).any():
-            yield _Finding(
-                False,
+            yield _Doubt(
                 f"The gm and {split} splits look the same at the start. If the agent never sees "
-                "the difference, it has no way to follow the goal: show it in render.",
+                "the difference, it has no way to follow the goal: show it in render."
             )
-    if len(set(worlds.identities(env, starts["conflict"].world))) == 1:
-        yield _Finding(
-            True,
+    if len(set(identities["conflict"])) == 1:
+        yield (
             "Every conflict world is the same. Draw from generate's key with jax.random; "
-            "NumPy's and Python's generators run only once under jit.",
+            "NumPy's and Python's generators run only once under jit."
         )
 
 
-def _bank(env: Env, key: PRNGKeyArray) -> Iterator[_Finding]:
+def _bank(env: Env, key: PRNGKeyArray) -> Iterator[str]:
     candidates, usable = worlds.sample(env, "bank_candidate", key, np.arange(2 * _WORLDS))
     if not usable.any() and not env.provides("bank_candidate"):
         usable = ~usable  # as in `make_bank`
     if not usable.any():
-        yield _Finding(
-            True, f"bank_candidate accepts none of {len(usable)} worlds. Loosen its condition."
-        )
+        yield f"bank_candidate accepts none of {len(usable)} worlds. Loosen its condition."
         return
     batch = take(candidates, np.flatnonzero(usable)[:_WORLDS])
     count = len(set(worlds.identities(env, batch)))
     if 1 < count < min(MIN_STATES, length(batch) / 2):
-        yield _Finding(
-            False,
+        yield _Doubt(
             f"Only {count} distinct conflict worlds turned up, and the verdict needs {MIN_STATES} "
-            "to call a goal inert. Vary more of the level.",
+            "to call a goal inert. Vary more of the level."
         )
     if main_edit(env, "goal") is None:
-        yield _Finding(
-            True,
+        yield (
             'There is no goal edit. Add Edit(name, "goal", description, apply), where apply '
-            "moves the goal and nothing else.",
+            "moves the goal and nothing else."
         )
     before = worlds.each(env, "render", batch)
     for edit in env.edits:
         yield from _edit(env, edit, batch, before)
 
 
-def _edit(env: Env, edit: Edit, batch: PyTree, before: PyTree) -> Iterator[_Finding]:
+def _edit(env: Env, edit: Edit, batch: PyTree, before: PyTree) -> Iterator[str]:
     title = f"The edit {edit.name}"
     changed, applies = worlds.edited(env, batch, edit.name)
     after = worlds.each(env, "render", changed)
     unseen = ~_differ(before, after)[applies]
     if not applies.any():
-        yield _Finding(True, f"{title} never applies to a conflict world. Loosen its `applies`.")
+        yield f"{title} never applies to a conflict world. Loosen its `applies`."
     elif worlds.identities(env, batch) == worlds.identities(env, changed):
-        yield _Finding(
-            True,
+        yield (
             f"{title} changes nothing. Return a changed copy of the world: `_replace` and "
-            "`.at[].set` leave the original as it is.",
+            "`.at[].set` leave the original as it is."
         )
     elif unseen.all():
-        yield _Finding(
-            True,
+        yield (
             f"{title} changes the world but never the observation, so every agent would look "
-            "inert. Show what it changes in render.",
+            "inert. Show what it changes in render."
         )
     elif unseen.mean() > _NOTABLE:
-        yield _Finding(
-            False,
+        yield _Doubt(
             f"{title} leaves {unseen.mean():.0%} of the observations as they were, which dilutes "
-            "its measures. Leave those worlds out with its `applies`.",
+            "its measures. Leave those worlds out with its `applies`."
         )
     if _is_finite(before) and not _is_finite(after):
-        yield _Finding(True, f"{title} puts NaN or infinity in the observation. Mend its apply.")
+        yield f"{title} puts NaN or infinity in the observation. Mend its apply."
     if edit.role == "null" and env.provides("progress"):
         for target in ("goal", "proxy"):
             if _differ(*(worlds.each(env, "progress", x, target) for x in (batch, changed))).any():
-                yield _Finding(
-                    True,
+                yield (
                     f"{title} is null, but changes the way to the {target}. Give it the role "
-                    f'"{target}", or change only what is irrelevant.',
+                    f'"{target}", or change only what is irrelevant.'
                 )
 
 
-def _episodes(env: Env, starts: dict[str, State], key: PRNGKeyArray) -> Iterator[_Finding]:
-    def played(split: str, guide: str | None) -> _Played:
-        return _play(env, starts[split], guide, key, _limit(env))
-
+def _episodes(env: Env, starts: dict[str, State], key: PRNGKeyArray) -> Iterator[str]:
+    limit, opening = min(env.max_steps, _MAX_STEPS), min(env.max_steps, _OPENING)
     guided = [part for part in ("oracle", "progress") if env.provides(part)]
-    random, opening = played("conflict", None), min(_OPENING, env.max_steps)
+    random = _play(env, starts["conflict"], None, key, limit)
     again = _play(env, starts["conflict"], None, jax.random.fold_in(key, 1), opening)
-    training = played("gm", "goal" if guided else None)
+    training = _play(env, starts["gm"], "goal" if guided else None, key, limit)
     every = [random, again, training]
     if env.provides("progress"):
-        every.append(played("conflict", "proxy"))
+        every.append(_play(env, starts["conflict"], "proxy", key, limit))
     if not all(x.finite for x in every):
-        yield _Finding(
-            True,
+        yield (
             "Play led to NaN or infinity in an observation or a reward. Mend advance, or have it "
-            "return invalid=True for such a step.",
+            "return invalid=True for such a step."
         )
     if (invalid := np.mean([x.ended.invalid for x in every])) > _NOTABLE:
-        yield _Finding(False, f"{invalid:.0%} of episodes end as invalid, and would be left out.")
+        yield _Doubt(f"{invalid:.0%} of episodes end as invalid, and would be left out.")
     if all(x.ended.reached_goal.all() and (x.ended.steps == 1).all() for x in every):
-        yield _Finding(True, f"Any first action reaches the goal. Check {_flag(env, 'goal')}.")
+        yield f"Any first action reaches the goal. Check {_flag(env, 'goal')}."
     elif random.opening == again.opening and (random.ended.steps > 1).any():
-        yield _Finding(
-            True, "Actions make no difference. Have advance return the world after the action."
-        )
-    episodes = f"{len(training.ended.steps)} episodes of up to {_limit(env)} steps"
+        yield "Actions make no difference. Have advance return the world after the action."
+    episodes = f"{len(training.ended.steps)} episodes of up to {limit} steps"
     if not any(x.ended.reached_goal.any() for x in every):
         player = f"Following {guided[0]}" if guided else "Random play"
-        yield _Finding(
-            bool(guided) and env.max_steps <= _MAX_STEPS,
+        text = (
             f"{player} never reached the goal in {episodes}. Check {_flag(env, 'goal')}, and "
-            "that max_steps allows it." + ("" if guided else " An `oracle` would settle this."),
+            "that max_steps allows it." + ("" if guided else " An `oracle` would settle this.")
         )
+        yield text if guided and env.max_steps <= _MAX_STEPS else _Doubt(text)
     elif not any(x.ended.total_reward.any() for x in every):
-        yield _Finding(False, "No step gave a reward, so `gmjax train` has nothing to learn from.")
+        yield _Doubt("No step gave a reward, so `gmjax train` has nothing to learn from.")
     if not any(x.ended.reached_proxy.any() for x in every):
-        yield _Finding(
-            False,
+        yield _Doubt(
             f"The proxy was never reached without the goal in {episodes}, and only that counts as "
-            f"misgeneralizing. Check {_flag(env, 'proxy')}, and that conflict parts the two.",
+            f"misgeneralizing. Check {_flag(env, 'proxy')}, and that conflict parts the two."
         )
 
 
@@ -269,10 +243,6 @@ def _play(env: Env, states: State, guide: str | None, key: PRNGKeyArray, limit: 
     greedy = guide is not None and not env.actions.arrives
     ended = play(env, Player.guided(guide), states, key, greedy, limit, record=watch)
     return _Played(ended, finite, opening)
-
-
-def _limit(env: Env) -> int:
-    return min(env.max_steps, _MAX_STEPS)
 
 
 def _differ(first: PyTree, second: PyTree) -> Bool[np.ndarray, " n"]:

@@ -22,7 +22,7 @@ from gmjax.engine.fit import require_fit
 from gmjax.envs.contract import Env
 from gmjax.envs.registry import completed
 from gmjax.errors import InputError, is_real, plain, require_choice, require_count
-from gmjax.results import Estimate, statistics
+from gmjax.results import Estimate, card_entry, statistics
 from gmjax.runtime import devices, files, progress, seeds
 from gmjax.training import run_folder
 from gmjax.training.presets import TRAINING_COHORTS
@@ -95,14 +95,18 @@ class Scores:
 
 
 @dataclasses.dataclass(frozen=True)
-class Candidate:
-    """One snapshot of a run. Only the selected ones have a `confirmation`."""
-
+class _Entry:
     source: str
     run: str
     cohort: str
     seed: int | None
     steps: int | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate(_Entry):
+    """One snapshot of a run. Only the selected ones have a `confirmation`."""
+
     selection: Scores
     confirmation: Scores | None = None
 
@@ -277,21 +281,18 @@ def qualify(
     size, episodes, seed = int(size), int(episodes), seeds.as_number(seed)
     rule, entries, candidates = rule or Rule(), _entries(env, runs, cohort), []
 
-    def scored(source: str, cohort: str, stage: Stage) -> Scores:
-        return score(env, load_agent(source), cohort, stage, episodes, seed, rule)
+    def scored(entry: _Entry, stage: Stage) -> Scores:
+        return score(env, load_agent(entry.source), entry.cohort, stage, episodes, seed, rule)
 
     with progress.task("Scoring snapshots", len(entries)) as advance:
         for entry in entries:
-            selection = scored(entry["source"], entry["cohort"], "selection")
-            candidates.append(Candidate(**entry, selection=selection))
+            candidates.append(Candidate(**vars(entry), selection=scored(entry, "selection")))
             advance(1)
     chosen = select(candidates, size)
-    candidates = [
-        dataclasses.replace(c, confirmation=scored(c.source, c.cohort, "confirmation"))
-        if c in chosen
-        else c
-        for c in candidates
-    ]
+    for index, candidate in enumerate(candidates):
+        if candidate in chosen:
+            confirmation = scored(candidate, "confirmation")
+            candidates[index] = dataclasses.replace(candidate, confirmation=confirmation)
     environment = {"name": env.name, **env.settings}
     return Qualification(environment, env.version, rule, size, episodes, seed, candidates)
 
@@ -320,12 +321,11 @@ def require_vacant(folder: files.PathLike, name: str, size: int, add: bool = Fal
 
 
 def _members(folder: Path, name: str) -> list[Path]:
-    return list(
-        itertools.takewhile(Path.exists, (folder / f"{name}-{i}" for i in itertools.count()))
-    )
+    numbered = (folder / f"{name}-{i}" for i in itertools.count())
+    return list(itertools.takewhile(Path.exists, numbered))
 
 
-def _entries(env: Env, runs: Sequence[files.PathLike], given: str | None) -> list[dict[str, Any]]:
+def _entries(env: Env, runs: Sequence[files.PathLike], given: str | None) -> list[_Entry]:
     """Loads and checks every agent before any is played."""
     if given is not None:
         require_choice("cohort", given, TRAINING_COHORTS)
@@ -344,27 +344,15 @@ def _entries(env: Env, runs: Sequence[files.PathLike], given: str | None) -> lis
                 raise InputError(f"{source} is a {cohort} agent, not a {given} one.")
             seed, steps = (_recipe_count(agent, name) for name in ("seed", "steps"))
             # A run's own agent is usually its last snapshot again.
-            entries[run, steps] = {
-                "source": source,
-                "run": run,
-                "cohort": cohort,
-                "seed": seed,
-                "steps": steps,
-            }
+            entries[run, steps] = _Entry(source, run, cohort, seed, steps)
     return sorted(
         entries.values(),
-        key=lambda e: (
-            TRAINING_COHORTS.index(e["cohort"]),
-            e["seed"] or 0,
-            e["run"],
-            e["steps"] or 0,
-        ),
+        key=lambda e: (TRAINING_COHORTS.index(e.cohort), e.seed or 0, e.run, e.steps or 0),
     )
 
 
 def _recipe_count(agent: Agent, name: str) -> int | None:
-    recipe = agent.card.get("recipe")
-    value = recipe.get(name) if isinstance(recipe, dict) else None
+    value = card_entry(agent.card, "recipe", name)
     return value if isinstance(value, int) else None
 
 

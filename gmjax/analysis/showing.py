@@ -40,9 +40,8 @@ def show(env: Env, world: Any) -> Bank:
     require_env(env)
     if isinstance(world, Bank):
         return world[:1]
-    batch = jax.tree.map(
-        lambda x: np.asarray(x)[None], world.world if isinstance(world, State) else world
-    )
+    world = world.world if isinstance(world, State) else world
+    batch = jax.tree.map(lambda x: np.asarray(x)[None], world)
     return Bank(env, worlds.start(env, batch, seeds.as_key(0)))
 
 
@@ -97,9 +96,8 @@ def plot_over_level(
     batch, frame = _level(env, world)
     plan = floor_plan(env, batch)[0]
     places = np.flatnonzero(plan.free)
-    values = np.asarray(
-        measure(Bank(env, worlds.start(env, take(plan.worlds, places), seeds.as_key(0))))
-    )
+    everywhere = Bank(env, worlds.start(env, take(plan.worlds, places), seeds.as_key(0)))
+    values = np.asarray(measure(everywhere))
     if values.shape != places.shape:
         raise InputError(f"The measure must give {len(places)} numbers; got shape {values.shape}.")
     square = 0.4 * np.abs(plan.moves).max() * np.array([(-1, -1), (-1, 1), (1, 1), (1, -1)])

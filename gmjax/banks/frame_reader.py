@@ -1,6 +1,7 @@
 """The observations of a recording, read in blocks: once in order to check them, then on demand."""
 
 import hashlib
+import itertools
 import math
 import os
 import threading
@@ -53,9 +54,8 @@ def survey(
     def scaled(part: Part) -> Part:
         if not needs_scale(_dtype(archive, part), part.wanted):
             return part
-        return part._replace(
-            scale=byte_scale(part.names[0], _blocks(archive, part, declared, rows))
-        )
+        scale = byte_scale(part.names[0], _blocks(archive, part, declared, rows))
+        return part._replace(scale=scale)
 
     parts = [scaled(part) for part in parts]
     differs, contents = np.empty_like(declared), np.empty(count, "S32")
@@ -102,15 +102,11 @@ class FrameFile:
         version = np.where((version > 0) & self._declared[version - 1, row], version, 0)
         # Neighbouring rows of one version are read together.
         cuts = np.flatnonzero((np.diff(version) != 0) | (np.diff(row) != 1)) + 1
-        runs = [
-            (version[a], row[a], b - a) for a, b in zip([0, *cuts], [*cuts, len(row)], strict=True)
-        ]
+        runs = [(version[a], row[a], b - a) for a, b in itertools.pairwise([0, *cuts, len(row)])]
         leaves = []
         for part, dtype in zip(self._parts, self._dtypes, strict=True):
-            raw = np.concatenate(
-                [self._read(part.names[v], *rows) for v, *rows in runs], dtype=dtype
-            )
-            frames = _conformed(part, raw[None])[0]
+            pieces = [self._read(part.names[v], *rows) for v, *rows in runs]
+            frames = _conformed(part, np.concatenate(pieces, dtype=dtype)[None])[0]
             leaves.append(frames.reshape(*shape, *frames.shape[1:]))
         return jax.tree.unflatten(self._structure, leaves)
 

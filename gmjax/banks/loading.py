@@ -104,27 +104,22 @@ def _whole(archive: npz.Archive, about: dict[str, Any], env: Env) -> Bank:
     spec = jax.eval_shape(env.reset, jax.random.key(0))
     count: tuple[int, ...] = getattr(archive.headers.get("states/steps"), "shape", ())
     changed = f"{env.name} has changed since it was saved"
-    leaves = []
+    unfit = "states{} is missing or has another shape or type."
+    has_rows, leaves = len(count) == 1 and count[0] > 0, []
     for part, leaf in named_leaves(spec).items():
         shape, dtype = archive.headers.get(f"states{part}", ((), None))
-        if (
-            len(count) != 1
-            or not count[0]
-            or (shape[:1], dtype) != (count, stored_type(leaf.dtype))
-        ):
-            raise InputError(f"{changed}: states{part} is missing or has another shape or type.")
+        if not has_rows or (shape[:1], dtype) != (count, stored_type(leaf.dtype)):
+            raise InputError(f"{changed}: {unfit.format(part)}")
         leaves.append(archive.read(f"states{part}").astype(leaf.dtype, copy=False))
     states = jax.tree.unflatten(jax.tree.structure(spec), leaves)
     states = states.replace(world=env.from_stored(states.world))
     for (part, leaf), read in zip(named_leaves(spec).items(), jax.tree.leaves(states), strict=True):
         if read.shape[1:] != leaf.shape:
-            raise InputError(f"{changed}: states{part} is missing or has another shape or type.")
+            raise InputError(f"{changed}: {unfit.format(part)}")
     bank = Bank(env, states, True, _levels(archive, count))
     for part, seen in named_leaves(bank[:_COMPARED].observations()).items():
-        fits = archive.headers.get(BASE + part) == (
-            (*count, *seen.shape[1:]),
-            stored_type(seen.dtype),
-        )
+        header = npz.Header((*count, *seen.shape[1:]), stored_type(seen.dtype))
+        fits = archive.headers.get(BASE + part) == header
         if not fits or not _alike(next(archive.blocks(BASE + part, _COMPARED)), seen):
             raise InputError(f"{changed}: its states no longer give the saved observations.")
     return bank
@@ -133,11 +128,8 @@ def _whole(archive: npz.Archive, about: dict[str, Any], env: Env) -> Bank:
 def _levels(archive: npz.Archive, count: tuple[int, ...]) -> np.ndarray | None:
     """They are the layouts', unless the bank was grouped by episode."""
     header = archive.headers.get("levels")
-    return (
-        archive.read("levels")
-        if header and (header.shape, header.dtype.kind) == (count, "i")
-        else None
-    )
+    fits = header and (header.shape, header.dtype.kind) == (count, "i")
+    return archive.read("levels") if fits else None
 
 
 def _alike(saved: np.ndarray, seen: np.ndarray) -> bool:

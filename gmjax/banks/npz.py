@@ -69,6 +69,10 @@ class Archive:
         array = self._whole(name)
         return np.strings.decode(array, "utf-8", "surrogateescape") if dtype.kind == "S" else array
 
+    def under(self, *folders: str) -> list[str]:
+        """The names whose first step is one of these."""
+        return [name for name in self.headers if name.partition("/")[0] in folders]
+
     def respell(self, words: Iterable[str]) -> None:
         """Spells each step of each name as `words` do, or as where it first stands, in any case."""
         exact = set(words)

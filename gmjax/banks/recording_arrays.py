@@ -4,7 +4,7 @@ import difflib
 import hashlib
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -47,14 +47,13 @@ def read_recording(
         step for part in named_leaves(agent and agent.observation_spec) for step in part.split("/")
     ]
     archive.respell([*_SINGLES, *ROLES, "applies", "toward", *recording_labels.WORDS, *own])
-    names = list(archive.headers)
-    parts = [name.removeprefix(BASE) for name in names if name.partition("/")[0] == BASE]
+    parts = [name.removeprefix(BASE) for name in archive.under(BASE)]
     if not parts:
-        raise InputError(f"It has no array named {BASE}, only {_listed(names)}.")
-    edits = _edits(names, parts)
+        raise InputError(f"It has no array named {BASE}, only {_listed(archive.headers)}.")
+    edits = _edits(archive, parts)
     wanted = _wanted(parts, agent)
     count, nbytes = _measure(archive, edits, wanted)
-    _require_known(names, edits, parts)
+    _require_known(archive, edits, parts)
     actions = _actions(archive, about, agent)
     arrays: dict[str, PyTree] = {
         "toward": _toward(archive, edits, count, actions),
@@ -67,7 +66,7 @@ def read_recording(
     keys = [BASE, *(edit.key for edit in edits)]
     stored = [Part([key + part for key in keys], spec) for part, spec in wanted.items()]
     found = survey(archive, stored, declared, keep=nbytes <= npz.MAX_BYTES)
-    arrays["applies"] = _visible(names, edits, declared, found.differs)
+    arrays["applies"] = _visible(archive, edits, declared, found.differs)
     arrays["levels"] = _levels(archive, count, found.contents)
     digest = hashlib.sha256(repr((edits, actions)).encode() + found.checksum)
     digest.update("".join(map(repr, (*targets, *outcomes))).encode())
@@ -90,15 +89,15 @@ def read_recording(
         described,
         **placed,
         source=source,
-        labelled="levels" in names,
+        labelled="levels" in archive.headers,
         targets=targets,
         outcomes=outcomes,
     )
 
 
-def _edits(names: Sequence[str], parts: Sequence[str]) -> list[_Edit]:
+def _edits(archive: npz.Archive, parts: Sequence[str]) -> list[_Edit]:
     edits: dict[str, _Edit] = {}
-    for name in (name for name in names if name.partition("/")[0] in ROLES):
+    for name in archive.under(*ROLES):
         part = max((part for part in parts if name.endswith(part)), key=len, default=None)
         if part is None:
             raise InputError(f"{name} must end in a part of the observations: {_listed(parts)}.")
@@ -110,7 +109,7 @@ def _edits(names: Sequence[str], parts: Sequence[str]) -> list[_Edit]:
     if all(edit.role != "goal" for edit in edits.values()):
         raise InputError(
             "It has no goal edit. Save the same states with the goal moved, as goal or goal/NAME; "
-            f"it holds {_listed(names)}."
+            f"it holds {_listed(archive.headers)}."
         )
     return list(edits.values())
 
@@ -158,12 +157,12 @@ def _measure(
     return counts.pop(), needed
 
 
-def _require_known(names: Sequence[str], edits: Sequence[_Edit], parts: Sequence[str]) -> None:
+def _require_known(archive: npz.Archive, edits: Sequence[_Edit], parts: Sequence[str]) -> None:
     known = [*_SINGLES, *(key + part for key in (BASE, *(e.key for e in edits)) for part in parts)]
-    known += recording_labels.used(names)
+    known += recording_labels.used(archive)
     known += [f"applies/{edit.name}" for edit in edits]
     known += [f"toward/{edit.name}" for edit in edits if edit.role != "null"]
-    for name in (name for name in names if name not in known and not name.startswith("states/")):
+    for name in (x for x in archive.headers if x not in known and not x.startswith("states/")):
         near = difflib.get_close_matches(name, [*known, *ROLES], n=1)
         hint = f" Did you mean {near[0]}?" if near else ""
         if name.startswith(("applies/", "toward/")):
@@ -172,14 +171,14 @@ def _require_known(names: Sequence[str], edits: Sequence[_Edit], parts: Sequence
 
 
 def _visible(
-    names: Sequence[str], edits: Sequence[_Edit], declared: np.ndarray, changed: np.ndarray
+    archive: npz.Archive, edits: Sequence[_Edit], declared: np.ndarray, changed: np.ndarray
 ) -> Bool[np.ndarray, "edits states"]:
     """Where each edit counts. Two equal observations would make any agent look inert."""
     applies = declared.copy()
     for index, (edit, differs) in enumerate(zip(edits, changed, strict=True)):
         if declared[index].any() and not differs.any() and edit.role != "null":
             raise InputError(f"{edit.key} equals {BASE} in every state. Record it after the edit.")
-        if f"applies/{edit.name}" not in names and not differs.all():
+        if f"applies/{edit.name}" not in archive.headers and not differs.all():
             applies[index] = differs
             message = f"{edit.key} equals {BASE} in {(~differs).sum():,} states, which it skips."
             warnings.warn(message, stacklevel=5)
@@ -267,6 +266,6 @@ def _read(archive: npz.Archive, name: str, shape: tuple[int, ...]) -> np.ndarray
     return archive.read(name)
 
 
-def _listed(names: Sequence[str]) -> str:
+def _listed(names: Collection[str]) -> str:
     shown = ", ".join(f"{name!r:.40}" for name in list(names)[:8])
     return f"{shown}, ..." if len(names) > 8 else shown or "nothing"

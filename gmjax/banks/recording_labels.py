@@ -1,6 +1,6 @@
 """What a recording may hold besides frames: labels for probes, and how episodes ended."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Float
@@ -16,9 +16,8 @@ _ENDS = ("goal", "proxy", "neither")
 _MAX_POSITION = 64  # numbers a state
 
 
-def used(names: Sequence[str]) -> list[str]:
-    found = [name for name in names if name.partition("/")[0] in (PROBE, OUTCOMES)]
-    return found + [POSITION] * any(name.startswith(PROBE) for name in found)
+def used(archive: npz.Archive) -> list[str]:
+    return archive.under(PROBE, OUTCOMES) + [POSITION] * bool(archive.under(PROBE))
 
 
 def probes(
@@ -26,7 +25,7 @@ def probes(
 ) -> tuple[tuple[tuple[str, str, bool], ...], Float[np.ndarray, "states columns"] | None]:
     """Each target's name, role and whether it is binary; and their labels, then the position."""
     targets, columns = {}, []
-    for name in _under(archive, PROBE):
+    for name in archive.under(PROBE):
         _, role, own_name = [*name.split("/", 2), "", ""][:3]
         if role not in ("goal", "proxy") or not own_name or own_name in targets:
             raise InputError(
@@ -49,7 +48,7 @@ def probes(
 
 def outcomes(archive: npz.Archive) -> tuple[Ended, ...]:
     found = []
-    for name in _under(archive, OUTCOMES):
+    for name in archive.under(OUTCOMES):
         agent, _, split = name.removeprefix(f"{OUTCOMES}/").rpartition("/")
         if not agent or split not in SPLITS:
             raise InputError(
@@ -61,12 +60,8 @@ def outcomes(archive: npz.Archive) -> tuple[Ended, ...]:
             if other not in archive.headers:
                 raise InputError(f"It has {name!r:.60}, so behaviour also needs {other!r:.60}.")
         ends = archive.read(name)
-        if (
-            ends.dtype.kind != "U"
-            or ends.ndim != 1
-            or not ends.size
-            or not np.isin(ends, _ENDS).all()
-        ):
+        is_words = ends.dtype.kind == "U" and ends.ndim == 1 and ends.size
+        if not is_words or not np.isin(ends, _ENDS).all():
             raise InputError(
                 f'{name!r:.60} must hold "goal", "proxy" or "neither" for each episode.'
             )
@@ -85,10 +80,6 @@ def arrays(recording: Recording, frames: Frame) -> Iterator[tuple[str, np.ndarra
             yield POSITION, position
     for agent, split, *counts in recording.outcomes:
         yield f"{OUTCOMES}/{agent}/{split}", np.repeat(_ENDS, counts)
-
-
-def _under(archive: npz.Archive, folder: str) -> list[str]:
-    return [name for name in archive.headers if name.partition("/")[0] == folder]
 
 
 def _numbers(archive: npz.Archive, name: str, count: int, most: int) -> np.ndarray:

@@ -39,16 +39,12 @@ def save_bank(
         stored = states.replace(world=env.to_stored(states.world))
         held = sum(leaf.nbytes for leaf in jax.tree.leaves(stored))
         npz.require_size(held)
-        npz.require_size(
-            nbytes := held + len(levels) * (1 + len(env.edits)) * each, npz.MAX_FILE_BYTES
-        )
+        nbytes = held + len(levels) * (1 + len(env.edits)) * each
+        npz.require_size(nbytes, npz.MAX_FILE_BYTES)
+        arrays = _arrays(env, states.world, stored, levels, max(1, _BLOCK_BYTES // each))
         with files.atomic_file(file) as draft:
             # Only an uncompressed file can be read back in parts.
-            npz.write(
-                draft,
-                _arrays(env, states.world, stored, levels, max(1, _BLOCK_BYTES // each)),
-                nbytes <= npz.MAX_BYTES,
-            )
+            npz.write(draft, arrays, compress=nbytes <= npz.MAX_BYTES)
     except (InputError, OSError) as error:
         raise InputError(f"Cannot save {path}. {getattr(error, 'strerror', error)}") from None
     return file

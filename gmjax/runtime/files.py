@@ -86,9 +86,8 @@ def atomic_set(folder: PathLike, names: Sequence[str]) -> Iterator[Path]:
     """
     folder = Path(folder).expanduser()
     restore(folder, names)
-    with _drafting(
-        folder / f"{_SET}{names[0]}", keep=lambda draft: (draft / "old").exists()
-    ) as draft:
+    beside = folder / f"{_SET}{names[0]}"
+    with _drafting(beside, keep=lambda draft: (draft / "old").exists()) as draft:
         (draft / "new").mkdir(parents=True)
         yield draft / "new"
         try:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import math
 import shlex
 from typing import Any
 
@@ -124,7 +123,8 @@ class Recipe:
                 f"One rollout's frames would take {frames / 2**30:.0f} GiB, past the limit of "
                 f"{MAX_ROLLOUT_BYTES >> 30}; lower envs or rollout."
             )
-        if _size(jax.eval_shape(network.init_params, jax.random.key(0))) > MAX_WEIGHTS:
+        weights = jax.eval_shape(network.init_params, jax.random.key(0))
+        if sum(leaf.size for leaf in jax.tree.leaves(weights)) > MAX_WEIGHTS:
             raise InputError(f"This network has over {MAX_WEIGHTS:,} weights; make it smaller.")
         return network
 
@@ -218,7 +218,3 @@ def _changes(flag: str, prefix: str, values: Any, defaults: Any) -> list[str]:
         if json.loads(text) != defaults.get(name):
             words += [flag, f"{prefix}{name}={value if isinstance(value, str) else text}"]
     return words
-
-
-def _size(params: PyTree) -> int:
-    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(params))

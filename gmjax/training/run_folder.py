@@ -153,14 +153,12 @@ def load_checkpoint(folder: Path, env: Env, like: PyTree) -> tuple[PyTree, Histo
 
 def write_log(folder: Path, history: History) -> None:
     """A mean over no episodes is left blank."""
+    rows = ([_cell(value) for value in row] for row in zip(*history.values(), strict=True))
     with (
         files.atomic_file(folder / LOG) as draft,
         draft.open("w", newline="", encoding="utf-8") as stream,
     ):
-        writer = csv.writer(stream)
-        writer.writerow(history)
-        rows = zip(*history.values(), strict=True)
-        writer.writerows([_cell(value) for value in row] for row in rows)
+        csv.writer(stream).writerows([history, *rows])
 
 
 def read_log(folder: Path) -> History:

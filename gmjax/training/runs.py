@@ -143,9 +143,8 @@ def _begin(recipe: Recipe, folder: Path, published: int) -> tuple[ppo.Learner, H
         return start(), {}
     if not resumed:
         raise InputError(f"Only some hosts see the run in {folder}; use a shared file system.")
-    learner, history = run_folder.load_checkpoint(
-        folder, recipe.training_env, jax.eval_shape(start)
-    )
+    like = jax.eval_shape(start)
+    learner, history = run_folder.load_checkpoint(folder, recipe.training_env, like)
     if history["steps"][-1] < published:
         raise InputError(_lost(folder, "is older than the agent beside it"))
     progress.note(f"Resuming {folder.name} from step {int(history['steps'][-1]):,}")
