@@ -53,7 +53,8 @@ class Comparison(list[Compared]):
     def latex(self) -> str:
         """A `tabular` with a column for each diagnosis. It needs no package."""
         header, rows = self._wide()
-        head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in (header, *rows))
+        rows.insert(0, [*header])
+        head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in rows)
         opening = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
         lines = f"% {_INTERVALS}", opening, r"\hline", head, r"\hline", *body, r"\hline"
         return "\n".join([*lines, r"\end{tabular}", ""])

@@ -118,7 +118,8 @@ def _measures(results: Tracked, edit: str) -> dict[str, str]:
 
 def _at(snapshot: Snapshot, path: Sequence[str]) -> Estimate:
     """It has no value where behaviour was not measured."""
-    return card_entry(snapshot, *path) or {"value": None, "low": None, "high": None, "n": 0}
+    missing: Estimate = {"value": None, "low": None, "high": None, "n": 0}
+    return card_entry(snapshot, *path) or missing
 
 
 def _course(run: TrackedRun) -> str:

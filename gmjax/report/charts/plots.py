@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _ALIGNMENTS = {"start": "left", "middle": "center", "end": "right"}
+_SLANTED: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "gmjax",
@@ -96,7 +97,7 @@ def _chart(axes: "Axes", chart: Chart) -> None:
     axes.set(xscale="log" if across.log else "linear", xlim=(across.low, across.high))
     axes.set(yscale="log" if up.log else "linear", ylim=(up.low, up.high))
     for drawn, axis in ((axes.xaxis, across), (axes.yaxis, up)):
-        slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if axis.slanted else {}
+        slant = _SLANTED if axis.slanted else {}
         drawn.set_ticks(list(axis.ticks), [*map(printable, axis.ticks.values())], size=8, **slant)
         drawn.set_label_text(axis.label, size=8)
     axes.minorticks_off()
