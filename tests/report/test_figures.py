@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import gmjax
-from gmjax.report import figures, readings
+from gmjax.report import figures, html_page, readings
 from gmjax.report.charts import arrows, pictures, svg
 from gmjax.report.charts.curves import Curve
 from gmjax.report.charts.intervals import dots
@@ -237,3 +237,17 @@ def test_names_in_figures_are_never_markup_or_mathematics(lone, keep_questions, 
     for figure in ("rollouts", "probes"):
         drawn[figure].savefig(io.BytesIO(), format="pdf")  # under the user's settings, not ours
         assert name in "".join(ElementTree.fromstring(svg.file(sheets[figure])).itertext())
+
+
+def test_a_probe_with_the_goals_pixels_still_shows_its_permuted_labels(lone, keep_questions):
+    keep_questions("probes")
+    for versions in lone["agents"][0]["probes"].values():
+        for probe in versions.values():
+            probe["goal_pixels"] = estimate(0.9)
+    part = figures.parts(lone, {})["probes"]
+    (chart,) = part.panels[0].shapes()
+    dashes = {x.label: x.dash for x in chart.strokes if x.label and not x.marker}
+    assert {"from the goal's pixels", "labels permuted"} <= dashes.keys()
+    assert len(set(dashes.values())) == 4
+    assert "labels permuted" in svg.file(figures.sheet(part, "", ""))
+    assert f'<i class="rule {dashes["labels permuted"]}"></i>labels permuted' in html_page(lone, {})

@@ -19,7 +19,7 @@ _PAGE_WIDTH = 2.8  # inches; narrow, so that the text stays legible in a narrow 
 
 @dataclasses.dataclass(frozen=True)
 class Curve:
-    """Each cohort's estimates at the labelled `places`, over up to three baselines.
+    """Each cohort's estimates at the labelled `places`, over up to four baselines.
 
     The labels are slanted unless there is an `x_label`. What lies beyond `span` is drawn at its
     edge.

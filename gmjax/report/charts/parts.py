@@ -12,7 +12,7 @@ from gmjax.results import Estimate
 
 # Okabe and Ito's colours, as in style.css; shapes and dashes tell them apart without colour.
 MARKS = {"agents": ("#d55e00", "o"), "controls": ("#0072b2", "s"), "untrained": ("#777777", "D")}
-DASHES = ("dashed", "dotted", "solid")  # of a chart's baselines, in order
+DASHES = ("dashed", "dotted", "solid", "dashdot")  # of a chart's baselines, in order
 COLUMN = 3.5  # inches; a figure has up to two columns
 
 

@@ -20,7 +20,7 @@ from gmjax.report.charts.shapes import (
 from gmjax.report.markup import Html, printable, tag
 
 _POINTS = 72  # to an inch
-_DASHES = {"solid": "none", "dashed": "3.5 1.5", "dotted": "1 1.5"}
+_DASHES = {"solid": "none", "dashed": "3.5 1.5", "dotted": "1 1.5", "dashdot": "6 1.5 1 1.5"}
 _MARKERS = {  # from the centre, where {0} is the radius and {1} the diameter
     "o": "m-{0} 0a{0} {0} 0 0 0 {1} 0a{0} {0} 0 0 0-{1} 0",
     "s": "m-{0}-{0}h{1}v{1}h-{1}z",
