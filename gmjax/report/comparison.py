@@ -79,11 +79,9 @@ class Comparison(list[Compared]):
         panels = []
         for title, found in self._by_measure().items():
             rows = {label: [Line(x["cohort"], _estimate(x), [])] for label, x in found.items()}
-            lines = [line for (line,) in rows.values()]
             share = next(iter(found.values()))["unit"] == "share of episodes"
-            panels.append(
-                Dots(title, "", rows, Axis(*SHARE) if share else fitted(lines, False, 0), 0)
-            )
+            axis = Axis(*SHARE) if share else fitted(rows, False, 0)
+            panels.append(Dots(title, "", rows, axis, 0))
         part = Part("comparison", "Diagnoses compared", "", panels)
         return figures.sheet(part, "", f"Bars are {_INTERVALS}")
 
