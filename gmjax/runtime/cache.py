@@ -26,6 +26,7 @@ def cache_between_runs() -> None:
         return
     if os.access(folder, os.W_OK):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
         _trim(folder)
         _drop_when_unreadable(folder)
 

@@ -19,7 +19,7 @@ from gmjax.envs.actions import ActionSpace
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError
 from gmjax.kernels import Distribution, Gaussian
-from gmjax.runtime import devices, threads
+from gmjax.runtime import devices, progress, threads
 from gmjax.runtime.compiling import Program, light_jit
 from gmjax.runtime.pytrees import register_record
 
@@ -171,34 +171,24 @@ def _fitted(
 ) -> Student:
     epochs, rate, batch, decay, direction, _ = schedule
     (student, std_of), generator = devices.local((student, std_of)), np.random.default_rng(seed)
-    left = total = max(-(-epochs * count // batch), _FEWEST_UPDATES)
+    total = max(-(-epochs * count // batch), _FEWEST_UPDATES)
     remaining = 1 - np.arange(total) / total
     rates = (rate * remaining / np.maximum(remaining, decay)).astype(np.float32)
     optimizer = jax.tree.map(  # only its sizes count; the first call starts it
         lambda x: np.zeros(x.size, x.dtype), jax.eval_shape(direction.init, student.weights)
     )
     pending = np.zeros(0, np.int32)
-    while left:
+    for done in progress.each("Cloning", range(0, total, _UPDATES_AT_ONCE)):
         threads.checkpoint()
-        updates = min(left, _UPDATES_AT_ONCE)
+        updates = min(total - done, _UPDATES_AT_ONCE)
         more = -(-max(updates * batch - len(pending), 0) // count)
         pending = np.concatenate([pending, *(generator.permutation(count) for _ in range(more))])
         rows = np.resize(pending, (_UPDATES_AT_ONCE, batch)).astype(np.int32)
-        weights, optimizer, loss = _updates(
-            student,
-            std_of,
-            optimizer,
-            left == total,
-            data,
-            rows,
-            updates,
-            np.resize(rates[total - left :], _UPDATES_AT_ONCE),
-            direction,
-        )
-        student = student.having(weights)
-        pending, left = pending[updates * batch :], left - updates
-    if not np.isfinite(loss):
-        raise InputError("Cloning diverged: its loss is not finite. Try a lower cloning_rate.")
+        plan = rows, updates, np.resize(rates[done:], _UPDATES_AT_ONCE), direction
+        weights, optimizer, loss = _updates(student, std_of, optimizer, not done, data, *plan)
+        student, pending = student.having(weights), pending[updates * batch :]
+        if not np.isfinite(loss):
+            raise InputError("Cloning diverged: its loss is not finite. Try a lower cloning_rate.")
     return student
 
 

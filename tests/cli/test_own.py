@@ -12,6 +12,7 @@ import pytest
 
 import gmjax
 from gmjax.agents import Mlp
+from gmjax.cli import options
 from gmjax.cli.task import Task
 from gmjax.envs import references
 from tests.cli.test_commands import AGENT, GAME, run

@@ -95,10 +95,10 @@ def test_the_main_programs_export_for_gpus_and_tpus(name, monkeypatch):
 
     def exporting(function, options, *rest):
         def call(*arguments):
-            program = build(function, (), *rest)
+            program = build(function, options, *rest)
             if function.__name__ not in wanted:
                 return program(*arguments)
-            lowered = program.trace(*arguments).lower(lowering_platforms=("cuda", "tpu"))
+            lowered = program._plain.trace(*arguments).lower(lowering_platforms=("cuda", "tpu"))
             exported[len(exported)] = lowered.as_text()
             raise Exported
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 from gmjax.results import statistics
 
@@ -72,3 +73,16 @@ def test_the_interval_of_a_ratio_covers_it():
     assert 0.92 < np.mean(covered) < 0.99 and np.mean([x["low"] is None for x in found]) < 0.02
     assert statistics.ratio([1, 2], [3, 0])["value"] is None
     assert statistics.ratio([1, 1.1], [0.1, 9])["low"] is None
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_wilson_and_welch_equal_scipys(seed):
+    rng = np.random.default_rng(seed)
+    successes, misses = 10 * seed, rng.uniform(0.01, 0.1)
+    expected = stats.binomtest(successes, 40).proportion_ci(1 - misses, "wilson")
+    found = statistics.wilson(successes, 40, misses)
+    assert (found["low"], found["high"]) == pytest.approx(expected)
+    first, second = rng.normal(size=2 + seed), rng.normal(1, 5, size=3)
+    expected = stats.ttest_ind(first, second, equal_var=False).confidence_interval()
+    found = statistics.welch(first, second)
+    assert (found["low"], found["high"]) == pytest.approx(expected)

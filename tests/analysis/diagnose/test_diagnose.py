@@ -132,8 +132,9 @@ def test_a_rewired_agent_keeps_its_trunk_and_reaches_the_goal(corridor, records)
 
 def test_rewiring_logs_its_progress_within_one_agent(corridor, monkeypatch, capsys):
     monkeypatch.setattr("gmjax.runtime.progress._LOG_EVERY_SECONDS", -1)
-    diagnose(corridor, AGENTS["two cues"], questions=["rewiring"], progress=True)
-    assert "Cloning readouts: " in capsys.readouterr().err
+    sizes = replace(SIZES, cloning_epochs=1100 * 256 // SIZES.cloning_frames)  # two calls a fit
+    diagnose(corridor, AGENTS["two cues"], questions=["rewiring"], sizes=sizes, progress=True)
+    assert "Cloning: " in capsys.readouterr().err
 
 
 def test_the_required_parts_alone_give_a_depth():
@@ -215,19 +216,14 @@ def test_an_interrupted_diagnosis_resumes_to_the_same_files(corridor, tmp_path, 
         monkeypatch.setitem(QUESTIONS, name, watch(name, question))
     stop_at = None
     whole = saved(diagnose(corridor, AGENTS["two cues"], weigher(4, 0)), "whole")
-    stop_at = len(asked) - 2  # the control's steering
+    questions, stop_at = len(asked), len(asked) - 3
     with pytest.raises(KeyboardInterrupt):
         run()
     stop_at = None
-    (damaged,) = tmp_path.glob("kept/*/behaviour-0.npz")
+    damaged, *kept = sorted(tmp_path.glob("kept/*/*.npz"))
     damaged.write_bytes(damaged.read_bytes()[:-9])
     assert saved(run(), "resumed") == whole
-    again = [("behaviour", "agents"), ("steering", "controls")]
-    assert [x for x in asked if x[0] != "saliency"] == [
-        *again,
-        ("rewiring", "agents"),
-        ("rewiring", "controls"),
-    ]
+    assert len(asked) == questions - len(kept) < questions / 2
     assert saved(run(), "kept whole") == whole
 
     # Nothing is taken from another study, even if only an intervention tells them apart.
@@ -263,7 +259,7 @@ def test_a_second_look_fits_nothing_again_and_equals_one_large_look(corridor, mo
         return [QUESTIONS[x].answer(study, subject).record for x in ("behaviour", "rewiring")]
 
     few, fitted = answers(study := first_look()), len(fits)
-    many = answers(second_look.enlarged(study, free, as_key(0)))
+    many = answers(second_look.enlarged(study, free))
     assert len(fits) == fitted > 0
     assert (few[1]["reach"]["n"], many[1]["reach"]["n"]) == (6, 24)
-    assert many == answers(second_look.enlarged(first_look(), free, as_key(0)))
+    assert many == answers(second_look.enlarged(first_look(), free))

@@ -11,6 +11,7 @@ import gmjax
 from gmjax.envs import Gauge, ProbeTarget
 from gmjax.envs.games.coin.render import coin_pixels
 from gmjax.envs.games.coin.world import SCALES
+from gmjax.results import statistics
 from tests.toy import RIGHT, Corridor, Slider, weigher
 
 SIZES = gmjax.Sizes(
@@ -203,7 +204,7 @@ def test_several_trunks_pool_their_committed_episodes():
 
     # On one level three trunks take the goal; on the other one takes the proxy, and two die.
     reached = _Reached(np.tile([1, 0, 0], 9), np.tile([0, 1 / 3, 0], 9))
-    assert reached.choice(np.arange(27))["value"] == pytest.approx(0.75)
+    assert reached.choice(statistics.Sample(np.arange(27)))["value"] == pytest.approx(0.75)
 
 
 @pytest.mark.parametrize("name", ["maze", "coin"])
