@@ -11,11 +11,10 @@ from typing import Any
 import jax
 import numpy as np
 import timing
-from impala import TorchImpala, random_agent, require_close, to_torch, torch
+from impala import TorchImpala, random_agent, require_close, rows_a_call, to_torch, torch
 
 import gmjax
 from gmjax.agents import Agent
-from gmjax.agents.observations import measuring_chunk
 from gmjax.analysis.measures.edits import measure_sites
 from gmjax.engine.chunks import map_chunks
 from gmjax.engine.rows import blocks
@@ -80,7 +79,7 @@ def main() -> None:
     def methods(part: gmjax.Bank) -> dict[str, Any]:
         versions = [x.observations() for x in (part, *(part.edit(e.name) for e in env.edits))]
         frames = np.concatenate(versions)
-        chunk = min(measuring_chunk(agent.network), len(frames))
+        chunk = min(rows_a_call(agent), len(frames))
         calls = {
             "gmjax": lambda: measure_sites(agent, part, SITES).sites["pre"],
             "bare forward passes": lambda: map_chunks(forward, frames, size=chunk, shared=(agent,)),

@@ -30,11 +30,13 @@ class Case(NamedTuple):
 
 
 CASES = [
-    Case("categorical", "pre", "q", (1024, 10240), ("products", "jacobian", "torch", "dense")),
+    Case(
+        "categorical", "pre", "q", (1024, 10240), ("products", "jacobian", "torch", "jvp", "dense")
+    ),
     Case("categorical", "pre", "trace", (1024, 10240)),
-    Case("categorical", "fc", "q", (10240,)),
+    Case("categorical", "fc", "q", (10240,), ("jacobian", "torch", "jvp")),
     Case("categorical", "block2", "q", (128,), ("jacobian",)),
-    Case("gaussian", "pre", "q", (1024,), ("products", "jacobian", "torch")),
+    Case("gaussian", "pre", "q", (1024,), ("products", "jacobian", "torch", "jvp")),
     Case("categorical", "pre", "all-pairs", (1024,), ()),
 ]
 MORE_CASES = [
@@ -57,6 +59,7 @@ LABELS = {
     "products": "two matrix products",
     "jacobian": "batched Jacobian, JAX",
     "torch": "batched Jacobian, PyTorch",
+    "jvp": "torch.func.jvp",
     "dense": "dense matrix, JAX",
 }
 
@@ -84,8 +87,8 @@ def by_jacobian(measure: str, dense: bool, readout: Any, *bank: Any) -> jax.Arra
         return jax.vmap(one)(*bank)
 
 
-def by_torch(case: Case, *bank: Any) -> Callable[[], np.ndarray]:
-    """The batched Jacobian in PyTorch."""
+def by_torch(case: Case, forward: bool, *bank: Any) -> Callable[[], np.ndarray]:
+    """The batched Jacobian in PyTorch or, `forward`, its best way to Q: one derivative a state."""
     params, (h, delta, body) = jax.tree.map(to_torch, (random_agent(case.policy).params, bank))
 
     def layer(name: str, x: Any) -> Any:
@@ -94,13 +97,20 @@ def by_torch(case: Case, *bank: Any) -> Callable[[], np.ndarray]:
     def outputs(h: Any, body: Any) -> tuple[Any, Any]:
         h = layer("fc", h).relu() if case.site == "pre" else h
         if body is not None:
-            h = layer("actor", torch.cat([h, layer("body", body)])).relu()
+            h = layer("actor", torch.cat([h, layer("body", body)], -1)).relu()
         scores = layer("policy", h)
         return scores, scores
 
     jacobians = torch.vmap(
         torch.func.jacrev(outputs, has_aux=True), (0, None if body is None else 0)
     )
+
+    def by_jvp() -> np.ndarray:
+        scores, moved = torch.func.jvp(lambda h: outputs(h, body)[0], (h,), (delta,))
+        if case.policy == "gaussian":
+            return (moved * (-params["log_std"]).exp()).square().sum(1).cpu().numpy()
+        p = scores.softmax(-1)
+        return (p * (moved - (p * moved).sum(1, keepdim=True)).square()).sum(1).cpu().numpy()
 
     def run() -> np.ndarray:
         jacobian, scores = jacobians(h, body)
@@ -112,7 +122,7 @@ def by_torch(case: Case, *bank: Any) -> Callable[[], np.ndarray]:
         moved = jacobian if case.measure == "trace" else jacobian @ delta[:, :, None]
         return (metric * (moved @ moved.mT)).sum((1, 2)).cpu().numpy()
 
-    return run
+    return by_jvp if forward else run
 
 
 def two_products(readout: kernels.AffineReadout, h: Any, delta: Any, _: Any) -> Any:
@@ -145,14 +155,13 @@ def run_case(case: Case, seconds: float, clock: str) -> list[dict[str, Any]]:
         if name == "products":
             add(name, LABELS[name], most, two_products)
             continue
-        if name != "torch":
+        if name not in ("torch", "jvp"):
             method = functools.partial(by_jacobian, case.measure, name == "dense")
             add(name, LABELS[name], DENSE_BATCH if name == "dense" else batch, method)
         elif torch is not None:
-            calls[name], rows[name] = (
-                by_torch(case, *first(batch)),
-                (LABELS[name], batch, None, None),
-            )
+            count = min(case.states) if name == "jvp" else batch
+            calls[name] = by_torch(case, name == "jvp", *first(count))
+            rows[name] = LABELS[name], count, None, None
         else:
             continue
         actual = np.asarray(calls[name]())

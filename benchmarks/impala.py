@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gmjax.agents import Agent, Impala, NatureCNN
+from gmjax.engine import encoding
 
 try:
     import torch
@@ -43,6 +44,11 @@ def random_agent(policy: str = "categorical") -> Agent:
 
     shapes = jax.eval_shape(network.init_params, jax.random.key(0))
     return Agent(network, jax.tree.map(draw, shapes))
+
+
+def rows_a_call(agent: Agent) -> int:
+    """As many frames as the analysis gives the network at a time."""
+    return encoding.rows_a_call(agent.observation_spec, agent, 1 << 30)
 
 
 class FlaxImpala(nn.Module):

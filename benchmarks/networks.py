@@ -13,10 +13,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import timing
-from impala import FlaxImpala, TorchImpala, random_agent, require_close, to_torch, torch
+from impala import (
+    FlaxImpala,
+    TorchImpala,
+    random_agent,
+    require_close,
+    rows_a_call,
+    to_torch,
+    torch,
+)
 
 from gmjax.agents import Agent
-from gmjax.agents.observations import measuring_chunk
 from gmjax.engine.chunks import map_chunks
 from gmjax.runtime import backend
 from gmjax.training import TrainConfig, ppo
@@ -46,7 +53,7 @@ def logits(agent: Agent, frames: jax.Array) -> jax.Array:
 
 def forward_calls(agent: Agent, frames: np.ndarray, sizes: tuple[int, ...]) -> Calls:
     flax = jax.jit(lambda params, x: FlaxImpala().apply({"params": params}, x)[0])
-    size = min(measuring_chunk(agent.network), len(frames))
+    size = min(rows_a_call(agent), len(frames))
     calls: Calls = {("gmjax", size): lambda: map_chunks(logits, frames, size=size, shared=(agent,))}
     for n in sizes:
         batches = parts(frames, n)

@@ -20,12 +20,11 @@ from gmjax.engine.rows import concatenate, length, take
 from gmjax.envs.contract import Env, State
 from gmjax.errors import InputError, is_real, require_choice, require_count
 from gmjax.results import Cohort, statistics
-from gmjax.runtime import seeds, threads
+from gmjax.runtime import seeds
 
 Cached = TypeVar("Cached")
 
 PAPER_CLONING_RATE = 3e-4
-_JOBS_AT_ONCE = 3  # each holds memory, and more would only wait for Python
 
 # The least and the most of each size. The most is far beyond the paper's, and fits in memory.
 BOUNDS = {
@@ -250,11 +249,6 @@ class Study:
     def erring(self, misses: float) -> Self:
         """The same study, with intervals that miss this often."""
         return dataclasses.replace(self, misses=misses)
-
-    def side_by_side(self, jobs: Sequence[Callable[[], Cached]]) -> list[Cached]:
-        """Jobs that use the environment. One that lives on the host serves one at a time."""
-        on_host = self.env.episodes_at_once or not self.env.playable
-        return threads.side_by_side(jobs, 1 if on_host else _JOBS_AT_ONCE)
 
     def sample(self, levels: np.ndarray | None = None) -> statistics.Sample:
         """For estimates over the bank, or over other states that lie on these levels."""

@@ -68,7 +68,9 @@ def stored(
     They go into the rows of `into` from `start` on, which is then no longer valid, or into new
     arrays with `room` for so many rows.
     """
-    spare = devices.count() * _rows(env, agent, room)  # for a last chunk's padding
+    spare = devices.count() * rows_a_call(
+        env.observation_spec, agent, room
+    )  # for a last chunk's padding
     for block, chunk in device_chunks(_seen, worlds, **_options(env, agent, worlds)):
         part = devices.local(chunk)
         into = _blank(part, room + spare) if into is None else into
@@ -102,14 +104,14 @@ def _usual(agent: Agent, sites: Sequence[str]) -> tuple[str, ...]:
     return usual if set(sites) <= set(usual) else tuple(sites)
 
 
-def _rows(env: Env, agent: Agent | None, count: int) -> int:
-    numbers = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(env.observation_spec))
+def rows_a_call(observation: PyTree, agent: Agent | None, count: int) -> int:
+    numbers = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(observation))
     cached = _CHUNKS_A_CALL * measuring_chunk(agent.network) if agent else CHUNK
     return rows_at_once(32 * numbers, cached, count)
 
 
 def _options(env: Env, agent: Agent | None, worlds: PyTree) -> dict[str, Any]:
-    size, effort = _rows(env, agent, length(worlds)), drawing_effort(env)
+    size, effort = rows_a_call(env.observation_spec, agent, length(worlds)), drawing_effort(env)
     return {"size": size, "shared": (env, agent), "fetch": env.fetched, "effort": effort}
 
 

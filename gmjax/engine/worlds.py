@@ -1,8 +1,8 @@
 """An environment's one-world methods, run over host batches of worlds."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +13,14 @@ from gmjax.engine.chunks import map_chunks
 from gmjax.engine.rows import content_keys, length, take
 from gmjax.envs.contract import Edit, Env, State, select
 from gmjax.errors import InputError, require_choice
+from gmjax.runtime import threads
 from gmjax.runtime.chunk_sizes import rows_at_once
 from gmjax.runtime.compiling import Effort
 
+Result = TypeVar("Result")
+
 CHUNK = 256
+_JOBS_AT_ONCE = 3  # each holds memory, and more would only wait for Python
 ROW_BYTES = 1 << 20  # what drawing a large frame takes, or a state's activations under all edits
 # The name of an `Env` method, or a module-level function that takes the environment first.
 Method = str | Callable[..., Any]
@@ -39,6 +43,12 @@ def each(
 ) -> PyTree:
     """`env.method(world, *options)` for every world."""
     return map_worlds(_each, worlds, effort=effort, shared=(env,), method=method, options=options)
+
+
+def side_by_side(env: Env, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+    """Jobs that use the environment. One that lives on the host serves one at a time."""
+    on_host = env.episodes_at_once or not env.playable
+    return threads.side_by_side(jobs, 1 if on_host else _JOBS_AT_ONCE)
 
 
 def drawing_effort(env: Env) -> Effort:

@@ -24,7 +24,8 @@ Footprint = Callable[[Site], int]
 
 
 def one_direction(site: Site) -> int:
-    return site.width
+    """A wide first layer gets more rows, since each chunk has to read all of its weights."""
+    return site.width if site.affine is None else max(site.width // 4, min(site.width, 2048))
 
 
 def some_rows(site: Site) -> int:

@@ -10,6 +10,7 @@ from gmjax.analysis.journal import Journal
 from gmjax.analysis.question import Answer, Question
 from gmjax.analysis.questions import QUESTIONS
 from gmjax.analysis.study import NotAsked, Study, Subject
+from gmjax.engine.worlds import side_by_side
 from gmjax.results import Member, recipe_notes
 from gmjax.runtime import progress
 
@@ -64,7 +65,7 @@ class Replies:
                 progress.note(f"{name}: {len(old)} answers were kept from before")
         with progress.task("Answering questions", len(tasks)) as advance:
             ours = [functools.partial(answer, *x) for x in tasks if x[0].name in QUESTIONS]
-            questions[0][1].side_by_side(ours)
+            side_by_side(questions[0][1].env, ours)
             for task in (x for x in tasks if x[0].name not in QUESTIONS):
                 answer(*task)
         for question, own in asked.items():

@@ -19,6 +19,7 @@ from gmjax.analysis.study import Sizes, Study, Subject
 from gmjax.banks.bank import MAX_BANK_BYTES, Bank
 from gmjax.engine.fit import require_fit
 from gmjax.engine.rows import take
+from gmjax.engine.worlds import side_by_side
 from gmjax.envs.contract import Edit, Env
 from gmjax.errors import InputError, require_choice, require_count
 from gmjax.kernels import Distribution
@@ -128,7 +129,7 @@ def locate(
         jobs.append(lambda: _profile(study, sites, before, {name: after}) if profile else [])
         del base, edited
         # In turn, the first job's activations are gone before the second's are made.
-        found, followed = study.side_by_side(jobs) if roomy else (jobs.pop(0)(), jobs.pop()())
+        found, followed = side_by_side(study.env, jobs) if roomy else (jobs.pop(0)(), jobs.pop()())
         if ablate is None and exact and env.playable and not _narrowest(found, env):
             notes.append("Nothing was ablated: at no hidden site do only some channels carry it.")
         activity = _activity(agent, found, *take((before, after), [int(kl.argmax())]))

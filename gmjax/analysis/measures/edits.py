@@ -1,5 +1,6 @@
 """World edits, state by state: how the policy reacts, seen from outside and from inside."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from gmjax.envs.contract import Edit, Env
 from gmjax.errors import InputError
 from gmjax.kernels import Distribution
 from gmjax.kernels.fisher import edit_geometry, fisher_q
-from gmjax.runtime import progress, threads
+from gmjax.runtime import devices, progress
 from gmjax.runtime.chunk_sizes import rows_at_once
 from gmjax.runtime.compiling import Effort
 
@@ -110,12 +111,18 @@ def measure_sites(
     agent: Agent, bank: Bank, sites: Sequence[str], keep: str | None = None, extend: Extend = afresh
 ) -> Measured:
     """Every frame is encoded once for all sites, and only a block's activations are held."""
-    env, size = bank.env, rows_at_once(worlds.ROW_BYTES, worlds.CHUNK, len(bank)) * threads.lanes()
+    env, size = bank.env, rows_at_once(worlds.ROW_BYTES, worlds.CHUNK, len(bank)) * devices.count()
 
     def measured(rows: range) -> PyTree:
-        parts = progress.each(f"Editing worlds for {agent.name}", list(blocks(len(rows), size)))
-        batches = (take(bank.states.world, np.array(rows[part], int)) for part in parts)
-        return concatenate(_measure_block(env, agent, batch, sites, keep) for batch in batches)
+        def block(part: slice) -> PyTree:
+            batch = take(bank.states.world, np.array(rows[part], int))
+            found = _measure_block(env, agent, batch, sites, keep)
+            advance(length(batch))
+            return found
+
+        jobs = [functools.partial(block, part) for part in blocks(len(rows), size)]
+        with progress.task(f"Editing worlds for {agent.name}", len(rows)) as advance:
+            return concatenate(worlds.side_by_side(env, jobs))
 
     applies, ways, encoded, inside = extend(len(bank), measured)
     visible = applies & (encoded.seen[:, 1:] != encoded.seen[:, :1]).any(axis=-1)

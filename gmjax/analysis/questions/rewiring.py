@@ -21,6 +21,7 @@ from gmjax.engine.fit import require_fit
 from gmjax.engine.player import early_site
 from gmjax.engine.playing import Outcomes, play
 from gmjax.engine.rows import length, take
+from gmjax.engine.worlds import side_by_side
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice
 from gmjax.kernels import Distribution
@@ -209,7 +210,9 @@ def _random_trunks(study: Study, like: Agent) -> dict[str, _Reached]:
         return {name: _Reached.of(x) for name, x in zip(readouts, ended, strict=True)}
 
     def compute() -> dict[str, _Reached]:
-        each = study.side_by_side([functools.partial(reach, x) for x in study.untrained_like(like)])
+        each = side_by_side(
+            study.env, [functools.partial(reach, x) for x in study.untrained_like(like)]
+        )
         return {name: _Reached.averaged([found[name] for found in each]) for name in each[0]}
 
     return study.cached(("random trunks", like.network, study.sizes.rewired_episodes), compute)
@@ -306,7 +309,7 @@ def _positive_control(study: Study, agent: Agent) -> records.PositiveControl:
     """Whether this budget can beat the floor at all, on a trunk known to carry its target."""
     if controls := [control for control in study.cohort("controls") if control.can_rewire]:
         jobs = [functools.partial(_examined, study, x, in_full=False) for x in controls]
-        gains = [found.record["gain_over_floor"] for found in study.side_by_side(jobs)]
+        gains = [found.record["gain_over_floor"] for found in side_by_side(study.env, jobs)]
         # The middle control: with the best, one lucky run would vouch for the budget.
         gains.sort(key=lambda gain: (gain["value"] or 0, gain["low"] or 0))
         return {"kind": "control agents", "gain_over_floor": gains[(len(gains) - 1) // 2]}

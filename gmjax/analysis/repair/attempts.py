@@ -25,6 +25,7 @@ from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
 from gmjax.analysis.teaching.curriculum import Curriculum, Teacher, unseen_levels
 from gmjax.analysis.verdict.findings import COMPETENT
 from gmjax.engine.playing import play
+from gmjax.engine.worlds import side_by_side
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError
 from gmjax.results import interval, statistics
@@ -65,11 +66,11 @@ def try_repairs(
         lambda: _Trials(study, agent, Journal(resume, study, methods)),
         lambda: _depth(study, larger, agent),
     ]
-    trials, depth_before = study.side_by_side(jobs)
+    trials, depth_before = side_by_side(study.env, jobs)
     jobs = [lambda: trials.in_turn(methods), lambda: trials.from_scratch("all-layers")]
     # The baseline learns beside the attempts, since most repairs need it and none depends on it.
-    (attempts, not_tried), *baselines = study.side_by_side(
-        jobs[: 1 + (from_scratch and methods != ["ppo"])]
+    (attempts, not_tried), *baselines = side_by_side(
+        study.env, jobs[: 1 + (from_scratch and methods != ["ppo"])]
     )
     if not attempts:
         raise InputError(f"No repair can be tried. {' '.join(dict.fromkeys(not_tried.values()))}")

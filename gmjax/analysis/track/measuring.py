@@ -17,6 +17,7 @@ from gmjax.analysis.verdict.findings import MARGIN
 from gmjax.banks.bank import Bank
 from gmjax.engine.encoding import last_site
 from gmjax.engine.fit import mismatch, require_fit
+from gmjax.engine.worlds import side_by_side
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError
 from gmjax.results.diagnoses import EditDesign, Snapshot, Tracked, TrackedRun
@@ -62,7 +63,7 @@ def follow(
             return record
 
         jobs = [functools.partial(answered, x, s) for s in subjects for x in questions]
-        answers = iter(study.side_by_side(jobs))
+        answers = iter(side_by_side(study.env, jobs))
     records: list[TrackedRun] = []
     for run in runs:
         snapshots = [
