@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from gmjax.agents.observations import measuring_chunk
 from gmjax.engine.chunks import map_chunks
@@ -117,7 +117,7 @@ def play(
     block, widths = chunk_sizes.for_episodes(row_bytes, env.episodes_at_once, env.costly_steps)
     room = 1 if apart else chunk_sizes.for_history(block * state_bytes, _SHORT_STRIDE, bool(record))
     stride = room if record or apart else _SHORT_STRIDE if env.costly_steps else _STRIDE
-    shared = env, player.replace(role=None), seeds.as_key(key), greedy, stride
+    shared = env, player.replace(role=None), seeds.as_key(key), greedy, bool(record), stride
     waiting = np.flatnonzero(~states.done)
     advance(count - len(waiting))
     while len(waiting):
@@ -207,6 +207,7 @@ class _Loop(NamedTuple):
     taken: Int[Array, " n"]  # steps, in this call
     history: PyTree  # actions and states [n, room, ...], if there is room
     table: Table | None
+    marks: UInt32[Array, "n 2"]  # where each episode was after 1, 2, 4, ... steps of this call
 
 
 def _segment(
@@ -214,6 +215,7 @@ def _segment(
     player: Player,
     key: PRNGKeyArray,
     greedy: Bool[Array, ""],
+    recorded: Bool[Array, ""],
     stride: Int[Array, ""],
     episodes: _Episodes,
     roles: Role,
@@ -243,8 +245,16 @@ def _segment(
         finite = now.finite & choice.finite
         left = jnp.where(finite & (True if shadow is None else ~shadow.done), now.left - 1, 0)
         now = _Episodes(state, shadow, left, now.total_reward + state.reward, finite)
-        history = loop.history and put(loop.history, (rows, loop.taken[rows]), (action, state))
-        return _Loop(put(loop.episodes, rows, now), loop.taken.at[rows].add(1), history, table)
+        taken, marks = loop.taken[rows], loop.marks
+        history = loop.history and put(loop.history, (rows, taken), (action, state))
+        if shadow is None and _repeats_itself(env, take(state.world, 0)):
+            here = digests((state.world, now.total_reward))
+            circles = greedy & ~recorded & (here == marks[rows]).all(axis=1)
+            now = _at_last_step(env, now, circles)
+            marks = put(marks, jnp.where(taken & (taken + 1) == 0, rows, count), here)
+        return _Loop(
+            put(loop.episodes, rows, now), loop.taken.at[rows].add(1), history, table, marks
+        )
 
     table = history = None
     if player.agent is not None:
@@ -256,11 +266,30 @@ def _segment(
     if room:
         kept = env.actions.spec, take(episodes.state, 0)
         history = jax.tree.map(lambda x: jnp.zeros((count, room, *x.shape), x.dtype), kept)
-    loop = _Loop(episodes, jnp.zeros(count, jnp.int32), history, table)
+    loop = _Loop(
+        episodes, jnp.zeros(count, jnp.int32), history, table, jnp.zeros((count, 2), jnp.uint32)
+    )
     for width, narrower in zip(widths, (*widths[1:], 0), strict=True):
         crowded = functools.partial(more_live_than, 2 * narrower)
         loop = jax.lax.while_loop(crowded, functools.partial(step, width), loop)
     return loop.episodes, loop.taken, loop.history
+
+
+def _repeats_itself(env: Env, world: PyTree) -> bool:
+    """`tabular` alone is not trusted: a subclass may inherit it, and yet draw on its key."""
+    if not env.tabular or env.judged_at_end:
+        return False
+    program = jax.make_jaxpr(env.advance)(world, env.actions.spec, seeds.as_key(0)).jaxpr
+    return not any(x is program.invars[-1] for step in program.eqns for x in step.invars)
+
+
+def _at_last_step(env: Env, now: _Episodes, circles: Bool[Array, " n"]) -> _Episodes:
+    """With no randomness, an episode that is back where it was, with no reward since, can only go
+    round until its time is up. Most of a stuck agent's steps are such, so they are skipped."""
+    to_go = jnp.minimum(now.left, env.max_steps - now.state.steps)
+    skipped = jnp.where(circles & ~now.state.done, jnp.maximum(to_go - 1, 0), 0)
+    state = now.state.replace(steps=now.state.steps + skipped)
+    return now._replace(state=state, left=now.left - skipped)
 
 
 def _seen(

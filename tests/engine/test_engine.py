@@ -149,3 +149,29 @@ def test_costly_steps_are_compiled_once_for_all_actors_and_change_no_episode(cor
     assert len(np.unique(expected[0].steps)) > 2 and expected[0].total_reward.any()
     jax.tree.map(np.testing.assert_array_equal, played(Costly()), expected)
     assert len(traces) == 1
+
+
+@pytest.mark.parametrize("max_steps", [None, 23, 90])
+def test_skipping_a_stuck_episode_s_steps_changes_no_outcome(max_steps):
+    env = gmjax.make("maze")
+    agent, bank = gmjax.load_agent("maze/gm-0"), gmjax.make_bank(env, 48)
+    # Every step is taken where they are kept.
+    skipping, whole = (
+        gmjax.rollout(env, agent, bank, greedy=True, max_steps=max_steps, trajectories=kept)
+        for kept in (False, True)
+    )
+    assert 0 < whole.truncated.sum() < len(bank)
+    jax.tree.map(np.testing.assert_array_equal, skipping, whole._replace(trajectories=None))
+
+
+def test_no_step_is_skipped_where_a_subclass_adds_chance():
+    maze = gmjax.make("maze")
+
+    class Lucky(type(maze)):
+        def advance(self, world, action, key):
+            won = jax.random.bernoulli(key, 0.2)
+            return super().advance(world, 4, key)._replace(terminated=won, goal=won)
+
+    env = Lucky(**vars(maze))
+    ended = gmjax.rollout(env, gmjax.load_agent("maze/gm-0"), gmjax.make_bank(env, 32), greedy=True)
+    assert ended.reached_goal.all() and ended.steps.max() > 4
