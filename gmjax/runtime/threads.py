@@ -3,8 +3,10 @@ uses only one, so independent jobs get a thread each."""
 
 import collections
 import contextvars
+import ctypes
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
@@ -53,7 +55,10 @@ def side_by_side(jobs: Sequence[Callable[[], Result]], most: int = _MOST) -> lis
     def run(job: Callable[[], Result]) -> Result:
         _stops.set((*_stops.get(), stop))
         checkpoint()
-        return job()
+        result = job()
+        if sys.platform == "linux" and len(_stops.get()) == 1:
+            ctypes.CDLL(None).malloc_trim(0)  # or each thread holds on to all that it ever freed
+        return result
 
     # The threads of NumPy's libraries wait for each other by spinning, which on a busy machine
     # makes a small factorization fifty times slower.
