@@ -18,7 +18,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from gmjax.agents.observations import measuring_chunk
 from gmjax.engine.chunks import map_chunks
-from gmjax.engine.encoding import not_finite
+from gmjax.engine.encoding import has_large_observations, not_finite
 from gmjax.engine.player import Choice, Player, Role, Seen, where
 from gmjax.engine.rows import length, take
 from gmjax.engine.table import Table, digests, empty_table, looked_up, put
@@ -118,6 +118,9 @@ def play(
     room = 1 if apart else chunk_sizes.for_history(block * state_bytes, _SHORT_STRIDE, bool(record))
     stride = room if record or apart else _SHORT_STRIDE if env.costly_steps else _STRIDE
     shared = env, player.replace(role=None), seeds.as_key(key), greedy, bool(record), stride
+    waits_for_host = env.episodes_at_once and not (
+        player.agent and has_large_observations(player.agent)
+    )
     waiting = np.flatnonzero(~states.done)
     advance(count - len(waiting))
     while len(waiting):
@@ -131,7 +134,7 @@ def play(
             *own,
             size=block,
             shared=shared,
-            effort=drawing_effort(env),
+            effort="least" if waits_for_host else drawing_effort(env),
             widths=widths,
             room=room,
             move=_unmoved if apart else _moved,

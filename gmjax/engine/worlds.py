@@ -53,7 +53,7 @@ def side_by_side(env: Env, jobs: Sequence[Callable[[], Result]]) -> list[Result]
 
 def drawing_effort(env: Env) -> Effort:
     """For a program that draws many frames."""
-    return "most" if env.costly_steps else "usual"
+    return "more" if env.costly_steps else "usual"
 
 
 def sample(

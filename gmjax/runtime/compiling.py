@@ -12,23 +12,23 @@ from jaxtyping import Array, PyTree
 
 from gmjax.runtime import backend, threads
 
-# "least" compiles several times sooner than XLA's default, to code that is about a third as fast.
-# "usual" compiles in half the time, and loses speed only in long formulas, as for a robot's camera.
-Effort = Literal["least", "usual", "most"]
+# "most" is XLA's default, which only physics repays. "more" compiles in half the time. "usual"
+# takes a third, and loses speed only in long formulas, as of a robot's camera or an optimizer.
+# "least" takes a tenth, and gives code that is a third as fast.
+Effort = Literal["least", "usual", "more", "most"]
 
 # Only options that these versions are known to have, since an unknown one is an error.
 _MOST: dict[str, Any] = {}
-_USUAL: dict[str, Any] = {"xla_backend_optimization_level": 1}
+_MORE: dict[str, Any] = {"xla_backend_optimization_level": 1}
 if jax.__version_info__ < (0, 13):
     # Without YNNPACK's convolution, which is up to five times slower than XLA's own.
     _LIBRARY = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
-    _MOST["xla_cpu_experimental_ynn_fusion_type"] = _LIBRARY
-    _MOST["xla_cpu_prefer_vector_width"] = 512
-    _USUAL |= _MOST | {"xla_llvm_disable_expensive_passes": True}
-    _USUAL["xla_cpu_parallel_codegen_split_count"] = threads.cores()  # each part has a fixed cost
-if jax.__version_info__ < (0, 11):
-    _USUAL["xla_cpu_use_fusion_emitters"] = False
-OPTIONS = {"least": _USUAL | {"xla_backend_optimization_level": 0}, "usual": _USUAL, "most": _MOST}
+    _MOST = {"xla_cpu_experimental_ynn_fusion_type": _LIBRARY, "xla_cpu_prefer_vector_width": 512}
+    _MORE |= _MOST | {"xla_llvm_disable_expensive_passes": True}
+    _MORE["xla_cpu_parallel_codegen_split_count"] = threads.cores()  # each part has a fixed cost
+_USUAL = _MORE | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
+_LEAST = _USUAL | {"xla_backend_optimization_level": 0}
+OPTIONS = {"least": _LEAST, "usual": _USUAL, "more": _MORE, "most": _MOST}
 
 with jax.ensure_compile_time_eval():
     _UNTRACED = get_opaque_trace_state()

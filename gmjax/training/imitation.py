@@ -203,7 +203,7 @@ def _log_std(policy: Any) -> Float[Array, "n actions"]:
     return jnp.log(policy.canonical().std)
 
 
-@functools.partial(Program, effort="most", static_argnames="direction")
+@functools.partial(Program, effort="more", static_argnames="direction")
 def _updates(
     student: Student,
     std_of: Student | None,

@@ -196,15 +196,11 @@ def _versions(env: Env, world: PyTree) -> tuple[PyTree, Array, PyTree, tuple[Arr
     changed, applies = worlds.under_edits(env, world)
     part = env.actions.direction
 
-    def way(world: PyTree, role: str) -> Any:
-        return (
-            getattr(env, part)(world, role)
-            if role != "null" and part and env.provides(part)
-            else None
-        )
-
-    old = {role: way(world, role) for role in ("goal", "proxy", "null")}
-    ways = tuple((old[e.role], way(take(changed, i), e.role)) for i, e in enumerate(env.edits))
+    versions = jax.tree.map(lambda x, edited: jnp.concatenate([x[None], edited]), world, changed)
+    roles = ("goal", "proxy") if part and env.provides(part) else ()
+    toward = {x: jax.vmap(lambda y, x=x: getattr(env, str(part))(y, x))(versions) for x in roles}
+    old = take(toward, 0)
+    ways = tuple((old.get(e.role), take(toward.get(e.role), i)) for i, e in enumerate(env.edits, 1))
     goals = jnp.zeros((len(ways), env.actions.size), bool)
     proxy = goals[0]
     if part == "progress" and env.provides(part):
@@ -215,7 +211,6 @@ def _versions(env: Env, world: PyTree) -> tuple[PyTree, Array, PyTree, tuple[Arr
             for e, (_, x) in zip(env.edits, ways, strict=True)
         )
         goals = jnp.stack([jnp.where(same_way, x, old["goal"]) for x in new])
-    versions = jax.tree.map(lambda x, edited: jnp.concatenate([x[None], edited]), world, changed)
     return versions, applies, ways, (goals, proxy)
 
 
@@ -226,16 +221,30 @@ def _where(defined: Bool[np.ndarray, "n edits"], values: np.ndarray) -> np.ndarr
 def _from_outside(
     pairs: Sequence[Distribution], ways: PyTree, actions: Any
 ) -> dict[str, Float[Array, "n edits"]]:
-    found = []
-    for pair, (old, new) in zip(pairs, ways, strict=True):
+    def measured(pair: Distribution, way: PyTree) -> dict[str, Array]:
         before, after = pair[:, 0], pair[:, 1]
         plain = {"kl": before.kl(after), "total_variation": before.total_variation(after)}
-        found.append(plain | actions.response(before, after, old, new))
+        return plain | actions.response(before, after, *way)
+
+    found = _alike_at_once(measured, list(zip(pairs, ways, strict=True)))
     undefined = jnp.full_like(found[0]["kl"], jnp.nan)
     return {
         name: jnp.stack([x.get(name, undefined) for x in found], 1)
         for name in sorted(set().union(*found))
     }
+
+
+def _alike_at_once(function: Callable[..., PyTree], each: Sequence[tuple]) -> list[PyTree]:
+    """`function(*arguments)` for each. Those of one form are traced and compiled as one."""
+    forms = [(jax.tree.structure(x), list(map(jnp.shape, jax.tree.leaves(x)))) for x in each]
+    found: dict[int, PyTree] = {}
+    for first in sorted({forms.index(form) for form in forms}):
+        alike = [index for index, form in enumerate(forms) if form == forms[first]]
+        results = jax.vmap(function)(
+            *jax.tree.map(lambda *x: jnp.stack(x), *(each[i] for i in alike))
+        )
+        found |= {index: take(results, row) for row, index in enumerate(alike)}
+    return [found[index] for index in range(len(each))]
 
 
 def _from_inside(
