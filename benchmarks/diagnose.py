@@ -1,10 +1,12 @@
 """The wall time and peak memory of `gmjax diagnose`, with and without kept compilations.
 
 Run it as `python benchmarks/diagnose.py [--checkout FOLDER]`. Every size is given, so another
-checkout does the same amount of each question, and no verdict asks for a larger sample.
+checkout does the same amount of each question, and no verdict asks for a larger sample. With
+`--command` or `--twice` it times those commands instead, as they are typed.
 """
 
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -57,34 +59,40 @@ def timed(checkout: Path, words: list[str], home: Path) -> dict[str, float]:
     variables = {name: x for name, x in os.environ.items() if not name.startswith(caching)}
     variables |= {"PYTHONPATH": str(checkout), "XDG_CACHE_HOME": str(home)}
     with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile("w+") as log:
-        command = [sys.executable, "-m", "gmjax", "diagnose", *words, "--out", out]
+        command = [sys.executable, "-m", "gmjax", *words, "--out", out]
         start = time.perf_counter()
         process = subprocess.Popen(command, cwd=checkout, env=variables, stdout=log, stderr=log)
         _, status, used = os.wait4(process.pid, 0)
         wall, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
         if process.returncode:
             log.seek(0)
-            raise SystemExit(f"The diagnosis failed in {checkout}:\n{log.read()[-2000:]}")
+            raise SystemExit(f"The command failed in {checkout}:\n{log.read()[-2000:]}")
     peak = used.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     return {"wall_s": wall, "cpu_s": used.ru_utime + used.ru_stime, "peak_MiB": peak}
 
 
-def rows_for(env: str, checkouts: dict[str, Path], options: Any) -> list[dict[str, Any]]:
+def sized(env: str, options: Any) -> list[str]:
     sizes = (ROBOT_SIZES if env in ROBOTS else GAME_SIZES) | parse_assignments(options.size)
-    words = [env, *(f"--size={name}={value}" for name, value in sizes.items())]
+    words = ["diagnose", env, *(f"--size={name}={value}" for name, value in sizes.items())]
     words += [f"--question={name}" for name in options.question or ()]
     for number in range(options.agents):
         words += [f"--agent={env}/gm-{number}", f"--control={env}/control-{number}"]
+    return words
+
+
+def rows_for(
+    label: str, words: list[str], twice: bool, checkouts: dict[str, Path], options: Any
+) -> list[dict[str, Any]]:
     rows = []
     with tempfile.TemporaryDirectory() as homes:
-        for state in ("compiling", "compilations kept"):
-            work, found = f"diagnose {env}, {state}", {}
+        for state in ("compiling", "compilations kept")[: 1 + twice]:
+            work, found = f"{label}, {state}", {}
             for name, checkout in checkouts.items():  # in turns, as the machine's speed drifts
                 print(f"{work}: {name}", file=sys.stderr)
                 found[name] = timed(checkout, words, Path(homes, name))
             seconds = {name: x[f"{options.clock}_s"] for name, x in found.items()}
             rows += [
-                {"work": work, "method": name, "agents": 2 * options.agents, **measured}
+                {"work": work, "method": name, **measured}
                 | {"gmjax_speedup": None if name == "gmjax" else seconds[name] / seconds["gmjax"]}
                 for name, measured in found.items()
             ]
@@ -99,12 +107,16 @@ def main() -> None:
     add("--agents", type=int, choices=(1, 2, 3), default=1, help="shipped ones, of each cohort")
     add("--size", action="append", metavar="NAME=VALUE", help="changes one, for both checkouts")
     add("--question", action="append", help="ask only this")
+    add("--command", action="append", default=[], metavar="WORDS", help="to time from cold")
+    add("--twice", action="append", default=[], metavar="WORDS", help="also with kept programs")
     options, checkouts = parser.parse_args(), {"gmjax": ROOT}
     if options.checkout:
         if not (options.checkout / "gmjax" / "__main__.py").is_file():
             parser.error(f"{options.checkout} is not a checkout of gmjax")
         checkouts["the other checkout"] = options.checkout.resolve()
-    rows = [row for env in options.envs for row in rows_for(env, checkouts, options)]
+    works = [(x, shlex.split(x), x in options.twice) for x in options.twice + options.command]
+    works = works or [(f"diagnose {env}", sized(env, options), True) for env in options.envs]
+    rows = [row for work in works for row in rows_for(*work, checkouts, options)]
     timing.report(rows, options)  # only now does this process claim the accelerator
 
 
