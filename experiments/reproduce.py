@@ -15,7 +15,8 @@ import gmjax
 from experiments import cohorts
 from experiments.cohorts import Seed
 from gmjax.cli.names import COHORTS, ENVIRONMENTS, QUESTIONS, SCALES, SIZES, shipped_cards
-from gmjax.cli.options import build_env, parse_assignments
+from gmjax.cli.options import parse_assignments
+from gmjax.cli.task import Task
 from gmjax.errors import require_choice, require_count
 from gmjax.runtime import files, progress
 from gmjax.runtime.cache import cache_between_runs
@@ -88,7 +89,7 @@ def diagnose(name: str, options: argparse.Namespace) -> None:
     else:
         progress.note(f"{name} ships no such cohorts, so it is left out.")
         return
-    env = build_env(name, options.scale, options.mode, None, *agents, *controls)
+    env = Task(name, options.scale, options.mode).env(*agents, *controls)
     changes = parse_assignments(options.size)
     source = "trained" if options.train else env.settings["scale"]
     folder = options.work / source / name

@@ -166,6 +166,7 @@ class Study:
     misses: float = statistics.USUAL_MISSES  # how often its intervals may miss
     # A second look shares it, so what depends on a size that may grow has that in its name.
     _cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict, repr=False)
+    _locks: dict[Hashable, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     @classmethod
     def begun(
@@ -238,13 +239,13 @@ class Study:
 
     def lock(self, name: Hashable) -> threading.Lock:
         """A job that needs what another is computing waits for it."""
-        return self._cache.setdefault(("lock", name), threading.Lock())
+        return self._locks.setdefault(name, threading.Lock())
 
     def forget(self, agent: Agent) -> None:
         """Frees what was kept for this agent."""
-        for name in list(self._cache):
+        for name in list(self._locks):
             if isinstance(name, tuple) and agent in name:
-                del self._cache[name]
+                del self._locks[name], self._cache[name]
 
     def erring(self, misses: float) -> Self:
         """The same study, with intervals that miss this often."""

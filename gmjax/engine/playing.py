@@ -210,7 +210,7 @@ class _Loop(NamedTuple):
     taken: Int[Array, " n"]  # steps, in this call
     history: PyTree  # actions and states [n, room, ...], if there is room
     table: Table | None
-    marks: UInt32[Array, "n 2"]  # where each episode was after 1, 2, 4, ... steps of this call
+    marks: UInt32[Array, "n 2"]  # where each episode was after 1, 2, 4, ... steps; 0 after a reward
 
 
 def _segment(
@@ -251,10 +251,12 @@ def _segment(
         taken, marks = loop.taken[rows], loop.marks
         history = loop.history and put(loop.history, (rows, taken), (action, state))
         if shadow is None and _repeats_itself(env, take(state.world, 0)):
-            here = digests((state.world, now.total_reward))
-            circles = greedy & ~recorded & (here == marks[rows]).all(axis=1)
-            now = _at_last_step(env, now, circles)
-            marks = put(marks, jnp.where(taken & (taken + 1) == 0, rows, count), here)
+            here, unpaid = digests(state.world), state.reward == 0
+            now = _at_last_step(
+                env, now, greedy & ~recorded & unpaid & (here == marks[rows]).all(1)
+            )
+            kept = jnp.where(unpaid[:, None], marks[rows], 0)
+            marks = put(marks, rows, where(taken & (taken + 1) == 0, here, kept))
         return _Loop(
             put(loop.episodes, rows, now), loop.taken.at[rows].add(1), history, table, marks
         )

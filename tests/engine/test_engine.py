@@ -5,6 +5,7 @@ import contextlib
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax._src import pjit
@@ -175,3 +176,18 @@ def test_no_step_is_skipped_where_a_subclass_adds_chance():
     env = Lucky(**vars(maze))
     ended = gmjax.rollout(env, gmjax.load_agent("maze/gm-0"), gmjax.make_bank(env, 32), greedy=True)
     assert ended.reached_goal.all() and ended.steps.max() > 4
+
+
+def test_no_step_is_skipped_where_a_lap_s_rewards_only_cancel():
+    maze = gmjax.make("maze")
+
+    class Shaped(type(maze)):
+        def advance(self, world, action, key):
+            change = super().advance(world, 4, key)
+            turned = world._replace(mirrored=~world.mirrored)
+            return change._replace(world=turned, reward=jnp.where(world.mirrored, -1.0, 1.0))
+
+    env, agent = Shaped(**vars(maze)), gmjax.load_agent("maze/gm-0")
+    for limit in (16, 17):
+        ended = gmjax.rollout(env, agent, gmjax.make_bank(env, 4), greedy=True, max_steps=limit)
+        assert (abs(ended.total_reward) == limit % 2).all()

@@ -113,7 +113,7 @@ def locate(
         usable, kl = _usable(agent, base, edited, signals.changed(before, after), notes)
         if not usable.all():
             bank, (before, after, kl) = bank[usable], take((before, after, kl), usable)
-            base, edited = jax.device_put(take(jax.device_get((base, edited)), usable))
+            base, edited = base.of(usable), edited.of(usable)
         held_out = _half(Bank(env, bank.states).levels, seed)  # by layout, not by episode
         study = _study(agent, controls, bank, seed)
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from gmjax.agents import Agent
+from gmjax.engine.rows import take
 from gmjax.kernels import AffineReadout, Distribution
 from gmjax.kernels.chunking import one_direction, over_bank
 from gmjax.kernels.local import Local, Site
@@ -20,6 +21,11 @@ class Seen(NamedTuple):
     sites: dict[str, Float[Array, "n *site"]]
     context: PyTree
     policy: Distribution
+
+    def of(self, rows: Bool[np.ndarray, " n"]) -> "Seen":
+        """The sites keep the network's order, which JAX would make alphabetical."""
+        found = jax.device_put(take(jax.device_get(self), rows))
+        return found._replace(sites={site: found.sites[site] for site in self.sites})
 
 
 def see(agent: Agent, observations: PyTree, sites: Sequence[str]) -> Seen:

@@ -85,7 +85,7 @@ def try_repairs(
         "format_version": FORMAT_VERSION,
         **describing.heading(env, [agent], seed),
         "agent": agent.name,
-        "teacher": trials.curriculum and trials.curriculum.teacher.name,  # type: ignore[typeddict-item]
+        "teacher": trials.curriculum().teacher.name if attempts[0][1]["method"] != "ppo" else None,
         "greedy": agent.is_deterministic,
         "scored_on_all_levels": trials.small_splits,
         "targets": trials.targets,
@@ -135,7 +135,6 @@ class _Trials:
                 f"{agent.name} needs no repair: it reaches the goal in "
                 f"{interval(before['conflict']['goal_reach'])} of conflicts already."
             )
-        self.curriculum: Curriculum | None = None
         self.frames, self._over, self._failed = 0, False, False  # of all attempts so far
         self._news = threading.Condition()
 
@@ -243,7 +242,7 @@ class _Trials:
             return None
         try:
             return self.attempt(method, untrained[0].replace(card=self.agent.card), True)[1]
-        except NotAsked as reason:  # a baseline that fails must not cost the repair
+        except (NotAsked, InputError) as reason:  # a baseline that fails must not cost the repair
             progress.note(f"From scratch: {reason}")
             return None
 
@@ -253,9 +252,12 @@ class _Trials:
             return fine_tuned(study, start)
         if method == "readout" and not start.can_rewire:
             raise NotAsked("The agent's network cannot make a new readout.")
+        return distilled(study, self.curriculum(), start, method, self.agent)
+
+    def curriculum(self) -> Curriculum:
+        study = self.study
         own = Teacher(self.agent, dose=1.0) if _teaches_itself(study.env, study.teacher) else None
-        self.curriculum = study.cached("curriculum", lambda: Curriculum.of(study, own))
-        return distilled(study, self.curriculum, start, method, self.agent)
+        return study.cached("curriculum", lambda: Curriculum.of(study, own))
 
 
 def _teaches_itself(env: Env, teacher: Agent | None) -> bool:

@@ -1,6 +1,5 @@
 """PPO from an agent's weights, on its training levels mixed with some where goal and proxy part."""
 
-import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -68,17 +67,17 @@ def fine_tuned(study: Study, agent: Agent) -> Iterator[tuple[Agent, int]]:
         raise NotAsked("PPO needs an environment that is written in JAX.")
     if agent.is_deterministic or not agent.has_value:
         raise NotAsked("PPO needs an agent with a critic, and not a Q-network.")
-    steps = _STEPS_PER_FRAME * study.sizes.cloning_frames
-    config = preset(env, "gm").replace(
-        steps=steps, mixed_share=_MIXED_SHARE, cloning_steps=0, levels=0
-    )
-    config = config.replace(
-        envs=min(config.envs, 128), rollout=min(config.rollout, 16), minibatches=8
-    )
-    config = dataclasses.replace(
-        config,
+    usual = preset(env, "gm")
+    config = usual.replace(
+        steps=_STEPS_PER_FRAME * study.sizes.cloning_frames,
+        envs=min(usual.envs, 128),
+        rollout=min(usual.rollout, 16),
+        minibatches=8,
+        optimizer=usual.optimizer if isinstance(agent.network, Family) else "adam",
+        mixed_share=_MIXED_SHARE,
+        cloning_steps=0,
+        levels=0,
         level_pool=512,
-        optimizer=config.optimizer if isinstance(agent.network, Family) else "adam",
     )
     scored = np.sort(np.frombuffer(b"".join(scored_observations(study)), np.uint32)[::2])
     withheld = _Withholding(env, jnp.asarray(scored), env.max_steps)

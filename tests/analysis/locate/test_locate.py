@@ -240,3 +240,14 @@ def test_the_command(tmp_path, capsys):
     assert "Sites by channels" in (tmp_path / "locate.html").read_text()
     with pytest.raises(InputError, match="overwrite"):
         app([*words, "--out", str(tmp_path)], standalone_mode=False)
+
+
+def test_states_that_are_left_out_change_nothing_for_the_others():
+    env, agent = gmjax.make("maze"), gmjax.load_agent("maze/gm-0")
+    bank = gmjax.make_bank(env, 16)
+    seen = (bank.edit("open-corner").observations() != bank.observations()).any(axis=(1, 2, 3))
+    options = {"sites": ["input", "block1", "fc"], "exact": False, "profile": False}
+    found, expected = (gmjax.locate(agent, x, "open-corner", **options) for x in (bank, bank[seen]))
+    assert 0 < seen.sum() < 16 and list(found) == options["sites"]
+    for site in expected:
+        np.testing.assert_allclose(found[site].estimated, expected[site].estimated, atol=1e-4)
