@@ -16,6 +16,7 @@ from gmjax import InputError, kernels
 from gmjax.agents import Mlp, init_agent
 from gmjax.analysis.locate import carriers, locate, patching
 from gmjax.cli import locate as command
+from gmjax.cli import names, options
 from gmjax.report import located as report
 from tests import toy
 
@@ -231,7 +232,7 @@ def test_the_second_pass_sees_through_saturated_units(bank):
 @pytest.mark.slow
 def test_the_command(tmp_path, capsys):
     app = typer.Typer()
-    app.command()(command.locate)
+    app.command()(options.with_shared_flags(command.locate, names.check))
     words = ["maze", "--agent", "maze/control-0", "--site", "fc", "--quick", "--states", "8"]
     app([*words, "--out", str(tmp_path), "--json"], standalone_mode=False)
     printed = json.loads(capsys.readouterr().out)
@@ -246,8 +247,8 @@ def test_states_that_are_left_out_change_nothing_for_the_others():
     env, agent = gmjax.make("maze"), gmjax.load_agent("maze/gm-0")
     bank = gmjax.make_bank(env, 16)
     seen = (bank.edit("open-corner").observations() != bank.observations()).any(axis=(1, 2, 3))
-    options = {"sites": ["input", "block1", "fc"], "exact": False, "profile": False}
-    found, expected = (gmjax.locate(agent, x, "open-corner", **options) for x in (bank, bank[seen]))
-    assert 0 < seen.sum() < 16 and list(found) == options["sites"]
+    asked = {"sites": ["input", "block1", "fc"], "exact": False, "profile": False}
+    found, expected = (gmjax.locate(agent, x, "open-corner", **asked) for x in (bank, bank[seen]))
+    assert 0 < seen.sum() < 16 and list(found) == asked["sites"]
     for site in expected:
         np.testing.assert_allclose(found[site].estimated, expected[site].estimated, atol=1e-4)
