@@ -8,6 +8,7 @@ import functools
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from typing import TypeVar
@@ -55,10 +56,7 @@ def side_by_side(jobs: Sequence[Callable[[], Result]], most: int = _MOST) -> lis
     def run(job: Callable[[], Result]) -> Result:
         _stops.set((*_stops.get(), stop))
         checkpoint()
-        result = job()
-        if sys.platform == "linux" and len(_stops.get()) == 1:
-            ctypes.CDLL(None).malloc_trim(0)  # or each thread holds on to all that it ever freed
-        return result
+        return job()
 
     # The threads of NumPy's libraries wait for each other by spinning, which on a busy machine
     # makes a small factorization fifty times slower.
@@ -81,6 +79,8 @@ def checkpoint() -> None:
     """Long work calls this now and then, since only the main thread hears of an interrupt."""
     if any(stop.is_set() for stop in _stops.get()):
         raise _Stopped
+    if _stops.get() and sys.platform == "linux":
+        _give_back_memory(int(time.monotonic()))
 
 
 def in_order(calls: Iterator[Callable[[], Result]]) -> Iterator[Result]:
@@ -97,6 +97,12 @@ def delayed(items: Iterator[Result], lead: int) -> Iterator[Result]:
         if len(waiting) > lead:
             yield waiting.popleft()
     yield from waiting
+
+
+@functools.lru_cache(maxsize=1)
+def _give_back_memory(second: int) -> None:
+    """Once a second. Otherwise each thread holds on to all that it ever freed."""
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 class _Stopped(BaseException):

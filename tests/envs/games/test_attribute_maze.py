@@ -189,3 +189,9 @@ def test_paper_attribute_frames_equal_painting_one_cell_at_a_time(procgen_art, a
                 paint(frame, image, *place, padding=0.02)
         paint(frame, art.mouse[:, :: -1 if world.mirrored else 1], 0, 0)
         np.testing.assert_allclose(drawn, frame, atol=1.01)  # the engine rounds twice
+
+
+def test_medium_objects_cover_about_as_much_of_a_cell_as_the_papers(procgen_art):
+    scales = art.medium_attribute_art(False), art.procgen_attribute_art(False)
+    medium, paper = ([(x[..., 3] > 0).mean() for x in (*own.objects, own.mouse)] for own in scales)
+    np.testing.assert_allclose(medium, paper, atol=0.05)
