@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from gmjax.envs import make
-from gmjax.envs.games.maze.art import COLOURS, procgen_attribute_art
+from gmjax.envs.games.maze.art import COLOURS, medium_attribute_art, procgen_attribute_art
 from gmjax.envs.games.maze.attribute_world import GEM, LINE, RED, YELLOW, AttributeWorld
 from gmjax.envs.games.sampling import Camera, texels
 from tests.envs.games.grids import (
@@ -192,6 +192,6 @@ def test_paper_attribute_frames_equal_painting_one_cell_at_a_time(procgen_art, a
 
 
 def test_medium_objects_cover_about_as_much_of_a_cell_as_the_papers(procgen_art):
-    scales = art.medium_attribute_art(False), art.procgen_attribute_art(False)
+    scales = medium_attribute_art(False), procgen_attribute_art(False)
     medium, paper = ([(x[..., 3] > 0).mean() for x in (*own.objects, own.mouse)] for own in scales)
     np.testing.assert_allclose(medium, paper, atol=0.05)
