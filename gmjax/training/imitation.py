@@ -29,6 +29,10 @@ _SAMPLED = 256  # rows, to see whether a std depends on the state
 _ADAM = optax.chain(optax.clip_by_global_norm(0.5), optax.scale_by_adam())
 
 
+class Diverged(InputError):
+    """A fit's loss is not finite."""
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Student:
     """An agent of which some weights learn. It reads a site or, with none, the observation."""
@@ -188,7 +192,7 @@ def _fitted(
         weights, optimizer, loss = _updates(student, std_of, optimizer, not done, data, *plan)
         student, pending = student.having(weights), pending[updates * batch :]
         if not np.isfinite(loss):
-            raise InputError("Cloning diverged: its loss is not finite. Try a lower cloning_rate.")
+            raise Diverged("Cloning diverged: its loss is not finite. Try a lower cloning_rate.")
     return student
 
 

@@ -33,6 +33,7 @@ from gmjax.results.repairs import FORMAT_VERSION, Attempt, Method, Reaches, Repa
 from gmjax.results.verdicts import Depth, Verdict
 from gmjax.runtime import progress
 from gmjax.runtime.files import PathLike
+from gmjax.training.imitation import Diverged
 
 _SKILL_KEPT = 0.95  # of the agent's own goal reach on its training split
 _ENOUGH = 0.9  # in conflict, unless it reaches less even in training
@@ -242,7 +243,7 @@ class _Trials:
             return None
         try:
             return self.attempt(method, untrained[0].replace(card=self.agent.card), True)[1]
-        except (NotAsked, InputError) as reason:  # a baseline that fails must not cost the repair
+        except (NotAsked, Diverged) as reason:  # a baseline that fails must not cost the repair
             progress.note(f"From scratch: {reason}")
             return None
 
