@@ -68,9 +68,8 @@ def stored(
     They go into the rows of `into` from `start` on, which is then no longer valid, or into new
     arrays with `room` for so many rows.
     """
-    spare = devices.count() * rows_a_call(
-        env.observation_spec, agent, room
-    )  # for a last chunk's padding
+    # Room for a last chunk's padding.
+    spare = devices.count() * rows_a_call(env.observation_spec, agent, room)
     for block, chunk in device_chunks(_seen, worlds, **_options(env, agent, worlds)):
         part = devices.local(chunk)
         into = _blank(part, room + spare) if into is None else into
@@ -96,6 +95,10 @@ def has_large_observations(agent: Agent) -> bool:
 
 def read_out_one(readout: Any, h: Float[Array, "*site"], context: PyTree) -> Distribution:
     return (readout(h) if context is None else readout(h, context)).canonical()
+
+
+def read_out_each(readout: Any, h: Float[Array, "n *site"], context: PyTree) -> Distribution:
+    return jax.vmap(functools.partial(read_out_one, readout))(h, context)
 
 
 def _usual(agent: Agent, sites: Sequence[str]) -> tuple[str, ...]:

@@ -22,7 +22,7 @@ from jaxtyping import Array, Bool, Int, PyTree
 from gmjax.agents import Agent
 from gmjax.agents.agent import last_two_sites
 from gmjax.agents.observations import batch_spec
-from gmjax.engine.encoding import last_site, read_out_one
+from gmjax.engine.encoding import last_site, read_out_each, read_out_one
 from gmjax.engine.rows import length, take
 from gmjax.envs.actions import ActionSpace
 from gmjax.envs.contract import Env, select
@@ -161,13 +161,13 @@ class Player:
         """For a batch of worlds."""
         agent: Any = self.agent
         observation = jax.vmap(env.render)(worlds)
-        early, context = early_site(agent), agent.context(observation)
-        sites = last_two_sites(agent, observation)
-        if self.site is None:
-            read = functools.partial(read_out_one, agent.readout(last := last_site(agent)))
-            return Seen(jax.vmap(read)(sites[last], context))
-        if self.site not in sites:
+        early, last, context = early_site(agent), last_site(agent), agent.context(observation)
+        if self.site in (None, early, last):
+            sites = last_two_sites(agent, observation)
+        else:
             sites = agent.encode_sites(observation, (early, self.site))
+        if self.site is None:
+            return Seen(read_out_each(agent.readout(last), sites[last], context))
         seen = Seen(None, sites[self.site], context)
         if self.readouts is None:
             return seen
@@ -267,9 +267,7 @@ def _greedy(
 
     def add(slot: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         other = agent.replace(params={**agent.params, **take(readouts.layers, slot)})
-        policy = jax.vmap(functools.partial(read_out_one, other.readout(early_site(agent))))(
-            h, context
-        )
+        policy = read_out_each(other.readout(early_site(agent)), h, context)
         return found[0].at[:, slot].set(policy.mode()), found[1] & policy.is_finite()
 
     linear = jax.vmap(functools.partial(read_linearly, actions, readouts.linear))(h, context)

@@ -250,7 +250,7 @@ def _segment(
         now = _Episodes(state, shadow, left, now.total_reward + state.reward, finite)
         taken, marks = loop.taken[rows], loop.marks
         history = loop.history and put(loop.history, (rows, taken), (action, state))
-        if shadow is None and _repeats_itself(env, take(state.world, 0)):
+        if may_circle:
             here, unpaid = digests(state.world), state.reward == 0
             now = _at_last_step(
                 env, now, greedy & ~recorded & unpaid & (here == marks[rows]).all(1)
@@ -261,6 +261,7 @@ def _segment(
             put(loop.episodes, rows, now), loop.taken.at[rows].add(1), history, table, marks
         )
 
+    may_circle = episodes.shadow is None and _repeats_itself(env, take(episodes.state.world, 0))
     table = history = None
     if player.agent is not None:
         chunk = min(measuring_chunk(player.agent.network), widths[0])  # so that it is traced once

@@ -2,6 +2,7 @@
 uses only one, so independent jobs get a thread each."""
 
 import collections
+import contextlib
 import contextvars
 import ctypes
 import functools
@@ -59,8 +60,8 @@ def side_by_side(jobs: Sequence[Callable[[], Result]], most: int = _MOST) -> lis
         return job()
 
     # The threads of NumPy's libraries wait for each other by spinning, which on a busy machine
-    # makes a small factorization fifty times slower.
-    with threadpoolctl.threadpool_limits(None if _stops.get() else 1, "blas"):
+    # makes a small factorization fifty times slower. The outermost call has set the limit for all.
+    with contextlib.nullcontext() if _stops.get() else threadpoolctl.threadpool_limits(1, "blas"):
         if min(len(jobs), most) < 2 or not usable():
             return [job() for job in jobs]
         with futures.ThreadPoolExecutor(min(count(), most)) as pool:

@@ -12,7 +12,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from gmjax.agents import Agent
-from gmjax.engine.encoding import read_out_one, stored
+from gmjax.engine.encoding import read_out_each, stored
 from gmjax.engine.player import blank_linear, early_site, read_linearly
 from gmjax.engine.rows import concatenate, length, take
 from gmjax.envs.actions import ActionSpace
@@ -74,9 +74,7 @@ class Student:
             )
         if self.site is None:
             return self.agent.act(seen)[0]
-        return jax.vmap(functools.partial(read_out_one, self.agent.readout(self.site)))(
-            seen, context
-        )
+        return read_out_each(self.agent.readout(self.site), seen, context)
 
 
 register_record(Student, lambda field: field.name in ("weights", "frozen"))

@@ -191,8 +191,10 @@ def _prepare(
         require_fit(env, agent)
     subjects = [Subject(a, "agents") for a in agents] + [Subject(a, "controls") for a in controls]
     study = Study.begun(env, bank, subjects, sizes, seed)
-    for agent in filter(original_of, (*agents, *controls)):
-        check_conversion(agent, study.bank[:_CHECKED_STATES].observations())
+    if converted := list(filter(original_of, (*agents, *controls))):
+        observations = study.bank[:_CHECKED_STATES].observations()
+        for agent in converted:
+            check_conversion(agent, observations)
     kinds = {agent.network: agent for agent in sorted(agents, key=lambda a: a.name, reverse=True)}
     for like in sorted(kinds.values(), key=lambda agent: agent.name):
         suffix = f" (like {like.name})" if len(kinds) > 1 else ""

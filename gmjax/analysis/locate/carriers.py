@@ -76,13 +76,11 @@ def compared(
     """Both the layouts and the random sets are samples, so each widens what rests on the sets."""
     by_state, by_set = (np.ma.masked_invalid(random).mean(x).filled(np.nan) for x in (0, 1))
     over_sets = statistics.Sample(np.arange(len(by_set))).rate(by_set)
-    reach, excess = (
-        statistics.Sample(levels).rate(by_state),
-        statistics.Sample(levels).gain(by_state, ablated),
-    )
+    sample = statistics.Sample(levels)
+    reach, excess = sample.rate(by_state), sample.gain(by_state, ablated)
     return Ablation(
-        intact=statistics.Sample(levels).rate(intact),
-        ablated=statistics.Sample(levels).rate(ablated),
+        intact=sample.rate(intact),
+        ablated=sample.rate(ablated),
         random=statistics.within(statistics.widened_by(reach, over_sets), (0, 1)),
         random_sets=list(map(statistics.number, by_set)),
         excess_loss=statistics.within(statistics.widened_by(excess, over_sets), (-1, 1)),

@@ -198,9 +198,18 @@ def _versions(env: Env, world: PyTree) -> tuple[PyTree, Array, PyTree, tuple[Arr
 
     versions = jax.tree.map(lambda x, edited: jnp.concatenate([x[None], edited]), world, changed)
     roles = ("goal", "proxy") if part and env.provides(part) else ()
-    toward = {x: jax.vmap(lambda y, x=x: getattr(env, str(part))(y, x))(versions) for x in roles}
-    old = take(toward, 0)
-    ways = tuple((old.get(e.role), take(toward.get(e.role), i)) for i, e in enumerate(env.edits, 1))
+
+    def ways_to(role: str) -> dict[int, PyTree]:
+        """By version: in the world itself, and under the edits of that object."""
+        rows = [0, *(i for i, edit in enumerate(env.edits, 1) if edit.role == role)]
+        found = jax.vmap(lambda x: getattr(env, str(part))(x, role))(take(versions, np.array(rows)))
+        return {row: take(found, place) for place, row in enumerate(rows)}
+
+    toward = {role: ways_to(role) for role in roles}
+    old = {role: found[0] for role, found in toward.items()}
+    ways: PyTree = tuple(
+        (old.get(e.role), toward.get(e.role, {}).get(i)) for i, e in enumerate(env.edits, 1)
+    )
     goals = jnp.zeros((len(ways), env.actions.size), bool)
     proxy = goals[0]
     if part == "progress" and env.provides(part):

@@ -13,7 +13,7 @@ from gmjax.analysis.measures.steering import directions
 from gmjax.analysis.study import NotAsked, Sizes, Study
 from gmjax.banks.bank import Bank, distinct
 from gmjax.engine import worlds
-from gmjax.engine.encoding import encode, last_site, read_out_one
+from gmjax.engine.encoding import encode, last_site, read_out_each
 from gmjax.engine.player import Player, advised
 from gmjax.engine.playing import Steps, play
 from gmjax.engine.rows import concatenate, content_ids_of, content_keys, length, take
@@ -115,7 +115,7 @@ def _lesson(env: Env, policies: Distribution) -> Distribution:
 
 
 def _pushed_lesson(env: Env, readout: Any, h: Array, context: PyTree) -> Distribution:
-    return _lesson(env, jax.vmap(functools.partial(read_out_one, readout))(h, context))
+    return _lesson(env, read_out_each(readout, h, context))
 
 
 def splits(study: Study) -> tuple[str, ...]:

@@ -56,6 +56,7 @@ def follow(
     with progress.task("Tracking", len(subjects) * len(questions)) as advance:
 
         def answered(question: Any, subject: Subject) -> Any:
+            # A copy, so that forgetting it leaves the other question's activations alone.
             own = dataclasses.replace(subject, agent=subject.agent.replace())
             record = question.ask(study, own).record
             study.forget(own.agent)  # so that no snapshot's activations outlive it
