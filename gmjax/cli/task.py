@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _ENV_HELP = (
     "One of `gmjax list`, or your own: file.py or module:attribute. "
-    "diagnose and locate also take recorded frames, as FILE.npz."
+    "diagnose, locate and track also take recorded frames, as FILE.npz."
 )
 
 
@@ -71,7 +71,7 @@ class Task:
         name, chosen = self.env_name, self.settings
         if is_recording(name):
             raise InputError(
-                f"{name} cannot be played; only diagnose and track take recorded frames."
+                f"{name} cannot be played; only diagnose, locate and track take recorded frames."
             )
         if references.is_reference(name):
             return _own_env(name, chosen, agents)
