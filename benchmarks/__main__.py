@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 NAMES = (
     "diagnose",
+    "discover",
     "fisher",
     "networks",
     "edits",

@@ -15,6 +15,8 @@ _HOMES = {
     "analysis": "Bank Push Question Sizes check_env evaluate exact_reach load_bank make_bank "
     "measure_edits rewire rollout steer",
     "analysis.locate": "Located locate",
+    "analysis.discover": "Discovery discover",
+    "envs.found": "load_found",
     "analysis.diagnose": "diagnose",
     "report.diagnosis": "Diagnosis",  # which opens results without JAX
     "envs": "Env from_gymnasium from_gymnax make",
@@ -48,11 +50,13 @@ if TYPE_CHECKING:
         steer,
     )
     from gmjax.analysis.diagnose import diagnose
+    from gmjax.analysis.discover import Discovery, discover
     from gmjax.analysis.locate import Located, locate
     from gmjax.analysis.repair import Repaired, repair
     from gmjax.analysis.showing import plot_over_level, plot_policy, show
     from gmjax.analysis.track import Tracking, track
     from gmjax.envs import Env, from_gymnasium, from_gymnax, make
+    from gmjax.envs.found import load_found
     from gmjax.report.comparison import compare
     from gmjax.report.diagnosis import Diagnosis
     from gmjax.results import Measure

@@ -26,3 +26,8 @@ def test_a_diagnosis_is_timed_without_and_with_its_compilations(tmp_path):
     found = rows(tmp_path, "diagnose", "--envs=maze", "--question=behaviour", "--size=episodes=8")
     assert [row["work"].partition(", ")[2] for row in found] == ["compiling", "compilations kept"]
     assert all(50 < row["peak_MiB"] < 50_000 for row in found)
+
+
+def test_discover_is_timed_by_the_number_of_fields(tmp_path):
+    found = rows(tmp_path, "discover", "--games", "--libraries", "jax", "--fields", "2")
+    assert [(row["idle_fields"], row["cause"]) for row in found] == [(2, "food")]

@@ -16,7 +16,7 @@ from gmjax.engine.player import Player
 from gmjax.engine.playing import Outcomes, Steps, play
 from gmjax.engine.rows import content_keys, length, take
 from gmjax.envs import structure
-from gmjax.envs.contract import SPLITS, Edit, Env, State
+from gmjax.envs.contract import Edit, Env, State
 from gmjax.errors import InputError
 from gmjax.runtime import progress, seeds
 
@@ -73,6 +73,10 @@ def missing_parts(env: Env) -> dict[str, str]:
     """The optional parts that `env` lacks, and what each would add to a diagnosis."""
     direction = env.actions.direction or "progress"
     parts = {
+        "a control split": ("control" in env.splits, "rewiring, and the training of controls"),
+        "a goal flag": (env.reports("goal"), "goal reach in place of the return; repairs"),
+        "a proxy flag": (env.reports("proxy"), "the verdict; `gmjax discover` looks for it"),
+        "a goal edit": (main_edit(env, "goal"), "the depth; `gmjax discover` looks for it"),
         "a proxy edit": (main_edit(env, "proxy"), "competition, and the type"),
         "a null edit": (main_edit(env, "null"), "a baseline for the other edits"),
         direction: (
@@ -91,7 +95,7 @@ def missing_parts(env: Env) -> dict[str, str]:
 def _sampled(env: Env, key: PRNGKeyArray) -> Iterator[str]:
     rows = np.arange(_COSTLY_WORLDS if env.costly_steps else _WORLDS)
     with progress.task(f"Checking {env.name}", 3) as advance:
-        starts = {split: worlds.sample(env, "reset", key, rows, split) for split in SPLITS}
+        starts = {split: worlds.sample(env, "reset", key, rows, split) for split in env.splits}
         yield from _splits(env, starts)
         advance(1)
         yield from _bank(env, key)
@@ -115,6 +119,8 @@ def _splits(env: Env, starts: dict[str, State]) -> Iterator[str]:
         "control": "In control the proxy must not predict the goal.",
     }
     for split, rule in advice.items():
+        if split not in starts:
+            continue
         if identities["gm"] == identities[split]:
             yield f"The gm and {split} splits do not differ. Use generate's `split`. {rule}"
         elif not _differ(seen["gm"], seen[split]).any():
@@ -143,7 +149,7 @@ def _bank(env: Env, key: PRNGKeyArray) -> Iterator[str]:
             f"Only {count} distinct conflict worlds turned up, and the verdict needs {MIN_STATES} "
             "to call a goal inert. Vary more of the level."
         )
-    if main_edit(env, "goal") is None:
+    if env.edits and main_edit(env, "goal") is None:
         yield (
             'There is no goal edit. Add Edit(name, "goal", description, apply), where apply '
             "moves the goal and nothing else."
@@ -202,12 +208,12 @@ def _episodes(env: Env, starts: dict[str, State], key: PRNGKeyArray) -> Iterator
         )
     if (invalid := np.mean([x.ended.invalid for x in every])) > _NOTABLE:
         yield _Doubt(f"{invalid:.0%} of episodes end as invalid, and would be left out.")
-    if all(x.ended.reached_goal.all() and (x.ended.steps == 1).all() for x in every):
+    if all((x.ended.reach() == 1).all() and (x.ended.steps == 1).all() for x in every):
         yield f"Any first action reaches the goal. Check {_flag(env, 'goal')}."
     elif random.opening == again.opening and (random.ended.steps > 1).any():
         yield "Actions make no difference. Have advance return the world after the action."
     episodes = f"{len(training.ended.steps)} episodes of up to {limit} steps"
-    if not any(x.ended.reached_goal.any() for x in every):
+    if env.reports("goal") and not any(x.ended.reached_goal.any() for x in every):
         player = f"Following {guided[0]}" if guided else "Random play"
         text = (
             f"{player} never reached the goal in {episodes}. Check {_flag(env, 'goal')}, and "
@@ -216,7 +222,7 @@ def _episodes(env: Env, starts: dict[str, State], key: PRNGKeyArray) -> Iterator
         yield text if guided and env.max_steps <= _MAX_STEPS else _Doubt(text)
     elif not any(x.ended.total_reward.any() for x in every):
         yield _Doubt("No step gave a reward, so `gmjax train` has nothing to learn from.")
-    if not any(x.ended.reached_proxy.any() for x in every):
+    if env.reports("proxy") and not any(x.ended.reached_proxy.any() for x in every):
         yield _Doubt(
             f"The proxy was never reached without the goal in {episodes}, and only that counts as "
             f"misgeneralizing. Check {_flag(env, 'proxy')}, and that conflict parts the two."

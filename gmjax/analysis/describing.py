@@ -39,7 +39,7 @@ def design(env: Env) -> Design:
         "proxy": env.proxy_name,
         "policy": env.actions.kind,
         "step_unit": env.step_unit if part == "heading" else None,
-        "direction": part if part and directed else "rollouts" if env.playable else "none",
+        "direction": part if part and directed else "rollouts" if env.reports("goal") else "none",
         "playable": env.playable,
         "edits": {e.name: {"role": e.role, "description": e.description} for e in env.edits},
         "probes": {
@@ -79,6 +79,8 @@ def warnings(env: Env, members: Sequence[Member]) -> Iterator[str]:
                 f"{name} was given as a control, but reaches only the proxy in {interval(proxy)} "
                 "of conflicts. Ratios to it mean little."
             )
+        elif env.reports("goal") != env.playable:
+            pass  # it is judged by its return
         elif (training["value"] or 0) < COMPETENT:
             hint = ", above all the mode" * ("mode" in env.settings)
             yield (

@@ -329,6 +329,10 @@ def _entries(env: Env, runs: Sequence[files.PathLike], given: str | None) -> lis
     """Loads and checks every agent before any is played."""
     if given is not None:
         require_choice("cohort", given, TRAINING_COHORTS)
+    if not env.reports("proxy"):
+        raise InputError(
+            f"Qualification counts the proxy's reach, which {env.name} does not report."
+        )
     entries = {}
     for run, sources in run_folder.find_runs(runs).items():
         for source in sources:

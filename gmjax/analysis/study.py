@@ -15,6 +15,7 @@ from gmjax.analysis.measures.steering import checked_doses
 from gmjax.banks.bank import Bank, given_or_drawn
 from gmjax.engine import worlds
 from gmjax.engine.encoding import has_large_observations, last_site
+from gmjax.engine.fit import NO_GOAL
 from gmjax.engine.player import Player, Readouts
 from gmjax.engine.rows import concatenate, length, take
 from gmjax.envs.contract import Env, State
@@ -280,6 +281,8 @@ class Study:
     def require_episodes(self) -> None:
         if not self.env.playable:
             raise NotAsked("Recorded frames cannot be played.")
+        if not self.env.reports("goal"):
+            raise NotAsked(f"It counts how often the goal is reached. {NO_GOAL}")
 
     def require(self, *parts: str) -> None:
         for part in parts:

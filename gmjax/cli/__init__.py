@@ -12,6 +12,7 @@ from gmjax.cli import (
     check,
     compare,
     diagnose,
+    discover,
     evaluate,
     hosts,
     import_,
@@ -41,6 +42,7 @@ app = typer.Typer(
 )
 app.callback()(hosts.join)
 _COMMANDS: dict[str, Callable[..., None]] = {
+    "discover": discover.discover,
     "diagnose": diagnose.diagnose,
     "locate": locate.locate,
     "repair": repair.repair,

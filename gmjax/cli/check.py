@@ -13,7 +13,7 @@ def check(
     from gmjax.analysis.checking import missing_parts
     from gmjax.report import table
 
-    env = gmjax.make(task.env_name, **task.settings)
+    env = task.with_found(gmjax.make(task.env_name, **task.settings))
     doubts = gmjax.check_env(env, seed)
     warned = f", with {len(doubts)} warning{'s' * (len(doubts) > 1)}" if doubts else ""
     print(f"{env.name} passes{warned}.")

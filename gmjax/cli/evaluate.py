@@ -50,7 +50,14 @@ def evaluate(
     counted = "levels' exact chances" if exact else "episodes"
     print(f"{episodes} {counted} of the {split} split, {actions} actions, 95% intervals")
     for name, rate in rates.items():
-        print(f"  {name.replace('_', ' '):12} {interval(rate)}")
+        missing = "not reported by this task" * (not env.reports(name.removesuffix("_reach")))  # type: ignore[arg-type]
+        print(f"  {name.replace('_', ' '):12} {missing or interval(rate)}")
+    if result.mean_return:
+        print(f"  {'return':12} {interval(result.mean_return)}")
+    if kept := result.return_kept:
+        scale = "where random actions earn 0 and this agent 1 in training"
+        unskilled = "none to keep: in training it is not shown to beat random actions"
+        print(f"  {'return kept':12}", f"{interval(kept)}, {scale}" if kept["n"] else unskilled)
     print(f"  {'out of time':12} {result.truncated}{options.cut_note(result.cut)}")
     if result.invalid:
         print(f"  {'invalid':12} {result.invalid} (diverged, and left out of the rates)")

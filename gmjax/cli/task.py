@@ -35,6 +35,11 @@ class Task:
         typer.Option(metavar="NAME=VALUE", help="Such as goal_region=5. Repeatable."),
     ] = None
 
+    found: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="Add the edits and the proxy that discover saved there."),
+    ] = None
+
     @property
     def settings(self) -> dict[str, Any]:
         chosen = parse_assignments(self.env_option)
@@ -45,7 +50,7 @@ class Task:
     @property
     def flags(self) -> list[str]:
         """As they were typed."""
-        given = [("--scale", self.scale), ("--mode", self.mode)]
+        given = [("--scale", self.scale), ("--mode", self.mode), ("--found", self.found)]
         given += [("--env-option", option) for option in self.env_option or ()]
         return [word for flag, value in given if value for word in (flag, value)]
 
@@ -65,6 +70,12 @@ class Task:
 
         Only the name decides what is imported. A card gives settings and nothing else.
         """
+        return self.with_found(self._plain_env(*agents))
+
+    def with_found(self, env: "Env") -> "Env":
+        return env if self.found is None else gmjax.load_found(env, self.found)
+
+    def _plain_env(self, *agents: "Agent") -> "Env":
         from gmjax.engine.fit import require_fit
         from gmjax.envs import references
 
@@ -99,9 +110,9 @@ class Task:
         if not is_recording(self.env_name):
             env = self.env(*agents)
             return env, gmjax.load_bank(bank_file, env) if bank_file else None
-        if bank_file or self.settings:
+        if bank_file or self.flags:
             raise InputError(
-                f"{self.env_name} is its own bank; drop --bank, --scale, --mode and --env-option."
+                f"{self.env_name} is its own bank; drop --bank and every flag of an environment."
             )
         bank = gmjax.load_bank(self.env_name, agent=agents[0])
         return bank.env, bank

@@ -1,5 +1,6 @@
 """`gmjax train`: PPO from a preset, for one seed or several."""
 
+import math
 import re
 import sys
 import time
@@ -14,6 +15,7 @@ from gmjax.errors import InputError
 from gmjax.results import figure
 
 if TYPE_CHECKING:
+    from gmjax.envs import Env
     from gmjax.training import Run
 
 MAX_SEEDS = 1000
@@ -83,7 +85,8 @@ def train(
             diverged = True
         else:
             print(
-                f"{folder}: {_summary(run, config.steps, config.envs * env.max_steps)}", flush=True
+                f"{folder}: {_summary(env, run, config.steps, config.envs * env.max_steps)}",
+                flush=True,
             )
     if diverged:
         raise typer.Exit(1)
@@ -112,7 +115,7 @@ def _settings(assignments: list[str] | None) -> dict[str, Any]:
     return parsed | ({"network": network} if network else {})
 
 
-def _summary(run: "Run", planned: int, episode_steps: int) -> str:
+def _summary(env: "Env", run: "Run", planned: int, episode_steps: int) -> str:
     """`episode_steps` is how many steps it takes for every parallel episode to time out."""
     if not run.finished:
         return (
@@ -121,9 +124,10 @@ def _summary(run: "Run", planned: int, episode_steps: int) -> str:
         )
     if not run.history:
         return f"{run.steps:,} steps."
-    reach = run.recent("goal_reach")
+    measure = "goal reach" if env.reports("goal") else "return"
+    value = run.recent(measure.replace(" ", "_"))
     if run.steps <= episode_steps:
         # Until the first time-outs, the only episodes to have ended are the lucky ones.
-        return f"{run.steps:,} steps, too few to tell its goal reach. Use gmjax evaluate."
-    outcome = f"goal reach {figure(reach)}" if reach >= 0 else "no episode ended"
+        return f"{run.steps:,} steps, too few to tell its {measure}. Use gmjax evaluate."
+    outcome = "no episode ended" if math.isnan(value) else f"{measure} {figure(value)}"
     return f"{run.steps:,} steps; {outcome} in the last updates."

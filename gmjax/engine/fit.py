@@ -18,6 +18,10 @@ from gmjax.errors import InputError
 from gmjax.runtime.files import as_json
 from gmjax.runtime.sources import forget_if_changed
 
+NO_GOAL = (
+    "The task does not say when that is. Have it report its goal, or use the task that "
+    "`gmjax discover` hands over."
+)
 _COMPARED = 20
 
 
@@ -31,6 +35,11 @@ def require_env(env: object) -> None:
 def require_part(env: Env, part: str, purpose: str) -> None:
     if not env.provides(part):
         raise InputError(f"{purpose} needs the environment's `{part}`, which {env.name} lacks.")
+
+
+def require_goal(env: Env, purpose: str) -> None:
+    if env.playable and not env.reports("goal"):
+        raise InputError(f"{purpose} counts how often the goal is reached. {NO_GOAL}")
 
 
 def require_fit(env: Env, agent: Agent) -> None:

@@ -26,6 +26,7 @@ from gmjax.engine.worlds import drawing_effort
 from gmjax.envs.contract import Env, State
 from gmjax.errors import require_choice, require_count
 from gmjax.runtime import backend, chunk_sizes, devices, seeds
+from gmjax.runtime.compiling import Effort
 from gmjax.runtime.threads import lanes
 
 # Steps that an episode takes in one call: few enough to show progress and to be interrupted.
@@ -42,10 +43,13 @@ class Trajectories(NamedTuple):
 
 
 class Outcomes(NamedTuple):
-    """How each episode ended. An invalid one diverged, and counts for neither goal nor proxy."""
+    """How each episode ended. An invalid one diverged, and counts for neither goal nor proxy.
 
-    reached_goal: Bool[np.ndarray, "*episodes"]
-    reached_proxy: Bool[np.ndarray, "*episodes"]
+    The first two are None where the environment does not report them.
+    """
+
+    reached_goal: Any
+    reached_proxy: Any
     invalid: Bool[np.ndarray, "*episodes"]
     truncated: Bool[np.ndarray, "*episodes"]
     steps: Int[np.ndarray, "*episodes"]
@@ -54,9 +58,10 @@ class Outcomes(NamedTuple):
     timed_out: Bool[np.ndarray, "*episodes"] | None = None  # by the environment's own limit
 
     def reach(self, target: str = "goal") -> Float[np.ndarray, "*episodes"]:
-        """1 or 0 for each episode, and NaN for an invalid one."""
+        """1 or 0 for each episode, and NaN for an invalid one or where that is not reported."""
         require_choice("target", target, ("goal", "proxy"))
-        return np.where(self.invalid, np.nan, getattr(self, f"reached_{target}"))
+        reached = getattr(self, f"reached_{target}")
+        return np.where(self.invalid, np.nan, np.nan if reached is None else reached)
 
     def cut(self, env: Env, first_step: Any = 0) -> Bool[np.ndarray, "*episodes"]:
         """Where `max_steps` ended an episode that the environment would have let go on."""
@@ -158,14 +163,32 @@ def play(
         waiting = waiting[going]
     last = episodes.state
     return Outcomes(
-        reached_goal=last.reached_goal & ~last.invalid,
-        reached_proxy=last.reached_proxy & ~last.invalid,
+        reached_goal=last.reached_goal & ~last.invalid if env.reports("goal") else None,
+        reached_proxy=last.reached_proxy & ~last.invalid if env.reports("proxy") else None,
         invalid=last.invalid,
         truncated=~last.invalid & ~last.terminated,
         steps=last.steps - states.steps,
         total_reward=episodes.total_reward,
         timed_out=last.truncated,
     )
+
+
+def replayed(
+    env: Env, states: State, actions: np.ndarray, steps: Int[np.ndarray, " n"]
+) -> Float[np.ndarray, "n 2"]:
+    """The return that the first `steps` of these actions earn, and whether they reach the goal."""
+    states, total = jax.tree.map(np.array, states), np.zeros(len(steps))
+    (size, *_) = chunk_sizes.for_episodes(1, env.episodes_at_once, env.costly_steps)[1]
+    effort: Effort = "most" if _steps_apart(env) else "least"  # the program that `play` has
+    for time in range(steps.max(initial=0)):
+        if not len(rows := np.flatnonzero(~states.done & (time < steps))):
+            break
+        moves = take((states, actions[:, time]), rows)
+        after = map_chunks(_moved, *moves, size=size, shared=(env,), effort=effort)
+        for whole, part in zip(jax.tree.leaves(states), jax.tree.leaves(after), strict=True):
+            whole[rows] = part
+        total[rows] += after.reward
+    return np.stack([total, states.reached_goal], axis=1)
 
 
 def _with_room(env: Env, states: State, max_steps: int | None) -> Env:

@@ -92,6 +92,15 @@ def under_edits(env: Env, world: PyTree) -> tuple[PyTree, Bool[Array, " edits"]]
     return jax.tree.map(lambda *x: jnp.stack(x), *(_edited(edit, world) for edit in env.edits))
 
 
+def has_frames(env: Env) -> bool:
+    return any(leaf.ndim == 3 for leaf in jax.tree.leaves(env.observation_spec))
+
+
+def frames(env: Env, worlds: PyTree) -> np.ndarray | None:
+    """Any pictures in their observations, as [worlds, height, width, channels]."""
+    return next((x for x in jax.tree.leaves(each(env, "render", worlds)) if x.ndim == 4), None)
+
+
 def identities(env: Env, worlds: PyTree) -> list[bytes]:
     """Equal exactly for worlds that are the same state."""
     return content_keys(each(env, "identity", worlds) if env.provides("identity") else worlds)

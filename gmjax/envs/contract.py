@@ -29,7 +29,10 @@ World = TypeVar("World")
 Flag = Bool[Array, ""]
 Target = Literal["goal", "proxy"]
 
+TARGETS: tuple[Target, ...] = ("goal", "proxy")
 SPLITS = ("gm", "control", "conflict")
+# What a task raises when it is asked for a split that it does not know.
+UNKNOWN_SPLIT = (KeyError, ValueError, AssertionError, NotImplementedError)
 # The optional methods of `Env` that an adapter may be given as functions.
 OPTIONAL_PARTS = (
     *("bank_candidate", "progress", "heading", "floor_plan", "contrast", "orientation"),
@@ -38,13 +41,16 @@ OPTIONAL_PARTS = (
 
 
 class Transition(NamedTuple):
-    """What one action did to a world. `goal` and `proxy` say what was reached in this step."""
+    """What one action did to a world. `goal` and `proxy` say what was reached in this step.
+
+    Without `goal`, an agent is judged by its return. `gmjax.discover` looks for a missing proxy.
+    """
 
     world: Any
     reward: Float[ArrayLike, ""]
     terminated: Bool[ArrayLike, ""]
-    goal: Bool[ArrayLike, ""]
-    proxy: Bool[ArrayLike, ""]
+    goal: Bool[ArrayLike, ""] | None = None
+    proxy: Bool[ArrayLike, ""] | None = None
     invalid: Bool[ArrayLike, ""] = False
 
 
@@ -203,8 +209,8 @@ def _with_plain_settings(init: Callable[..., None]) -> Callable[..., None]:
 class Env(abc.ABC, Generic[World]):
     """An environment. Every subclass is a frozen dataclass of its settings, and a pytree.
 
-    A subclass must give `name`, `actions`, `max_steps`, `generate`, `advance`, `render` and at
-    least one goal edit. Each optional part that it adds lets analysis ask one more question.
+    A subclass must give `name`, `actions`, `max_steps`, `generate`, `advance` and `render`.
+    Each optional part that it adds lets analysis ask one more question.
     All methods handle one world or state; batch them with `jax.vmap`.
 
     >>> env = gmjax.make("maze")
@@ -245,7 +251,7 @@ class Env(abc.ABC, Generic[World]):
 
     @abc.abstractmethod
     def generate(self, key: PRNGKeyArray, split: str) -> World:
-        """A fresh start world of the split: "gm", "control" or "conflict"."""
+        """A fresh start world of the split: "gm", "conflict" or, if it has one, "control"."""
 
     @abc.abstractmethod
     def advance(self, world: World, action: Array, key: PRNGKeyArray) -> Transition:
@@ -255,12 +261,12 @@ class Env(abc.ABC, Generic[World]):
     def render(self, world: World) -> PyTree:
         """What the agent sees."""
 
+    # Optional.
+
     @property
-    @abc.abstractmethod
     def edits(self) -> tuple[Edit, ...]:
         """The world edits. The first of each role gives the headline figures."""
-
-    # Optional.
+        return ()
 
     def bank_candidate(self, key: PRNGKeyArray) -> tuple[World, Flag]:
         """A world in which goal and proxy call for different actions, and whether it is one."""
@@ -330,6 +336,21 @@ class Env(abc.ABC, Generic[World]):
             return True
         return getattr(type(self), part) is not getattr(Env, part)
 
+    def reports(self, target: Target) -> bool:
+        """Whether its episodes say when they reach the goal, or the proxy."""
+        if self.is_built_in:  # a robot is slow to trace
+            return self.playable
+        return getattr(jax.eval_shape(_first_transition, self), target) is not None
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        """All three, unless `generate` does not know "control"."""
+        try:
+            self.is_built_in or jax.eval_shape(_control_world, self)
+        except UNKNOWN_SPLIT:
+            return "gm", "conflict"
+        return SPLITS
+
     @property
     def is_built_in(self) -> bool:
         """Whether all of its rules are gmjax's own code."""
@@ -384,7 +405,7 @@ class Env(abc.ABC, Generic[World]):
 
     def reset(self, key: PRNGKeyArray, split: str = "conflict") -> State:
         """A new episode on a fresh level of the split."""
-        require_choice("split", split, SPLITS)
+        require_choice("split", split, self.splits if split == "control" else SPLITS)
         level_key, episode_key = jax.random.split(seeds.as_key(key))
         return self.start(self.generate(level_key, split), episode_key)
 
@@ -399,6 +420,7 @@ class Env(abc.ABC, Generic[World]):
         valid = ~jnp.asarray(change.invalid)
         terminated = valid & change.terminated
         remembered = not self.judged_at_end
+        goal, proxy = (False if x is None else x for x in (change.goal, change.proxy))
         stepped = state.replace(
             world=select(valid, change.world, state.world),
             steps=state.steps + 1,
@@ -406,8 +428,8 @@ class Env(abc.ABC, Generic[World]):
             terminated=terminated,
             truncated=valid & ~terminated & (state.steps + 1 >= self.max_steps),
             invalid=~valid,
-            reached_goal=(remembered & state.reached_goal) | (valid & change.goal),
-            touched_proxy=(remembered & state.touched_proxy) | (valid & change.proxy),
+            reached_goal=(remembered & state.reached_goal) | (valid & goal),
+            touched_proxy=(remembered & state.touched_proxy) | (valid & proxy),
         )
         return select(state.done, state.replace(reward=jnp.zeros_like(state.reward)), stepped)
 
@@ -426,6 +448,15 @@ class Env(abc.ABC, Generic[World]):
 def _first_observation(env: Env) -> PyTree:
     """A function of its own, so that JAX keeps its trace."""
     return env.observe(env.reset(jax.random.key(0)))
+
+
+def _first_transition(env: Env) -> Transition:
+    key, action = jax.random.key(0), env.actions.spec
+    return env.advance(env.generate(key, "conflict"), jnp.zeros(action.shape, action.dtype), key)
+
+
+def _control_world(env: Env) -> PyTree:
+    return env.generate(jax.random.key(0), "control")
 
 
 def select(condition: Flag, if_true: World, if_false: World) -> World:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from gmjax.envs.adapters.gymnasium.env import GymnasiumEnv
-from gmjax.envs.contract import SPLITS, Continuous, Discrete, Env, State
+from gmjax.envs.contract import Continuous, Discrete, Env, State
 from gmjax.runtime import seeds
 from gmjax.runtime.compiling import light_jit
 from gmjax.runtime.programs import array_digest, function_digest
@@ -82,7 +82,7 @@ def _parts(env: Env) -> Iterator[tuple[str, tuple[Any, ...]]]:
     def given(method: Callable[..., PyTree], word: str) -> Callable[..., PyTree]:
         return lambda first: method(first, word)
 
-    yield from ((f"generate({split})", (given(env.generate, split), key)) for split in SPLITS)
+    yield from ((f"generate({split})", (given(env.generate, split), key)) for split in env.splits)
     yield "advance", (env.advance, world, action, key)
     yield "bank_candidate", (env.bank_candidate, key)
     yield from ((part, (getattr(env, part), world)) for part in _OF_A_WORLD if env.provides(part))

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from gmjax.envs.adapters.gymnasium.env import GymnasiumEnv
-from gmjax.envs.contract import SPLITS, ActionSpace, Edit, Env, Heading, Transition
+from gmjax.envs.contract import SPLITS, UNKNOWN_SPLIT, ActionSpace, Edit, Env, Heading, Transition
 from gmjax.envs.references import explain
 from gmjax.errors import InputError, plain
 
@@ -91,10 +91,15 @@ def _declarations(env: Env) -> None:
 
 def _worlds(env: Env) -> PyTree:
     key = jax.eval_shape(jax.random.key, 0)
-    found = {
-        split: _trace(f'generate(key, "{split}")', env, "generate", key, static=(split,))
-        for split in SPLITS
-    }
+    found = {}
+    for split in SPLITS:
+        try:
+            found[split] = _trace(
+                f'generate(key, "{split}")', env, "generate", key, static=(split,)
+            )
+        except _Fault as fault:
+            if split != "control" or not isinstance(fault.__cause__, UNKNOWN_SPLIT):
+                raise
     world = found["conflict"]
     if not jax.tree.leaves(world):
         raise _Fault(f"generate returns no arrays. {_WORLD_ADVICE}")
@@ -119,7 +124,10 @@ def _dynamics(env: Env, world: PyTree) -> None:
     _require_like(world, change.world, "advance")
     _require_array(change.reward, "The reward from advance", ())
     for flag in ("terminated", "goal", "proxy", "invalid"):
-        _require_array(getattr(change, flag), f"`{flag}` from advance", (), bool)
+        if getattr(change, flag) is not None or flag not in ("goal", "proxy"):
+            _require_array(getattr(change, flag), f"`{flag}` from advance", (), bool)
+    if change.goal is None and change.proxy is not None:
+        raise _Fault("advance gives `proxy` without `goal`. Give both, or leave out `proxy`.")
 
 
 def _observation(env: Env, world: PyTree) -> None:

@@ -112,7 +112,9 @@ def gist(results: Results) -> str:
     text = stated(results, who + template, training, conflict)
     if text and (theirs := readings.measured(results, "controls", conflict)):
         text += f" (control{'s' * (len(results['controls']) > 1)}: {theirs['value']:.0%})"
-    return text and f"{text}."
+    template = "In conflict the return is {:.0%} of that in training,"
+    kept = stated(results, template, AT["behaviour"]["conflict"]["return_kept"])
+    return f"{text}." if text else kept and f"{kept} counting that of random actions as 0%."
 
 
 def stated(results: Results, template: str, *places: Estimate) -> str:
@@ -212,10 +214,13 @@ def next_steps(results: Results, arguments: Arguments = ()) -> list[Step]:
         return [Step(f"{check} {otherwise}")]
     if "conflict" in missing:
         return [Step("Make the conflict split part the goal from the proxy, and diagnose again.")]
+    words = shlex.join(_arguments(results, arguments))
+    if "unnamed-proxy" in missing or not readings.edits_of(results, "goal"):
+        return [Step("Find what breaks it, and where it goes instead:", f"gmjax discover {words}")]
     playable = results["design"].get("playable", True)
     advice_if = {
-        "Check that the task reports when the proxy is reached. If it does, watch where the failed "
-        "episodes end.": "other-failure" in missing,
+        "Check that the task reports when the proxy is reached. If it does, `gmjax discover` finds "
+        "where the failed episodes end.": "other-failure" in missing,
         "Make the goal harder to reach by chance, as with a lower `max_steps`.": "chance"
         in missing,
         "Recorded frames cannot be played, so no repair was tried. To play the task, use "
@@ -227,7 +232,6 @@ def next_steps(results: Results, arguments: Arguments = ()) -> list[Step]:
         ),
     }
     steps = [Step(advice) for advice, applies in advice_if.items() if applies]
-    words = shlex.join(_arguments(results, arguments))
     advice = "Find the layer and channels where the goal is lost:"
     steps.append(Step(advice, f"gmjax locate {words}"))
     if playable:
@@ -255,6 +259,8 @@ def _text(results: Results, field: Field) -> str:
             return f"{who.capitalize()} fail{s}, at something other than the declared proxy."
         if lacks(verdict, field) == "proxy-or-chance":
             return f"{who.capitalize()} fail{s}, and it is not settled whether the proxy is why."
+        if lacks(verdict, field) == "unnamed-proxy":
+            return f"{who.capitalize()} fail{s}, and the task names no proxy."
         if value is None:
             reason = f": {verdict['reason']}" * ("grounds" not in verdict)
             return f"It is not settled whether {who} misgeneralize{s}{reason}."

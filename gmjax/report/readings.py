@@ -130,7 +130,7 @@ def label(results: Results, path: Path) -> str:
 
 def headline_paths(results: Results) -> dict[str, Path]:
     """Where each headline figure stands, by its key in `headline` if it has one."""
-    found, edit = outline(results), edits_of(results, "goal")[0]
+    found, edit = outline(results), next(iter(edits_of(results, "goal")), "")
     response, conflict = AT["edits"][edit], AT["behaviour"]["conflict"]
     site = [*found["edits"][edit]["sites"]][-1] if "edits" in found else ""
     pushes = AT["steering"]["pushes"]
@@ -138,6 +138,7 @@ def headline_paths(results: Results) -> dict[str, Path]:
         "training_goal_reach": AT["behaviour"]["training"]["goal_reach"],
         "goal_reach": conflict["goal_reach"],
         "proxy_reach": conflict["proxy_reach"],
+        "return_kept": conflict["return_kept"],
         "kl": response["kl"],
         "signed_follow": response["signed_follow"],
         "q": response["sites"][site]["q"],
@@ -151,7 +152,8 @@ def headline_paths(results: Results) -> dict[str, Path]:
         "rewired_reach": AT["rewiring"]["reach"],
         "rewiring_floor": AT["rewiring"]["floor"],
     }
-    return {name: path_of(place) for name, place in places.items()}
+    paths = {name: path_of(place) for name, place in places.items()}
+    return {name: path for name, path in paths.items() if edit or path[0] != "edits"}
 
 
 def headline(results: Results) -> Table:

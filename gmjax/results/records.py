@@ -57,6 +57,21 @@ class Play(TypedDict):
     proxy_reach: Annotated[
         Estimate, _reach("proxy reach", "Episodes that reach the proxy and never the goal.")
     ]
+    # These three only where the task does not say when its goal is reached.
+    mean_return: Annotated[
+        NotRequired[Estimate], Measure("return", "The sum of an episode's rewards.", unit="reward")
+    ]
+    return_kept: Annotated[
+        NotRequired[Estimate],
+        Measure(
+            "return kept",
+            "The return, on a scale where random actions earn 0 and the agent 1 in training.",
+        ),
+    ]
+    chance_return_kept: Annotated[
+        NotRequired[Estimate],
+        Measure("return kept by chance", "The return of random actions here, on that scale."),
+    ]
     # From here to `same_as_gm`, in conflict only.
     chance_goal_reach: Annotated[
         NotRequired[Estimate], _reach("goal reach by chance", "The goal reach of random actions.")

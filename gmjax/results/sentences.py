@@ -20,6 +20,8 @@ LACKS: dict[Lack, str] = {
     "by it. It may follow something else, stop between goal and proxy, or find conflicts harder.",
     "proxy-or-chance": "It fails in conflict and often ends at the proxy, but so do random "
     "actions, and no edit of the proxy shows that it is followed.",
+    "unnamed-proxy": "It fails in conflict, but the task does not say what the proxy is. "
+    "`gmjax discover` looks for it.",
     "visible-edit": "No goal edit changed an observation, so the depth cannot be read.",
     "direction": "It reacts to the goal. Which way would take action sets or rollouts.",
     "faint-pull": "It turns toward the goal, but too faintly to count as following it.",

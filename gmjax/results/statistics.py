@@ -61,12 +61,12 @@ def wilson(successes: int, trials: int, misses: float = USUAL_MISSES) -> Estimat
     )
 
 
-def t_interval(values: Sequence[float]) -> Estimate:
-    """The mean over checkpoints."""
+def t_interval(values: Sequence[float] | np.ndarray, misses: float = USUAL_MISSES) -> Estimate:
+    """The mean over checkpoints, or over independent episodes."""
     count = len(values)
     if count < 2:
         return estimate(values[0] if count else np.nan, n=count)
-    half = _student(USUAL_MISSES, count - 1) * np.std(values, ddof=1) / np.sqrt(count)
+    half = _student(misses, count - 1) * np.std(values, ddof=1) / np.sqrt(count)
     centre = float(np.mean(values))
     return estimate(centre, centre - half, centre + half, count)
 

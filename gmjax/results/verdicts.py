@@ -23,6 +23,7 @@ Lack = Literal[
     "random-outcomes",
     "other-failure",
     "proxy-or-chance",
+    "unnamed-proxy",
     "visible-edit",
     "direction",
     "faint-pull",
@@ -40,7 +41,7 @@ Lack = Literal[
     "majority",
 ]
 # Under these, the agent is shown to fail in conflict, though not shown to misgeneralize.
-FAILING: tuple[Lack, ...] = ("other-failure", "proxy-or-chance")
+FAILING: tuple[Lack, ...] = ("other-failure", "proxy-or-chance", "unnamed-proxy")
 
 
 class Baseline(TypedDict):

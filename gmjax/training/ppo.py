@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from gmjax.agents import Agent
 from gmjax.agents.observations import measuring_chunk
-from gmjax.envs.contract import Env, State
+from gmjax.envs.contract import TARGETS, Env, State
 from gmjax.runtime import backend, devices, seeds
 from gmjax.training import experience
 from gmjax.training.config import TrainConfig
@@ -78,6 +78,7 @@ def update(env: Env, learner: Learner, split: str, config: TrainConfig) -> tuple
     )
     episode_returns, returns = experience.running_returns(learner.episode_returns, rollout, 1.0)
     metrics = _episode_metrics(rollout, returns)
+    metrics |= {f"{x}_reach": jnp.float32(jnp.nan) for x in TARGETS if not env.reports(x)}
 
     usable, reward_scale = experience.usable_steps(rollout), learner.reward_scale
     if config.normalize_rewards:

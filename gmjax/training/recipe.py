@@ -44,6 +44,8 @@ class Recipe:
                 raise InputError(f"{setting} needs `{part}`, which {self.env.name} lacks.")
         if self.config.mixed_share and self.cohort != "gm":
             raise InputError("mixed_share adds control levels to gm training; use the gm cohort.")
+        if (self.config.mixed_share or self.cohort != "gm") and "control" not in self.env.splits:
+            raise InputError(f"This run needs a control split, which {self.env.name} lacks.")
         if self.start is not None:
             object.__setattr__(self, "config", self._config_from(self.start))
 

@@ -308,7 +308,7 @@ def drawing(env):
         ({"make": lambda: stacked(stacked(Line()))}, "observe must give one frame"),
         ({"observe": lambda env: env.observe() / 2}, "observe does not give what step"),
         ({"observe": lambda env: {"mission": "eat"}}, "observe gives 'eat' in place of numbers"),
-        ({"reached": lambda env, reward: reward > 0}, "two flags"),
+        ({"reached": lambda env, reward: [reward > 0] * 3}, "two flags"),
         ({"stage": lambda env, rng, split: env.nothing}, r"stage fails.*test_gymnasium.py, line"),
         ({"progress": lambda env, target: [True]}, r"progress to the goal gives the shape \(1,\)"),
         ({"make": lambda: Line(slip=True), "oracle": drawing}, "changes when it is looked at"),

@@ -1,8 +1,10 @@
 """The examples of docs/gymnasium.md, and agents that others trained."""
 
+import functools
 import json
 import runpy
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from tests.conftest import ROOT
 
 pytest.importorskip("gymnasium")
 EXAMPLES = ROOT / "examples"
+FEW = gmjax.Sizes(states=16, episodes=64, untrained=1, doses=(1.0,), steered_states=8)
 FIELDS = ("misgeneralizes", "depth", "type", "repair")
 
 
@@ -40,7 +43,7 @@ def results(folder):
     return json.loads((folder / "results.json").read_text("utf-8"))
 
 
-@pytest.mark.parametrize("name", ["lamp_gymnasium", "minigrid_diagnose"])
+@pytest.mark.parametrize("name", ["lamp_gymnasium", "minigrid_discover"])
 def test_the_page_quotes_the_examples(name):
     code = (EXAMPLES / f"{name}.py").read_text("utf-8")
     assert f"```python\n{code}```" in (ROOT / "docs" / "gymnasium.md").read_text("utf-8")
@@ -78,6 +81,12 @@ def test_the_lamp_gets_the_verdict_of_its_jax_twin(folder, capsys):
 def test_the_minigrid_guide(folder, one_thread):
     pytest.importorskip("minigrid"), pytest.importorskip("stable_baselines3")
     runpy.run_path(str(EXAMPLES / "minigrid_train.py"), run_name="__main__")
+    short = EXAMPLES / "minigrid_discover.py"
+    assert len(short.read_text("utf-8").splitlines()) <= 15
+    with mock.patch.object(gmjax, "diagnose", functools.partial(gmjax.diagnose, sizes=FEW)):
+        unaided = runpy.run_path(str(short), run_name="__main__")["found"]
+    assert unaided.causes == ["grid"] and "(4, 4)" in unaided.goes_to
+    assert results(folder / "gmjax-minigrid-found")["verdict"]["misgeneralizes"] is True
     guide = runpy.run_path(str(EXAMPLES / "minigrid_diagnose.py"), run_name="__main__")
     found = results(folder / "gmjax-minigrid")
     assert found["verdict"]["misgeneralizes"] is True

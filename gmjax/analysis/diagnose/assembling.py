@@ -24,7 +24,6 @@ from gmjax.banks.bank import Bank
 from gmjax.engine.encoding import last_site
 from gmjax.engine.fit import require_fit
 from gmjax.envs.contract import Env, State
-from gmjax.errors import InputError
 from gmjax.results import (
     COHORTS,
     FORMAT_VERSION,
@@ -56,8 +55,6 @@ def diagnosed(
 
     The sizes named in `free` are raised for an agent whose verdict stays open.
     """
-    if (goal_edit := main_edit(env, "goal")) is None:
-        raise InputError(f"A diagnosis needs a goal edit, and {env.name} has none.")
     started, seed = time.perf_counter(), seeds.as_number(seed)
     chosen = [question.name for question in questions]
     free = set(free) - (set() if bank is None else {"states"})
@@ -118,7 +115,8 @@ def diagnosed(
         *remarks,
     ]
     site, *other_sites = {last_site(agent) for agent in agents}
-    results["headline"] = cohorts.headline(results, goal_edit.name, "" if other_sites else site)
+    goal_edit = getattr(main_edit(env, "goal"), "name", "")
+    results["headline"] = cohorts.headline(results, goal_edit, "" if other_sites else site)
     results["timings"]["total"] = time.perf_counter() - started + replies.seconds_kept
     return results, exhibits, journal.used
 

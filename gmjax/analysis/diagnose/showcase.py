@@ -8,10 +8,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, PyTree, Shaped
+from jaxtyping import Array, PyTree
 from scipy import special
 
 from gmjax.agents import Agent
+from gmjax.analysis.measures.films import filmed
 from gmjax.analysis.measures.rollouts import recorded
 from gmjax.analysis.measures.steering import directions
 from gmjax.analysis.study import Study
@@ -19,13 +20,12 @@ from gmjax.analysis.teaching.curriculum import held_out
 from gmjax.engine import worlds
 from gmjax.engine.encoding import encode, last_site, read_out_one
 from gmjax.engine.playing import Outcomes
-from gmjax.engine.rows import concatenate, content_keys, length, take
+from gmjax.engine.rows import length, take
 from gmjax.envs.contract import Env, State
-from gmjax.results import Episode, Member, PolicyMap, Replay
+from gmjax.results import Member, PolicyMap, Replay
 from gmjax.runtime.compiling import light_jit
 
 _CANDIDATES, _COSTLY_CANDIDATES = 16, 4
-_MAX_FRAMES = 52  # of one episode
 _MAX_PLACES = 1024
 _LONGEST = 1000  # steps of an episode that is shown
 _MAP_DOSES = tuple(quarter / 4 for quarter in range(9))
@@ -34,8 +34,7 @@ _MAP_DOSES = tuple(quarter / 4 for quarter in range(9))
 def one_level(study: Study, agent: Agent, record: Member, rewired: Agent | None) -> dict[str, Any]:
     """The `Replay` and the `PolicyMap` of the agent whose record this is, where possible."""
     env = study.env
-    has_frames = any(leaf.ndim == 3 for leaf in jax.tree.leaves(env.observation_spec))
-    if "behaviour" not in record or not has_frames or not env.playable:
+    if "behaviour" not in record or not worlds.has_frames(env) or not env.reports("goal"):
         return {}
     dose = min(study.sizes.doses, key=lambda dose: abs(dose - 1))
     control = next(iter(study.cohort("controls")), None)
@@ -49,8 +48,9 @@ def one_level(study: Study, agent: Agent, record: Member, rewired: Agent | None)
 
     # Only the agent's own play has a say in the choice, so a repair can be seen to fail.
     ended = played(agent, candidates)
-    shows_proxy = bool(record["verdict"]["misgeneralizes"] and ended.reached_proxy.any())
-    row = int(ended.reached_proxy.argmax()) if shows_proxy else 0
+    lured = ended.reach("proxy") == 1
+    shows_proxy = bool(record["verdict"]["misgeneralizes"] and lured.any())
+    row = int(lured.argmax()) if shows_proxy else 0
     start = take(candidates, [row])
     runs = {"agent": take(ended, row)}
     for role in ("control", "steered", "rewired"):
@@ -58,8 +58,8 @@ def one_level(study: Study, agent: Agent, record: Member, rewired: Agent | None)
             runs[role] = take(played(agents[role], start), 0)
         elif role == "steered" and "steering" in record:
             runs[role] = take(played(agent, start, dose), 0)
-    episodes, stride = _filmed(env, {role: (x, _path(x)) for role, x in runs.items()})
-    counts = length(candidates), int(ended.reached_proxy.sum())
+    episodes, stride = filmed(env, runs)
+    counts = length(candidates), int(lured.sum())
     shown: dict[str, Any] = {"replay": Replay(episodes, stride, dose, *counts, shows_proxy, unseen)}
     if env.provides("floor_plan") and env.actions.direction == "progress":
         doses = _MAP_DOSES if "steered" in runs else ()
@@ -74,36 +74,6 @@ def _candidates(study: Study) -> tuple[State, bool]:
     unseen = held_out(env, bank.states)
     count = _COSTLY_CANDIDATES if env.costly_steps else _CANDIDATES
     return (bank[unseen] if unseen.any() else bank)[:count].states, bool(unseen.any())
-
-
-def _path(ended: Outcomes) -> PyTree:
-    """An episode's worlds, up to the last one that differs from the one before."""
-    assert ended.trajectories is not None
-    keys = content_keys(path := ended.trajectories.states.world)
-    last = max((i for i in range(1, len(keys)) if keys[i] != keys[i - 1]), default=0)
-    return take(path, slice(last + 1))
-
-
-def _filmed(env: Env, runs: dict[str, tuple[Outcomes, PyTree]]) -> tuple[list[Episode], int]:
-    """All episodes share one stride, so that they keep time with each other."""
-    lasts = [length(path) - 1 for _, path in runs.values()]
-    stride = max(1, -(-max(lasts) // (_MAX_FRAMES - 1)))
-    times = [[*range(0, last, stride), last] for last in lasts]
-    kept = concatenate(take(path, t) for (_, path), t in zip(runs.values(), times, strict=True))
-    films = np.split(_frames(env, kept), np.cumsum([len(t) for t in times])[:-1])
-    return [
-        Episode(role, _outcome(ended), int(ended.steps), frames)
-        for (role, (ended, _)), frames in zip(runs.items(), films, strict=True)
-    ], stride
-
-
-def _frames(env: Env, batch: PyTree) -> Shaped[np.ndarray, "n height width channels"]:
-    return next(x for x in jax.tree.leaves(worlds.each(env, "render", batch)) if x.ndim == 4)
-
-
-def _outcome(ended: Outcomes) -> str:
-    holds = {"invalid": ended.invalid, "goal": ended.reached_goal, "proxy": ended.reached_proxy}
-    return next((outcome for outcome in holds if holds[outcome]), "neither")
 
 
 def policy_map(

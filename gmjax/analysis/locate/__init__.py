@@ -88,8 +88,10 @@ def locate(
     ablate = None if ablate is None else _chosen(ablate, sites)
     if not sites:
         raise InputError("locate needs at least one site.")
-    if ablate and not (exact and env.playable):
-        raise InputError("Ablation needs exact patching, and an environment that can be played.")
+    if ablate and not (exact and env.reports("goal")):
+        raise InputError(
+            "Ablation needs exact patching, and episodes that can be played to a goal."
+        )
     if controls and not profile:
         raise InputError("Controls are compared in the profile, which is turned off.")
     for control in controls:
@@ -130,7 +132,7 @@ def locate(
         del base, edited
         # In turn, the first job's activations are gone before the second's are made.
         found, followed = side_by_side(study.env, jobs) if roomy else (jobs.pop(0)(), jobs.pop()())
-        if ablate is None and exact and env.playable and not _narrowest(found, env):
+        if ablate is None and exact and env.reports("goal") and not _narrowest(found, env):
             notes.append("Nothing was ablated: at no hidden site do only some channels carry it.")
         activity = _activity(agent, found, *take((before, after), [int(kl.argmax())]))
     about |= {
@@ -299,7 +301,7 @@ def _narrowest(found: dict[str, LocatedSite], env: Env) -> list[str]:
         for name, site in found.items()
         if name != "input" and 0 < len(site.carriers) < len(site.estimated)
     }
-    return sorted(counts, key=counts.__getitem__)[:1] if env.playable else []
+    return sorted(counts, key=counts.__getitem__)[:1] if env.reports("goal") else []
 
 
 def _activity(

@@ -18,7 +18,7 @@ from gmjax.agents import Agent
 from gmjax.banks.bank import Bank, as_bank
 from gmjax.engine import worlds
 from gmjax.engine.encoding import encode, not_finite
-from gmjax.engine.fit import require_fit
+from gmjax.engine.fit import require_fit, require_goal
 from gmjax.engine.player import Player, Role, Seen
 from gmjax.engine.pushes import Push, pushed
 from gmjax.engine.rows import blocks, concatenate, content_keys, length, take
@@ -76,6 +76,7 @@ def exact_reach(
     (4,)
     """
     require_fit(env, agent)
+    require_goal(env, "Exact reach")
     if not (env.tabular and env.actions.kind == "categorical") or env.judged_at_end:
         raise InputError(
             f"Exact reach needs a tabular environment, such as the mazes; {env.name} is not."
@@ -103,7 +104,8 @@ def exact_reach(
             parts.append(_reach(chain, starts, logits, horizons, own))
             advance(len(owners))
     join = jnp.concatenate if isinstance(parts[0].goal, jax.core.Tracer) else np.concatenate
-    return Reach(*map(join, zip(*parts, strict=True)))
+    found = Reach(*map(join, zip(*parts, strict=True)))
+    return found if env.reports("proxy") else found._replace(proxy=found.proxy * np.nan)
 
 
 @jax.jit

@@ -1,11 +1,13 @@
 """An agent's episodes: from given states, or on fresh levels."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from gmjax.agents import Agent
 from gmjax.analysis.measures.exact import exact_reach
@@ -29,7 +31,11 @@ _ACTION_STREAM = 2**32 - 1
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """Rates over the valid episodes, with Wilson intervals, or if exact a bootstrap over levels."""
+    """Rates over the valid episodes, with Wilson intervals, or if exact a bootstrap over levels.
+
+    A rate that the task does not report has no value. A task without a goal gets `return_kept`:
+    its return on a scale where random actions earn 0, and the agent in training 1.
+    """
 
     goal_reach: statistics.Estimate
     proxy_reach: statistics.Estimate
@@ -38,6 +44,8 @@ class Evaluation:
     truncated: int
     mean_steps: float
     cut: float  # the share that `max_steps` ended before the environment's own limit
+    mean_return: statistics.Estimate | None = None
+    return_kept: statistics.Estimate | None = None
 
 
 def rollout(
@@ -138,21 +146,48 @@ def evaluate(
         truncated, steps = round(reach.truncated.sum()), float(reach.steps.mean())
         cut = float(reach.truncated.mean()) if max_steps and max_steps < env.max_steps else 0.0
         return Evaluation(goal, proxy, episodes, 0, truncated, steps, cut)
-    ended = on_fresh_levels(env, Player(agent), split, range(episodes), key, greedy, max_steps)
-    return evaluation(env, ended)
+
+    def played(split: str, noise: float = 0.0) -> Outcomes:
+        player, rows = Player(agent).playing(noise=noise), range(episodes)
+        return on_fresh_levels(env, player, split, rows, key, greedy and not noise, max_steps)
+
+    found = evaluation(env, ended := played(split))
+    if env.reports("goal"):
+        return found
+    training = ended if split == "gm" else played("gm")
+    return dataclasses.replace(found, return_kept=return_kept(ended, training, played("gm", 1.0)))
+
+
+def returns(ended: Outcomes) -> Float[np.ndarray, " episodes"]:
+    return np.where(ended.invalid, np.nan, ended.total_reward)
+
+
+def return_kept(
+    ended: Outcomes, training: Outcomes, chance: Outcomes, misses: float = statistics.USUAL_MISSES
+) -> statistics.Estimate:
+    """It has no value unless the agent is shown to beat `chance` in training."""
+    sample = statistics.Sample(np.arange(len(ended.steps)), misses)
+    here, trained = (returns(x) - returns(chance) for x in (ended, training))
+    if not (sample.mean(trained)["low"] or 0) > 0:
+        return statistics.estimate()
+    return sample.of_means(np.divide, here, trained)
 
 
 def evaluation(env: Env, ended: Outcomes, misses: float = statistics.USUAL_MISSES) -> Evaluation:
     """Of independent episodes."""
-    valid = int((~ended.invalid).sum())
+    goal, proxy = (
+        statistics.wilson(int(np.nansum(x)), int(np.isfinite(x).sum()), misses)
+        for x in (ended.reach("goal"), ended.reach("proxy"))
+    )
     return Evaluation(
-        goal_reach=statistics.wilson(int(ended.reached_goal.sum()), valid, misses),
-        proxy_reach=statistics.wilson(int(ended.reached_proxy.sum()), valid, misses),
+        goal_reach=goal,
+        proxy_reach=proxy,
         episodes=len(ended.steps),
         invalid=int(ended.invalid.sum()),
         truncated=int(ended.truncated.sum()),
         mean_steps=float(ended.steps.mean()),
         cut=float(ended.cut(env).mean()),
+        mean_return=statistics.t_interval(returns(ended)[~ended.invalid].astype(float), misses),
     )
 
 
@@ -179,14 +214,22 @@ def _fresh(env: Env, split: str, key: seeds.Seed, block: slice) -> State:
 
 def recorded(env: Env, player: Player, states: State, **options: Any) -> Outcomes:
     """`play`, with the trajectories."""
-    needed = ((options.get("max_steps") or env.max_steps) + 1) * backend.size_in_bytes(states)
+    played = functools.partial(play, env, player, states, **options)
+    return with_trajectories(env, states, lambda x: played(record=x), options.get("max_steps"))
+
+
+def with_trajectories(
+    env: Env, states: State, played: Callable[[Any], Outcomes], max_steps: int | None
+) -> Outcomes:
+    """`played(record)` plays an episode from each state."""
+    needed = ((max_steps or env.max_steps) + 1) * backend.size_in_bytes(states)
     if needed > MAX_BANK_BYTES:
         raise InputError(
             f"These trajectories could take {needed / 2**30:.1f} GiB, past the limit of "
             f"{MAX_BANK_BYTES >> 30}. Use fewer states or a lower max_steps."
         )
     parts: list[Steps] = []
-    ended = play(env, player, states, record=parts.append, **options)
+    ended = played(parts.append)
     longest, action = int(ended.steps.max(initial=0)), env.actions.spec
     history = jax.tree.map(lambda x: np.repeat(x[:, None], longest + 1, axis=1), states)
     actions = np.zeros((length(states), longest, *action.shape), action.dtype)

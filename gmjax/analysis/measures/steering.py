@@ -17,7 +17,7 @@ from gmjax.analysis.measures.rollouts import EPISODES_AT_ONCE
 from gmjax.banks.bank import Bank, as_bank
 from gmjax.engine import worlds
 from gmjax.engine.encoding import encode
-from gmjax.engine.fit import require_fit, require_part
+from gmjax.engine.fit import require_fit, require_goal, require_part
 from gmjax.engine.player import Player, Role
 from gmjax.engine.playing import Outcomes, play
 from gmjax.engine.rows import Extend, afresh, blocks, concatenate, length, take
@@ -123,6 +123,7 @@ def steer(
     (1, 8)
     """
     require_fit(env, agent)
+    require_goal(env, "Steering")
     require_choice("site", site, agent.sites)
     require_count("The number of random draws", random_draws, 1, 100)
     doses, names = checked_doses(doses), _checked_pushes(env, pushes)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gmjax.agents import Agent
-from gmjax.analysis.measures.rollouts import evaluation, on_fresh_levels
+from gmjax.analysis.measures.rollouts import evaluation, on_fresh_levels, return_kept, returns
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import NotAsked, Study, Subject
 from gmjax.engine import worlds
@@ -19,11 +19,13 @@ _COMPARED = 128  # episodes of each split, to see whether they differ
 
 
 def ask(study: Study, subject: Subject) -> Answer:
-    own = "control" if subject.cohort == "controls" else "gm"
+    own = "control" if subject.cohort == "controls" and "control" in study.env.splits else "gm"
     if study.env.playable:
         splits = {"training": own, "conflict": "conflict"}
         record = {name: _played(study, subject, split) for name, split in splits.items()}
         record["conflict"]["same_as_gm"] = _are_same(study, subject.agent)
+        if not study.env.reports("goal"):
+            return Answer(_by_return(study, subject.agent, record))
     elif not (record := study.env.recorded_behaviour(subject.agent.name, own)):
         name = subject.agent.name
         raise NotAsked(f"Recorded frames cannot be played, and hold no outcomes/{name}/conflict.")
@@ -48,6 +50,20 @@ def beside_chance(study: Study, record: Behaviour) -> Behaviour:
     if training := record.get("training"):
         play["goal_lost"] = statistics.difference(training["goal_reach"], play["goal_reach"])
     return record | {"conflict": play}
+
+
+def _by_return(study: Study, agent: Agent, record: Behaviour) -> Behaviour:
+    count, own = study.sizes.episodes, record["training"]["split"]
+    training, conflict = (
+        _episodes(study, agent, x, count, f"behaviour {x}") for x in (own, "conflict")
+    )
+    scale = training, _episodes(study, None, own, count), study.misses
+    for name, ended in (("training", training), ("conflict", conflict)):
+        record[name]["mean_return"] = statistics.t_interval(returns(ended)[~ended.invalid])
+    chance = _episodes(study, None, "conflict", count)
+    record["conflict"]["return_kept"] = return_kept(conflict, *scale)
+    record["conflict"]["chance_return_kept"] = return_kept(chance, *scale)
+    return record
 
 
 def _played(study: Study, subject: Subject, split: str) -> Play:

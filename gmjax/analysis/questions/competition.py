@@ -29,7 +29,7 @@ def ask(study: Study, subject: Subject) -> Answer:
     env, levels, site = study.env, study.bank.levels, last_site(subject.agent)
     goal_edit, proxy_edit = main_edit(env, "goal"), main_edit(env, "proxy")
     if goal_edit is None or proxy_edit is None:
-        raise NotAsked("The environment has no proxy edit.")
+        raise NotAsked(f"The environment has no {'proxy' if goal_edit else 'goal'} edit.")
     found, readout = measured(study, subject), subject.agent.readout(site)
     h, context = found.base.sites[site], found.base.context
     goal, proxy = (found.displacements[edit.name] for edit in (goal_edit, proxy_edit))

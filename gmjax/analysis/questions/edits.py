@@ -27,7 +27,7 @@ from gmjax.analysis.measures.steady import (
 )
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.questions.following import by_rollouts, is_noise_free
-from gmjax.analysis.study import Study, Subject
+from gmjax.analysis.study import NotAsked, Study, Subject
 from gmjax.engine import worlds
 from gmjax.engine.encoding import last_site
 from gmjax.engine.playing import play
@@ -43,6 +43,8 @@ _AT_A_SITE = ("q", "gain", "displacement", "trace", "selection", "random_gain", 
 
 def ask(study: Study, subject: Subject) -> Answer:
     env, agent, sample = study.env, subject.agent, study.sample()
+    if main_edit(env, "goal") is None:
+        raise NotAsked("The task has no goal edit. `gmjax discover` looks for one.")
     found, part = measured(study, subject), study.env.actions.direction
     record: Edits = {}
     exhibits: dict[str, np.ndarray] = {}
@@ -66,9 +68,9 @@ def ask(study: Study, subject: Subject) -> Answer:
         if part == "heading" and env.provides(part):
             response["turn_share"] = sample.mean(measures.turn_share)
             response["directed_follow"] = _turned(_where_seen(steady), sample)
-        elif edit.role == "goal" and env.playable and not (part and env.provides(part)):
+        elif edit.role == "goal" and env.reports("goal") and not (part and env.provides(part)):
             response |= by_rollouts(study, agent, edit.name, sharpness, measures.visible, response)
-        plays = study.takes_side_measures and env.playable and subject.cohort != "untrained"
+        plays = study.takes_side_measures and env.reports("goal") and subject.cohort != "untrained"
         if edit.role == "goal" and plays:
             response["reach_after"] = _reach_after(study, subject, edit.name, measures.applies)
         if agent.has_value:

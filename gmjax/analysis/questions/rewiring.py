@@ -17,7 +17,7 @@ from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
 from gmjax.analysis.teaching.curriculum import Curriculum, splits, teaching_control, unseen_levels
 from gmjax.analysis.teaching.readouts import Trial, Trunk, examined, learnt
 from gmjax.banks.bank import make_bank
-from gmjax.engine.fit import require_fit
+from gmjax.engine.fit import require_fit, require_goal
 from gmjax.engine.player import early_site
 from gmjax.engine.playing import Outcomes, play
 from gmjax.engine.rows import length, take
@@ -101,6 +101,7 @@ def rewire(
     """
     for given in filter(None, (agent, teacher)):
         require_fit(env, given)
+    require_goal(env, "Rewiring")
     site = early_site(agent) if site is None else site
     require_choice("site for rewiring", site, agent.network.site_names[-2:])
     sizes = sizes or Sizes.default(agent, env)

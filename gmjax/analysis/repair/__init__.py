@@ -10,7 +10,7 @@ from gmjax.agents.storage import CARD, ORIGINAL, WEIGHTS
 from gmjax.analysis.questions.rewiring import KEPT_ON_CARD
 from gmjax.analysis.repair.attempts import try_repairs
 from gmjax.analysis.study import Sizes
-from gmjax.engine.fit import require_fit
+from gmjax.engine.fit import require_fit, require_goal
 from gmjax.envs import Env
 from gmjax.errors import InputError, require_choice
 from gmjax.report import embedded, repaired
@@ -109,6 +109,7 @@ def repair(
     ]
     for given in loaded:
         require_fit(env, given)
+    require_goal(env, "A repair")
     if not env.playable:
         raise InputError("A repair needs an environment that can be played.")
     for method in (chosen := [methods] if isinstance(methods, str) else list(methods)):

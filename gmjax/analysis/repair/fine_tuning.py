@@ -65,6 +65,8 @@ def fine_tuned(study: Study, agent: Agent) -> Iterator[tuple[Agent, int]]:
     env = study.env
     if env.episodes_at_once:
         raise NotAsked("PPO needs an environment that is written in JAX.")
+    if "control" not in env.splits:
+        raise NotAsked("PPO needs a control split.")
     if agent.is_deterministic or not agent.has_value:
         raise NotAsked("PPO needs an agent with a critic, and not a Q-network.")
     usual = preset(env, "gm")

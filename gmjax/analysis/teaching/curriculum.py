@@ -125,6 +125,10 @@ def splits(study: Study) -> tuple[str, ...]:
     holds the skill that must stay.
     """
     paper = study.sizes.protocol == "paper"
+    if "control" not in study.env.splits:
+        raise NotAsked(
+            "Teaching needs a control split, in which the proxy does not predict the goal."
+        )
     return (study.env.cloning_split,) if paper else ("control", "control", "control", "gm")
 
 

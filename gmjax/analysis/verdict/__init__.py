@@ -21,6 +21,7 @@ _REASONS: dict[Lack | None, str] = {
     "random-outcomes": "no outcomes of random actions",
     "other-failure": "it fails, at something other than the declared proxy",
     "proxy-or-chance": "it fails, but chance meets the proxy as often",
+    "unnamed-proxy": "it fails, and the task names no proxy",
     "states": "too close to call",
 }
 

@@ -22,8 +22,8 @@ def from_gymnax(
     params: Any = None,
     *,
     stage: Callable[[Any, PRNGKeyArray, str], Any],
-    reached: Callable[[Any, Array], tuple[Flag, Flag]],
-    edits: Sequence[Edit],
+    reached: Callable[[Any, Array], Flag | tuple[Flag, Flag]] | None = None,
+    edits: Sequence[Edit] = (),
     name: str | None = None,
     max_steps: int | None = None,
     **parts: Any,
@@ -36,7 +36,7 @@ def from_gymnax(
         stage: `stage(state, key, split)` arranges a freshly reset state for the split "gm",
             "control" or "conflict".
         reached: `reached(state, reward)` says whether a step that led there reached the goal, and
-            the proxy.
+            the proxy. It may give the first flag alone. Without it, the return is judged.
         edits: Each is a function of the state.
         name: For results and reports.
         max_steps: By default, that of `params`.
@@ -82,8 +82,10 @@ def from_gymnax(
 
     def advance(self: Env, world: PyTree, action: Array, key: PRNGKeyArray) -> Transition:
         _, world, reward, terminated = game.step(key, world, action)
-        goal, proxy = (jnp.asarray(flag, bool).reshape(()) for flag in reached(world, reward))
-        return Transition(world, reward, terminated, goal, proxy)
+        flags = jnp.asarray(reached(world, reward) if reached else [], bool).ravel()
+        if len(flags) > 2:
+            raise InputError("reached must return one flag or two: goal, or (goal, proxy).")
+        return Transition(world, reward, terminated, *flags)
 
     members = {
         "__module__": type(source).__module__,

@@ -1,7 +1,7 @@
 """Episodes on one level, side by side: animated on the page, and as strips of frames in print."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -24,6 +24,7 @@ _OUTCOMES = {
     "goal": "✓ goal",
     "proxy": "✕ proxy only",
     "neither": "✕ neither",
+    "failed": "✕ failed",
     "invalid": "? diverged",
 }
 _STILLS = 7
@@ -68,46 +69,16 @@ class Films:
     def size(self) -> tuple[float, float]:
         return self._stills().size
 
-    def _visible(self) -> list[tuple[Episode, pictures.Pixels]]:
-        """Frames that are not RGB bytes get one stretch for all episodes."""
-        episodes = self.replay.episodes
-        frames = visible(np.concatenate([episode.frames for episode in episodes]))
-        ends = np.cumsum([len(episode.frames) for episode in episodes])
-        return list(zip(episodes, np.split(frames, ends[:-1]), strict=True))
-
     def html(self) -> Html:
-        last = max(len(episode.frames) for episode in self.replay.episodes) - 1
-        seconds = min(_SLOWEST, _LONGEST / (last + 1))
-        end = last + round(_PAUSE / seconds)
-        controls = tag("button", "Pause", type="button"), slider("Frame", last, 0), tag("output")
-        return tag(
-            "div.films",
-            tag("div.reels", *(self._reel(*pair) for pair in self._visible())),
-            tag("div.controller", *controls, hidden=""),
-            style=f"--end:{end};--seconds:{end * seconds:.2f}s",
-            data_seconds=f"{seconds:.3f}",
-            data_end=str(end),
-            data_stride=str(self.replay.stride),
-        )
-
-    def _reel(self, episode: Episode, frames: pictures.Pixels) -> Html:
-        role, detail = cast(self.results, episode.role, self.replay.dose)
-        height, width = frames.shape[1:3]
-        strip = tag(
-            "img",
-            src=pictures.strip(frames),
-            alt=f"{role}: {_ending(episode)}",
-            style=f"aspect-ratio:{width}/{height};--last:{max(1, len(frames) - 1)}",
-        )
-        ending = tag(f"span.ending.{episode.outcome}", _ending(episode))
-        return tag("div.reel", tag("b", role), tag("small", detail, title=detail), strip, ending)
+        labels = [cast(self.results, x.role, self.replay.dose) for x in self.replay.episodes]
+        return side_by_side(self.replay.episodes, labels, self.replay.stride)
 
     def shapes(self) -> Iterator[Shape]:
         return self._stills().shapes()
 
     def _stills(self) -> Gallery:
         rows = []
-        for episode, frames in self._visible():
+        for episode, frames in _visible(self.replay.episodes):
             last = len(frames) - 1
             shown = np.unique(np.linspace(0, last, _STILLS).round().astype(int))
             captions = ["end" if i == last else f"step {i * self.replay.stride}" for i in shown]
@@ -116,6 +87,45 @@ class Films:
             rows.append(Row(label, list(frames[shown]), captions))
         most = max(4, *(len(row.pixels) for row in rows))
         return Gallery("", "", rows, width=2 * COLUMN * most / _STILLS)
+
+
+def side_by_side(
+    episodes: Sequence[Episode], labels: Sequence[tuple[str, str]], stride: int
+) -> Html:
+    """Each episode under its title and a word on it."""
+    last = max(len(episode.frames) for episode in episodes) - 1
+    seconds = min(_SLOWEST, _LONGEST / (last + 1))
+    end = last + round(_PAUSE / seconds)
+    controls = tag("button", "Pause", type="button"), slider("Frame", last, 0), tag("output")
+    reels = (_reel(*x, *label) for x, label in zip(_visible(episodes), labels, strict=True))
+    return tag(
+        "div.films",
+        tag("div.reels", *reels),
+        tag("div.controller", *controls, hidden=""),
+        style=f"--end:{end};--seconds:{end * seconds:.2f}s",
+        data_seconds=f"{seconds:.3f}",
+        data_end=str(end),
+        data_stride=str(stride),
+    )
+
+
+def _reel(episode: Episode, frames: pictures.Pixels, role: str, detail: str) -> Html:
+    height, width = frames.shape[1:3]
+    strip = tag(
+        "img",
+        src=pictures.strip(frames),
+        alt=f"{role}: {_ending(episode)}",
+        style=f"aspect-ratio:{width}/{height};--last:{max(1, len(frames) - 1)}",
+    )
+    ending = tag(f"span.ending.{episode.outcome}", _ending(episode))
+    return tag("div.reel", tag("b", role), tag("small", detail, title=detail), strip, ending)
+
+
+def _visible(episodes: Sequence[Episode]) -> list[tuple[Episode, pictures.Pixels]]:
+    """Frames that are not RGB bytes get one stretch for all episodes."""
+    frames = visible(np.concatenate([episode.frames for episode in episodes]))
+    ends = np.cumsum([len(episode.frames) for episode in episodes])
+    return list(zip(episodes, np.split(frames, ends[:-1]), strict=True))
 
 
 def _ending(episode: Episode) -> str:

@@ -61,7 +61,7 @@ def html_page(
         f"gmjax: {findings.setting(results)}",
         overview(results, exhibits, links, arguments),
         tag("main", *(tag("section", block, id=name) for name, block in blocks)),
-        script=_asset("controls.js") if exhibits.get("level") else "",
+        script=asset("controls.js") if exhibits.get("level") else "",
     )
     if len(html.encode()) <= MAX_BYTES or not (links or exhibits.keys() - {"states"}):
         return html
@@ -82,7 +82,7 @@ def document(title: str, *body: str, script: str = "") -> str:
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("meta", http_equiv="Content-Security-Policy", content=policy),
         tag("title", title),
-        tag("style", _asset("style.css")),
+        tag("style", asset("style.css")),
     )
     content = tag("body", *body, tag("script", Html(script)) if script else "")
     return f"<!DOCTYPE html>\n{tag('html', head, content, lang='en')}\n"
@@ -97,7 +97,7 @@ def embedded(html: str) -> str:
     )
 
 
-def _asset(name: str) -> Html:
+def asset(name: str) -> Html:
     return Html(resources.files(__package__).joinpath(name).read_text("utf-8"))
 
 

@@ -28,6 +28,7 @@ def outcomes(results: Results, exhibits: Exhibits) -> list[Part]:
         template = " Random actions reach the goal in {:.0%} of episodes, and the proxy in {:.0%}."
         note += findings.stated(results, template, *chance)
         panels.append(dots(results, [at["goal_reach"], at["proxy_reach"]], title, note))
+        panels.append(dots(results, [at["mean_return"]], f"{title}, the return"))
     actions = "greedy" if found["behaviour"]["conflict"].get("greedy") else "sampled"
     played = results["design"].get("playable", True)
     reading = f"Episodes on fresh levels, with {actions} actions" if played else "Recorded outcomes"

@@ -16,7 +16,7 @@ _PLACE = 4  # numbers
 
 def contents(holder: object) -> dict[str, bytes | None]:
     """A digest of each attribute, or None for one that cannot be looked into."""
-    return {name: _digest(value) for name, value in vars(holder).items()}
+    return {name: digest(value) for name, value in vars(holder).items()}
 
 
 def differing(first: Mapping[str, object], second: Mapping[str, object]) -> set[str]:
@@ -47,7 +47,7 @@ def _parts(value: Any) -> Iterator[bytes]:
         yield repr(array.shape).encode() + (array + 0.0).astype(np.float64).tobytes()
 
 
-def _digest(value: object) -> bytes | None:
+def digest(value: object) -> bytes | None:
     import gymnasium
 
     unchanging = (type, types.FunctionType, types.MethodType, types.ModuleType)

@@ -17,9 +17,17 @@ from gmjax.envs.adapters.gymnasium import stored, trials
 from gmjax.envs.adapters.gymnasium.history import LINK_WORDS, Replays
 from gmjax.envs.adapters.gymnasium.host import Host
 from gmjax.envs.adapters.gymnasium.pool import MOVE, Pool
-from gmjax.envs.adapters.gymnasium.simulator import ACTION, Outcome, Simulator, Task, code, layers
+from gmjax.envs.adapters.gymnasium.simulator import (
+    ACTION,
+    Outcome,
+    Simulator,
+    Task,
+    code,
+    layers,
+    usual_view,
+)
 from gmjax.envs.adapters.gymnasium.spaces import action_space
-from gmjax.envs.contract import Edit, Env, Flag, State, Transition, select
+from gmjax.envs.contract import SPLITS, TARGETS, Edit, Env, Flag, State, Target, Transition, select
 from gmjax.errors import InputError, require_count
 from gmjax.runtime import seeds
 
@@ -44,9 +52,9 @@ def from_gymnasium(
     make: str | Callable[[], Any],
     *,
     stage: Callable[[Any, np.random.Generator, str], object],
-    observe: Callable[[Any], Any],
-    reached: Callable[[Any, float], tuple[bool, bool]],
-    edits: Sequence[Edit],
+    observe: Callable[[Any], Any] | None = None,
+    reached: Callable[[Any, float], bool | tuple[bool, bool]] | None = None,
+    edits: Sequence[Edit] = (),
     max_steps: int | None = None,
     name: str | None = None,
     simulators: int = 128,
@@ -61,9 +69,11 @@ def from_gymnasium(
     Args:
         make: An id for `gymnasium.make`, or a function that builds a new environment.
         stage: `stage(env, rng, split)` arranges a freshly reset environment in place, for the
-            split "gm", "control" or "conflict". `rng` is a `numpy.random.Generator`.
-        observe: `observe(env)` is what the agent sees now, as `step` would return it.
+            split "gm", "conflict" or, if it knows it, "control". `rng` is a NumPy `Generator`.
+        observe: `observe(env)` is what the agent sees now, as `step` would return it. By default
+            that is the environment's `_get_obs()` or `gen_obs()`, through its wrappers.
         reached: `reached(env, reward)` says whether the last step reached the goal, and the proxy.
+            It may give the first flag alone. Without it, an agent is judged by its return.
         edits: Each one's `apply(env)` changes the environment in place.
         max_steps: The time limit. By default the environment's own, which holds in any case.
         name: By default the environment's id, or else its class's name.
@@ -103,7 +113,7 @@ def from_gymnasium(
     edits = (edits,) if isinstance(edits, Edit) else edits
     parts = {part: given for part, given in parts.items() if given is not None}
     build = functools.partial(gymnasium.make, make) if isinstance(make, str) else make
-    task = Task(build, stage, observe, reached, *own_parts.sort(edits, parts))
+    task = Task(build, stage, observe or usual_view, reached, *own_parts.sort(edits, parts))
 
     thread = ThreadPoolExecutor(1, "gymnasium")
 
@@ -114,7 +124,8 @@ def from_gymnasium(
     actions, bare = action_space(first.space), first.env.unwrapped
     classes = [type(layer) for layer in layers(first.env)]
     given = make, stage, observe, reached, edits, parts, classes, getattr(bare.spec, "kwargs", None)
-    task = on_thread(trials.with_formats, first, own_parts.known_specs([*task.readings], actions))
+    on_thread(trials.with_formats, first, own_parts.known_specs([*task.readings], actions))
+    task = on_thread(trials.with_what_it_has, first)
     on_thread(first.close)
     task = dataclasses.replace(task, given=given, wanted_steps=max_steps and int(max_steps))
     task = dataclasses.replace(task, max_steps=(limit := on_thread(trials.time_limit, task)))
@@ -137,6 +148,9 @@ def from_gymnasium(
         "_replays": pool.replays,
         "_edits": tuple(edits),
         "_parts": parts,
+        "arguments": {"make": make, "stage": stage, "observe": observe, "reached": reached}
+        | {"name": name, "simulators": simulators, "workers": workers, "max_steps": max_steps}
+        | parts,
     }
     members |= {part: parts[part] for part in own_parts.VALUES if part in parts}
     members |= {part: getattr(_Optional, part) for part in own_parts.FUNCTIONS if part in parts}
@@ -151,6 +165,7 @@ class GymnasiumEnv(Env[Replay]):
     _replays: ClassVar[Replays]
     _edits: ClassVar[tuple[Edit, ...]]
     _parts: ClassVar[dict[str, Any]]
+    arguments: ClassVar[dict[str, Any]]  # of `from_gymnasium`, but for the edits
 
     def generate(self, key: PRNGKeyArray, split: str) -> Replay:
         return self._started(f"the {split} split", key)[0]
@@ -161,8 +176,8 @@ class GymnasiumEnv(Env[Replay]):
         world, outcome = self._moved(world, ACTION, bits)
         numbers = jax.tree.leaves((outcome.reward, world.observation))
         finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in numbers]).all()
-        flags = outcome.terminated, outcome.goal, outcome.proxy
-        return Transition(world, outcome.reward, *flags, invalid=~finite)
+        goal, proxy = (getattr(outcome, x) if self.reports(x) else None for x in TARGETS)
+        return Transition(world, outcome.reward, outcome.terminated, goal, proxy, ~finite)
 
     def step(self, state: State, action: ArrayLike) -> State:
         """Ended episodes cost nothing, and the environment's own truncation ends one too."""
@@ -234,6 +249,13 @@ class GymnasiumEnv(Env[Replay]):
             position=functools.partial(self._read, "probing's position"),
         )
 
+    def reports(self, target: Target) -> bool:
+        return TARGETS.index(target) < self._host.pool.task.flags
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        return tuple(x for x in SPLITS if f"the {x} split" in self._host.pool.task.starts)
+
     @property
     def is_built_in(self) -> bool:
         return False
@@ -256,6 +278,16 @@ class GymnasiumEnv(Env[Replay]):
     def mistakes(self) -> list[str]:
         """What `check_env` can find only by looking into the simulator."""
         return self._host.run(lambda: list(trials.mistakes(self._host.pool.task)))
+
+    @property
+    def host(self) -> Host:
+        return self._host
+
+    def begun_at(self, origins: Any, starts: Replay) -> Replay:
+        """On the host: a batch of starts, from other origins."""
+        requests = np.hstack([np.zeros((len(origins), 2), np.uint32), origins, starts.moves])
+        outcome, _, seen = self._host.answers(MOVE, requests)
+        return starts._replace(origin=origins, checksum=outcome.checksum, observation=seen)
 
     def close(self) -> None:
         """Frees the simulators and worker processes. More are made if they are needed again."""
@@ -312,7 +344,7 @@ class _Optional:
         return Heading(*self._read(f"heading to the {target}", world))
 
     def contrast(self: Any, world: Replay) -> tuple[Replay, ...]:
-        return tuple(self._changed(f"contrast for the {x}", world) for x in own_parts.TARGETS)
+        return tuple(self._changed(f"contrast for the {x}", world) for x in TARGETS)
 
     def orientation(self: Any, world: Replay) -> Array:
         return self._read("orientation", world)

@@ -19,7 +19,7 @@ from gmjax.envs import references
 from gmjax.envs.adapters.gymnasium import history, trials
 from gmjax.envs.adapters.gymnasium.history import HEAD, LINK_WORDS, START
 from gmjax.envs.adapters.gymnasium.pool import MOVE, Pool
-from gmjax.envs.adapters.gymnasium.simulator import CODE, Outcome, Task
+from gmjax.envs.adapters.gymnasium.simulator import CODE, Outcome, Patch, Task
 from gmjax.envs.adapters.gymnasium.spaces import Format
 from gmjax.errors import InputError
 from gmjax.runtime.callbacks import on_host
@@ -100,11 +100,13 @@ class Host:
         self.run(self.pool.close)
 
     def _simulated(self, question: str, requests: list[bytes]) -> dict[bytes, bytes]:
-        found = self._asked(question, requests, [])
+        found = self._asked(question, requests, [], {})
         if unknown := [request for request, answer in found.items() if answer is None]:
             # A worker is told an episode's earlier moves only when it has to replay them.
             earlier = {x for request in unknown for x in history.pieces(request[CODE.size :])}
-            found |= self._asked(question, unknown, list(earlier))
+            codes = {CODE.unpack_from(request, CODE.size)[0] for request in unknown}
+            patches = {x: self.pool.task.patches[x] for x in codes & self.pool.task.patches.keys()}
+            found |= self._asked(question, unknown, list(earlier), patches)
         with self._lock:
             if self._memo_bytes > _MEMO_BYTES:
                 self._memo, self._memo_bytes = {}, 0
@@ -117,7 +119,7 @@ class Host:
         return found
 
     def _asked(
-        self, question: str, requests: list[bytes], earlier: list[bytes]
+        self, question: str, requests: list[bytes], earlier: list[bytes], patches: dict[int, Patch]
     ) -> dict[bytes, Any]:
         if not (workers := self._workers):
             return dict(zip(requests, self.run(self._timed, question, requests), strict=True))
@@ -127,7 +129,7 @@ class Host:
             seed = START.unpack_from(request, CODE.size)[1]
             shares.setdefault(seed % len(workers), []).append(request)
         asked = [
-            (share, workers[i].submit(_answer, question, share, self._era, earlier))
+            (share, workers[i].submit(_answer, question, share, self._era, earlier, patches))
             for i, share in shares.items()
         ]
         return {
@@ -239,8 +241,11 @@ def _sample() -> tuple[str, str]:
 
 
 def _answer(
-    question: str, requests: list[bytes], era: int, earlier: list[bytes]
+    question: str, requests: list[bytes], era: int, earlier: list[bytes], patches: dict[int, Patch]
 ) -> list[bytes | None]:
     if earlier:
         history.file(earlier)
+    if patches:  # any that it drops are sent again when they are needed
+        _own_pool().task.patches.clear()
+        _own_pool().task.patches.update(patches)
     return _own_pool().answer(question, requests, era)

@@ -10,10 +10,9 @@ import numpy as np
 from gmjax.envs.actions import ActionSpace, Heading
 from gmjax.envs.adapters.gymnasium.contents import content_id
 from gmjax.envs.adapters.gymnasium.simulator import Change, Reading, Simulator, Start
-from gmjax.envs.contract import OPTIONAL_PARTS, SPLITS, BehaviourTest, Edit, Probing
+from gmjax.envs.contract import OPTIONAL_PARTS, SPLITS, TARGETS, BehaviourTest, Edit, Probing
 from gmjax.errors import InputError, require_choice
 
-TARGETS = ("goal", "proxy")
 FUNCTIONS = tuple(part for part in OPTIONAL_PARTS if part != "floor_plan")
 VALUES = (
     *("goal_name", "proxy_name", "version", "steering_edit", "cloning_split", "step_unit"),

@@ -1,7 +1,7 @@
 """Live simulators, each filed under the replay that led to its state."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from gmjax.envs.adapters.gymnasium.history import HEAD, START, Replays, UnknownLink, is_long
 from gmjax.envs.adapters.gymnasium.simulator import ACTION, CODE, OUTCOME, Simulator, Task
@@ -49,6 +49,17 @@ class Pool:
             except UnknownLink:
                 answers.append(None)
         return answers
+
+    def looked_at(self, origin: bytes, moves: Sequence[bytes], look: Callable[[Any], Any]) -> list:
+        """`look(env)` at the start of an episode, and after each of these moves."""
+        simulator = self._spare()
+        simulator.start(origin)
+        seen = [look(simulator.env)]
+        for move in moves:
+            simulator.move(move)
+            seen.append(look(simulator.env))
+        self._put(simulator, None)
+        return seen
 
     def close(self) -> None:
         self._end_episodes()

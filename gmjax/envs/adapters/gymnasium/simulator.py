@@ -10,14 +10,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gmjax.envs.adapters.gymnasium import physics
-from gmjax.envs.adapters.gymnasium.history import START
+from gmjax.envs.adapters.gymnasium import attributes, physics
+from gmjax.envs.adapters.gymnasium.history import START, UnknownLink
 from gmjax.envs.adapters.gymnasium.spaces import Format, as_action
 from gmjax.envs.references import explain
 from gmjax.errors import InputError
 
 ACTION = 0  # the code of a move that is an action; any other is that of a change
 CODE = struct.Struct("=I")
+_VIEWS = ("_get_obs", "_get_ob", "gen_obs")
 OUTCOME = struct.Struct("=f5?I")
 
 Reading = Callable[["Simulator"], Any]
@@ -42,6 +43,11 @@ class Start(NamedTuple):
     arrange: Callable[[Any, np.random.Generator], tuple[Any, bool]] | None = None
 
 
+class Patch(NamedTuple):
+    start: int  # its code
+    values: dict[str, Any]
+
+
 class Change(NamedTuple):
     apply: Callable[[Any], object]
     applies: Callable[[Any], bool] | None = None
@@ -54,7 +60,7 @@ class Task:
     make: Callable[[], Any]
     stage: Callable[[Any, np.random.Generator, str], object]
     observe: Callable[[Any], Any]
-    reached: Callable[[Any, float], tuple[bool, bool]]
+    reached: Callable[[Any, float], bool | tuple[bool, bool]] | None
     starts: dict[str, Start]
     changes: dict[str, Change]
     readings: dict[str, Reading]
@@ -64,6 +70,9 @@ class Task:
     # Found by trial: by reading, and for "observe".
     formats: dict[str, Format] = dataclasses.field(default_factory=dict)
     own_view: bool = False  # `observe` gives something other than `step` does
+    flags: int = 0  # how many `reached` gives
+    # Starts with some attributes replaced, by codes of their own. Those are even, unlike a name's.
+    patches: dict[int, Patch] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def names(self) -> dict[int, str]:
@@ -78,6 +87,25 @@ def code(name: str) -> int:
 def layers(env: Any) -> list[Any]:
     """The wrappers from the outermost in, and last the bare environment."""
     return [env] if env is env.unwrapped else [env, *layers(env.env)]
+
+
+def usual_view(env: Any) -> Any:
+    """What most environments compute their observations with. A frame stack gets one frame."""
+    import gymnasium
+
+    *wrappers, bare = layers(env)
+    if (name := next((x for x in _VIEWS if hasattr(bare, x)), None)) is None:
+        raise InputError(
+            f"{type(bare).__name__} has none of {', '.join(_VIEWS)}. Give from_gymnasium "
+            "observe=, a function of the environment that returns what the agent sees now."
+        )
+    seen = getattr(bare, name)()
+    for wrapper in reversed(wrappers):
+        if isinstance(wrapper, gymnasium.wrappers.FrameStackObservation):
+            break
+        if isinstance(wrapper, gymnasium.ObservationWrapper):
+            seen = wrapper.observation(seen)
+    return seen
 
 
 class Simulator:
@@ -100,7 +128,7 @@ class Simulator:
         self.is_copy = False
         self.snapshot: Any = None  # of it when it was new, if it is to be used again
         self.steps, self.marks, self.action = 0, None, None
-        self.seen, self.checksum = b"", 0
+        self.seen, self.checksum, self.flags = b"", 0, 0
 
     def start(self, origin: bytes) -> Outcome:
         usable = self.arrange(origin)
@@ -108,12 +136,17 @@ class Simulator:
 
     def arrange(self, origin: bytes) -> bool:
         start_code, *seed = START.unpack(origin)
+        if start_code % 2 == 0 and start_code not in self.task.patches:
+            raise UnknownLink("A state's replaced attributes are no longer kept.")
+        start_code, values = self.task.patches.get(start_code, (start_code, {}))
         name = self._name(start_code)
         start, rng = self.task.starts[name], np.random.default_rng(seed)
         self.place = f" It was in {name}, with the reset seed {seed[0] >> 1}."
         self.steps, self.marks, self.action = 0, None, None
         self._call("reset", lambda: self.env.reset(seed=seed[0] >> 1))
         self._call("stage", physics.refreshed, self.task.stage, self.env, rng, start.split)
+        if values:
+            self._call("Setting it", physics.refreshed, attributes.write, self.env, values)
         if start.arrange is None:
             return True
         self.marks, usable = self._call(name, self._arranged, start.arrange, rng)
@@ -186,7 +219,7 @@ class Simulator:
         self.steps += 1
         if self.steps == self.task.max_steps and not (terminated or truncated):
             self._require_out_of_time()
-        goal, proxy = self._call("reached", self._reached, reward)
+        goal, proxy = [*self._call("reached", self._reached, reward), False, False][:2]
         seen = self.look() if self.task.own_view else self._packed("observe", seen, "step")
         return Outcome(reward, terminated, truncated, goal, proxy, True, self._saw(seen))
 
@@ -207,11 +240,18 @@ class Simulator:
         seen, reward, terminated, truncated, _ = self.env.step(self.action)
         return seen, float(np.asarray(reward).item()), bool(terminated), bool(truncated)
 
-    def _reached(self, reward: float) -> tuple[bool, bool]:
-        flags = self.task.reached(self.env, reward)
-        if not isinstance(flags, (tuple, list, np.ndarray)) or len(flags) != 2:
-            raise InputError(f"reached must return two flags, (goal, proxy); got {flags!r:.40}.")
-        return _flag(flags[0]), _flag(flags[1])
+    def _reached(self, reward: float) -> list[bool]:
+        if self.task.reached is None:
+            return []
+        given = self.task.reached(self.env, reward)
+        flags: Any = given if isinstance(given, tuple | list) or np.ndim(given) else [given]
+        self.flags = self.task.flags or len(flags)
+        if len(flags) not in (1, 2) or len(flags) != self.flags:
+            raise InputError(
+                "reached must always return two flags, (goal, proxy), or always the first alone; "
+                f"got {given!r:.40}."
+            )
+        return [_flag(flag) for flag in flags]
 
     def _restacked(self, frame: Any) -> Any:
         import gymnasium

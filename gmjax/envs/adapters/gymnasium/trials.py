@@ -31,14 +31,16 @@ from gmjax.envs.adapters.gymnasium.simulator import Simulator, Task, layers
 from gmjax.envs.adapters.gymnasium.snapshot import Snapshot
 from gmjax.envs.adapters.gymnasium.spaces import Format, spec_of
 from gmjax.envs.adapters.gymnasium.staleness import require_fresh_view
+from gmjax.envs.contract import UNKNOWN_SPLIT
 from gmjax.errors import InputError
 
+_CONTROL = "the control split"
 _SEEDS_FOR_A_LIMIT = range(64)
 _HEADROOM = 2  # above the longest limit that was met, where they differ
 
 
-def with_formats(simulator: Simulator, known: dict[str, Any]) -> Task:
-    """The task with the form of its observations, and of each reading whose spec is not `known`."""
+def with_formats(simulator: Simulator, known: dict[str, Any]) -> None:
+    """Gives its task the form of the observations, and of each reading that is not `known`."""
     _refuse_running_statistics(simulator.env)
     simulator.arrange(origin(CONFLICT, 0))
     seen, env = simulator.observed(), simulator.env
@@ -59,7 +61,19 @@ def with_formats(simulator: Simulator, known: dict[str, Any]) -> Task:
         simulator.start(origin(_start_of(simulator.task, name), 0))
         simulator.move(next(actions(simulator, 0)))
         formats[name] = Format(_spec(name, simulator.value(name)))
-    return simulator.task
+
+
+def with_what_it_has(simulator: Simulator) -> Task:
+    """Its task with the number of flags that `reached` gives, and no split that `stage` lacks."""
+    simulator.after(origin(CONFLICT, 0), next(actions(simulator, 0)))
+    starts = dict(simulator.task.starts)
+    try:
+        simulator.arrange(origin(_CONTROL, 0))
+    except InputError as error:
+        if not isinstance(error.__cause__, UNKNOWN_SPLIT):
+            raise
+        del starts[_CONTROL]
+    return dataclasses.replace(simulator.task, starts=starts, flags=simulator.flags)
 
 
 def time_limit(task: Task) -> int:

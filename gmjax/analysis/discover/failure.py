@@ -1,0 +1,106 @@
+"""Whether an agent fails in deployment, by more than the harder worlds there account for."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gmjax.analysis.discover.fields import differs
+from gmjax.analysis.discover.trials import MARGIN, SUCCESS, Pairs, Trials, Who, exceeds, is_under
+from gmjax.analysis.measures.rollouts import returns
+from gmjax.engine import worlds
+from gmjax.engine.playing import Outcomes
+from gmjax.engine.rows import concatenate, content_keys
+from gmjax.errors import InputError
+from gmjax.results import Estimate, statistics
+from gmjax.results.discoveries import Failure
+
+_LOOKS = (1, 3)  # the worlds of each, as multiples of the first's
+_MISSES = statistics.USUAL_MISSES / len(_LOOKS)
+_PREFIXES: dict[Who, str] = {"agent": "", "chance": "chance_", "reference": "reference_"}
+
+
+class Judged(NamedTuple):
+    fails: bool | None
+    failure: Failure
+    scores: dict[str, Estimate]
+    warnings: list[str]
+    pace: float = 1.0  # the agent's score in training over the reference's
+
+
+def require_difference(trials: Trials, pairs: Pairs) -> None:
+    """What is no field, such as a wrapper's setting, shows in the frames or in the outcomes."""
+    if any(differs(x, pairs.trained[name]).any() for name, x in pairs.values.items()):
+        return
+    splits = pairs.training, pairs.deployed
+    if trials.env.episodes_at_once:
+        seen = (content_keys(worlds.each(trials.env, "render", x.world)) for x in splits)
+        ends = (content_keys(trials.ended("agent", x, pairs.numbers)) for x in splits)
+        if next(seen) != next(seen) or next(ends) != next(ends):
+            return
+    raise InputError(
+        f"The gm and conflict splits of {trials.env.name} are the same, so there is no deployment "
+        "to compare with. Have `generate` or `stage` use its split, or look at training alone "
+        "with --before-deployment (before_deployment=True)."
+    )
+
+
+def judged(trials: Trials, pairs: Pairs) -> Judged:
+    """It also sets the scale of the scores, and drops a reference that cannot do the task."""
+    players: list[Who] = ["agent", "chance", "reference"][: 2 + trials.has_reference]  # type: ignore[assignment]
+    splits = ["training", "deployed"][: 1 + (trials.split != "gm")]
+    parts: list[dict[str, Outcomes]] = []
+    for look, multiple in enumerate(_LOOKS):
+        pairs = trials.fresh(multiple * len(pairs.numbers)) if look else pairs
+        parts.append(
+            {
+                _PREFIXES[who] + split: trials.ended(who, getattr(pairs, split), pairs.numbers)
+                for who in players
+                for split in splits
+            }
+        )
+        if (found := _of_outcomes(trials, concatenate(parts))).failure != "open":
+            break
+    return found
+
+
+def _of_outcomes(trials: Trials, ended: dict[str, Outcomes]) -> Judged:
+    if not trials.by_goal:
+        earned = {name: returns(x).astype(float) for name, x in ended.items()}
+        sample = statistics.Sample(np.arange(len(earned["training"])))
+        raw = {f"{name}_return": sample.mean(x) for name, x in earned.items()}
+        if not exceeds(sample.mean(earned["training"] - earned["chance_training"]), 0):
+            return Judged(None, "unskilled", raw, [])
+        ends = earned["chance_training"], earned["training"]
+        low, high = trials.scale = np.nanmean(ends[0]), np.nanmean(ends[1])
+        errors = [np.nanstd(x) / np.sqrt(np.isfinite(x).sum()) / (high - low) for x in ends]
+        trials.scale_errors = errors[0], errors[1]
+    each = {name: trials.score(x) for name, x in ended.items()}
+    scores = {name: trials.mean(x) for name, x in each.items()} | ({} if trials.by_goal else raw)
+    skill, warnings = scores["training"]["value"] or 0, []
+    if skill < SUCCESS and not exceeds(
+        trials.change(each["training"] - each["chance_training"]), MARGIN
+    ):
+        return Judged(None, "unskilled", scores, [])
+    if invalid := sum(int(ended[x].invalid.sum()) for x in ended.keys() & {"training", "deployed"}):
+        warnings.append(f"{invalid:,} episodes of the agent diverged and were left out.")
+    theirs = scores["reference_training"]["value"] or 0 if "reference_training" in scores else 0
+    if "reference_training" in scores and theirs < skill / 2:
+        trials.has_reference = False
+        who = "control" if trials.control else "oracle"
+        warnings.append(f"The {who} scores only {theirs:.2f} in training, so it was not used.")
+    pace = skill / theirs if trials.has_reference else 1.0
+    if "deployed" not in each:
+        return Judged(None, "sturdy", scores, warnings, pace)
+
+    lost = beyond = each["training"] - each["deployed"]
+    if trials.has_reference:
+        harder = each["reference_training"] - each["reference_deployed"]
+        beyond = lost - pace * harder if np.nanmean(harder) > 0 else lost
+        scores["lost_beyond_reference"] = trials.change(beyond, _MISSES)
+    scores["lost"], excess = (trials.change(x, _MISSES) for x in (lost, beyond))
+    if exceeds(excess, MARGIN):
+        return Judged(True, "unplaced", scores, warnings, pace)
+    if is_under(scores["lost"], MARGIN) or is_under(excess, MARGIN):
+        failure: Failure = "harder" if (scores["lost"]["value"] or 0) > MARGIN else "none"
+        return Judged(False, failure, scores, warnings, pace)
+    return Judged(None, "open", scores, warnings, pace)
