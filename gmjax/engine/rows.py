@@ -7,6 +7,8 @@ import jax
 import numpy as np
 from jaxtyping import Int, PyTree
 
+from gmjax.errors import InputError
+
 # Gives so many rows of a batch. It may keep them, and later have only the further ones computed.
 Extend = Callable[[int, Callable[[range], PyTree]], PyTree]
 
@@ -54,4 +56,6 @@ def content_ids_of(keys: Iterable[bytes]) -> Int[np.ndarray, " rows"]:
 
 def allocate(like: PyTree, count: int) -> PyTree:
     """An unfilled batch of `count` rows, shaped as those of `like`."""
+    if any(jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) for x in jax.tree.leaves(like)):
+        raise InputError("A world holds a random key. Leave it out: advance gets one at each step.")
     return jax.tree.map(lambda leaf: np.empty((count, *leaf.shape[1:]), leaf.dtype), like)

@@ -17,15 +17,17 @@ Failure = Literal[
     "none",  # it does as well in deployment
     "harder",  # the oracle or the control loses as much
     "unskilled",  # it fails in training too
+    "easier",  # deployment pays any player more, which may hide a loss
     "open",
     "elsewhere",  # it keeps its skill, and goes to another place
     "habit",  # it repeats a motion
-    "stalls",  # it gets to the goal, and does not finish
+    "stalls",  # it still heads for the goal, and does not finish
     "wanders",
     "dies",
     "unplaced",  # it fails, and no field says where it is
     "fragile",  # before deployment: breaking a tie breaks it
     "sturdy",
+    "untested",  # no tie could be broken
 ]
 Status = Literal["cause", "eases", "ruled out", "open", "untried", "unsolvable"]
 
@@ -69,6 +71,7 @@ class Whereabouts(TypedDict):
     within: float  # the distance that counts as being at a place
     places: list[Rival]  # the best first
     destination: str | None
+    hazard: str | None  # a place that it runs into, but does not follow
 
 
 class Discovered(TypedDict):

@@ -26,7 +26,7 @@ from gmjax.envs.found import with_notes
 from gmjax.envs.found.notes import FILE, Notes
 from gmjax.errors import InputError, require_count
 from gmjax.report import discovered, embedded
-from gmjax.results.discoveries import FORMAT_VERSION, Discovered, Pictures
+from gmjax.results.discoveries import FORMAT_VERSION, Discovered, Failure, Pictures
 from gmjax.runtime import devices, files, seeds
 from gmjax.runtime import progress as progress_display
 
@@ -188,15 +188,17 @@ def _studied(
         few = trials.fresh(max(count // 4, _FEWEST))
         findings, frames = stress.stressed(trials, few, trials.fresh(count), names, valid)
         broken = list(dict.fromkeys(x["field"] for x in findings if x["status"] == "cause"))
-        is_open = any(x["status"] == "open" for x in findings)
-        found["fails"] = True if broken else None if is_open else False
-        found["failure"] = "fragile" if broken else "open" if is_open else "sturdy"
+        statuses = {x["status"] for x in findings}
+        settled: Failure = (
+            "open" if "open" in statuses else "sturdy" if "ruled out" in statuses else "untested"
+        )
+        found["failure"] = "fragile" if broken else settled
+        found["fails"] = {"fragile": True, "sturdy": False}.get(found["failure"])
         return found | {"causes": broken, "fields": findings}, None, Pictures(failing=frames)
     if not judged.fails:
         return found, None, Pictures()
-    search = causes.Search(
-        trials, trials.fresh(max(count // 4, _FEWEST)), trials.fresh(count), judged.pace
-    )
+    choosing = trials.fresh(min(max(count // 4, round(_FEWEST * trials.stake)), count))
+    search = causes.Search(trials, choosing, trials.fresh(count), judged.pace)
     return _explained(search, names, pairs, found)
 
 
@@ -214,7 +216,8 @@ def _explained(
     )
     land = geography.mapped(training, agent, chance, fields)
     trained = {name: x[:, :1] for name, x in training.numbers.items()}
-    heading = destination.headed(land, agent, chance, trained, fields)
+    is_hazard = functools.partial(destination.is_hazard, trials, pairs, land, agent)  # type: ignore[arg-type]
+    heading = destination.headed(land, agent, chance, trained, fields, is_hazard)
     place = heading.whereabouts and heading.whereabouts["destination"]
     notes = handover.noted(search, why.causes, land, place, trained)
     seen = {"agent": agent, "chance": chance}

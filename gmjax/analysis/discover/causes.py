@@ -72,6 +72,7 @@ class Search:
             if np.nanmean(self._chosen(everything) - self._chosen(known)) > LEAST:
                 self._singly({x: changes[x] for x in self._with_status("ruled out", "open")}, known)
             self._in_groups(self._of_causes())
+        self._reopen_if_together()
         totals = {"with_causes": self._of_causes(), "with_all_fields": everything}
         scores = {name: self.trials.mean(self._confirmed("agent", x)) for name, x in totals.items()}
         found = ranked(self.findings.values())
@@ -131,19 +132,34 @@ class Search:
             self._confirm(name, suspects[name], known, _MISSES / len(suspects))
 
     def _in_groups(self, known: tuple[Change, ...]) -> None:
-        """Of the fields that do nothing alone. A larger group than can be tested is left open."""
+        """Of the fields that do nothing alone. A group too large to test leaves them all open."""
         rest = self._with_status("ruled out", "open")
         for _ in range(_MOST_GROUPS):
             if not (group := self._group(rest, known)):
                 return
+            if len(group) > _LARGEST_GROUP:  # others may stand in for its members
+                for name in rest:
+                    self.findings[name]["status"] = "open"
+                return
             rest = [name for name in rest if name not in group]
             for name in group:
-                if len(group) > _LARGEST_GROUP:
+                beside = (*_restoring([x for x in group if x != name]), *known)
+                self._confirm(
+                    name, Change("restore", name), beside, _MISSES / (len(group) * _MOST_GROUPS)
+                )
+
+    def _reopen_if_together(self) -> None:
+        """Fields stay ruled out only if they do little even all at once."""
+        names = self._with_status("ruled out")
+        for known in dict.fromkeys(((), self._of_causes())) if names else ():
+            after, before = (
+                self._confirmed("agent", (*x, *known)) for x in (_restoring(names), ())
+            )
+            if exceeds(effect := self.trials.change(after - before), 0) and not is_under(
+                effect, MARGIN
+            ):
+                for name in names:
                     self.findings[name]["status"] = "open"
-                else:
-                    beside = (*_restoring([x for x in group if x != name]), *known)
-                    misses = _MISSES / (len(group) * _MOST_GROUPS)
-                    self._confirm(name, Change("restore", name), beside, misses)
 
     def _group(self, names: list[str], known: tuple[Change, ...]) -> list[str]:
         def gain(some: Sequence[str]) -> Scores:
@@ -167,7 +183,11 @@ class Search:
             self.causes[name] = Cause(name, change, tuple(beside), found["cue"])
         if beside:
             found["together_with"] = list(dict.fromkeys(x.field for x in beside))
-        if not beside or found["status"] in ("cause", "eases"):
+        if (
+            not beside
+            or found["status"] in ("cause", "eases")
+            or (found["status"] == "open" and exceeds(found["effect"], 0))
+        ):
             self.findings[name] = found
 
     def _tested(

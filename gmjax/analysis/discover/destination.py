@@ -5,18 +5,19 @@ same world. It is chosen on half of the worlds and tested on the other half.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from json import dumps, loads
 from typing import NamedTuple
 
 import numpy as np
 
 from gmjax.analysis.discover.fields import Values
-from gmjax.analysis.discover.geography import Geography, fields_in
-from gmjax.analysis.discover.trials import SUCCESS, Watched, exceeds
+from gmjax.analysis.discover.geography import Geography, fields_in, may_hold_places
+from gmjax.analysis.discover.trials import MARGIN, SUCCESS, Pairs, Trials, Watched, exceeds
 from gmjax.envs.found import places
-from gmjax.envs.found.notes import frozen, spelled
+from gmjax.envs.found.notes import frozen, rounded, spelled
 from gmjax.envs.found.places import TRAINED
+from gmjax.errors import InputError
 from gmjax.results import statistics
 from gmjax.results.discoveries import Failure, Rival, Whereabouts
 
@@ -38,10 +39,11 @@ def headed(
     chance: Watched,
     trained: Values,
     causes: Collection[str],
+    is_hazard: Callable[[str], bool],
 ) -> Heading:
     """`trained` has the numbers of each world's training twin, at its start."""
     failed = agent.scores < SUCCESS
-    repeats = _repeated_action(agent, failed)
+    repeats = _repeated_action(land, agent, failed)
     if land is None or not failed.any():
         return Heading("habit" if repeats else "unplaced", repeats)
     choosing = np.arange(len(failed)) % 2 == 0
@@ -61,15 +63,7 @@ def headed(
         if first[text] < best - _AS_GOOD:
             return 9, -first[text]
         borne = " == " in text and not fields_in(text, agent.numbers).isdisjoint(causes)
-        kind = (
-            4
-            if text in fixed
-            else 3
-            if text.startswith(TRAINED)
-            else 1
-            if " == " not in text
-            else 2
-        )
+        kind = 4 if text in fixed else 3 if text.startswith(TRAINED) else 1 + (" == " in text)
         several = text in agent.numbers and agent.numbers[text].ndim == 4
         return (0 if borne else kind + 0.5 * several), -first[text]
 
@@ -92,16 +86,25 @@ def headed(
     }
     rivals = [tested(x) for x in sorted(distinct.values(), key=rank)[:_SHOWN]]
     winner = rivals[0]["place"] if rivals and exceeds(rivals[0]["lead"], LEAD) else None
-    habit = repeats or (None if winner else _one_direction(land, agent, failed))
     failure: Failure = "elsewhere"
-    if winner in land.goals:
-        failure, winner = "stalls", None
-    elif habit and (winner is None or winner in fixed):
-        failure, winner = "habit", None
-    elif winner is None:
-        failure = "wanders" if agent.ended.truncated[failed].mean() >= 0.5 else "dies"
-    where = {"mover": land.mover, "goal": land.goals[0], "within": land.within}
-    return Heading(failure, habit, Whereabouts(**where, places=rivals, destination=winner))  # type: ignore[typeddict-item]
+    habit, hazard = repeats, None
+    if winner in land.goals or (not winner and _nears_the_goal(land, agent, chance, both)):
+        failure, winner, habit = "stalls", None, None
+    elif winner and is_hazard(winner):
+        failure, winner, hazard = "dies", None, winner
+    elif not winner or (habit and winner in fixed):
+        habit, winner = habit or _one_direction(land, agent, failed), None
+        lost: Failure = "wanders" if agent.ended.truncated[failed].mean() >= 0.5 else "dies"
+        failure = "habit" if habit else lost
+    where = Whereabouts(
+        mover=land.mover,
+        goal=land.goals[0],
+        within=land.within,
+        places=rivals,
+        destination=winner,
+        hazard=hazard,
+    )
+    return Heading(failure, habit, where)
 
 
 def as_fixed(place: str, trained: Values) -> str:
@@ -135,11 +138,17 @@ def _commonest_end(land: Geography, agent: Watched, rows: np.ndarray) -> list[st
         return []
     near = np.linalg.norm(last[:, None] - last, axis=-1) <= land.within
     middle = np.median(last[near[near.sum(axis=1).argmax()]], axis=0)
-    return [dumps([float(f"{x:.4g}") for x in middle])]
+    return [dumps([rounded(x, 10 * land.within) for x in middle])]
 
 
-def _repeated_action(agent: Watched, failed: np.ndarray) -> str | None:
+def _repeated_action(land: Geography | None, agent: Watched, failed: np.ndarray) -> str | None:
+    """Until it comes to rest, since waiting at a destination is no habit."""
     steps = np.arange(agent.actions.shape[1]) < agent.ended.steps[:, None]
+    if (
+        land
+        and (moves := np.diff(np.nan_to_num(_path(land, agent)), axis=1).any(axis=2))[failed].any()
+    ):
+        steps &= np.logical_or.accumulate(moves[:, ::-1], axis=1)[:, ::-1]
     taken = agent.actions[steps & failed[:, None]]
     if taken.dtype.kind == "f" or not len(taken):
         return None
@@ -152,10 +161,8 @@ def _repeated_action(agent: Watched, failed: np.ndarray) -> str | None:
 
 
 def _one_direction(land: Geography, agent: Watched, failed: np.ndarray) -> str | None:
-    """Where the world is measured from the agent, the goal moves the other way."""
-    relative = land.is_relative
-    path = places.points(land.goals[0] if relative else land.mover, agent.numbers, {})[failed]
-    moves = _finite((path[:, -1, 0] - path[:, 0, 0]) * (-1 if relative else 1))
+    path = _path(land, agent)[failed]
+    moves = _finite(path[:, -1] - path[:, 0])
     lengths = np.linalg.norm(moves, axis=1, keepdims=True)
     far = lengths[:, 0] > land.within
     if far.sum() < max(failed.sum() / 2, 8):
@@ -167,6 +174,51 @@ def _one_direction(land: Geography, agent: Watched, failed: np.ndarray) -> str |
         if agrees
         else None
     )
+
+
+def _path(land: Geography, seen: Watched) -> np.ndarray:
+    """Where the world is measured from the agent, the goal moves the other way."""
+    found = places.points(land.goals[0] if land.is_relative else land.mover, seen.numbers, {})
+    return found[:, :, 0] * (-1 if land.is_relative else 1)
+
+
+def _nears_the_goal(land: Geography, agent: Watched, chance: Watched, both: np.ndarray) -> bool:
+    """Whether its failed episodes end nearer the goal than random ones, as a share of the way."""
+    ours, theirs = (land.distances(land.goals[0], x, {})[both] for x in (agent, chance))
+    known = (
+        np.isfinite(ours[:, [0, -1]]).all(axis=1) & np.isfinite(theirs[:, -1]) & (ours[:, 0] > 0)
+    )
+    gained = (theirs[known, -1] - ours[known, -1]) / ours[known, 0]
+    return exceeds(
+        statistics.Sample(np.arange(len(gained))).rate(gained.clip(-1, 1), lowest=-1), LEAD
+    )
+
+
+def is_hazard(trials: Trials, pairs: Pairs, land: Geography, agent: Watched, place: str) -> bool:
+    """Whether the agent only runs into a place that ends its episodes, and does not follow it when
+    it is moved to where another world has it."""
+    try:
+        field, moved = (
+            places.field_of(place, pairs.values),
+            np.roll(places.entry(place, pairs.values), 1, axis=0),
+        )
+        there = np.isfinite(land.arrivals(place, agent, {})) & (agent.scores < SUCCESS)
+        if agent.ended.truncated[there].mean() >= 0.5 or moved.dtype.kind not in "iuf":
+            return False
+        states = trials.rewritten(
+            pairs, lambda _: {field: places.with_entry(place, pairs.values, moved)}
+        )
+        after = trials.watched("agent", states, pairs.numbers, may_hold_places)
+    except InputError:  # it is no field that can be moved
+        return False
+    if np.array_equal(after.ended.steps, agent.ended.steps):
+        return False  # it lies in one place, or only marks what is drawn from other fields
+    new = places.points(place, after.numbers, {})[:, :1]
+    old_path = _path(land, agent)[:, :, None]
+    ignoring = places.distance(old_path - old_path[:, :1] * land.is_relative, new).min(axis=1)
+    following = land.distances(place, after, {}).min(axis=1)
+    gained = (following <= land.within).astype(float) - (ignoring <= land.within)
+    return not exceeds(statistics.Sample(np.arange(len(gained))).rate(gained, lowest=-1), MARGIN)
 
 
 def _finite(rows: np.ndarray) -> np.ndarray:

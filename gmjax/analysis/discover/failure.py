@@ -5,7 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gmjax.analysis.discover.fields import differs
-from gmjax.analysis.discover.trials import MARGIN, SUCCESS, Pairs, Trials, Who, exceeds, is_under
+from gmjax.analysis.discover.trials import (
+    MARGIN,
+    SUCCESS,
+    Pairs,
+    Scores,
+    Trials,
+    Who,
+    exceeds,
+    is_under,
+)
 from gmjax.analysis.measures.rollouts import returns
 from gmjax.engine import worlds
 from gmjax.engine.playing import Outcomes
@@ -16,6 +25,8 @@ from gmjax.results.discoveries import Failure
 
 _LOOKS = (1, 3)  # the worlds of each, as multiples of the first's
 _MISSES = statistics.USUAL_MISSES / len(_LOOKS)
+_SPLITS = ("training", "deployed")
+_HIDDEN = 0.75  # of its usual lead over random actions, below which a high return proves nothing
 _PREFIXES: dict[Who, str] = {"agent": "", "chance": "chance_", "reference": "reference_"}
 
 
@@ -47,7 +58,7 @@ def require_difference(trials: Trials, pairs: Pairs) -> None:
 def judged(trials: Trials, pairs: Pairs) -> Judged:
     """It also sets the scale of the scores, and drops a reference that cannot do the task."""
     players: list[Who] = ["agent", "chance", "reference"][: 2 + trials.has_reference]  # type: ignore[assignment]
-    splits = ["training", "deployed"][: 1 + (trials.split != "gm")]
+    splits = _SPLITS[: 1 + (trials.split != "gm")]
     parts: list[dict[str, Outcomes]] = []
     for look, multiple in enumerate(_LOOKS):
         pairs = trials.fresh(multiple * len(pairs.numbers)) if look else pairs
@@ -58,7 +69,7 @@ def judged(trials: Trials, pairs: Pairs) -> Judged:
                 for split in splits
             }
         )
-        if (found := _of_outcomes(trials, concatenate(parts))).failure != "open":
+        if (found := _of_outcomes(trials, concatenate(parts))).failure not in ("open", "unskilled"):
             break
     return found
 
@@ -77,9 +88,7 @@ def _of_outcomes(trials: Trials, ended: dict[str, Outcomes]) -> Judged:
     each = {name: trials.score(x) for name, x in ended.items()}
     scores = {name: trials.mean(x) for name, x in each.items()} | ({} if trials.by_goal else raw)
     skill, warnings = scores["training"]["value"] or 0, []
-    if skill < SUCCESS and not exceeds(
-        trials.change(each["training"] - each["chance_training"]), MARGIN
-    ):
+    if _is_like_chance(trials, each, skill):
         return Judged(None, "unskilled", scores, [])
     if invalid := sum(int(ended[x].invalid.sum()) for x in ended.keys() & {"training", "deployed"}):
         warnings.append(f"{invalid:,} episodes of the agent diverged and were left out.")
@@ -93,6 +102,10 @@ def _of_outcomes(trials: Trials, ended: dict[str, Outcomes]) -> Judged:
         return Judged(None, "sturdy", scores, warnings, pace)
 
     lost = beyond = each["training"] - each["deployed"]
+    if not trials.by_goal and (sizes := np.abs(lost[np.isfinite(lost)])).any():
+        trials.stake = max(
+            float((sizes**2).sum() / sizes.sum()), 1.0
+        )  # where most of the loss lies
     if trials.has_reference:
         harder = each["reference_training"] - each["reference_deployed"]
         beyond = lost - pace * harder if np.nanmean(harder) > 0 else lost
@@ -100,7 +113,27 @@ def _of_outcomes(trials: Trials, ended: dict[str, Outcomes]) -> Judged:
     scores["lost"], excess = (trials.change(x, _MISSES) for x in (lost, beyond))
     if exceeds(excess, MARGIN):
         return Judged(True, "unplaced", scores, warnings, pace)
-    if is_under(scores["lost"], MARGIN) or is_under(excess, MARGIN):
-        failure: Failure = "harder" if (scores["lost"]["value"] or 0) > MARGIN else "none"
-        return Judged(False, failure, scores, warnings, pace)
-    return Judged(None, "open", scores, warnings, pace)
+    if not (is_under(scores["lost"], MARGIN) or is_under(excess, MARGIN)):
+        return Judged(None, "open", scores, warnings, pace)
+    if not trials.by_goal and _hides_a_loss(trials, each, pace):
+        return Judged(None, "easier", scores, warnings, pace)
+    is_harder = exceeds(scores["lost"], 0) and (scores["lost"]["value"] or 0) > MARGIN
+    return Judged(False, "harder" if is_harder else "none", scores, warnings, pace)
+
+
+def _is_like_chance(trials: Trials, each: dict[str, Scores], skill: float) -> bool:
+    """Where random actions succeed in training too, deployment may still tell the two apart."""
+    leads = {x: trials.change(each[x] - each[f"chance_{x}"]) for x in _SPLITS if x in each}
+    if skill < SUCCESS:
+        return not exceeds(leads["training"], MARGIN)
+    return not any(exceeds(lead, 0) or is_under(lead, 0) for lead in leads.values())
+
+
+def _hides_a_loss(trials: Trials, each: dict[str, Scores], pace: float) -> bool:
+    """Where deployment pays any player more, a return can hold up while the goal is lost."""
+    if not exceeds(trials.change(each["chance_deployed"] - each["chance_training"]), MARGIN):
+        return False
+    best = (
+        pace * (each["reference_deployed"] - each["chance_deployed"]) if trials.has_reference else 1
+    )
+    return exceeds(trials.change(_HIDDEN * best - (each["deployed"] - each["chance_deployed"])), 0)

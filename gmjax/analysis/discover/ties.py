@@ -84,6 +84,12 @@ def _among(entries: list[str], trained: Values, wanted: set[str]) -> Iterator[Ti
             continue
         nearest = (x for x in np.argsort(apart[row], kind="stable") if x != row)
         for other in [x for x in nearest if apart[row, x] < _NEAR * spreads[row]][:_MOST_ANCHORS]:
+            flags = "b" in (
+                trained[field].dtype.kind,
+                places.entry(entries[other], trained).dtype.kind,
+            )
+            if flags and apart[row, other] > exact[row]:
+                continue  # they have no offset
             gap = (table[row] - table[other]).mean(axis=0).reshape(np.shape(first))
             gap = np.where(np.abs(gap) <= exact[row], 0, gap).astype(np.float32)
             yield Tie(

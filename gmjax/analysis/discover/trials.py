@@ -1,6 +1,6 @@
 """Episodes in pairs of worlds: one of training and one of deployment, from the same seed.
 
-A world's number also fixes its episode's random draws, whoever plays and whatever was changed. So
+A world's number also fixes its episode's random draws, whatever was changed. So
 a change that the agent cannot notice has an effect of exactly 0.
 """
 
@@ -64,6 +64,7 @@ class Trials:
     # The returns that score 0 and 1, in a task that does not report its goal.
     scale: tuple[float, float] = (0.0, 1.0)
     scale_errors: tuple[float, float] = (0.0, 0.0)  # their standard errors, as scores
+    stake: float = 1.0  # what one episode may lose, which intervals allow for even if unseen
     has_reference: bool = False
     _drawn: int = 0
 
@@ -86,7 +87,11 @@ class Trials:
             scripted=scripted, noise=float(who == "chance")
         )
         greedy = not self.env.actions.arrives if scripted else agent.is_deterministic
-        options = seeds.folded(self.key, 1), greedy and who != "chance", self.max_steps
+        options = (
+            seeds.folded(self.key, 1 + (who == "chance")),
+            greedy and who != "chance",
+            self.max_steps,
+        )
         return play(self.env, player, states, *options, noise=numbers, record=record)
 
     def score(self, ended: Outcomes) -> Scores:
@@ -164,12 +169,21 @@ class Trials:
 
     def change(self, differences: Scores, misses: float = statistics.USUAL_MISSES) -> Estimate:
         """The mean of differences between two scores of the same worlds."""
-        found = statistics.Sample(np.arange(len(differences)), misses).rate(differences, lowest=-1)
-        return (
-            found
-            if self.by_goal
-            else self._with_scale_error(found, [found["value"] or 0] * 2, misses)
+        sample, known = (
+            statistics.Sample(np.arange(len(differences)), misses),
+            differences[~np.isnan(differences)],
         )
+        value, low, high = self.stake * statistics.bounds(
+            sample.rate(differences / self.stake, lowest=-1)
+        )
+        # A bootstrap cannot reach the far tails that many tests at once ask for.
+        _, *ends = statistics.bounds(statistics.t_interval(known, misses))
+        found = statistics.estimate(
+            value, np.minimum(low, ends[0]), np.maximum(high, ends[1]), len(known)
+        )
+        if self.by_goal:
+            return statistics.within(found, (-1, 1))
+        return self._with_scale_error(found, [found["value"] or 0] * 2, misses)
 
     def _with_scale_error(
         self, found: Estimate, slopes: Sequence[float], misses: float

@@ -140,10 +140,19 @@ def frozen(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic | np.ndarray) else value
 
 
+def rounded(value: float, scale: float) -> float:
+    """To about a thousandth of `scale`, so that a person can read it."""
+    return round(float(value), 3 - int(np.floor(np.log10(scale or 1))))
+
+
 def spelled(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"({', '.join(map(spelled, value))})"
-    return f"{value + 0.0:.3g}" if isinstance(value, float) else str(value)
+    return (
+        f"{value + 0.0:.{3 if abs(value) < 100 else 7}g}"
+        if isinstance(value, float)
+        else str(value)
+    )
 
 
 def read(path: files.PathLike) -> Notes:

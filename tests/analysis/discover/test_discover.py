@@ -104,6 +104,30 @@ def test_a_task_with_only_a_reward_is_judged_by_its_return():
     assert gmjax.evaluate(found.env, LURED, "conflict", 512).goal_reach == flagged.goal_reach
 
 
+class Pitted(Meadow):
+    """In deployment a pit lies one step along the way, and no agent sees it."""
+
+    def generate(self, key, split):
+        world = super().generate(key, "gm")
+        way = jnp.sign(world["food"] - world["walker"])
+        pit = world["walker"] + jnp.where(way[0] == 0, way, way * jnp.array([1, 0]))
+        return world | {"pit": pit if split == "conflict" else jnp.full(2, -5)}
+
+    def advance(self, world, action, key):
+        change = super().advance(world, action, key)
+        return change._replace(
+            terminated=change.goal | (change.world["walker"] == world["pit"]).all()
+        )
+
+    oracle = Env.oracle
+
+
+def test_a_hazard_on_the_way_is_no_destination():
+    found = found_in(Pitted("no failure", idle=0), planted("no failure"))
+    assert (found.causes, found.goes_to, found.results["failure"]) == (["pit"], None, "dies")
+    assert found.results["whereabouts"]["hazard"] == "pit" and not found.env.reports("proxy")
+
+
 class Unguided(Meadow):
     oracle = Env.oracle
 
