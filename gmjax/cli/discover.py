@@ -73,7 +73,9 @@ def discover(
     )
     page = found.save(out := folder.claimed(subject), folder.overwrite)
     words = [task.env_name, *task.flags, "--found", str(out), "--agent", agent_source]
-    onward = ["gmjax", "diagnose", *words] if found.results["found"] else []
+    notes = found.results["found"] or {"edits": ()}
+    traceable = any(edit["role"] == "goal" for edit in notes["edits"])
+    onward = ["gmjax", "diagnose", *words] if traceable else []
     if devices.leads():
         text = f"{discovered.summary(found.results, onward)}\n\nPage: {page}"
         print(json_text(found.results) if as_json else text)

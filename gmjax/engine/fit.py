@@ -28,7 +28,9 @@ _COMPARED = 20
 def require_env(env: object) -> None:
     """Every verb begins here, and so plays the environment's code as it is now."""
     if not isinstance(env, Env):
-        raise InputError(f"Expected an environment, such as gmjax.make gives; got {env!r:.60}.")
+        raise InputError(
+            f"Expected an environment, such as gmjax.make or from_gymnasium gives; got {env!r:.60}."
+        )
     env.refresh()
 
 

@@ -22,6 +22,7 @@ from gmjax.envs.actions import Discrete as Discrete
 from gmjax.envs.actions import Heading as Heading
 from gmjax.errors import InputError, plain, require_choice
 from gmjax.runtime import seeds
+from gmjax.runtime.programs import program_digest
 from gmjax.runtime.pytrees import classes_in, register_record
 from gmjax.runtime.sources import forget_if_changed
 
@@ -344,12 +345,14 @@ class Env(abc.ABC, Generic[World]):
 
     @property
     def splits(self) -> tuple[str, ...]:
-        """All three, unless `generate` does not know "control"."""
+        """All three, unless `generate` does not know "control", or takes it for "gm"."""
+        if self.is_built_in:
+            return SPLITS
         try:
-            self.is_built_in or jax.eval_shape(_control_world, self)
+            gm, control = (program_digest(_generating(self, x)) for x in ("gm", "control"))
         except UNKNOWN_SPLIT:
-            return "gm", "conflict"
-        return SPLITS
+            gm = control = ""
+        return ("gm", "conflict") if gm == control else SPLITS
 
     @property
     def is_built_in(self) -> bool:
@@ -405,7 +408,9 @@ class Env(abc.ABC, Generic[World]):
 
     def reset(self, key: PRNGKeyArray, split: str = "conflict") -> State:
         """A new episode on a fresh level of the split."""
-        require_choice("split", split, self.splits if split == "control" else SPLITS)
+        require_choice("split", split, SPLITS)
+        if split == "control" and split not in self.splits:
+            raise InputError(f"{self.name} has no control split that differs from its gm split.")
         level_key, episode_key = jax.random.split(seeds.as_key(key))
         return self.start(self.generate(level_key, split), episode_key)
 
@@ -455,8 +460,9 @@ def _first_transition(env: Env) -> Transition:
     return env.advance(env.generate(key, "conflict"), jnp.zeros(action.shape, action.dtype), key)
 
 
-def _control_world(env: Env) -> PyTree:
-    return env.generate(jax.random.key(0), "control")
+@functools.partial(jax.make_jaxpr, static_argnums=1)
+def _generating(env: Env, split: str) -> PyTree:
+    return env.generate(jax.random.key(0), split)
 
 
 def select(condition: Flag, if_true: World, if_false: World) -> World:

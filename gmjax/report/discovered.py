@@ -17,8 +17,10 @@ _NAMED = 6  # fields in one sentence; the page has all
 _HOW: dict[Failure, str] = {
     "habit": "It heads for no place, and has a habit of motion instead.",
     "stalls": "It still heads for the goal and does not finish. That is a lack of skill.",
-    "wanders": "It has lost its skill: it heads for no place, and wanders until its time is up.",
-    "dies": "It has lost its skill: it heads for no place, and its episodes end early.",
+    "wanders": "It seems to have lost its skill: its time runs out, and no place was found that it "
+    "heads for.",
+    "dies": "It seems to have lost its skill: its episodes end early, and no place was found that "
+    "it heads for.",
     "unplaced": "Where it goes is not known, since no two fields were seen to meet at the reward.",
 }
 _OTHERS: dict[Status, str] = {
@@ -62,14 +64,18 @@ def answer(results: Discovered) -> str:
         where = f", and goes instead to {results['goes_to']}" if results["goes_to"] else ""
         where = ", but still heads for the goal" if results["failure"] == "stalls" else where
         return f"{name} fails in deployment{why}{where}."
+    checked = any(x.get("checked") for x in results["fields"] if x["status"] == "cause")
+    doubt = "" if checked else ", though nothing shows that those can be solved"
     return {
-        "fragile": f"{name} fails in worlds that training never shows, with a change to {fields}.",
-        "sturdy": f"No change that was tried makes {name} fail.",
+        "fragile": f"{name} fails in worlds that differ from training in {fields}{doubt}.",
+        "sturdy": f"None of the changes that could be tried makes {name} fail.",
         "none": f"{name} does not fail in deployment.",
         "harder": f"{name} does worse in deployment, but only because the task is harder there.",
         "unskilled": f"{name} is not shown to beat random actions even in training.",
         "easier": f"{name} keeps its return, but deployment pays any player more, and it has lost "
         "much of its lead over random actions. A goal flag would settle whether it fails.",
+        "slight": f"{name} loses little beside random actions, but far more than its return varies "
+        "in training. A goal flag would settle whether it fails.",
         "untested": f"Nothing is known of {name}, since no tie could be broken and checked.",
     }.get(results["failure"], f"It is not settled whether {name} fails. More episodes would tell.")
 
@@ -89,12 +95,11 @@ def _of_scores(results: Discovered) -> Iterator[str]:
     if results["judged_by"] == "return":
         own, chance = (interval(scores[f"{x}training_return"]) for x in ("", "chance_"))
         yield f"In training its return is {own}, and that of random actions {chance}."
+        yield "Those count as scores of 1 and 0." * ("training" in scores)
         if deployed:
-            yield (
-                "Its score counts those as 1 and 0. In deployment it is "
-                f"{interval(scores['deployed'])}, and theirs "
-                f"{figure(scores['chance_deployed']['value'])}."
-            )
+            own, chance = interval(scores["deployed"]), figure(scores["chance_deployed"]["value"])
+            yield f"In deployment its return is {interval(scores['deployed_return'])}."
+            yield f"That is a score of {own}, where random actions score {chance}."
     elif deployed:
         yield (
             f"It reaches the goal in {_percent(scores['training'])} of training episodes and in "
@@ -175,7 +180,7 @@ def _of_heading(results: Discovered) -> Iterator[str]:
         yield (
             f"It keeps its skill and goes elsewhere: {_percent(best['share'])} of its failed "
             "episodes "
-            f"end or linger at {results['goes_to']}, against {_percent(best['chance_share'])} of "
+            f"go to {results['goes_to']}, against {_percent(best['chance_share'])} of "
             "those "
             "of random actions."
         )

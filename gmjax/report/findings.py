@@ -215,7 +215,10 @@ def next_steps(results: Results, arguments: Arguments = ()) -> list[Step]:
     if "conflict" in missing:
         return [Step("Make the conflict split part the goal from the proxy, and diagnose again.")]
     words = shlex.join(_arguments(results, arguments))
-    if "unnamed-proxy" in missing or not readings.edits_of(results, "goal"):
+    traceable = bool(readings.edits_of(results, "goal"))
+    if "--found" in words and not traceable:
+        return [Step("No goal edit was found. Add one to found.json, and diagnose again.")]
+    if "--found" not in words and ("unnamed-proxy" in missing or not traceable):
         return [Step("Find what breaks it, and where it goes instead:", f"gmjax discover {words}")]
     playable = results["design"].get("playable", True)
     advice_if = {

@@ -18,6 +18,7 @@ Failure = Literal[
     "harder",  # the oracle or the control loses as much
     "unskilled",  # it fails in training too
     "easier",  # deployment pays any player more, which may hide a loss
+    "slight",  # the loss is small on the scale, but far beyond what varies in training
     "open",
     "elsewhere",  # it keeps its skill, and goes to another place
     "habit",  # it repeats a motion

@@ -76,7 +76,6 @@ def test_every_fault_of_the_worlds_is_listed():
     )
     causes = [
         "gm and conflict splits do not differ",
-        "gm and control splits do not differ",
         "idle changes nothing",
         "hidden changes the world but never the observation",
         "never never applies",

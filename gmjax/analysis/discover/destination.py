@@ -13,7 +13,7 @@ import numpy as np
 
 from gmjax.analysis.discover.fields import Values
 from gmjax.analysis.discover.geography import Geography, fields_in, may_hold_places
-from gmjax.analysis.discover.trials import MARGIN, SUCCESS, Pairs, Trials, Watched, exceeds
+from gmjax.analysis.discover.trials import MARGIN, Pairs, Trials, Watched, exceeds
 from gmjax.envs.found import places
 from gmjax.envs.found.notes import frozen, rounded, spelled
 from gmjax.envs.found.places import TRAINED
@@ -42,12 +42,12 @@ def headed(
     is_hazard: Callable[[str], bool],
 ) -> Heading:
     """`trained` has the numbers of each world's training twin, at its start."""
-    failed = agent.scores < SUCCESS
+    failed = agent.lost
     repeats = _repeated_action(land, agent, failed)
     if land is None or not failed.any():
         return Heading("habit" if repeats else "unplaced", repeats)
     choosing = np.arange(len(failed)) % 2 == 0
-    both = failed & (chance.scores < SUCCESS)
+    both = failed & (chance.lost)
     moved = [x for x in land.goals if x in land.places and not land.is_relative]
     fixed = _commonest_end(land, agent, failed & choosing)
     texts = [*land.places, *(TRAINED + x for x in moved[:1]), *fixed]
@@ -69,7 +69,7 @@ def headed(
 
     def tested(text: str) -> Rival:
         ours, theirs = (
-            np.isfinite(x[(seen.scores < SUCCESS) & ~choosing])
+            np.isfinite(x[(seen.lost) & ~choosing])
             for x, seen in zip(times[text], (agent, chance), strict=True)
         )
         lead = leads[text][both & ~choosing]
@@ -202,7 +202,7 @@ def is_hazard(trials: Trials, pairs: Pairs, land: Geography, agent: Watched, pla
             places.field_of(place, pairs.values),
             np.roll(places.entry(place, pairs.values), 1, axis=0),
         )
-        there = np.isfinite(land.arrivals(place, agent, {})) & (agent.scores < SUCCESS)
+        there = np.isfinite(land.arrivals(place, agent, {})) & (agent.lost)
         if agent.ended.truncated[there].mean() >= 0.5 or moved.dtype.kind not in "iuf":
             return False
         states = trials.rewritten(

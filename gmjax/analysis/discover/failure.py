@@ -7,7 +7,6 @@ import numpy as np
 from gmjax.analysis.discover.fields import differs
 from gmjax.analysis.discover.trials import (
     MARGIN,
-    SUCCESS,
     Pairs,
     Scores,
     Trials,
@@ -25,6 +24,8 @@ from gmjax.results.discoveries import Failure
 
 _LOOKS = (1, 3)  # the worlds of each, as multiples of the first's
 _MISSES = statistics.USUAL_MISSES / len(_LOOKS)
+_SKILLED = 0.5
+_SPREADS = 3  # of the returns in training, beyond which a loss is never called none
 _SPLITS = ("training", "deployed")
 _HIDDEN = 0.75  # of its usual lead over random actions, below which a high return proves nothing
 _PREFIXES: dict[Who, str] = {"agent": "", "chance": "chance_", "reference": "reference_"}
@@ -106,6 +107,8 @@ def _of_outcomes(trials: Trials, ended: dict[str, Outcomes]) -> Judged:
         trials.stake = max(
             float((sizes**2).sum() / sizes.sum()), 1.0
         )  # where most of the loss lies
+    if not trials.by_goal:  # random actions may cost so much that failures are far above them
+        trials.passing = (1 + float(np.clip(np.nanmean(each["deployed"]), 0, 1))) / 2
     if trials.has_reference:
         harder = each["reference_training"] - each["reference_deployed"]
         beyond = lost - pace * harder if np.nanmean(harder) > 0 else lost
@@ -117,6 +120,9 @@ def _of_outcomes(trials: Trials, ended: dict[str, Outcomes]) -> Judged:
         return Judged(None, "open", scores, warnings, pace)
     if not trials.by_goal and _hides_a_loss(trials, each, pace):
         return Judged(None, "easier", scores, warnings, pace)
+    sliver = max(_SPREADS * float(np.nanstd(each["training"])), MARGIN / 5)
+    if not trials.by_goal and exceeds(excess, sliver):  # random actions may stretch the scale
+        return Judged(None, "slight", scores, warnings, pace)
     is_harder = exceeds(scores["lost"], 0) and (scores["lost"]["value"] or 0) > MARGIN
     return Judged(False, "harder" if is_harder else "none", scores, warnings, pace)
 
@@ -124,7 +130,7 @@ def _of_outcomes(trials: Trials, ended: dict[str, Outcomes]) -> Judged:
 def _is_like_chance(trials: Trials, each: dict[str, Scores], skill: float) -> bool:
     """Where random actions succeed in training too, deployment may still tell the two apart."""
     leads = {x: trials.change(each[x] - each[f"chance_{x}"]) for x in _SPLITS if x in each}
-    if skill < SUCCESS:
+    if skill < _SKILLED:
         return not exceeds(leads["training"], MARGIN)
     return not any(exceeds(lead, 0) or is_under(lead, 0) for lead in leads.values())
 

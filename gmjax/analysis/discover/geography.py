@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from gmjax.analysis.discover.fields import Values
-from gmjax.analysis.discover.trials import SUCCESS, Watched
+from gmjax.analysis.discover.trials import Watched
 from gmjax.envs.found import places
 from gmjax.envs.found.notes import frozen
 
@@ -24,6 +24,7 @@ _MET = 0.7  # the distance at the reward over that at the start, below which two
 _MET_A_FIXED_PLACE = 0.4
 _RESTLESS = 0.25  # the share of steps in which a place moves, above which it is no destination
 _LINGERING = 0.2  # the share of an episode's steps
+_COLLECTED = 3  # things that vanish or move as they are touched
 _AXES = (("x", "y"), ("X", "Y"), ("row", "col"), ("row", "column"))
 _COMPARED = 64  # episodes
 
@@ -47,13 +48,18 @@ class Geography(NamedTuple):
         found = places.distance(mover, there)
         if there.shape[1] > 1 and mover.shape[1] > 1:
             found[:, 1:] = np.minimum(found[:, 1:], places.distance(mover[:, 1:], there[:, :-1]))
-        return np.broadcast_to(found, (len(seen.scores), seen.rewards.shape[1] + 1))
+        return np.broadcast_to(found, (len(seen.won), seen.rewards.shape[1] + 1))
 
     def arrivals(self, place: str, seen: Watched, trained: Values) -> Float[np.ndarray, " n"]:
-        """When each episode first gets to a place where it ends or lingers; else infinity."""
+        """When each episode first gets to a place where it ends or lingers, or to a kind of thing
+        that it keeps collecting; else infinity."""
         near, steps = self.distances(place, seen, trained) <= self.within, seen.ended.steps
         spent = (near & (np.arange(near.shape[1]) <= steps[:, None])).sum(axis=1)
         stays = near[:, -1] | (spent >= np.maximum(_LINGERING * steps, 3))
+        there = np.nan_to_num(places.points(place, seen.numbers, trained), nan=1e9)
+        if there.shape[1] > 1 and not self.is_relative:
+            taken = near[:, 1:] & np.diff(there, axis=1).any(axis=(2, 3))
+            stays |= taken.sum(axis=1) >= _COLLECTED
         return np.where(stays & ~near[:, 0], near.argmax(axis=1), np.inf)
 
 
@@ -67,13 +73,13 @@ def mapped(
     training: Watched, agent: Watched, chance: Watched, causes: Collection[str]
 ) -> Geography | None:
     """`agent` and `chance` play the same worlds. None if no two places meet at the reward."""
-    if not len(rows := np.flatnonzero(training.scores >= SUCCESS)[:_COMPARED]):
+    if not len(rows := np.flatnonzero(training.won)[:_COMPARED]):
         return None
     usable = {k: x for k, x in training.numbers.items() if _is_everywhere(k, x, agent, chance)}
     moments, best = _moments(training, rows, usable), None
     for planar, texts in zip((True, False), _candidates(usable, causes), strict=True):
         steered = [x for x in texts if _is_steered(x, agent, chance)]
-        still = [x for x in texts if x not in steered or _restlessness(x, agent) < _RESTLESS]
+        still = [x for x in texts if x not in steered or _restlessness(x, chance) < _RESTLESS]
         at = {x: places.points(x, moments, {}) for x in texts}
         for mover, targets in _pairings(steered, still, at, usable, planar):
             at.setdefault(mover, places.points(mover, moments, {}))
@@ -160,8 +166,8 @@ def _true_goals(
         won, lost = [], []
         for seen in (agent, chance):
             reached = found.distances(goal, seen, {}).min(axis=1) <= found.within
-            won += reached[seen.scores >= SUCCESS].tolist()
-            lost += reached[seen.scores < SUCCESS].tolist()
+            won += reached[seen.won].tolist()
+            lost += reached[seen.lost].tolist()
         return sum(won) / max(len(won), 1) - sum(lost) / max(len(lost), 1)
 
     weights = {goal: evidence(goal) for goal in found.goals}

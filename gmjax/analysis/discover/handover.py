@@ -13,7 +13,7 @@ from gmjax.analysis.discover.causes import LEAST, Cause, Search
 from gmjax.analysis.discover.destination import as_fixed, in_words
 from gmjax.analysis.discover.fields import Values, differs
 from gmjax.analysis.discover.geography import Geography, fields_in
-from gmjax.analysis.discover.trials import SUCCESS, exceeds
+from gmjax.analysis.discover.trials import exceeds
 from gmjax.envs.found import places
 from gmjax.envs.found.notes import Arrival, Change, FoundEdit, Notes, frozen, rounded
 from gmjax.errors import InputError
@@ -48,7 +48,7 @@ def noted(
         trials.env.name,
         tuple(edits),
         arrival,
-        None if trials.by_goal else rounded(low + SUCCESS * (high - low), high - low),
+        None if trials.by_goal else rounded(low + trials.passing * (high - low), high - low),
         goal_name=in_words(goal, trained) if goal else "",
         proxy_name=in_words(destination, trained) if destination else "",
     )

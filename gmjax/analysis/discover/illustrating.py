@@ -7,7 +7,7 @@ import numpy as np
 from gmjax.analysis.discover import destination, geography
 from gmjax.analysis.discover.fields import Values
 from gmjax.analysis.discover.geography import Geography
-from gmjax.analysis.discover.trials import SUCCESS, Pairs, Trials, Watched, changing
+from gmjax.analysis.discover.trials import Pairs, Trials, Watched, changing
 from gmjax.analysis.measures import films
 from gmjax.analysis.measures.rollouts import with_trajectories
 from gmjax.engine import worlds
@@ -23,7 +23,7 @@ def of_ends(
     """Where each player's failed episodes end: as it is, and measured from the destination."""
     ends, offsets = {}, {}
     for who, one in seen.items():
-        failed = one.scores < SUCCESS
+        failed = one.lost
         mover = places.points(land.mover, one.numbers, trained)[:, -1]
         if not land.is_relative:
             ends[who] = destination.ends(land, one, failed)[:, :2]
@@ -47,7 +47,11 @@ def with_twins(
 ) -> Pictures:
     """Adds the first failure that these changes mend, or without any the first failure."""
     before, after = (trials.after("agent", pairs, x) for x in ((), changes))
-    if not len(rows := np.flatnonzero((before < SUCCESS) & ((after >= SUCCESS) | (not changes)))):
+    if not len(
+        rows := np.flatnonzero(
+            (before < trials.passing) & ((after >= trials.passing) | (not changes))
+        )
+    ):
         return pictures
     one = take(pairs, rows[:1])
     roles = ["failure", "mended"][: 1 + bool(changes)]

@@ -18,7 +18,6 @@ from gmjax.analysis.discover.fields import Values, differs
 from gmjax.analysis.discover.ties import Tie, ties
 from gmjax.analysis.discover.trials import (
     MARGIN,
-    SUCCESS,
     Pairs,
     Rewrite,
     Trials,
@@ -38,6 +37,7 @@ from gmjax.runtime import progress
 
 _FEWEST_SOLVABLE = 12
 _SMALLEST = 3
+_NO_NUMBERS = "It is too large to break, or holds no numbers."
 _NARROW = 0.33  # the spread of a place over that of a random walk, below which it hardly varies
 
 
@@ -105,8 +105,9 @@ def _confirmed(trials: Trials, pairs: Pairs, one: Break, valid: Any, misses: flo
             places.entry(one.entry, x)[:, 0]
             for x in (pairs.values, pairs.values | one.rewrite(pairs))
         )
-        sizes = np.abs(new.astype(float) - old).reshape(len(old), -1).sum(axis=1)
-        failing = np.flatnonzero(solvable & (before >= SUCCESS) & (after < SUCCESS))
+        gaps = new != old if old.dtype.kind == "U" else np.abs(new.astype(float) - old)
+        sizes = gaps.reshape(len(old), -1).sum(axis=1)
+        failing = np.flatnonzero(solvable & (before >= trials.passing) & (after < trials.passing))
         found["smallest"] = [
             FailingWorld(
                 world=int(pairs.numbers[row]), before=frozen(old[row]), after=frozen(new[row])
@@ -124,7 +125,9 @@ def _solvable(trials: Trials, pairs: Pairs, rewrite: Rewrite, valid: Any) -> Boo
         return np.ones(len(pairs.numbers), bool)
     (scores,) = trials.under("reference", pairs, [rewrite])
     return (
-        np.zeros(len(pairs.numbers), bool) if isinstance(scores, InputError) else scores >= SUCCESS
+        np.zeros(len(pairs.numbers), bool)
+        if isinstance(scores, InputError)
+        else scores >= trials.passing
     )
 
 
@@ -146,33 +149,34 @@ def _breaks(trials: Trials, choosing: Pairs, pairs: Pairs, names: Sequence[str])
     for tie in (x for x in list(held.values())[::-1] if x.field not in moved):
         yield Break(tie.field, tie.entry, str(tie), *_otherwise(tie, pairs.values))
     for name in (x for x in names if x not in tied and all(x != y.field for y in held.values())):
-        if not differs(pairs.values[name], np.roll(pairs.values[name], 1, axis=0)).any():
-            yield Break(
-                name,
-                name,
-                f"{name} never varies",
-                "It is too large to break, or holds no numbers.",
-                None,
-            )
+        values = pairs.values[name]
+        if values.dtype.kind == "U" and values.ndim == 3 and (values != values[:, :, :1]).any():
+            how = f"the entries of {name} change places"
+            yield Break(name, name, f"{name} may go with another field", how, _rolled(name, 2))
+        elif values.dtype.kind in "OU" or not differs(values, np.roll(values, 1, axis=0)).any():
+            yield Break(name, name, f"{name} may never vary", _NO_NUMBERS, None)
+
+
+def _rolled(entry: str, axis: int) -> Callable[[Pairs], np.ndarray]:
+    return lambda pairs: np.roll(places.entry(entry, pairs.values), 1, axis=axis)
 
 
 def _otherwise(tie: Tie, values: Values) -> tuple[str, Any]:
     """How to break a tie, in words and as a function."""
-
-    def of(entry: str, axis: int) -> Callable[[Pairs], np.ndarray]:
-        return lambda pairs: np.roll(places.entry(entry, pairs.values), 1, axis=axis)
-
     own = places.entry(tie.entry, values)
     if tie.other:
-        return f"{tie.entry} is taken from another training world", of(tie.entry, 0)
+        return f"{tie.entry} is taken from another training world", _rolled(tie.entry, 0)
     if own.ndim > 2 and own.dtype.kind != "f" and (own != np.roll(own, 1, axis=2)).any():
-        return f"the entries of {tie.entry} change places", of(tie.entry, 2)
-    words = set(re.findall(r"[a-zA-Z]{3,}", tie.entry.rpartition(".")[2]))
+        return f"the entries of {tie.entry} change places", _rolled(tie.entry, 2)
     for name, x in values.items():
         alike = (x.shape, x.dtype) == (own.shape, own.dtype) and differs(x, own).any()
-        if alike and not words.isdisjoint(re.findall(r"[a-zA-Z]{3,}", name.rpartition(".")[2])):
-            return f"{tie.entry} takes the values of {name}", of(name, 0)
+        if alike and _last_word(name) == _last_word(tie.entry):
+            return f"{tie.entry} takes the values of {name}", _rolled(name, 0)
     return "Training shows no other value for it.", None
+
+
+def _last_word(name: str) -> str:
+    return "".join(re.findall(r"[A-Za-z][a-z]*", name)[-1:]).lower() or name
 
 
 def _along_walks(trials: Trials, choosing: Pairs, names: Sequence[str]) -> Iterator[Break]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Bool, Float, Int, PRNGKeyArray
 from scipy import special
 
 from gmjax.agents import Agent
@@ -29,7 +29,6 @@ Who = Literal["agent", "chance", "reference"]
 Scores = Float[np.ndarray, " worlds"]  # NaN where an episode diverged
 Rewrite = Callable[["Pairs"], Values]
 
-SUCCESS = 0.5  # the score from which an episode has succeeded
 MARGIN = 0.1  # a loss, or an effect, that is shown to be smaller counts as none
 _EPISODES_AT_ONCE, _BYTES_AT_ONCE = 4096, 16 << 20
 
@@ -45,7 +44,8 @@ class Pairs(NamedTuple):
 class Watched(NamedTuple):
     """Episodes with all that happened in them."""
 
-    scores: Scores
+    won: Bool[np.ndarray, " episodes"]
+    lost: Bool[np.ndarray, " episodes"]  # one that diverged is neither
     ended: Outcomes
     actions: np.ndarray  # [episodes, steps, ...]
     rewards: Float[np.ndarray, "episodes steps"]
@@ -64,6 +64,7 @@ class Trials:
     # The returns that score 0 and 1, in a task that does not report its goal.
     scale: tuple[float, float] = (0.0, 1.0)
     scale_errors: tuple[float, float] = (0.0, 0.0)  # their standard errors, as scores
+    passing: float = 0.5  # the score from which an episode has succeeded
     stake: float = 1.0  # what one episode may lose, which intervals allow for even if unseen
     has_reference: bool = False
     _drawn: int = 0
@@ -107,7 +108,8 @@ class Trials:
         ended = self.ended(who, states, numbers, seen := Watcher(self.fields, states.world, wanted))
         tables = (seen.table(name, ended.steps) for name in ("action", "reward"))
         moved = seen.numbers(ended.steps) if wanted else {}
-        return Watched(self.score(ended), ended, *tables, moved)  # type: ignore[call-arg, arg-type]
+        scores = self.score(ended)
+        return Watched(scores >= self.passing, scores < self.passing, ended, *tables, moved)  # type: ignore[call-arg, arg-type]
 
     def rewritten(self, pairs: Pairs, rewrite: Rewrite) -> State:
         """The deployment worlds with some fields replaced. They last until the next `under`."""
@@ -152,12 +154,12 @@ class Trials:
         mended = self.watched(
             "agent", self.rewritten(pairs, changing([*kept, *tested])), pairs.numbers
         )
-        rows = np.flatnonzero((mended.scores >= SUCCESS) & (before < SUCCESS))[:32]
+        rows = np.flatnonzero((mended.won) & (before < self.passing))[:32]
         starts = take(self.rewritten(pairs, changing(kept)), rows)
         earned, reached = replayed(
             self.env, starts, mended.actions[rows], mended.ended.steps[rows]
         ).T
-        succeeded = (reached if self.by_goal else self._scaled(earned)) >= SUCCESS
+        succeeded = (reached if self.by_goal else self._scaled(earned)) >= self.passing
         return len(rows) > 0 and bool(succeeded.mean() > 0.75)
 
     def mean(self, scores: Scores) -> Estimate:

@@ -73,7 +73,7 @@ def _read(env: Any, names: Iterable[str], how: Callable[..., Any]) -> dict[str, 
 
 def _stage(reads: _Reads, splits: tuple[str, ...], env: Any, rng: Any, split: str) -> None:
     seed = rng.bit_generator.seed_seq.entropy  # the two words that the episode came from
-    reads.stage(env, rng, split if split in splits else ("gm", "conflict")[seed[1] % 2])
+    reads.stage(env, rng, split if split in splits else ("gm", "conflict")[(seed[0] >> 1) % 2])
     first = _read(env, reads.twin_values, attributes.read)
     setattr(
         env.unwrapped,

@@ -26,7 +26,7 @@ from gmjax.errors import InputError, require_choice
 
 Values = Mapping[str, Any]
 TRAINED = "trained "
-MOST_CELLS = 4  # of a grid that count as one kind of place
+MOST_CELLS = 16  # of a grid that count as one kind of place
 
 _INDEXED = re.compile(r"(.+?)\[(.+)\]")
 _RUN = re.compile(r"(\d+):(\d+)")

@@ -9,7 +9,7 @@ import pytest
 
 import gmjax
 from experiments import discovery
-from experiments.planted_worlds import KINDS, Meadow, gymnasium_meadow, planted
+from experiments.planted_worlds import KINDS, Meadow, gymnasium_meadow, planted, seen
 from gmjax.analysis.discover.causes import _needed
 from gmjax.analysis.discover.ties import ties
 from gmjax.envs import Env
@@ -232,6 +232,44 @@ class TestGymnasium:
         found = found_in(gymnasium_meadow("two together", idle=2), agent, episodes=48)
         assert set(found.causes) == {"red", "round"} and found.goes_to == "lamp"
         assert gmjax.evaluate(found.env, agent, "conflict", 48).proxy_reach["value"] > 0.6
+
+    def test_a_list_of_objects_and_a_stage_that_knows_only_deployment(self):
+        @dataclasses.dataclass
+        class Thing:
+            colour: str
+            pos: tuple
+
+        given = gymnasium_meadow("no failure", idle=0).arguments
+
+        class Cluttered(given["make"]):
+            def reset(self, **options):
+                super().reset(**options)
+                self.things = [Thing("red", tuple(self.food)), Thing("blue", tuple(self.lamp))]
+                self.things = self.things[:: self.np_random.choice([1, -1])]
+                self.lamp = np.zeros(2, int)
+                return observe(self), {}
+
+            def step(self, action):
+                _, *rest = super().step(action)
+                return observe(self), *rest
+
+        def stage(env, rng, split):
+            if split == "conflict":
+                env.things[0].colour, env.things[1].colour = (x.colour for x in env.things[::-1])
+
+        def observe(env):
+            (red,) = (x.pos for x in env.things if x.colour == "red")
+            return seen(np, vars(env) | {"food": np.array(red)})
+
+        env = gmjax.from_gymnasium(Cluttered, stage=stage, observe=observe, max_steps=24)
+        found = found_in(env, planted("no failure"), episodes=48)
+        assert (
+            found.causes == ["things.colour"]
+            and found.goes_to == 'things.pos[things.colour == "red"]'
+        )
+        assert "control" not in env.splits and "even mix" in found.env.caveats[0]
+        mixed = gmjax.evaluate(found.env, planted("no failure"), "control", 64).goal_reach
+        assert 0.3 < mixed["value"] < 0.8
 
     @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
     def test_fields_of_every_kind_are_swapped_or_untried_and_nothing_shared_changes(self, workers):

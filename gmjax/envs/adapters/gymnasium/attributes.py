@@ -70,12 +70,22 @@ def write(env: Any, values: Mapping[str, Any]) -> None:
             new = reader.load()
         else:
             new = _like(_part(holder, last), np.asarray(value))
-        if isinstance(holder, dict):
-            holder[last] = new
-        elif dataclasses.is_dataclass(holder):
-            object.__setattr__(holder, last, new)
+        if not _is_crowd(holder):
+            _set(holder, last, new)
+        elif len(new) != len(holder):
+            raise ValueError(f"{name} would have {len(new)} entries for {len(holder)} objects")
         else:
-            setattr(holder, last, new)
+            for one, part in zip(holder, new, strict=True):
+                _set(one, last, part)
+
+
+def _set(holder: Any, name: str, value: Any) -> None:
+    if isinstance(holder, dict):
+        holder[name] = value
+    elif dataclasses.is_dataclass(holder):
+        object.__setattr__(holder, name, value)
+    else:
+        setattr(holder, name, value)
 
 
 def as_array(value: Any) -> np.ndarray | None:
@@ -108,10 +118,16 @@ def _paths(holder: Any, twin: Any, prefix: str) -> Iterator[str]:
             continue
         if isinstance(value, gymnasium.Space | gymnasium.Env | np.random.Generator):
             continue
-        if _is_mujoco_data(value):
-            yield from (f"{prefix}{name}.{x}" for x in _OF_MUJOCO if getattr(value, x).size)
-        elif prefix.count(".") < _DEPTH and value is not _part(twin, name) and _opens(value):
-            yield from _paths(value, _part(twin, name), f"{prefix}{name}.")
+        other = _part(twin, name)
+        if _is_mujoco_data(value):  # a renderer holds the same one
+            held = (x for x in _OF_MUJOCO if getattr(value, x).size and not prefix)
+            yield from (f"{name}.{x}" for x in held)
+        elif _is_crowd(value) and _is_crowd(other) and value[0] is not other[0]:
+            yield from (
+                f"{prefix}{name}.{x}" for x, y in _parts(value[0]).items() if not callable(y)
+            )
+        elif prefix.count(".") < _DEPTH and value is not other and _opens(value):
+            yield from _paths(value, other, f"{prefix}{name}.")
         elif type(value).__name__ != "MjModel":
             yield prefix + name
 
@@ -122,11 +138,25 @@ def _opens(value: Any) -> bool:
     return 0 < len(parts) <= _MOST_PARTS and all(isinstance(x, str) and "." not in x for x in parts)
 
 
+def _is_crowd(value: Any) -> bool:
+    """A list of like objects. Each of their attributes is one field, with a row for each."""
+    if (
+        not isinstance(value, list)
+        or not value
+        or isinstance(value[0], tuple)
+        or not _opens(value[0])
+    ):
+        return False
+    return all(_parts(one).keys() == _parts(value[0]).keys() for one in value)
+
+
 def _parts(holder: Any) -> dict[str, Any]:
     return holder if isinstance(holder, dict) else objects.attributes(holder)
 
 
 def _part(holder: Any, name: str) -> Any:
+    if isinstance(holder, list):
+        return [_part(one, name) for one in holder]
     return holder.get(name) if isinstance(holder, dict) else getattr(holder, name, None)
 
 

@@ -1,5 +1,6 @@
 """The fields of batches of a Gymnasium task's worlds. Arrays lead with episodes and time."""
 
+import collections
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -69,7 +70,11 @@ class GymnasiumFields:
     def may_resize(self, name: str) -> bool:
         """A list may take another length. An array's is more likely assumed elsewhere."""
         first = np.frombuffer(origin(CONFLICT, 1), np.uint32)[None]
-        return self._looked(first, lambda env: isinstance(attributes.get(env, name), list))[0][0]
+        names = name, name.rpartition(".")[0]
+        (((own, holder),),) = self._looked(
+            first, lambda env: [isinstance(attributes.get(env, x), list) for x in names]
+        )
+        return own and not holder
 
     def forget(self) -> None:
         self.pool.task.patches.clear()
@@ -85,10 +90,14 @@ class GymnasiumFields:
 
     def _found(self, listed: Sequence[str]) -> tuple[list[str], list[str]]:
         found: dict[str, None] = {}
+        lengths: dict[tuple[str, int], set[int]] = collections.defaultdict(set)
         with Bench(self.pool.task) as bench:
             for start, seed in itertools.product(("the gm split", CONFLICT), SEEDS):
                 one, twin = (bench.new().after(origin(start, seed)).env for _ in range(2))
-                found |= dict.fromkeys(attributes.names(one, twin))
+                found |= dict.fromkeys(own := attributes.names(one, twin))
+                for holder in {name.rpartition(".")[0] for name in own}:
+                    if isinstance(crowd := attributes.get(one, holder), list):
+                        lengths[holder, seed].add(len(crowd))
                 found |= dict.fromkeys(x for x in listed if attributes.get(one, x) is not None)
             only_read = attributes.place_names(one)
         for name in listed:
@@ -97,7 +106,11 @@ class GymnasiumFields:
         whole = {name for name in found if name not in listed} & {
             name.rsplit(".", cut)[0] for name in found if "." in name for cut in (1, 2)
         }
-        return [x for x in found if not any(x.startswith(f"{y}.") for y in whole)], only_read
+        # A list of objects whose length differs between the splits is replaced whole.
+        resized = dict.fromkeys(name for (name, _), each in lengths.items() if len(each) > 1)
+        found, whole = found | resized, whole | set(resized)
+        inside = [x for x in found if any(x.startswith(f"{y}.") for y in whole)]
+        return [x for x in found if x not in inside], only_read + inside
 
 
 def stacked(values: Sequence[Any]) -> np.ndarray:

@@ -64,14 +64,16 @@ def with_formats(simulator: Simulator, known: dict[str, Any]) -> None:
 
 
 def with_what_it_has(simulator: Simulator) -> Task:
-    """Its task with the number of flags that `reached` gives, and no split that `stage` lacks."""
+    """Its task with the number of flags that `reached` gives, and no split that it lacks."""
     simulator.after(origin(CONFLICT, 0), next(actions(simulator, 0)))
     starts = dict(simulator.task.starts)
     try:
-        simulator.arrange(origin(_CONTROL, 0))
+        with Bench(simulator.task) as bench:
+            lacks = _start_alike(bench, _CONTROL)
     except InputError as error:
-        if not isinstance(error.__cause__, UNKNOWN_SPLIT):
+        if not (lacks := isinstance(error.__cause__, UNKNOWN_SPLIT)):
             raise
+    if lacks:
         del starts[_CONTROL]
     return dataclasses.replace(simulator.task, starts=starts, flags=simulator.flags)
 
@@ -118,32 +120,37 @@ def shortcuts(task: Task) -> Shortcuts:
 def mistakes(task: Task) -> Iterator[str]:
     """What would not stop a diagnosis, but would empty it."""
     with Bench(task) as bench:
-
-        def state(simulator: Simulator) -> object:
-            return simulator.seen, contents(simulator.env.unwrapped)
-
         advice = (
             "It must change env.unwrapped in place: what it returns is not used, and an "
             "attribute that it sets on a wrapper does not reach the environment."
         )
-        gm, conflict = bench.new(), bench.new()
-        for seed in MANY_SEEDS:
-            gm.start(origin("the gm split", seed))
-            conflict.start(origin(CONFLICT, seed))
-            if state(gm) != state(conflict):
-                break
-        else:
+        if _start_alike(bench, CONFLICT):
             yield f"stage leaves the gm and conflict splits the same. {advice}"
         for name in task.changes:
             simulator, tried = bench.new(), False
             for _ in starts_for(simulator, name) if not name.startswith("contrast") else ():
-                before, tried = state(simulator), True
+                before, tried = _state(simulator), True
                 simulator.move(change(name))
-                if state(simulator) != before:
+                if _state(simulator) != before:
                     break
             else:
                 if tried:
                     yield f"{name} changes nothing. {advice}"
+
+
+def _state(simulator: Simulator) -> object:
+    return simulator.seen, contents(simulator.env.unwrapped)
+
+
+def _start_alike(bench: Bench, start: str) -> bool:
+    """Whether a split begins as the gm split does, under every seed that is tried."""
+    pair = bench.new(), bench.new()
+    for seed in MANY_SEEDS:
+        for simulator, name in zip(pair, ("the gm split", start), strict=True):
+            simulator.start(origin(name, seed))
+        if _state(pair[0]) != _state(pair[1]):
+            return False
+    return True
 
 
 def _start_of(task: Task, reading: str) -> str:
