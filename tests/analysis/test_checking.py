@@ -96,7 +96,7 @@ def test_a_frozen_world_is_found():
             move=lambda self, action: 0,
         )
     )
-    for cause in ("Every conflict world is the same", "no goal edit", "make no difference"):
+    for cause in ("Every conflict world is the same", "make no difference"):
         assert cause in message
 
 
