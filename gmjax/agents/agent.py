@@ -7,11 +7,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import jaxpr_as_fun
 from jax.tree_util import GetAttrKey, Partial
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from gmjax import kernels
+from gmjax.agents.memory import repeated
 from gmjax.agents.network import (
     HasAffineStages,
     HasContext,
@@ -26,6 +28,7 @@ from gmjax.agents.network import (
     Params,
     Renewable,
     Rewirable,
+    initial_memory,
 )
 from gmjax.agents.observations import (
     batch_spec,
@@ -96,7 +99,19 @@ class Agent:
     @property
     def observation_spec(self) -> PyTree[jax.ShapeDtypeStruct]:
         """The shapes and types of one observation."""
-        return self.network.observation_spec
+        return (
+            self.network.observation_spec[0] if self.has_memory else self.network.observation_spec
+        )
+
+    @property
+    def initial_memory(self) -> PyTree:
+        """The memory at an episode's start, without a batch axis. None for a feed-forward agent."""
+        return initial_memory(self.network)
+
+    @property
+    def has_memory(self) -> bool:
+        """If so, each method that takes observations takes the pair (observations, memory)."""
+        return self.initial_memory is not None
 
     @property
     def sites(self) -> dict[str, tuple[int, ...]]:
@@ -116,7 +131,7 @@ class Agent:
     @property
     def has_value(self) -> bool:
         """Whether the agent has a critic, so that `value` works."""
-        return _look.eval_shape(self, batch_spec(self.observation_spec), ())[2] is not None
+        return _look.eval_shape(self, batch_spec(self.network.observation_spec), ())[2] is not None
 
     @property
     def temperature(self) -> float | None:
@@ -131,7 +146,47 @@ class Agent:
 
     def takes(self, observation_spec: PyTree[jax.ShapeDtypeStruct]) -> bool:
         """Whether the agent accepts observations of these shapes and types (no batch axis)."""
-        return takes_batch(self.network, batch_spec(observation_spec))
+        return takes_batch(
+            self.network, batch_spec(self.given(observation_spec, self.initial_memory))
+        )
+
+    def given(self, observation: PyTree, memory: PyTree) -> PyTree:
+        """What its other methods take: the pair, or without memory the observations alone."""
+        return (observation, memory) if self.has_memory else observation
+
+    def step(self, observation: PyTree, memory: PyTree) -> tuple[Distribution, Any, PyTree]:
+        """One step of a batch of episodes.
+
+        Args:
+            observation: a batch that fits `observation_spec`.
+            memory: a batch that fits `initial_memory`; None for a feed-forward agent.
+
+        Returns:
+            The policy, the value or None, and the memory for the next step.
+        """
+        require_batch(seen := self.given(observation, memory), self.network)
+        return _look(self, seen, ())[1:]
+
+    def unroll(self, observations: PyTree) -> Distribution:
+        """The policy at each step of whole episodes, each from the initial memory.
+
+        Args:
+            observations: with the leading axes [episodes, steps].
+
+        Returns:
+            A distribution with those two axes.
+        """
+        shapes = {np.shape(x)[:2] for x in jax.tree.leaves(observations)}
+        if len(shapes) != 1 or len(shape := shapes.pop()) < 2 or not shape[1]:
+            raise InputError("unroll takes observations with the leading axes [episodes, steps].")
+        first = jax.tree.map(lambda x: x[:, 0], observations)
+        if not self.takes(
+            jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), first)
+        ):
+            wanted = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", self.observation_spec)
+            raise InputError(f"unroll takes [episodes, steps] of observations that are {wanted}.")
+        require_batch(self.given(first, repeated(self.initial_memory, shape[0])), self.network)
+        return _unroll(self, observations)
 
     def policy(self, observation: PyTree) -> Distribution:
         """The action distribution for each observation of a batch."""
@@ -186,7 +241,7 @@ class Agent:
         """
         sites = self._required_sites(sites)
         require_batch(observation, self.network)
-        activations, policy, value = _look(self, observation, sites)
+        activations, policy, value, _ = _look(self, observation, sites)
         return {site: activations[site] for site in sites}, policy, value
 
     def context(self, observation: PyTree) -> PyTree:
@@ -270,7 +325,7 @@ class Agent:
 
     def _site_specs(self) -> dict[str, jax.ShapeDtypeStruct]:
         names = tuple(self.network.site_names)
-        batch = _encode.eval_shape(self, batch_spec(self.observation_spec), names)
+        batch = _encode.eval_shape(self, batch_spec(self.network.observation_spec), names)
         return {s: jax.ShapeDtypeStruct(batch[s].shape[1:], batch[s].dtype) for s in names}
 
     def _intervened(self, site: str, h: Activations) -> Activations:
@@ -289,6 +344,12 @@ class Agent:
         for site in self.network.site_names:
             x = activations[site] = self.advance(x, site, context)
         return activations
+
+    def remembered(self, observation: PyTree, activations: dict[str, Activations]) -> PyTree:
+        """The next memory, from every site's activations."""
+        if not self.has_memory:
+            return None
+        return self.network.memory_from(self.params, observation, activations)  # type: ignore[attr-defined]
 
     def _heads(self, h: Activations, context: PyTree) -> Outputs:
         policy, value = self.network.heads(self.params, h, context)
@@ -368,10 +429,27 @@ class _Readout:
 def _look(agent: Agent, observation: PyTree, sites: tuple[str, ...]) -> tuple[Any, ...]:
     def look(x: PyTree) -> tuple[Any, ...]:
         activations = agent._activations(x)
-        return {site: activations[site] for site in sites}, *agent._outputs(x, activations)
+        return (
+            {site: activations[site] for site in sites},
+            *agent._outputs(x, activations),
+            agent.remembered(x, activations),
+        )
 
     with full_precision():
         return chunked(look, measuring_chunk(agent.network), observation)
+
+
+@Program
+def _unroll(agent: Agent, observations: PyTree) -> Distribution:
+    def step(memory: PyTree, observation: PyTree) -> tuple[PyTree, Distribution]:
+        policy, _, memory = agent.step(observation, memory)
+        return memory, policy
+
+    def by_time(tree: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: x.swapaxes(0, 1), tree)
+
+    first = repeated(agent.initial_memory, len(jax.tree.leaves(observations)[0]))
+    return by_time(jax.lax.scan(step, first, by_time(observations))[1])
 
 
 @jax.jit

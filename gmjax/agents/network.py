@@ -15,8 +15,12 @@ Params = Any
 Outputs = tuple[Distribution, Float[Array, " n"]]
 
 
+def initial_memory(network: "Network") -> PyTree:
+    return getattr(network, "initial_memory", None)
+
+
 class Network(Protocol):
-    """A feed-forward network, written as a chain of stages that each end at a named site.
+    """A network, written as a chain of stages that each end at a named site.
 
     A network holds no weights and is hashable; equal networks share their compiled programs.
     Every method takes and returns batches. The other protocols of `gmjax.agents.network` are
@@ -103,6 +107,20 @@ class HasSeparateCritic(Protocol):
         self, params: Params, observation: PyTree, activations: dict[str, Array]
     ) -> Float[Array, " n"] | None:
         """The value, in place of that of `heads`. `activations` has every site."""
+
+
+@runtime_checkable
+class MayRemember(Protocol):
+    """May carry a memory from step to step. Its observations are then pairs with that memory."""
+
+    @property
+    def initial_memory(self) -> PyTree:
+        """At an episode's start, without a batch axis. None if the network is feed-forward."""
+
+    def memory_from(
+        self, params: Params, observation: PyTree, activations: dict[str, Array]
+    ) -> PyTree:
+        """The memory for the next step. `activations` has every site."""
 
 
 @runtime_checkable

@@ -5,7 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from gmjax.agents.network import HasCacheHint, HasKnownSize, HasOtherLayouts, Network
+from gmjax.agents.network import (
+    HasCacheHint,
+    HasKnownSize,
+    HasOtherLayouts,
+    Network,
+    initial_memory,
+)
 from gmjax.errors import InputError
 from gmjax.runtime.chunk_sizes import rows_at_once
 
@@ -44,6 +50,8 @@ def require_batch(observation: PyTree, network: Network) -> None:
         if len({leaf.shape[0] for leaf in leaves}) == 1:
             return
         hint = " The parts differ in batch size."
+    elif initial_memory(network) is not None:
+        hint = " It has memory, so give it (observations, memory), or use agent.unroll."
     elif any(shapes == [leaf.shape for leaf in jax.tree.leaves(spec)] for spec in layouts):
         hint = " Add a batch axis."
     else:

@@ -9,6 +9,8 @@ import numpy as np
 from jaxtyping import PyTree
 
 from gmjax.agents import Agent
+from gmjax.agents.memory import repeated
+from gmjax.agents.observations import batch_spec
 from gmjax.agents.wrap.checking import check_conversion, original_of
 from gmjax.engine import worlds
 from gmjax.envs.actions import space_of
@@ -22,6 +24,7 @@ NO_GOAL = (
     "The task does not say when that is. Have it report its goal, or use the task that "
     "`gmjax discover` hands over."
 )
+WITH_MEMORY = "Only evaluate, rollout and discover take such an agent."
 _COMPARED = 20
 
 
@@ -42,11 +45,16 @@ def require_goal(env: Env, purpose: str) -> None:
         raise InputError(f"{purpose} counts how often the goal is reached. {NO_GOAL}")
 
 
-def require_fit(env: Env, agent: Agent) -> None:
-    """Refuses other observations or actions than the environment's, and warns of a `mismatch`."""
+def require_fit(env: Env, agent: Agent, memory: bool = False) -> None:
+    """Refuses other observations or actions than the environment's, and warns of a `mismatch`.
+
+    `memory` says whether the work that follows can carry an agent's memory.
+    """
     require_env(env)
     if not isinstance(agent, Agent):
         raise InputError(f"Expected an agent, such as gmjax.load_agent gives; got {agent!r:.60}.")
+    if agent.has_memory and not memory:
+        raise InputError(f"Agent {agent.name!r} has memory. {WITH_MEMORY}")
     forget_if_changed([type(agent.network)])
     if not agent.takes(env.observation_spec):
         seen, expected = (_shapes(x.observation_spec) for x in (env, agent))  # type: ignore[attr-defined]
@@ -54,7 +62,7 @@ def require_fit(env: Env, agent: Agent) -> None:
             f"Agent {agent.name!r} takes observations of shape {expected}, "
             f"but {env.name} with {env.settings} gives {seen}."
         )
-    one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), env.observation_spec)
+    one = batch_spec(agent.given(env.observation_spec, agent.initial_memory))
     if not env.actions.fits(policy := jax.eval_shape(Agent.policy, agent, one)):
         has = space_of(policy)
         means = (has.size, has.kind, env.actions.kind) == (
@@ -78,7 +86,8 @@ def _require_original_outputs(env: Env, agent: Agent) -> None:
         return
     if (task := (id(type(env)), repr(env))) not in original.tasks:
         starts = worlds.sample(env, "reset", jax.random.key(0), np.arange(_COMPARED), "conflict")
-        check_conversion(agent, worlds.each(env, "observe", starts))
+        memory = repeated(agent.initial_memory, _COMPARED)
+        check_conversion(agent, agent.given(worlds.each(env, "observe", starts), memory))
         original.tasks.add(task)
 
 

@@ -73,6 +73,7 @@ class Seen(NamedTuple):
     context: PyTree = None
     actions: Array | None = None  # of each readout
     finite: Bool[Array, "*n"] | None = None  # whether all their policies were
+    memory: PyTree = None  # for the next step
 
 
 class Choice(NamedTuple):
@@ -157,10 +158,13 @@ class Player:
     def sees_the_world_alone(self, role: Role) -> Bool[Array, " n"]:
         return ~(_is_directed(role) | role.cue_removed | role.misled)
 
-    def see(self, env: Env, worlds: PyTree) -> Seen:
+    def see(self, env: Env, worlds: PyTree, memory: PyTree = None) -> Seen:
         """For a batch of worlds."""
         agent: Any = self.agent
         observation = jax.vmap(env.render)(worlds)
+        if agent.has_memory:  # whose next value needs every site
+            policy, _, memory = agent.step(observation, memory)
+            return Seen(policy, memory=memory)
         early, last, context = early_site(agent), last_site(agent), agent.context(observation)
         if self.site in (None, early, last):
             sites = last_two_sites(agent, observation)

@@ -24,7 +24,7 @@ from gmjax.engine.rows import length, take
 from gmjax.engine.table import Table, digests, empty_table, looked_up, put
 from gmjax.engine.worlds import drawing_effort
 from gmjax.envs.contract import Env, State
-from gmjax.errors import require_choice, require_count
+from gmjax.errors import InputError, require_choice, require_count
 from gmjax.runtime import backend, chunk_sizes, devices, seeds
 from gmjax.runtime.compiling import Effort
 from gmjax.runtime.threads import lanes
@@ -86,6 +86,7 @@ class _Episodes(NamedTuple):
     left: Int[_Anywhere, " n"]  # steps; 0 in padding
     total_reward: Float[_Anywhere, " n"]
     finite: Bool[_Anywhere, " n"]  # whether every policy so far was
+    memory: PyTree  # the agent's; None if it is feed-forward
 
 
 def play(
@@ -113,6 +114,7 @@ def play(
         left=np.full(count, max_steps or env.max_steps, np.int32),
         total_reward=np.zeros(count, np.float32),
         finite=np.ones(count, bool),
+        memory=_first_memory(player, states),
     )
     fixed = player.roles(count), np.asarray(np.arange(count) if noise is None else noise, np.int32)
     apart = _steps_apart(env)
@@ -189,6 +191,21 @@ def replayed(
             whole[rows] = part
         total[rows] += after.reward
     return np.stack([total, states.reached_goal], axis=1)
+
+
+def _first_memory(player: Player, states: State) -> PyTree:
+    if player.agent is None or not player.agent.has_memory:
+        return None
+    if states.steps[~states.done].any():
+        raise InputError(
+            f"{player.name} has memory, and some of these states lie within an episode, with no "
+            "history to fill it from. Play from the episodes' starts."
+        )
+    if player.site is not None:
+        raise InputError(f"{player.name} has memory, and cannot be pushed. Use agent.intervene.")
+    return jax.tree.map(
+        lambda x: np.repeat(x[None], length(states), 0), player.agent.initial_memory
+    )
 
 
 def _with_room(env: Env, states: State, max_steps: int | None) -> Env:
@@ -268,9 +285,9 @@ def _segment(
         action = _actions(key, greedy, choice, stream, now.state.steps)
         state = move(env, now.state.replace(terminated=now.state.terminated | ~real), action)
         shadow = now.shadow and _moved(env, now.shadow, action)
-        finite = now.finite & choice.finite
+        finite, memory = now.finite & choice.finite, seen and take(seen.memory, np.s_[:, 0])
         left = jnp.where(finite & (True if shadow is None else ~shadow.done), now.left - 1, 0)
-        now = _Episodes(state, shadow, left, now.total_reward + state.reward, finite)
+        now = _Episodes(state, shadow, left, now.total_reward + state.reward, finite, memory)
         taken, marks = loop.taken[rows], loop.marks
         history = loop.history and put(loop.history, (rows, taken), (action, state))
         if may_circle:
@@ -284,11 +301,14 @@ def _segment(
             put(loop.episodes, rows, now), loop.taken.at[rows].add(1), history, table, marks
         )
 
-    may_circle = episodes.shadow is None and _repeats_itself(env, take(episodes.state.world, 0))
+    forgets = episodes.shadow is None and episodes.memory is None
+    may_circle = forgets and _repeats_itself(env, take(episodes.state.world, 0))
     table = history = None
     if player.agent is not None:
         chunk = min(measuring_chunk(player.agent.network), widths[0])  # so that it is traced once
-        seen = jax.eval_shape(player.see, env, take(episodes.state.world, slice(chunk)))
+        seen = jax.eval_shape(
+            player.see, env, *take((episodes.state.world, episodes.memory), slice(chunk))
+        )
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), seen)
         # A step sees up to three views, and each call clears the table.
         table = empty_table(one, 4 * count * (1 if move is _unmoved else _STRIDE))
@@ -338,19 +358,19 @@ def _seen(
     def all_views() -> tuple[PyTree, Array]:
         views = jax.vmap(functools.partial(player.views, env))(world, role, shadow)
         flat = jax.tree.map(lambda x: x.reshape(needed.size, *x.shape[2:]), views)
+        flat = flat, jax.tree.map(lambda x: x.repeat(needed.shape[1], axis=0), now.memory)
         return flat, digests(flat)
 
     def the_world_alone() -> tuple[PyTree, Array]:
-        return jax.tree.map(lambda x: x.repeat(needed.shape[1], axis=0), (world, digests(world)))
+        alone = world, now.memory
+        return jax.tree.map(lambda x: x.repeat(needed.shape[1], axis=0), (alone, digests(alone)))
 
     if player.site is None or now.shadow is not None:
         views = all_views()
     else:  # plain play must not pay for the views of steering
         views = jax.lax.cond(player.sees_the_world_alone(role).all(), the_world_alone, all_views)
     chunk = min(measuring_chunk(player.agent.network), len(real))
-    table, seen = looked_up(
-        table, functools.partial(player.see, env), *views, needed.ravel(), chunk
-    )
+    table, seen = looked_up(table, lambda x: player.see(env, *x), *views, needed.ravel(), chunk)
     return table, jax.tree.map(lambda x: x.reshape(*needed.shape, *x.shape[1:]), seen)
 
 

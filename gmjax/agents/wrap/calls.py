@@ -1,9 +1,11 @@
 """Finding a site by the name of its layer, whatever library the layer is from."""
 
 import collections
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from gmjax.agents.memory import Remembered, set_apart
 from gmjax.errors import InputError, require_choice
 
 INPUT = ":in"
@@ -15,6 +17,7 @@ class Calls:
 
     def __init__(self) -> None:
         self.layers: dict[str, list[tuple[Any, Any]]] = collections.defaultdict(list)
+        self.cells: set[str] = set()  # those that are recurrent
 
     def record(self, layer: str, given: Any, output: Any) -> None:
         if layer:
@@ -31,7 +34,10 @@ class Calls:
         if (count := len(self.layers[layer])) > 1:
             raise InputError(f"The layer {layer!r} runs {count} times, so it is not one site.")
         given, output = self.layers[layer][0]
-        return given if site.endswith(INPUT) else output
+        if site.endswith(INPUT):
+            return given
+        # Flax's cells return (state, output).
+        return output[1] if layer in self.cells else output
 
 
 def first_argument(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -57,8 +63,19 @@ def named_sites(sites: Any) -> dict[str, str]:
 
 def recurrent(layer: str) -> InputError:
     return InputError(
-        f"The module is recurrent ({layer}); only feed-forward policies are supported."
+        f"The module is recurrent ({layer}). Give its initial state as `memory`, and have it take "
+        "and return that state, through `call` if it keeps it in an attribute."
     )
+
+
+@dataclasses.dataclass(frozen=True)
+class Remembering:
+    """`call(module, observations, memory)` as a function of the module and the pair."""
+
+    call: Callable[..., Any]
+
+    def __call__(self, module: Any, seen: Any) -> Remembered:
+        return set_apart(self.call(module, *seen), seen[1])
 
 
 def batch_statistics(layer: str, remedy: str) -> InputError:

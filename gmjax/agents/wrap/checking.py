@@ -14,7 +14,7 @@ from gmjax.agents.agent import Agent
 from gmjax.agents.network import Params
 from gmjax.agents.weights import named_leaves
 from gmjax.errors import InputError
-from gmjax.kernels import Categorical, Distribution, MultiCategorical
+from gmjax.kernels import Categorical, MultiCategorical
 
 BATCH = 5
 TOLERANCE = 1e-3
@@ -25,7 +25,7 @@ _NEVER_CHOSEN = 1000.0  # nats below the likeliest action
 _SMALL = ((0, 256), (0, 16), (0, 4), (0, 2))
 _LARGE = ((-(2**17), 2**17), (0, 2**17))  # their products need more than 32 bits
 
-Results = tuple[Distribution, np.ndarray | None]
+Results = tuple[Any, ...]  # the policy, the value or None, and any new memory
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -80,6 +80,11 @@ def _differing_part(agent: Agent, batch: PyTree, expected: Results, tolerance: f
     ours, theirs = named_leaves(policy), named_leaves(expected[0])
     if value is not None and expected[1] is not None:  # a readout may leave the critic out
         ours["value"], theirs["value"] = value, expected[1]
+    if agent.has_memory:
+        for memories, one in ((ours, agent.step(*batch)[2]), (theirs, expected[2])):
+            memories |= {
+                f"memory (part {i})": np.asarray(x) for i, x in enumerate(jax.tree.leaves(one))
+            }
     for part, wanted in theirs.items():
         found, rounding = ours[part], 1e-6
         if found.shape != wanted.shape:

@@ -30,6 +30,7 @@ class Foreign:
     original: Callable[[Weights, PyTree], Any] | None = None  # by default, `tapped`
     skips: bool = False
     written_twice: bool = False  # whether `original` is other code than `tapped`
+    memory: PyTree = None  # the initial one. The functions then take (observations, memory)
 
 
 def in_order_of(example: PyTree, tree: PyTree) -> PyTree:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from gmjax.agents.memory import Remembered
 from gmjax.errors import InputError
 from gmjax.kernels import Categorical, Distribution, Gaussian, MultiCategorical, SquashedGaussian
 
@@ -18,8 +19,10 @@ _ACCEPTED = (
 _DRAWING = {"sample", "_sample_n", "_sample_from_std_normal", "forward"}
 
 
-def as_outputs(returned: Any, size: int) -> tuple[Distribution, Float[Array, " size"] | None]:
-    """The policy and the value, if there is one, for a batch of `size` observations."""
+def as_outputs(returned: Any, size: int) -> tuple[Any, ...]:
+    """The policy, the value or None, and any new memory, for a batch of `size` observations."""
+    if isinstance(returned, Remembered):
+        return *as_outputs(returned.outputs, size), returned.memory
     paired = isinstance(returned, tuple | list) and len(returned) == 2
     given, value = returned if paired else (returned, None)
     policy = _as_distribution(given)

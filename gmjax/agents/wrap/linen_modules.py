@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray, PyTree
 
-from gmjax.agents.wrap.calls import Calls, batch_statistics, first_argument, recurrent
+from gmjax.agents.wrap.calls import Calls, Remembering, batch_statistics, first_argument, recurrent
 from gmjax.agents.wrap.foreign import Call, Foreign, Init, Weights, map_in_order, take_apart
 from gmjax.errors import InputError
 
@@ -30,7 +30,8 @@ def from_linen(
     example: PyTree[jax.ShapeDtypeStruct],
 ) -> Foreign:
     weights, rebuild, constants = take_apart(_variables(params))
-    _require_no_gates(weights)
+    if not (remembers := isinstance(call, Remembering)):
+        _require_no_gates(weights)
     bare = "params" not in params
 
     def original(weights: Weights, observation: PyTree) -> Any:
@@ -43,6 +44,12 @@ def from_linen(
             layer = context.module
             if context.method_name != "__call__" or layer.scope is None:
                 return method(*args, **kwargs)
+            if isinstance(layer, nn.RNNCellBase | nn.RNN):
+                if not remembers:
+                    raise recurrent(f"{'/'.join(layer.path) or 'it'} is a {type(layer).__name__}")
+                calls.cells |= (
+                    {"/".join(layer.path)} if isinstance(layer, nn.RNNCellBase) else set()
+                )
             _require_stateless(layer, args, kwargs)
             output = method(*args, **kwargs)
             calls.record("/".join(layer.path), first_argument(args, kwargs), output)
@@ -89,8 +96,6 @@ def _require_no_gates(paths: Iterable[str]) -> None:
 
 def _require_stateless(layer: nn.Module, args: Any, kwargs: Any) -> None:
     name = "/".join(layer.path)
-    if isinstance(layer, nn.RNNCellBase | nn.RNN):
-        raise recurrent(f"{name or 'it'} is a {type(layer).__name__}")
     if not isinstance(layer, nn.BatchNorm):
         return
     settings = (*args[1:], kwargs.get("use_running_average"), layer.use_running_average)

@@ -11,7 +11,7 @@ from flax import nnx
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from gmjax.agents.weights import named_leaves
-from gmjax.agents.wrap.calls import Calls, batch_statistics, first_argument, recurrent
+from gmjax.agents.wrap.calls import Calls, Remembering, batch_statistics, first_argument, recurrent
 from gmjax.agents.wrap.foreign import Call, Foreign, Init, Weights, take_apart
 
 
@@ -20,7 +20,7 @@ def from_nnx(module: nnx.Module, layers: dict[str, str], call: Call, init: Init 
         return nnx.to_pure_dict(nnx.state(module, kinds))
 
     for path, layer in nnx.iter_modules(module):
-        if isinstance(layer, nnx.RNNCellBase | nnx.RNN):
+        if isinstance(layer, nnx.RNNCellBase | nnx.RNN) and not isinstance(call, Remembering):
             raise recurrent(f"{_name(path) or 'it'} is a {type(layer).__name__}")
     graph, state = nnx.split(module)
     weights, rebuild, constants = take_apart(arrays(module))
@@ -75,6 +75,8 @@ def _watch(copy: nnx.Module) -> Calls:
         return type(cls)(cls.__name__, (cls,), {"__call__": call})  # type: ignore[misc]
 
     for path, layer in list(nnx.iter_modules(copy)):
+        if isinstance(layer, nnx.RNNCellBase):
+            calls.cells.add(_name(path))
         if path and callable(layer):
             object.__setattr__(layer, "__class__", reporting(_name(path), type(layer)))
     return calls

@@ -39,6 +39,8 @@ class SplitNetwork:
     policy: PyTree  # a distribution whose leaves are values of the program
     value: Value | None
     carried: tuple[int, ...]  # the parts of an observation that join after the first site
+    initial_memory: PyTree
+    next_memory: list[Value]
     original: Original | None = dataclasses.field(default=None, kw_only=True)
 
     def __hash__(self) -> int:
@@ -80,8 +82,20 @@ class SplitNetwork:
     def value_from(self, params: Params, observation: PyTree, activations: dict[str, Array]) -> Any:
         if self.value is None:
             return None
-        known = self._seeing(observation) | {v: activations[s] for s, v in self.sites.items()}
-        return self._run(params, [self.value], known)[0][:, 0]
+        return self._run(params, [self.value], self._knowing(observation, activations))[0][:, 0]
+
+    def memory_from(
+        self, params: Params, observation: PyTree, activations: dict[str, Array]
+    ) -> Any:
+        found = self._run(params, self.next_memory, self._knowing(observation, activations))
+        before, structure = jax.tree.flatten(self.initial_memory)
+        parts = (
+            x.reshape(len(x), *y.shape).astype(y.dtype) for x, y in zip(found, before, strict=True)
+        )
+        return jax.tree.unflatten(structure, parts)
+
+    def _knowing(self, observation: PyTree, activations: dict[str, Array]) -> dict[Var, Array]:
+        return self._seeing(observation) | {v: activations[s] for s, v in self.sites.items()}
 
     def _parts(self, observation: PyTree) -> list[Array]:
         return jax.tree.leaves(observation)

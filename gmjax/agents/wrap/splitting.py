@@ -22,7 +22,7 @@ from gmjax.agents.wrap.split_network import RenewableNetwork, SplitNetwork, chai
 from gmjax.errors import InputError
 from gmjax.kernels.chunking import full_precision
 from gmjax.kernels.derivatives import plain_derivatives
-from gmjax.runtime.programs import program_digest
+from gmjax.runtime.programs import array_digest, program_digest
 
 _OUT_OF_REACH = "A site lies inside a transformation such as scan or remat; name a layer outside."
 
@@ -67,6 +67,11 @@ def spec_of(observation: PyTree) -> PyTree[jax.ShapeDtypeStruct]:
     return map_in_order(lambda x: jax.ShapeDtypeStruct(x.shape, canonical(x.dtype)), observation)
 
 
+def with_memory(observation_spec: PyTree, memory: PyTree) -> PyTree[jax.ShapeDtypeStruct]:
+    """What the network takes."""
+    return observation_spec if memory is None else (observation_spec, spec_of(memory))
+
+
 def batch_of_one(observation_spec: PyTree, batched: bool) -> PyTree[jax.ShapeDtypeStruct]:
     return map_in_order(lambda x: x.update(shape=(1,) * batched + x.shape), observation_spec)
 
@@ -100,7 +105,9 @@ def trace(foreign: Foreign, observation_spec: PyTree, batched: bool) -> SplitNet
 
     arguments = foreign.weights, batch_of_one(observation_spec, batched)
     shapes = jax.tree.map(lambda x: x.shape, arguments[1])
-    advice = "Check `observation` and `batched`; a module's other arguments go in `call`."
+    advice = (
+        "Check `observation`, `batched` and any `memory`; a module's other arguments go in `call`."
+    )
     # Without jit, the operations inside jitted functions are seen one by one.
     with (
         blaming(f"Running the policy on shape {shapes}", advice),
@@ -112,7 +119,7 @@ def trace(foreign: Foreign, observation_spec: PyTree, batched: bool) -> SplitNet
         raise InputError(_OUT_OF_REACH)
     flow = Dataflow(plain_derivatives(_frozen(program)))
     weights, observation = jax.tree.unflatten(jax.tree.structure(arguments), flow.inputs)
-    (policy, value), named = jax.tree.unflatten(jax.tree.structure(results), flow.outputs)
+    (policy, value, *memory), named = jax.tree.unflatten(jax.tree.structure(results), flow.outputs)
     if any("random" in operation.primitive.name for operation in flow.operations(flow.outputs)):
         raise InputError(
             "The policy draws random numbers. Turn dropout off, as module.eval() does, and return "
@@ -124,7 +131,13 @@ def trace(foreign: Foreign, observation_spec: PyTree, batched: bool) -> SplitNet
     rest, rebuild = {k: x for k, x in foreign.weights.items() if k not in specs}, foreign.rebuild
     structure = jax.tree.structure((arguments, results))
     return SplitNetwork(
-        identity=(_hashable(foreign.source), program_digest(program), batched, structure),
+        identity=(
+            _hashable(foreign.source),
+            program_digest(program),
+            batched,
+            structure,
+            array_digest(foreign.memory),
+        ),
         flow=flow,
         observation_spec=observation_spec,
         specs=specs,
@@ -136,6 +149,8 @@ def trace(foreign: Foreign, observation_spec: PyTree, batched: bool) -> SplitNet
         policy=policy,
         value=value,
         carried=carried,
+        initial_memory=foreign.memory,
+        next_memory=jax.tree.leaves(memory),
     )
 
 
@@ -192,7 +207,8 @@ def _original(
 
         if batched:
             return run(batch, checking.BATCH)
-        return jax.tree.map(lambda x: x[:, 0], jax.vmap(lambda one: run(one, 1))(batch))
+        each = jax.vmap(lambda one: run(one, 1))(batch)
+        return *jax.tree.map(lambda x: x[:, 0], each[:2]), *each[2:]
 
     advice = "A function of one observation needs batched=False."
     with blaming(f"Running the policy on a batch of {checking.BATCH}", advice), full_precision():

@@ -52,12 +52,14 @@ def export(
     example: PyTree[np.ndarray],
     layers: dict[str, str] | None,
     transposable: Sequence[bool],
+    memory: PyTree[np.ndarray] = None,
 ) -> tuple[Graph, dict[str, np.ndarray]]:
     """The graph for a batch of one like `example`, with `layers` as its sites, and the weights.
 
     `transposable` says which parts of the observation are also taken with their channels last.
+    With an initial `memory`, the example is the pair (observation, memory).
     """
-    _require_convertible(policy.module)
+    _require_convertible(policy.module, memory is not None)
     taps: list[Tap] = []
 
     def with_taps(observation: PyTree) -> Any:
@@ -65,20 +67,29 @@ def export(
         return policy(observation), [pair for _, pair in taps]
 
     with _tapping(policy.module, taps):
-        built, observed, ((distribution, value), places) = _read(policy, with_taps, example)
+        built, observed, (outputs, places) = _read(policy, with_taps, example)
+    (distribution, value), after = (outputs, None) if memory is None else outputs
+    initial = [built.constant(torch.from_numpy(x)) for x in jax.tree.leaves(memory)]
+    carried = list(zip(initial, jax.tree.leaves(after), strict=True))
     arrays = jax.tree.leaves(distribution)
     tapped = [name for name, _ in taps]
     calls = _calls(policy.module, tapped, places)
     if layers is None:
         single = {name: calls.layers[name] for name in tapped}
         names = {runs[0][1]: name for name, runs in single.items() if len(runs) == 1}
-        sites = default_sites(built.nodes, arrays, names)
+        seen = jax.tree.leaves(observed if memory is None else observed[0])
+        sites = default_sites(built.nodes, arrays, names, seen)
     else:
         sites = {site: calls.activation(layer) for site, layer in layers.items()}
         for site in (site for site, place in sites.items() if place is None):
             raise InputError(f"The site {site!r} must be one array of floats; it is no tensor.")
     parts = jax.tree.leaves(observed)
-    kept = [*parts, *jax.tree.leaves((arrays, value)), *sites.values(), *built.state.values()]
+    kept = [
+        *parts,
+        *jax.tree.leaves((arrays, value, carried)),
+        *sites.values(),
+        *built.state.values(),
+    ]
     nodes, new = built.needed_for(kept)
     squashed = isinstance(distribution, kernels.SquashedGaussian)
     graph = Graph(
@@ -91,6 +102,7 @@ def export(
         sizes=getattr(distribution, "sizes", ()),
         value=new.get(value),
         state=tuple((name, new[i]) for name, i in built.state.items()),
+        memory=tuple((new[first], new[later]) for first, later in carried),
     )
     return graph, built.weights
 
@@ -153,6 +165,7 @@ def _exported(module: nn.Module, inputs: tuple[torch.Tensor, ...]) -> Any:
         # PyTorch warns about its own insides, and prints its partial graphs when it fails.
         with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore", FutureWarning)
+            warnings.filterwarnings("ignore", ".*_flat_weights")
             return torch.export.export(module, inputs, strict=False).run_decompositions(table)
     except GuardOnDataDependentSymNode as error:
         raise InputError(
@@ -161,9 +174,9 @@ def _exported(module: nn.Module, inputs: tuple[torch.Tensor, ...]) -> Any:
         ) from error
 
 
-def _require_convertible(module: nn.Module) -> None:
+def _require_convertible(module: nn.Module, remembers: bool = False) -> None:
     for name, layer in module.named_modules():
-        if isinstance(layer, nn.RNNBase | nn.RNNCellBase):
+        if isinstance(layer, nn.RNNBase | nn.RNNCellBase) and not remembers:
             raise recurrent(f"{name or 'it'} is a {type(layer).__name__}")
         if isinstance(layer, torch.jit.ScriptModule):
             raise InputError("TorchScript hides a module's layers; pass the module as written.")
@@ -192,6 +205,8 @@ def _tapping(module: nn.Module, taps: list[Tap]) -> Iterator[None]:
         given.append(snapshot(first_argument(args, kwargs)))
 
     def after(name: str, layer: nn.Module, args: Any, output: Any) -> None:
+        if isinstance(layer, nn.RNNBase | nn.LSTMCell):  # which also return their state
+            output = output[0]
         taps.append((name, (given.pop(), snapshot(output))))
 
     with contextlib.ExitStack() as hooks:
@@ -235,9 +250,9 @@ class _Builder:
             if step.op == "placeholder" and (source := sources[step.name]) is not None:
                 name = _own_name(source)
                 known = self.state.get(name)
-                places[step.name] = self._constant(tensors[source]) if known is None else known
+                places[step.name] = self.constant(tensors[source]) if known is None else known
             elif step.name in signature.input_tokens:  # which only keeps PyTorch's checks in order
-                places[step.name] = self._constant(torch.zeros(0))
+                places[step.name] = self.constant(torch.zeros(0))
             elif step.op == "placeholder":
                 places[step.name] = self._add(OBSERVATION, (len(observed),), step.meta["val"])
                 observed.append(places[step.name])
@@ -309,7 +324,7 @@ class _Builder:
             self.nodes.append(node._replace(layer=layer))
         return self._places[node]
 
-    def _constant(self, tensor: torch.Tensor) -> int:
+    def constant(self, tensor: torch.Tensor) -> int:
         array = to_numpy(tensor.float() if tensor.dtype in (torch.half, torch.bfloat16) else tensor)
         data = array.astype(array.dtype.newbyteorder("<")).tobytes()
         return self._add(CONSTANT, (base64.b64encode(data).decode(),), array)
@@ -320,7 +335,7 @@ class _Builder:
             owner, _, own_name = name.rpartition(".")
             start = _untrained(self.module.get_submodule(owner), own_name, tensor)
             if start is None:
-                self._tensors[id(tensor)] = self._constant(tensor)
+                self._tensors[id(tensor)] = self.constant(tensor)
             else:
                 self.weights[name] = to_numpy(tensor)
                 weight = Weight(name, isinstance(tensor, nn.Parameter), *map(float, start))
@@ -353,6 +368,8 @@ def _untrained(layer: nn.Module, name: str, tensor: torch.Tensor) -> tuple[float
         return name in ("weight", "running_var"), 0
     if not isinstance(tensor, nn.Parameter):
         return None
+    if isinstance(layer, nn.RNNBase | nn.RNNCellBase):
+        return 0, (3 * layer.hidden_size) ** -0.5
     if isinstance(layer, nn.Embedding | nn.PReLU):
         return (0, 1) if isinstance(layer, nn.Embedding) else (layer.init, 0)
     matrix = getattr(layer, name.replace("bias", "weight"), None)

@@ -78,6 +78,9 @@ class Graph:
     state: tuple[tuple[str, int], ...]  # each entry of the module's state dict, used or not
     temperature: float | None = None  # of a Q-network, whose logits are already divided by it
     deterministic: bool = False  # whether the Gaussian's std was added to an actor that has none
+    # For each part of a memory, the constant that it starts as and the node that it becomes. The
+    # observation is then the pair (observation, memory).
+    memory: tuple[tuple[int, int], ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.nodes) > MAX_NODES:
@@ -113,7 +116,7 @@ class Graph:
         if not isinstance(data, dict) or data.get("version") != VERSION:
             raise InputError(f"This gmjax reads PyTorch graphs of version {VERSION} only.")
         try:
-            data = {"temperature": None, "deterministic": False, **data}
+            data = {"temperature": None, "deterministic": False, "memory": [], **data}
             fields = {field.name: _decoded(data[field.name]) for field in dataclasses.fields(cls)}
             fields["observation"] = _tuples(data["observation"])
             fields["nodes"] = tuple(Node(*node) for node in fields["nodes"])
@@ -198,3 +201,10 @@ def _require_well_formed(nodes: tuple[Node, ...], **graph: Any) -> None:
     if (temperature := graph["temperature"]) is not None:
         require(type(temperature) is float and 0 < temperature < math.inf, "temperature")
     require(type(graph["deterministic"]) is bool, "policy")
+    if graph["memory"]:
+        require(type(graph["observation"]) is tuple and len(graph["observation"]) == 2, "memory")
+        held = jax.tree.leaves(graph["observation"][1])
+        for before, (initial, after) in zip(held, graph["memory"], strict=True):
+            require(counts((initial, after), len(nodes)) and initial in those(CONSTANT), "memory")
+            shapes = nodes[after].shape, (1, *nodes[initial].shape)
+            require(shapes == (nodes[before].shape,) * 2, "memory")

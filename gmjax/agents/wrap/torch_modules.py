@@ -1,6 +1,7 @@
-"""Any feed-forward PyTorch policy as an `Agent`."""
+"""Any PyTorch policy as an `Agent`."""
 
 import dataclasses
+import functools
 import importlib.util
 import operator
 import sys
@@ -12,11 +13,12 @@ import numpy as np
 from jaxtyping import PyTree
 
 from gmjax.agents.agent import Agent
+from gmjax.agents.memory import Remembered, as_initial
 from gmjax.agents.wrap import checking
-from gmjax.agents.wrap.calls import Sites, named_sites
+from gmjax.agents.wrap.calls import Remembering, Sites, named_sites
 from gmjax.agents.wrap.foreign import Call, in_order_of
 from gmjax.agents.wrap.probabilities import require_logits
-from gmjax.agents.wrap.splitting import own_weights, spec_of
+from gmjax.agents.wrap.splitting import own_weights, spec_of, with_memory
 from gmjax.agents.wrap.torch_graph import Graph
 from gmjax.agents.wrap.torch_network import TorchNetwork, distribution
 from gmjax.agents.wrap.torch_sites import used_as_floats
@@ -34,6 +36,7 @@ def wrap_torch(
     temperature: float | None = None,
     std: float | Sequence[float] | None = None,
     normalize: Any = None,
+    memory: PyTree = None,
     name: str = "agent",
 ) -> Agent:
     """A live PyTorch module or Stable-Baselines3 model as an ordinary JAX agent.
@@ -56,6 +59,8 @@ def wrap_torch(
             or one for each action. For TD3 and DDPG it is by default 0.1 of the box's half-width.
         normalize: a model's `VecNormalize`, if that is not the one it is attached to; or False if
             observations are normalized already.
+        memory: the state of a recurrent module at an episode's start, without a batch axis. It is
+            then called with (observations, memory), and returns the new memory last.
         name: the agent's name in results.
 
     Returns:
@@ -85,6 +90,8 @@ def wrap_torch(
     if stable_baselines := _is_stable_baselines(module):
         from gmjax.agents.wrap.stable_baselines_models import from_stable_baselines
 
+        if memory is not None:
+            raise InputError("A Stable-Baselines3 model knows its own memory; leave it out.")
         found = from_stable_baselines(module, call, normalize)
         module, call, spec, images, origin = found[:5]
         temperature, std = temperature or found.temperature, found.std if std is None else std
@@ -95,15 +102,21 @@ def wrap_torch(
     call = call or operator.call
     if temperature is not None and std is not None:
         raise InputError("temperature marks Q-values and std mean actions; only one can hold.")
+    if memory is not None:
+        memory = _plain(as_initial(memory), "memory")
+        call, spec = Remembering(call), with_memory(spec, memory)
+        observation = observation if _is_spec(observation) else (observation, memory)
     if temperature is not None:
         temperature = float(temperature)
-        call = _at_temperature(call, temperature)
+        call = _then(call, functools.partial(_at_temperature, temperature=temperature))
     if std is not None:
-        call = _with_std(call, std)
+        call = _then(call, _with_std(std))
 
     policy = Policy(module, _in_order(call, spec), evaluating=stable_baselines)
     blank = jax.tree.map(lambda part: np.zeros((1, *part.shape), part.dtype), spec)
-    graph, weights = export(policy, blank, layers, images)
+    if memory is not None:
+        policy.require_no_kept_state(blank)
+    graph, weights = export(policy, blank, layers, images, memory)
     graph = dataclasses.replace(graph, temperature=temperature, deterministic=std is not None)
     network = TorchNetwork.from_graph(graph)
     params = own_weights(network, weights)
@@ -145,37 +158,42 @@ def _a(thing: object) -> str:
     return f"a {type(thing).__name__}"
 
 
-def _plain(observation: PyTree) -> PyTree:
+def _plain(observation: PyTree, what: str = "observation") -> PyTree:
     """In the containers that a stored graph can describe, and with no tensors."""
     if isinstance(observation, Mapping) and all(isinstance(key, str) for key in observation):
-        return {key: _plain(part) for key, part in observation.items()}
-    if type(observation) is tuple:
-        return tuple(map(_plain, observation))
+        return {key: _plain(part, what) for key, part in observation.items()}
+    if type(observation) is tuple or (type(observation) is list and what == "memory"):
+        return tuple(_plain(part, what) for part in observation)
     if observation is not None and not jax.tree_util.all_leaves([observation]):
         raise InputError(
-            "observation must be an array, or dictionaries and tuples of arrays; "
-            f"got {_a(observation)}."
+            f"{what} must be an array, or dictionaries and tuples of arrays; got {_a(observation)}."
         )
     return observation.detach().cpu().numpy() if hasattr(observation, "detach") else observation
 
 
-def _at_temperature(call: Call, temperature: float) -> Call:
-    def soft(module: Any, observations: PyTree) -> Any:
-        q = call(module, observations)
-        if not hasattr(q, "amax"):
-            raise InputError(f"With a temperature, the module must return Q-values, not {_a(q)}.")
-        return q / temperature, q.amax(-1)
+def _then(call: Call, change: Callable[[Any], Any]) -> Call:
+    """With its policy and value changed, and any memory as it is."""
 
-    return soft
+    def changed(module: Any, observations: PyTree) -> Any:
+        if isinstance(returned := call(module, observations), Remembered):
+            return returned._replace(outputs=change(returned.outputs))
+        return change(returned)
+
+    return changed
 
 
-def _with_std(call: Call, std: Any) -> Call:
+def _at_temperature(q: Any, temperature: float) -> Any:
+    if not hasattr(q, "amax"):
+        raise InputError(f"With a temperature, the module must return Q-values, not {_a(q)}.")
+    return q / temperature, q.amax(-1)
+
+
+def _with_std(std: Any) -> Callable[[Any], Any]:
     each = list(std) if np.ndim(std) == 1 else [std]
     if not each or not all(is_real(x) and x > 0 for x in each):
         raise InputError(f"std must be a number above 0, or one for each action; got {std!r:.60}.")
 
-    def noisy(module: Any, observations: PyTree) -> Any:
-        returned = call(module, observations)
+    def noisy(returned: Any) -> Any:
         mean, value = (
             returned if type(returned) is tuple and len(returned) == 2 else (returned, None)
         )
@@ -202,9 +220,11 @@ def _test_batches(
     """Random observations, and the example if that holds numbers."""
     parts = jax.tree.leaves(graph.observation)
     batches = checking.random_batches(
-        agent.observation_spec, takes, lambda part: not used_as_floats(graph.nodes, parts[part])
+        agent.network.observation_spec,
+        takes,
+        lambda part: not used_as_floats(graph.nodes, parts[part]),
     )
-    if example is not None and not agent.takes(spec_of(example)):
+    if example is not None and not agent.has_memory and not agent.takes(spec_of(example)):
         raise InputError("observation does not fit the model's own space; leave it out.")
     if example is None or _is_spec(example):
         return batches

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from gmjax import kernels
+from gmjax.agents.memory import Remembered, as_initial
 from gmjax.agents.network import Params
 from gmjax.agents.wrap import aten, torch_sites
 from gmjax.agents.wrap.foreign import Foreign, Weights
@@ -47,6 +48,12 @@ class TorchNetwork(RenewableNetwork):
         draw = functools.partial(_untrained, graph)
         run = functools.partial(_run, graph)
         foreign = Foreign(array_digest(repr(graph)), specs, dict, run, draw, trainable)  # type: ignore[arg-type]
+        if graph.memory:
+            initial = (_constant(graph.nodes[place]) for place, _ in graph.memory)
+            structure = jax.tree.structure(graph.observation[1])
+            foreign = dataclasses.replace(
+                foreign, memory=as_initial(jax.tree.unflatten(structure, initial))
+            )
         network = trace(foreign, _observation_spec(graph), batched=True)
         steps = equations(network.flow.program)
         require_sizes([max((math.prod(v.aval.shape) for v in s.outvars), default=0) for s in steps])
@@ -147,7 +154,10 @@ def _run(graph: Graph, weights: Weights, observation: PyTree) -> tuple[Any, dict
         values.append(jnp.moveaxis(seen[place], -1, 1) if place in turned else x)
     policy = distribution(graph.kind, [values[place] for place in graph.policy], graph.sizes)
     value = None if graph.value is None else values[graph.value]
-    return (policy, value), {name: seen[place] for name, place in graph.sites}
+    remembered = Remembered((policy, value), [values[place] for _, place in graph.memory])
+    return remembered if graph.memory else remembered.outputs, {
+        name: seen[place] for name, place in graph.sites
+    }
 
 
 def _apply(node: Node, arguments: tuple[Any, ...]) -> Array:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ from jaxtyping import PyTree
 from torch import distributions
 
 from gmjax import kernels
+from gmjax.agents.memory import Remembered
 from gmjax.agents.wrap.checking import Results
 from gmjax.agents.wrap.foreign import Call
 from gmjax.agents.wrap.foreign_outputs import as_outputs, full_name
@@ -28,15 +30,13 @@ class Policy(torch.nn.Module):
         self.module, self.call = module, call
         self.modes = {layer: layer.training and not evaluating for layer in module.modules()}
 
-    def forward(self, observation: PyTree) -> tuple[kernels.Distribution, torch.Tensor | None]:
-        """The policy, as one of our distributions that holds tensors, and the value."""
+    def forward(self, observation: PyTree) -> PyTree:
+        """The policy, as one of our distributions that holds tensors; the value; and any memory."""
         with self.as_wrapped():
             returned = self.call(self.module, observation)
-            paired = isinstance(returned, tuple | list) and len(returned) == 2
-            policy, value = returned if paired and not are_choices(returned) else (returned, None)
-            if not isinstance(value, torch.Tensor | None):
-                raise InputError(f"The second output is a {full_name(value)}. {ACCEPTED}")
-            return as_distribution(policy), value
+            if isinstance(returned, Remembered):
+                return returned._replace(outputs=_policy_and_value(returned.outputs))
+            return _policy_and_value(returned)
 
     def tensors(self, batch: PyTree) -> PyTree:
         """A batch as the module takes it: float32, int64 or unsigned, on the module's device."""
@@ -55,6 +55,31 @@ class Policy(torch.nn.Module):
         except Exception:  # the user's code may raise anything
             return False
         return True
+
+    def require_no_kept_state(self, batch: PyTree) -> None:
+        """An attribute that a call replaces is harmless, unless the next call reads it."""
+        held = {layer: dict(vars(layer)) for layer in self.module.modules()}
+        try:
+            with (
+                blaming("Running the module", "Check `memory`, `observation` and `call`."),
+                torch.no_grad(),
+            ):
+                first, again = (jax.tree.leaves(self(self.tensors(batch))) for _ in range(2))
+            changed = [
+                name
+                for layer, was in held.items()
+                for name, x in vars(layer).items()
+                if x is not was.get(name) and any(map(torch.is_tensor, jax.tree.leaves(x)))
+            ]
+        finally:
+            for layer, was in held.items():
+                vars(layer).clear()
+                vars(layer).update(was)
+        if changed and not all(map(torch.equal, first, again)):
+            raise InputError(
+                f"The module keeps state in its attribute {changed[0]!r}, where episodes could not "
+                "reset it. Have it take its state and return it, through `call` if need be."
+            )
 
     def outputs(self, state: dict[str, np.ndarray], batch: PyTree) -> Results:
         """What the module gives for a batch, when it has this state dict."""
@@ -81,6 +106,14 @@ class Policy(torch.nn.Module):
             distributions.Distribution.set_default_validate_args(validating)
             for layer, mode in before.items():
                 layer.training = mode
+
+
+def _policy_and_value(returned: Any) -> tuple[kernels.Distribution, torch.Tensor | None]:
+    paired = isinstance(returned, tuple | list) and len(returned) == 2
+    policy, value = returned if paired and not are_choices(returned) else (returned, None)
+    if not isinstance(value, torch.Tensor | None):
+        raise InputError(f"The second output is a {full_name(value)}. {ACCEPTED}")
+    return as_distribution(policy), value
 
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:

@@ -10,16 +10,18 @@ _ARITHMETIC = {"_to_copy", "add", "sub", "mul", "div", "cat"}
 
 
 def default_sites(
-    nodes: Sequence[Node], policy: Sequence[int], layers: Mapping[int, str]
+    nodes: Sequence[Node], policy: Sequence[int], layers: Mapping[int, str], seen: Sequence[int]
 ) -> dict[str, int]:
     """Each hidden layer that nothing goes round, from the input onward.
 
     "fc" is the input of the policy's head, and "pre" that of the layer before. An earlier site is
-    named for the submodule, among `layers`, whose output it is.
+    named for the submodule, among `layers`, whose output it is. Each depends on a part that is
+    `seen`, and not on a memory alone.
     """
     above = _observed_ancestors(nodes)
     products = sum(1 << i for i, node in enumerate(nodes) if node.operation in PRODUCTS)
-    cuts = sorted(_cuts(nodes, policy), key=lambda i: (above[i].bit_count(), i), reverse=True)
+    cuts = [i for i in _cuts(nodes, policy) if any(above[i] >> part & 1 for part in seen)]
+    cuts.sort(key=lambda i: (above[i].bit_count(), i), reverse=True)
     after = _products_after(nodes, policy)
     fc = next((i for i in cuts if after[i]), None)
     if fc is None:

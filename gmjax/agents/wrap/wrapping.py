@@ -1,5 +1,6 @@
-"""Any feed-forward JAX policy as an `Agent`: from two functions, or from a Flax module."""
+"""Any JAX policy as an `Agent`: from two functions, or from a Flax module."""
 
+import dataclasses
 import operator
 import sys
 from collections.abc import Callable
@@ -10,10 +11,11 @@ import jax
 from jaxtyping import PyTree
 
 from gmjax.agents.agent import Agent
-from gmjax.agents.wrap.calls import Sites, named_sites
+from gmjax.agents.memory import Remembered, as_initial
+from gmjax.agents.wrap.calls import Remembering, Sites, named_sites
 from gmjax.agents.wrap.foreign import Call, Foreign, Init, Weights, take_apart
 from gmjax.agents.wrap.linen_modules import from_linen
-from gmjax.agents.wrap.splitting import batch_of_one, spec_of, split
+from gmjax.agents.wrap.splitting import batch_of_one, spec_of, split, with_memory
 from gmjax.errors import InputError
 
 
@@ -26,6 +28,7 @@ def wrap_functions(
     context: Callable[[PyTree], PyTree] | None = None,
     original: Callable[[PyTree, PyTree], Any] | None = None,
     init: Init | None = None,
+    memory: PyTree = None,
     batched: bool = True,
     name: str = "agent",
 ) -> Agent:
@@ -42,6 +45,9 @@ def wrap_functions(
         context: from observations to a third argument of `readout`.
         original: the whole policy, `original(params, observations)`, which the halves must match.
         init: from a random key to untrained `params`, for baselines and rewiring.
+        memory: the state of a recurrent policy at an episode's start, without a batch axis. Then
+            `encoder(params, observations, memory)` returns (activations, memory), and `original`
+            takes the memory and returns it last.
         batched: False if every function takes one observation.
         name: the agent's name in results.
 
@@ -57,11 +63,16 @@ def wrap_functions(
     if not callable(encoder) or not callable(readout):
         raise InputError("wrap_functions takes an encoder and a readout, both functions, first.")
     weights, rebuild, constants = take_apart(params)
+    memory = None if memory is None else as_initial(memory)
+    encode, whole = (x and (x if memory is None else Remembering(x)) for x in (encoder, original))
 
     def tapped(weights: Weights, observation: PyTree) -> tuple[Any, dict[str, Any]]:
         params = rebuild(weights)
-        h = encoder(params, observation)
-        return readout(params, h, *([context(observation)] if context else [])), {"fc": h}
+        h = encode(params, observation)
+        if memory is not None:
+            (h, remembered), observation = h, observation[0]
+        outputs = readout(params, h, *([context(observation)] if context else []))
+        return outputs if memory is None else Remembered(outputs, remembered), {"fc": h}
 
     foreign = Foreign(
         source=(encoder, readout, context, init, constants),
@@ -70,11 +81,12 @@ def wrap_functions(
         tapped=tapped,
         draw=(lambda key: take_apart(init(key))[0]) if init else None,
         trainable=weights,
-        original=(lambda weights, x: original(rebuild(weights), x)) if original else None,
+        original=(lambda weights, x: whole(rebuild(weights), x)) if whole else None,
         skips=context is not None,
         written_twice=original is not None,
+        memory=memory,
     )
-    return split(foreign, spec_of(observation), batched, name)
+    return split(foreign, with_memory(spec_of(observation), memory), batched, name)
 
 
 def wrap_module(
@@ -85,6 +97,7 @@ def wrap_module(
     sites: Sites,
     call: Call | None = None,
     init: Init | None = None,
+    memory: PyTree = None,
     batched: bool = True,
     name: str = "agent",
 ) -> Agent:
@@ -99,6 +112,8 @@ def wrap_module(
             layer's output, and "Dense_2:in" what it is given.
         call: `call(module, observations)`, in place of `module(observations)`.
         init: from a random key to untrained variables (Linen) or an untrained module (NNX).
+        memory: the state of a recurrent module at an episode's start, without a batch axis. It is
+            then called with (observations, memory), and returns the new memory last.
         batched: False if the module takes one observation.
         name: the agent's name in results.
 
@@ -115,12 +130,14 @@ def wrap_module(
     """
     if isinstance(module, type):
         raise InputError(f"wrap_module takes an instance, such as {module.__name__}(...).")
-    layers, observation_spec = named_sites(sites), spec_of(observation)
+    memory = None if memory is None else as_initial(memory)
+    layers, observation_spec = named_sites(sites), with_memory(spec_of(observation), memory)
+    call = (call or operator.call) if memory is None else Remembering(call or operator.call)
     # NNX is slow to import, and breaks under some releases of JAX. Its users have it loaded.
     nnx = sys.modules.get("flax.nnx")
     if isinstance(module, nn.Module):
         example = batch_of_one(observation_spec, batched)
-        foreign = from_linen(module, params, layers, call or operator.call, init, example)
+        foreign = from_linen(module, params, layers, call, init, example)
     elif nnx is None or not isinstance(module, nnx.Module):
         raise InputError(
             f"wrap_module takes a Flax module, not a {type(module).__name__}. "
@@ -131,5 +148,5 @@ def wrap_module(
     else:
         from gmjax.agents.wrap.nnx_modules import from_nnx
 
-        foreign = from_nnx(module, layers, call or operator.call, init)
-    return split(foreign, observation_spec, batched, name)
+        foreign = from_nnx(module, layers, call, init)
+    return split(dataclasses.replace(foreign, memory=memory), observation_spec, batched, name)

@@ -1,0 +1,61 @@
+"""What an agent carries from one step to the next.
+
+A network with memory takes the pair (observation, memory) where another takes an observation, so
+its sites, readouts and Fisher geometry need nothing more. A feed-forward agent's memory is None.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+from gmjax.errors import InputError
+
+
+class Remembered(NamedTuple):
+    """What someone else's policy returned, with its new memory set apart."""
+
+    outputs: Any
+    memory: PyTree
+
+
+def as_initial(memory: PyTree) -> PyTree[np.ndarray]:
+    """A copy of the user's initial memory, in the types that JAX computes with."""
+
+    def copied(leaf: Any) -> np.ndarray:
+        leaf = leaf.detach().cpu().numpy() if hasattr(leaf, "detach") else leaf
+        array = np.array(leaf)
+        if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+            raise InputError(f"memory must hold arrays of finite numbers; got {leaf!r:.60}.")
+        return array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
+
+    if not jax.tree.leaves(memory):
+        raise InputError("memory must hold at least one array. Leave it out if there is none.")
+    return jax.tree.map(copied, memory)
+
+
+def set_apart(returned: Any, before: PyTree) -> Remembered:
+    """From (policy, memory) or (policy, value, memory). The memory must keep its shapes."""
+    if not isinstance(returned, tuple | list) or len(returned) not in (2, 3):
+        raise InputError(
+            "With memory, the policy must return (policy, memory) or (policy, value, memory). "
+            "If it returns them otherwise, rearrange them in `call`."
+        )
+    *outputs, memory = returned
+    old, new = (
+        [tuple(getattr(x, "shape", ())) for x in jax.tree.leaves(m)] for m in (before, memory)
+    )
+    if old != new:
+        raise InputError(
+            f"The policy was given a memory of shapes {old} and returns one of shapes {new}. Give "
+            "`memory` without a batch axis. The policy gets it with the batch axis first, and must "
+            "return it last, in that same form."
+        )
+    memory = jax.tree.unflatten(jax.tree.structure(before), jax.tree.leaves(memory))
+    return Remembered(outputs[0] if len(outputs) == 1 else tuple(outputs), memory)
+
+
+def repeated(memory: PyTree, count: int) -> PyTree:
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), memory)
