@@ -24,7 +24,6 @@ NO_GOAL = (
     "The task does not say when that is. Have it report its goal, or use the task that "
     "`gmjax discover` hands over."
 )
-WITH_MEMORY = "Only evaluate, rollout and discover take such an agent."
 _COMPARED = 20
 
 
@@ -47,16 +46,11 @@ def require_goal(env: Env, purpose: str) -> None:
         raise InputError(f"{purpose} counts how often the goal is reached. {NO_GOAL}")
 
 
-def require_fit(env: Env, agent: Agent, memory: bool = False) -> None:
-    """Refuses other observations or actions than the environment's, and warns of a `mismatch`.
-
-    `memory` says whether the work that follows can carry an agent's memory.
-    """
+def require_fit(env: Env, agent: Agent) -> None:
+    """Refuses other observations or actions than the environment's, and warns of a `mismatch`."""
     require_env(env)
     if not isinstance(agent, Agent):
         raise InputError(f"Expected an agent, such as gmjax.load_agent gives; got {agent!r:.60}.")
-    if agent.has_memory and not memory:
-        raise InputError(f"Agent {agent.name!r} has memory. {WITH_MEMORY}")
     forget_if_changed([type(agent.network)])
     if not agent.takes(env.observation_spec):
         seen, expected = (_shapes(x.observation_spec) for x in (env, agent))  # type: ignore[attr-defined]

@@ -133,7 +133,7 @@ def discover(
         x if isinstance(x, Agent) else load_agent(x) for x in (agent, control) if x is not None
     ]
     for one in agents:
-        require_fit(env, one, memory=True)
+        require_fit(env, one)
     if not env.playable:
         raise InputError("discover needs an environment that can be played.")
     if valid is not None and not (callable(valid) and before_deployment):

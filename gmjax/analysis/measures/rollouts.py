@@ -79,7 +79,7 @@ def rollout(
     >>> gmjax.rollout(env, gmjax.load_agent("maze/gm-0"), gmjax.make_bank(env, 8)).steps.shape
     (8,)
     """
-    require_fit(env, agent, memory=True)
+    require_fit(env, agent)
     states = as_bank(env, bank).states
     player, vectors = (
         pushed(agent, push, states) if push else (Player(agent), np.zeros(length(states)))
@@ -130,7 +130,7 @@ def evaluate(
     """
     require_choice("split", split, SPLITS)
     require_count("The number of episodes", episodes, 1, MAX_EPISODES)
-    require_fit(env, agent, memory=True)
+    require_fit(env, agent)
     greedy = agent.is_deterministic if greedy is None else greedy
     if exact:
         if greedy:
