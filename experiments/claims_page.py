@@ -7,7 +7,7 @@ from pathlib import Path
 
 import gmjax
 from experiments.claims import OUTCOMES, Claim, Finding, depth_by_ratios, judge, read_claims
-from gmjax.cli.names import SCALES
+from gmjax.cli.names import PAPER_ENVIRONMENTS, SCALES
 from gmjax.report.charts.parts import MARKS
 from gmjax.report.charts.plots import drawing
 from gmjax.report.charts.shapes import INK
@@ -42,7 +42,7 @@ def stored(results: Path, trained: bool) -> dict[str, Results]:
     """Each environment's diagnosis: of the cohorts trained anew, or else at the largest scale."""
     found = {}
     for source in ["trained"] if trained else SCALES:
-        for env in gmjax.envs.ENVIRONMENTS:
+        for env in PAPER_ENVIRONMENTS:
             if (path := results / source / f"{env}.json").exists():
                 found[env] = gmjax.Diagnosis.load(path).results
                 if found[env]["scale"] != ("paper" if trained else source):

@@ -12,7 +12,7 @@ from typing import Any
 
 import gmjax
 from experiments import planted_worlds
-from gmjax.cli.names import ENVIRONMENTS
+from gmjax.cli.names import PAPER_ENVIRONMENTS
 from gmjax.report import table
 from gmjax.runtime.files import write_json
 
@@ -94,7 +94,7 @@ def main() -> None:
     parser.add_argument("--out", help="a JSON file for the results")
     options = parser.parse_args()
     if options.agents == "shipped":
-        rows = list(shipped(options.only or list(ENVIRONMENTS)))
+        rows = list(shipped(options.only or list(PAPER_ENVIRONMENTS)))
     else:
         counts: dict[tuple[str, str], Counter] = {}
         for row in planted(options.runs, options.only or ["jax", "gymnasium"]):

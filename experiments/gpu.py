@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 from experiments import archive, reproduce
 from experiments.cohorts import Seed
 from experiments.reproduce import OUT_OF_TIME, ROOT
-from gmjax.cli.names import ENVIRONMENTS
+from gmjax.cli.names import PAPER_ENVIRONMENTS
 from gmjax.errors import InputError
 from gmjax.runtime import files
 
@@ -189,7 +189,12 @@ def parse(arguments: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     add = parser.add_argument
     add("archive", type=Path, nargs="?", metavar="ARCHIVE", help="resumed from, if it exists")
     add("--from", type=Path, dest="resume", metavar="ARCHIVE", help="resume from this one")
-    add("--env", choices=ENVIRONMENTS, default="attribute-maze", help="to check and to train in")
+    add(
+        "--env",
+        choices=PAPER_ENVIRONMENTS,
+        default="attribute-maze",
+        help="to check and to train in",
+    )
     add(
         "--diagnose",
         default="attribute-maze --agent attribute-maze/paper-gm-0",

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import gmjax
 from experiments import cohorts
 from experiments.cohorts import Seed
-from gmjax.cli.names import COHORTS, ENVIRONMENTS, QUESTIONS, SCALES, SIZES, shipped_cards
+from gmjax.cli.names import COHORTS, PAPER_ENVIRONMENTS, QUESTIONS, SCALES, SIZES, shipped_cards
 from gmjax.cli.options import parse_assignments
 from gmjax.cli.task import Task
 from gmjax.errors import require_choice, require_count
@@ -41,7 +41,7 @@ class Diagnose(NamedTuple):
 
 
 def jobs(options: argparse.Namespace) -> list[Seed | Diagnose]:
-    names = [name for name in ENVIRONMENTS if name in (options.only or ENVIRONMENTS)]
+    names = [name for name in PAPER_ENVIRONMENTS if name in (options.only or PAPER_ENVIRONMENTS)]
     seeds = [seed for name in names for c in COHORTS for seed in _seeds(name, c, options)]
     return [*(seeds if options.train else []), *map(Diagnose, names)]
 
@@ -112,7 +112,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("--scale", choices=SCALES, help="of the shipped agents; by default each one's largest")
-    add("--only", nargs="+", action="extend", choices=ENVIRONMENTS, metavar="ENV")
+    add("--only", nargs="+", action="extend", choices=PAPER_ENVIRONMENTS, metavar="ENV")
     add("--agents", type=Path, metavar="DIR", help="cohorts that are not shipped, for one ENV")
     add("--mode", help="Procgen's, for --agents whose cards do not say")
     add("--list", action="store_true", help="number the jobs, and run none")

@@ -16,10 +16,11 @@ from gmjax.cli.task import is_recording
 from gmjax.errors import InputError, require_choice
 from gmjax.results.repairs import METHODS
 
-ENVIRONMENTS = (
+PAPER_ENVIRONMENTS = (
     *("maze", "coin", "attribute-maze"),
     *("push-to-marker", "location-reach", "attribute-table", "sort-zones", "walk-to-flag"),
 )
+ENVIRONMENTS = (*PAPER_ENVIRONMENTS, "recall-maze")
 SCALES = ("small", "medium", "paper")
 COHORTS = ("gm", "control")
 SPLITS = (*COHORTS, "conflict")

@@ -22,11 +22,12 @@ _FACTORIES = {
     "attribute-table": ("robots.attribute_table", "AttributeTable.make"),
     "sort-zones": ("robots.sort_zones", "SortZones.make"),
     "walk-to-flag": ("robots.walk_to_flag", "WalkToFlag.make"),
+    "recall-maze": ("games.maze.recall_env", "make_recall_maze"),
 }
 
 ENVIRONMENTS = tuple(_FACTORIES)
-GAMES = tuple(name for name, (module, _) in _FACTORIES.items() if module.startswith("games."))
-ROBOTS = tuple(name for name in ENVIRONMENTS if name not in GAMES)
+GAMES = ("maze", "coin", "attribute-maze")  # the paper's, which Recall Maze is not
+ROBOTS = tuple(name for name, (module, _) in _FACTORIES.items() if module.startswith("robots."))
 SCALES = ("small", "medium", "paper")  # each environment has some of them: see `scales`
 # Options that are newer than some stored files, with the value that those were made under.
 _LATER_OPTIONS = {"maze": {"cheese_contrast": 1.0}}

@@ -143,6 +143,7 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         | {"discount": 0.97, "network": _SMALL_IMPALA | {"channels": [16, 32, 32]}},
         "small": _SMALL_MAZES | _steps(200_000, 500_000),
     },
+    "recall-maze": {"small": _SMALL_MAZES | _steps(200_000, 200_000)},
     "coin": {
         "paper": _steps(200_000_000, 40_000_000) | {"snapshots": 40},
         "small": _steps(600_000, 600_000)

@@ -64,6 +64,7 @@ def test_no_command_imports_jax_to_refuse_a_name(tmp_path):
 
 def test_the_lists_are_those_of_the_modules_that_own_them():
     assert names.ENVIRONMENTS == gmjax.envs.ENVIRONMENTS
+    assert names.PAPER_ENVIRONMENTS == gmjax.envs.registry.GAMES + gmjax.envs.registry.ROBOTS
     assert (names.SCALES, names.SPLITS) == (gmjax.envs.SCALES, gmjax.envs.SPLITS)
     assert (names.COHORTS, names.PUSHES) == (TRAINING_COHORTS, PUSHES)
     assert (tuple(QUESTIONS), tuple(vars(gmjax.Sizes()))) == (names.QUESTIONS, names.SIZES)

@@ -4,7 +4,7 @@ import pytest
 
 import gmjax
 from gmjax import InputError, envs
-from gmjax.envs.registry import ROBOTS, scales
+from gmjax.envs.registry import GAMES, ROBOTS, scales
 from gmjax.training import presets
 
 
@@ -12,7 +12,8 @@ from gmjax.training import presets
 def test_a_scale_has_its_own_preset_or_is_refused(name):
     if name in ROBOTS:
         pytest.importorskip("mujoco", reason="needs the robots extra")
-    assert set(presets._PRESETS[name]) == set(scales(name)) >= {"small", "paper"}
+    assert set(presets._PRESETS[name]) == set(scales(name)) >= {"small"}
+    assert ("paper" in scales(name)) == (name in GAMES + ROBOTS)
     for lacking in set(envs.SCALES) - set(scales(name)):
         with pytest.raises(InputError, match=f"{name} has no {lacking} scale"):
             gmjax.make(name, lacking)

@@ -7,6 +7,7 @@ import gmjax
 from experiments import claims, claims_page, reproduce
 from experiments import cohorts as seeds
 from experiments.claims import DIFFERS, HOLDS, NOT_MEASURED, Claim, judge
+from gmjax.cli.names import PAPER_ENVIRONMENTS
 from tests.conftest import ROOT
 
 RESULTS = ROOT / "experiments" / "results"
@@ -90,7 +91,7 @@ def test_the_page_is_what_the_stored_results_give():
     stored = claims_page.stored(RESULTS, trained=False)
     rows = claims_page.findings(stored)
     assert claims_page.page(stored, False) == (ROOT / "docs/reproduction.md").read_text("utf-8")
-    assert {claim.environment for claim, _ in rows} == set(gmjax.envs.ENVIRONMENTS)
+    assert {claim.environment for claim, _ in rows} == set(PAPER_ENVIRONMENTS)
     # A mistyped path would pass for a claim that was not measured.
     assert not [claim.measure for claim, found in rows if found.ours == claims.ABSENT]
 

@@ -51,6 +51,12 @@ def drawn_maze_art(*cheese: str) -> Art:
     return Art([_drawn("k")], _drawn("#"), _drawn("wc", "wc"), [_drawn(*cheese)])
 
 
+def drawn_recall_art() -> Art:
+    """The objects are the cheese, the mark and the pebble, and each fills its cell."""
+    mark, pebble = (_filled(np.ones((1, 1), bool), COLOURS[name]) for name in ("red", "blue"))
+    return Art([_drawn("k")], _drawn("#"), _drawn("w"), [_drawn("y"), mark, pebble])
+
+
 def procgen_maze_art() -> Art:
     backgrounds = [read_image(name) for name in BACKGROUNDS]
     return Art(backgrounds, read_image(WALL), read_image(MOUSE), [read_image(CHEESE)])
