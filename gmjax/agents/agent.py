@@ -13,7 +13,8 @@ from jax.tree_util import GetAttrKey, Partial
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from gmjax import kernels
-from gmjax.agents.memory import repeated
+from gmjax.agents.memory import SITE as MEMORY
+from gmjax.agents.memory import as_vectors, from_vectors, repeated
 from gmjax.agents.network import (
     HasAffineStages,
     HasContext,
@@ -115,8 +116,16 @@ class Agent:
 
     @property
     def sites(self) -> dict[str, tuple[int, ...]]:
-        """The shape of one activation at each site, from the input onward."""
+        """The shape of one activation at each site, from the input onward.
+
+        An agent with memory first has "memory": all the floats that a step begins with.
+        """
         return {site: spec.shape for site, spec in self._site_specs().items()}
+
+    @property
+    def site_names(self) -> tuple[str, ...]:
+        """The keys of `sites`, with nothing traced."""
+        return (MEMORY,) * self.has_memory + tuple(self.network.site_names)
 
     @property
     def can_renew(self) -> bool:
@@ -245,8 +254,13 @@ class Agent:
         return {site: activations[site] for site in sites}, policy, value
 
     def context(self, observation: PyTree) -> PyTree:
-        """What a readout needs besides the activation, such as a robot's body state, or None."""
+        """What a readout needs besides the activation, such as a robot's body state, or None.
+
+        With memory it is the pair itself, since the frame and the memory each go round the other.
+        """
         require_batch(observation, self.network)
+        if self.has_memory:
+            return _with_memory(observation, self._memory_site(observation))
         return _context(self.network, observation)
 
     def readout(self, site: str = "pre") -> Callable[..., Distribution]:
@@ -263,7 +277,7 @@ class Agent:
         """
         self._require_site(site)
         following = self._sites_after(site)
-        if following and isinstance(self.network, HasAffineStages):
+        if following and site != MEMORY and isinstance(self.network, HasAffineStages):
             affine = self.network.affine_stage(self.params, following[0])
             if affine is not None:
                 weight, bias, nonlinearity = affine
@@ -273,7 +287,7 @@ class Agent:
 
     def readout_layers(self, site: str) -> tuple[str, ...]:
         """The entries of `params` between `site` and the action distribution."""
-        self._require_site(site)
+        require_choice("site", site, self.network.site_names)
         if not isinstance(self.network, Rewirable):
             raise _lacking(self.network, "readout_layers")
         return tuple(self.network.readout_layers(site))
@@ -311,7 +325,7 @@ class Agent:
         return init_agent(self.network, key)
 
     def _require_site(self, site: str) -> None:
-        require_choice("site", site, self.network.site_names)
+        require_choice("site", site, self.site_names)
 
     def _required_sites(self, sites: Iterable[str]) -> tuple[str, ...]:
         sites = (sites,) if isinstance(sites, str) else tuple(sites)
@@ -320,11 +334,11 @@ class Agent:
         return sites
 
     def _sites_after(self, site: str) -> tuple[str, ...]:
-        names = tuple(self.network.site_names)
+        names = self.site_names
         return names[names.index(site) + 1 :]
 
     def _site_specs(self) -> dict[str, jax.ShapeDtypeStruct]:
-        names = tuple(self.network.site_names)
+        names = self.site_names
         batch = _encode.eval_shape(self, batch_spec(self.network.observation_spec), names)
         return {s: jax.ShapeDtypeStruct(batch[s].shape[1:], batch[s].dtype) for s in names}
 
@@ -336,23 +350,43 @@ class Agent:
     def advance(self, x: PyTree, site: str, context: PyTree) -> Activations:
         """One stage: the activations at `site`, from those at the site before it."""
         if isinstance(self.network, HasJoinedStages):
-            return self._intervened(site, self.network.joined_stage(self.params, site, x, context))
+            own = self._networks_own(context)
+            return self._intervened(site, self.network.joined_stage(self.params, site, x, own))
         return self._intervened(site, self.network.stage(self.params, site, x))
 
-    def _activations(self, observation: PyTree) -> dict[str, Activations]:
-        x, context, activations = observation, _context(self.network, observation), {}
+    def _networks_own(self, context: PyTree) -> PyTree:
+        if self.has_memory and context is None:
+            raise InputError("With memory, a readout needs context=agent.context(pairs).")
+        return _context(self.network, context) if self.has_memory else context
+
+    def _memory_site(self, observation: PyTree) -> Activations:
+        return self._intervened(MEMORY, as_vectors(observation[1]))
+
+    def _activations(
+        self, observation: PyTree, known: dict[str, Activations] | None = None
+    ) -> dict[str, Activations]:
+        activations = {MEMORY: self._memory_site(observation)} if self.has_memory else {}
+        x = observation = self._as_read(observation, activations)
+        context = observation if self.has_memory else _context(self.network, observation)
         for site in self.network.site_names:
-            x = activations[site] = self.advance(x, site, context)
+            found = known[site] if known and site in known else self.advance(x, site, context)
+            x = activations[site] = found
         return activations
+
+    def _as_read(self, observation: PyTree, activations: dict[str, Activations]) -> PyTree:
+        if MEMORY in self.interventions and self.has_memory:
+            return _with_memory(observation, activations[MEMORY])
+        return observation
 
     def remembered(self, observation: PyTree, activations: dict[str, Activations]) -> PyTree:
         """The next memory, from every site's activations."""
         if not self.has_memory:
             return None
-        return self.network.memory_from(self.params, observation, activations)  # type: ignore[attr-defined]
+        read = self._as_read(observation, activations)
+        return self.network.memory_from(self.params, read, activations)  # type: ignore[attr-defined]
 
     def _heads(self, h: Activations, context: PyTree) -> Outputs:
-        policy, value = self.network.heads(self.params, h, context)
+        policy, value = self.network.heads(self.params, h, self._networks_own(context))
         if isinstance(policy, kernels.Categorical | kernels.MultiCategorical):
             policy = policy.masked_beyond(_MASK_GAP / min(self.temperature or 1, 1))
         return policy, value
@@ -362,7 +396,9 @@ class Agent:
 
     def _outputs(self, observation: PyTree, activations: dict[str, Activations]) -> Outputs:
         network, last = self.network, activations[self.network.site_names[-1]]
-        policy, value = self._heads(last, _context(network, observation))
+        observation = self._as_read(observation, activations)
+        context = observation if self.has_memory else _context(network, observation)
+        policy, value = self._heads(last, context)
         if isinstance(network, HasSeparateCritic):
             return policy, network.value_from(self.params, observation, activations)  # type: ignore
         return policy, value
@@ -419,6 +455,9 @@ class _Readout:
         with full_precision():
             if self.nonlinearity is not None:
                 h = agent._intervened(site, self.nonlinearity(h))
+            if site == MEMORY and agent.has_memory:
+                agent._networks_own(context)  # refuses a missing one
+                h = context = _with_memory(context, h)
             for later in agent._sites_after(site):
                 h = agent.advance(h, later, context)
             distribution, _ = agent._heads(h, context)
@@ -437,6 +476,20 @@ def _look(agent: Agent, observation: PyTree, sites: tuple[str, ...]) -> tuple[An
 
     with full_precision():
         return chunked(look, measuring_chunk(agent.network), observation)
+
+
+def stepped(
+    agent: Agent, observation: PyTree, sites: tuple[str, ...], known: dict[str, Activations]
+) -> tuple[dict[str, Activations], Distribution, PyTree]:
+    """For one chunk in a program: these sites, the policy and the next memory.
+
+    The activations that are `known` are not computed again.
+    """
+    with full_precision():
+        activations = agent._activations(observation, known)
+        policy = agent._outputs(observation, activations)[0]
+        memory = agent.remembered(observation, activations)
+    return {site: activations[site] for site in sites}, policy, memory
 
 
 @Program
@@ -491,6 +544,10 @@ def _init_params(network: Network, key: PRNGKeyArray) -> Params:
     if not isinstance(network, Renewable):
         raise _lacking(network, "init_params")
     return network.init_params(key)
+
+
+def _with_memory(pair: PyTree, vectors: Activations) -> PyTree:
+    return pair[0], from_vectors(vectors, pair[1])
 
 
 def _context(network: Network, observation: PyTree) -> PyTree:

@@ -4,14 +4,17 @@ A network with memory takes the pair (observation, memory) where another takes a
 its sites, readouts and Fisher geometry need nothing more. A feed-forward agent's memory is None.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import Array, Float, PyTree
 
 from gmjax.errors import InputError
+
+SITE = "memory"  # the memory that a step begins with, as one vector
 
 
 class Remembered(NamedTuple):
@@ -31,9 +34,10 @@ def as_initial(memory: PyTree) -> PyTree[np.ndarray]:
             raise InputError(f"memory must hold arrays of finite numbers; got {leaf!r:.60}.")
         return array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
 
-    if not jax.tree.leaves(memory):
-        raise InputError("memory must hold at least one array. Leave it out if there is none.")
-    return jax.tree.map(copied, memory)
+    memory = jax.tree.map(copied, memory)
+    if not any(map(_is_float, jax.tree.leaves(memory))):
+        raise InputError("memory must hold an array of floats. Leave it out if there is none.")
+    return memory
 
 
 def set_apart(returned: Any, before: PyTree) -> Remembered:
@@ -59,3 +63,23 @@ def set_apart(returned: Any, before: PyTree) -> Remembered:
 
 def repeated(memory: PyTree, count: int) -> PyTree:
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), memory)
+
+
+def as_vectors(memory: PyTree) -> Float[Array, "n units"]:
+    """All the floats of each memory in a batch. Counters and flags have no derivative."""
+    parts = [x for x in jax.tree.leaves(memory) if _is_float(x)]
+    flat = jnp.concatenate([x.reshape(len(x), math.prod(x.shape[1:])) for x in parts], axis=1)
+    return flat.astype(jnp.promote_types(flat.dtype, jnp.float32))
+
+
+def from_vectors(vectors: Float[Array, "n units"], like: PyTree) -> PyTree:
+    leaves, structure = jax.tree.flatten(like)
+    sizes = [math.prod(x.shape[1:]) * _is_float(x) for x in leaves]
+    parts = zip(jnp.split(vectors, np.cumsum(sizes)[:-1], axis=1), leaves, strict=True)
+    return structure.unflatten(
+        part.reshape(x.shape).astype(x.dtype) if _is_float(x) else x for part, x in parts
+    )
+
+
+def _is_float(leaf: Any) -> bool:
+    return bool(jnp.issubdtype(leaf.dtype, jnp.floating))

@@ -14,6 +14,7 @@ from gmjax.agents import Agent
 from gmjax.agents.agent import last_two_sites
 from gmjax.agents.observations import measuring_chunk
 from gmjax.engine.chunks import device_chunks, map_chunks
+from gmjax.engine.moments import Moment
 from gmjax.engine.rows import length
 from gmjax.engine.table import digests
 from gmjax.engine.worlds import CHUNK, drawing_effort
@@ -44,7 +45,7 @@ class Encoded(NamedTuple):
 def encode(env: Env, agent: Agent, worlds: PyTree, sites: Sequence[str] = ()) -> Encoded:
     """Always in chunks of one size. Equal frames can still differ by rounding: `seen` tells."""
     for site in sites:
-        require_choice("site", site, agent.network.site_names)
+        require_choice("site", site, agent.site_names)
     encoded = through(_encode, env, agent, worlds, sites=_usual(agent, sites))
     if not encoded.finite.all():
         raise not_finite(f"Agent {agent.name!r}")
@@ -84,6 +85,13 @@ def not_finite(source: str) -> InputError:
     )
 
 
+def without_histories(agent: Agent) -> InputError:
+    return InputError(
+        f"Agent {agent.name!r} has memory, and these states have no histories to fill it from. "
+        "Draw them from its play, with gmjax.make_bank(env, size, agent=agent)."
+    )
+
+
 def last_site(agent: Agent) -> str:
     """The site that the policy head reads: "fc" in our networks."""
     return agent.network.site_names[-1]
@@ -114,6 +122,8 @@ def rows_a_call(observation: PyTree, agent: Agent | None, count: int) -> int:
 
 
 def _options(env: Env, agent: Agent | None, worlds: PyTree) -> dict[str, Any]:
+    if agent and agent.has_memory and not isinstance(worlds, Moment):
+        raise without_histories(agent)
     size, effort = rows_a_call(env.observation_spec, agent, length(worlds)), drawing_effort(env)
     return {"size": size, "shared": (env, agent), "fetch": env.fetched, "effort": effort}
 

@@ -20,7 +20,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
 from gmjax.agents import Agent
-from gmjax.agents.agent import last_two_sites
+from gmjax.agents.agent import last_two_sites, stepped
 from gmjax.agents.observations import batch_spec
 from gmjax.engine.encoding import last_site, read_out_each, read_out_one
 from gmjax.engine.rows import length, take
@@ -150,6 +150,9 @@ class Player:
         views += [world] * (shadow is not None)
         return jax.tree.map(lambda like, *each: jnp.stack(each).astype(like.dtype), world, *views)
 
+    def view_count(self, shadowed: bool) -> int:
+        return 1 + 2 * self.steers + shadowed
+
     def needs(self, role: Role, shadowed: bool) -> Bool[Array, "n views"]:
         """Which of its views each episode has to see."""
         contrast = [_is_directed(role)] * 2 * self.steers
@@ -162,17 +165,17 @@ class Player:
         """For a batch of worlds."""
         agent: Any = self.agent
         observation = jax.vmap(env.render)(worlds)
-        if agent.has_memory:  # whose next value needs every site
-            policy, _, memory = agent.step(observation, memory)
-            return Seen(policy, memory=memory)
+        observation = agent.given(observation, memory)
         early, last, context = early_site(agent), last_site(agent), agent.context(observation)
-        if self.site in (None, early, last):
+        if agent.has_memory:  # a push changes what this step reads, and is not remembered
+            sites, _, memory = stepped(agent, observation, (early, self.site or last), {})
+        elif self.site in (None, early, last):
             sites = last_two_sites(agent, observation)
         else:
             sites = agent.encode_sites(observation, (early, self.site))
         if self.site is None:
-            return Seen(read_out_each(agent.readout(last), sites[last], context))
-        seen = Seen(None, sites[self.site], context)
+            return Seen(read_out_each(agent.readout(last), sites[last], context), memory=memory)
+        seen = Seen(None, sites[self.site], context, memory=memory)
         if self.readouts is None:
             return seen
         actions, finite = _greedy(env.actions, agent, self.readouts, sites[early], context)
@@ -247,7 +250,7 @@ def early_site(agent: Agent) -> str:
 
 def blank_linear(agent: Agent) -> tuple[np.ndarray, np.ndarray]:
     """The weight and the bias of one layer on the early site and the context, all 0."""
-    one = batch_spec(agent.observation_spec)
+    one = batch_spec(agent.network.observation_spec)
     context, policy = jax.eval_shape(_context_and_policy, agent, one)
     width = math.prod(agent.sites[early_site(agent)])
     width += sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(context))

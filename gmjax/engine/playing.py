@@ -16,15 +16,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
+from gmjax.agents.memory import repeated
 from gmjax.agents.observations import measuring_chunk
 from gmjax.engine.chunks import map_chunks
-from gmjax.engine.encoding import has_large_observations, not_finite
+from gmjax.engine.encoding import has_large_observations, not_finite, without_histories
 from gmjax.engine.player import Choice, Player, Role, Seen, where
 from gmjax.engine.rows import length, take
 from gmjax.engine.table import Table, digests, empty_table, looked_up, put
 from gmjax.engine.worlds import drawing_effort
 from gmjax.envs.contract import Env, State
-from gmjax.errors import InputError, require_choice, require_count
+from gmjax.errors import require_choice, require_count
 from gmjax.runtime import backend, chunk_sizes, devices, seeds
 from gmjax.runtime.compiling import Effort
 from gmjax.runtime.threads import lanes
@@ -86,7 +87,7 @@ class _Episodes(NamedTuple):
     left: Int[_Anywhere, " n"]  # steps; 0 in padding
     total_reward: Float[_Anywhere, " n"]
     finite: Bool[_Anywhere, " n"]  # whether every policy so far was
-    memory: PyTree  # the agent's; None if it is feed-forward
+    memory: PyTree  # [n, views, ...], as if the agent had seen that view all along; or None
 
 
 def play(
@@ -98,6 +99,7 @@ def play(
     max_steps: int | None = None,
     *,
     shadow: State | None = None,
+    memory: PyTree = None,
     noise: Int[np.ndarray, " episodes"] | None = None,
     record: Callable[[Steps], None] | None = None,
     advance: Callable[[float], None] = lambda amount: None,
@@ -105,7 +107,8 @@ def play(
     """Plays an episode from each state. Episodes with equal `noise` draw their actions alike.
 
     With `shadow`, each player sees that other episode and acts in both, until either ends. `record`
-    hears of the steps, a part at a time, and `advance` of the episodes as they finish.
+    hears of the steps, a part at a time, and `advance` of the episodes as they finish. An agent
+    with memory needs that of each state, unless all are the starts of their episodes.
     """
     env, count = _with_room(env, states, max_steps), length(states)
     episodes: Any = _Episodes(  # on the host
@@ -114,7 +117,7 @@ def play(
         left=np.full(count, max_steps or env.max_steps, np.int32),
         total_reward=np.zeros(count, np.float32),
         finite=np.ones(count, bool),
-        memory=_first_memory(player, states),
+        memory=_first_memory(player, states, memory, player.view_count(shadow is not None)),
     )
     fixed = player.roles(count), np.asarray(np.arange(count) if noise is None else noise, np.int32)
     apart = _steps_apart(env)
@@ -193,19 +196,14 @@ def replayed(
     return np.stack([total, states.reached_goal], axis=1)
 
 
-def _first_memory(player: Player, states: State) -> PyTree:
+def _first_memory(player: Player, states: State, given: PyTree, views: int) -> PyTree:
     if player.agent is None or not player.agent.has_memory:
         return None
-    if states.steps[~states.done].any():
-        raise InputError(
-            f"{player.name} has memory, and some of these states lie within an episode, with no "
-            "history to fill it from. Play from the episodes' starts."
-        )
-    if player.site is not None:
-        raise InputError(f"{player.name} has memory, and cannot be pushed. Use agent.intervene.")
-    return jax.tree.map(
-        lambda x: np.repeat(x[None], length(states), 0), player.agent.initial_memory
-    )
+    if given is None:
+        if states.steps[~states.done].any():
+            raise without_histories(player.agent)
+        given = repeated(player.agent.initial_memory, length(states))
+    return jax.tree.map(lambda x: np.repeat(np.asarray(x)[:, None], views, 1), given)
 
 
 def _with_room(env: Env, states: State, max_steps: int | None) -> Env:
@@ -285,7 +283,7 @@ def _segment(
         action = _actions(key, greedy, choice, stream, now.state.steps)
         state = move(env, now.state.replace(terminated=now.state.terminated | ~real), action)
         shadow = now.shadow and _moved(env, now.shadow, action)
-        finite, memory = now.finite & choice.finite, seen and take(seen.memory, np.s_[:, 0])
+        finite, memory = now.finite & choice.finite, seen and seen.memory
         left = jnp.where(finite & (True if shadow is None else ~shadow.done), now.left - 1, 0)
         now = _Episodes(state, shadow, left, now.total_reward + state.reward, finite, memory)
         taken, marks = loop.taken[rows], loop.marks
@@ -306,9 +304,8 @@ def _segment(
     table = history = None
     if player.agent is not None:
         chunk = min(measuring_chunk(player.agent.network), widths[0])  # so that it is traced once
-        seen = jax.eval_shape(
-            player.see, env, *take((episodes.state.world, episodes.memory), slice(chunk))
-        )
+        first = episodes.state.world, take(episodes.memory, np.s_[:, 0])
+        seen = jax.eval_shape(player.see, env, *take(first, slice(chunk)))
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), seen)
         # A step sees up to three views, and each call clears the table.
         table = empty_table(one, 4 * count * (1 if move is _unmoved else _STRIDE))
@@ -357,12 +354,11 @@ def _seen(
 
     def all_views() -> tuple[PyTree, Array]:
         views = jax.vmap(functools.partial(player.views, env))(world, role, shadow)
-        flat = jax.tree.map(lambda x: x.reshape(needed.size, *x.shape[2:]), views)
-        flat = flat, jax.tree.map(lambda x: x.repeat(needed.shape[1], axis=0), now.memory)
+        flat = jax.tree.map(lambda x: x.reshape(needed.size, *x.shape[2:]), (views, now.memory))
         return flat, digests(flat)
 
     def the_world_alone() -> tuple[PyTree, Array]:
-        alone = world, now.memory
+        alone = world, take(now.memory, np.s_[:, 0])
         return jax.tree.map(lambda x: x.repeat(needed.shape[1], axis=0), (alone, digests(alone)))
 
     if player.site is None or now.shadow is not None:

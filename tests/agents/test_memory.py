@@ -151,12 +151,10 @@ def test_episodes_carry_the_memory_while_others_end_and_are_dropped():
     assert np.array_equal(played.trajectories.actions, expected) and np.ptp(played.steps) > 30
     # It stands still against a wall and then moves on, which is no circle.
     assert np.array_equal(gmjax.rollout(env, agent, bank, greedy=True).steps, played.steps)
-    with pytest.raises(gmjax.InputError, match="no history"):
+    with pytest.raises(gmjax.InputError, match="no histories"):
         gmjax.rollout(env, agent, gmjax.Bank.visited(env, played))
     with pytest.raises(gmjax.InputError, match="has memory, so give it"):
         agent.policy(bank.observations())
-    with pytest.raises(gmjax.InputError, match="has memory"):
-        gmjax.steer(env, agent, bank)
 
 
 class Hoarding(Core):

@@ -12,6 +12,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxtyping import PyTree
 
 from gmjax.agents.agent import Agent
+from gmjax.agents.memory import SITE as MEMORY
 from gmjax.agents.observations import batch_spec
 from gmjax.agents.wrap import checking
 from gmjax.agents.wrap.dataflow import Dataflow, is_float, spec
@@ -125,6 +126,8 @@ def trace(foreign: Foreign, observation_spec: PyTree, batched: bool) -> SplitNet
             "The policy draws random numbers. Turn dropout off, as module.eval() does, and return "
             "the distribution rather than a sample."
         )
+    if foreign.memory is not None and MEMORY in named:
+        raise InputError(f"The site {MEMORY!r} is the memory itself. Give that layer another name.")
     observed, used = jax.tree.leaves(observation), flow.sources(flow.outputs)
     sites, carried = chain(flow, observed, named, jax.tree.leaves(policy), foreign.skips)
     specs = {k: spec(v) for k, v in weights.items() if v in used or is_float(spec(v))}

@@ -34,7 +34,7 @@ def default_sites(
 
     sites, last = {"fc": fc, "pre": pre}, pre
     for i in cuts:
-        named = layers.get(i, "input") not in (*sites, "input")
+        named = layers.get(i, "input") not in (*sites, "input", "memory")
         if named and above[last] >> i & 1 and stage(i) != stage(last) and stage(i)[0]:
             sites[layers[i]] = last = i
     return dict(reversed(sites.items()))
