@@ -6,6 +6,7 @@ from gmjax.agents.loading import list_agents, load_agent
 from gmjax.agents.network import Network
 from gmjax.agents.networks.architectures import Impala, Mlp, NatureCNN
 from gmjax.agents.networks.records import network_from_dict, network_to_dict
+from gmjax.agents.networks.recurrent import Recurrent
 from gmjax.agents.storage import save_agent
 from gmjax.agents.wrap.wrapping import wrap_functions, wrap_module
 
@@ -18,6 +19,7 @@ __all__ = [
     "Mlp",
     "NatureCNN",
     "Network",
+    "Recurrent",
     "init_agent",
     "list_agents",
     "load_agent",

@@ -55,10 +55,13 @@ def shipped_sites(agent: str) -> tuple[str, ...] | None:
         return None
     network = json.loads(card.read_bytes())["architecture"]
     layers = range(1, len(network["channels"]) + 1)
+    trunk = [f"conv{i}" for i in layers]
     if network["family"] == "impala":
         parts = [*(f".res{unit + 1}" for unit in range(network["residual_units"])), ""]
-        return ("input", *(f"block{i}{part}" for i in layers for part in parts), "pre", "fc")
-    return ("input", *(f"conv{i}" for i in layers), "pre", "fc")
+        trunk = [f"block{i}{part}" for i in layers for part in parts]
+    if "memory" in network:
+        return ("memory", "input", *trunk, "trunk", "embedding", "pre", "fc")
+    return ("input", *trunk, "pre", "fc")
 
 
 def check(command: str, given: Mapping[str, Any]) -> None:

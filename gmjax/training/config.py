@@ -130,6 +130,14 @@ class TrainConfig:
         """The first updates, which imitate the oracle."""
         return min(-(-self.cloning_steps // self.batch), self.updates)
 
+    def require_whole_sequences(self) -> None:
+        """An agent with memory learns from each environment's rollout in one piece."""
+        if self.envs % self.minibatches:
+            raise InputError(
+                f"For an agent with memory, minibatches ({self.minibatches}) must divide envs "
+                f"({self.envs:,})."
+            )
+
     def replace(self, table: Mapping[str, Any] | None = None, /, **changes: Any) -> "TrainConfig":
         """A copy with the settings of `table`, then of `changes`. `network` is merged."""
         merged: dict[str, Any] = {}

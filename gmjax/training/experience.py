@@ -2,7 +2,8 @@
 
 A terminated episode restarts at once. One that hits the time limit keeps its slot for one more
 step, in which the ordinary forward pass values its final frame; that step is masked out. So the
-time-limit bootstrap costs one frame per timeout, not a second pass over every frame.
+time-limit bootstrap costs one frame per timeout, not a second pass over every frame. An agent's
+memory lasts through that step, and is reset with the restart. Without one, `memory` is None.
 """
 
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from gmjax.agents import Agent
 from gmjax.agents.network import Outputs
+from gmjax.agents.networks.recurrent import Recurrent, SequenceOutputs, restarted, through_time
 from gmjax.envs.contract import Env, State, select
 from gmjax.runtime import devices, seeds
 
@@ -43,6 +45,11 @@ class Rollout(NamedTuple):
     @property
     def done(self) -> Bool[Array, "time envs"]:
         return self.terminated | self.truncated | self.invalid
+
+    @property
+    def restart(self) -> Bool[Array, "*steps"]:
+        """Whether a new episode begins after this step."""
+        return ~self.played | self.terminated | self.invalid
 
 
 class RewardScale(struct.PyTreeNode):
@@ -81,14 +88,37 @@ def make_levels(
     return _each(env, level, keys)
 
 
-def look(env: Env, agent: Agent, states: State) -> tuple[PyTree, Outputs]:
-    """What the agent sees, and its policy and value there."""
+def act(
+    agent: Agent, observations: PyTree, memory: PyTree, restarts: Bool[Array, "n time"] | None
+) -> tuple[Outputs | SequenceOutputs, PyTree]:
+    """The policy and value, and the memory afterwards, by the route that is fastest to train.
 
-    def own(env: Env, agent: Agent, states: State) -> tuple[PyTree, Outputs]:
+    With a memory, each row is a sequence of steps that begins with that memory.
+    """
+    if memory is None or restarts is None:
+        return agent.act(observations), None
+    if isinstance(agent.network, Recurrent) and not agent.interventions:
+        return agent.network.training_sequences(agent.params, observations, memory, restarts)
+
+    def step(observation: PyTree, memory: PyTree) -> tuple[Outputs, PyTree]:
+        policy, value, memory = agent.step(observation, memory)
+        return (policy, value), memory
+
+    return through_time(step, observations, memory, agent.initial_memory, restarts)
+
+
+def look(env: Env, agent: Agent, states: State, memory: PyTree) -> tuple[PyTree, Outputs, PyTree]:
+    """What the agent sees, its policy and value there, and its next memory."""
+
+    def own(env: Env, agent: Agent, states: State, memory: PyTree) -> tuple[PyTree, ...]:
         observation = jax.vmap(env.observe)(states)
-        return observation, agent.act(observation)
+        if memory is None:
+            return observation, agent.act(observation), None
+        steps = jax.tree.map(lambda x: x[:, None], observation)
+        outputs, memory = act(agent, steps, memory, jnp.zeros((len(states.steps), 1), bool))
+        return observation, jax.tree.map(lambda x: x[:, 0], outputs), memory
 
-    return devices.map_rows(own, states, shared=(env, agent))
+    return devices.map_rows(own, states, memory, shared=(env, agent))
 
 
 def collect(
@@ -99,23 +129,20 @@ def collect(
     length: int,
     key: PRNGKeyArray,
     lessons: bool = False,
-) -> tuple[State, Rollout]:
-    """Plays `length` steps. Restarts take the worlds of `pool` in turn, so a world repeats only
-    once all have been used."""
+    memory: PyTree = None,
+) -> tuple[State, Rollout, PyTree]:
+    """Plays `length` steps, and also returns the memory after them. Restarts take the worlds of
+    `pool` in turn, so a world repeats only once all have been used."""
     envs, pool_size = len(states.steps), len(jax.tree.leaves(pool)[0])
+    Carry = tuple[State, PyTree, Array]
 
-    def step(carry: tuple[State, Array], key: PRNGKeyArray) -> tuple[tuple[State, Array], Rollout]:
-        states, used = carry
+    def step(carry: Carry, key: PRNGKeyArray) -> tuple[Carry, Rollout]:
+        states, memory, used = carry
         action_key, restart_key = jax.random.split(key)
-        observation, (policy, value) = look(env, agent, states)
+        observation, (policy, value), memory = look(env, agent, states, memory)
         action = policy.sample(action_key)
         after = _each(env, lambda env, *row: env.step(*row), states, action)
         played = ~states.done
-
-        restart = ~played | after.terminated | after.invalid
-        index = (used + jnp.cumsum(restart) - 1) % pool_size
-        worlds = jax.tree.map(lambda leaf: leaf[index], pool)
-        fresh = jax.vmap(env.start)(worlds, jax.random.split(restart_key, envs))
         record = Rollout(
             observation=observation,
             action=action,
@@ -131,11 +158,19 @@ def collect(
             length=after.steps,
             lesson=_each(env, lambda env, x: env.oracle(x), states.world) if lessons else None,
         )
-        used += restart.sum(dtype=used.dtype)
-        return (jax.vmap(select)(restart, fresh, after), used), record
 
-    (states, _), rollout = jax.lax.scan(step, (states, jnp.int32(0)), jax.random.split(key, length))
-    return states, rollout
+        restart = record.restart
+        index = (used + jnp.cumsum(restart) - 1) % pool_size
+        worlds = jax.tree.map(lambda leaf: leaf[index], pool)
+        fresh = jax.vmap(env.start)(worlds, jax.random.split(restart_key, envs))
+        if memory is not None:
+            memory = restarted(memory, agent.initial_memory, restart)
+        used += restart.sum(dtype=used.dtype)
+        return (jax.vmap(select)(restart, fresh, after), memory, used), record
+
+    first = states, memory, jnp.int32(0)
+    (states, memory, _), rollout = jax.lax.scan(step, first, jax.random.split(key, length))
+    return states, rollout, memory
 
 
 def _each(env: Env, method: Callable[..., PyTree], *batches: PyTree) -> PyTree:

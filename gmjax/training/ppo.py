@@ -2,6 +2,9 @@
 
 A warm start is the same update with another policy loss: the agent plays, and is taught what the
 oracle would have done in the states that it got into (DAgger; Ross et al., 2011).
+
+For an agent with memory, a row of samples is one environment's whole rollout, which is played again
+from the memory that it began with. The gradient goes back through time as far as that start.
 """
 
 import functools
@@ -15,6 +18,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from gmjax.agents import Agent
+from gmjax.agents.memory import repeated
 from gmjax.agents.observations import measuring_chunk
 from gmjax.envs.contract import TARGETS, Env, State
 from gmjax.runtime import backend, devices, seeds
@@ -36,23 +40,30 @@ class Learner(NamedTuple):
     reward_scale: experience.RewardScale
     key: UInt32[Array, "2"]
     updates: Int[Array, ""]
+    memory: PyTree = None  # the agent's, in each of `states`
 
 
 class Samples(NamedTuple):
+    """The rows are single steps [n], or with a memory sequences [n, time]."""
+
     observation: PyTree[Array]
     action: Array
-    log_prob: Float[Array, " n"]
-    value: Float[Array, " n"]
-    advantage: Float[Array, " n"]
-    target: Float[Array, " n"]
-    usable: Bool[Array, " n"]
+    log_prob: Float[Array, "*rows"]
+    value: Float[Array, "*rows"]
+    advantage: Float[Array, "*rows"]
+    target: Float[Array, "*rows"]
+    usable: Bool[Array, "*rows"]
     lesson: Any = None  # the oracle's wishes, which `update` turns into a policy
-    cloning: Bool[Array, " n"] | None = None  # whether to learn from the lesson, not the advantage
+    cloning: Bool[Array, "*rows"] | None = None  # learn from the lesson, not the advantage
+    memory: PyTree = None  # before each sequence's first step
+    restarts: Bool[Array, "*rows"] | None = None
 
 
 @functools.partial(jax.jit, static_argnames=("split", "config"))
 def start(env: Env, agent: Agent, key: PRNGKeyArray, split: str, config: TrainConfig) -> Learner:
     """A learner at the first step of `config.envs` episodes."""
+    if agent.has_memory:
+        config.require_whole_sequences()
     key, level_key, episode_key = jax.random.split(key, 3)
     worlds = _levels(env, split, config.envs, config, level_key)
     learner = Learner(
@@ -63,6 +74,7 @@ def start(env: Env, agent: Agent, key: PRNGKeyArray, split: str, config: TrainCo
         reward_scale=experience.RewardScale.initial(config.envs),
         key=jax.random.key_data(key),
         updates=jnp.int32(0),
+        memory=repeated(agent.initial_memory, config.envs),
     )
     # A weakly typed leaf would change type in the first update, and compile it twice.
     return jax.tree.map(lambda leaf: jax.lax.convert_element_type(leaf, leaf.dtype), learner)
@@ -73,8 +85,9 @@ def update(env: Env, learner: Learner, split: str, config: TrainConfig) -> tuple
     """Makes levels, plays one rollout and learns from it. Episode means are NaN if none ended."""
     key, level_key, play_key, order_key = jax.random.split(seeds.from_words(learner.key), 4)
     pool = _levels(env, split, config.level_pool, config, level_key)
-    states, rollout = experience.collect(
-        env, learner.agent, learner.states, pool, config.rollout, play_key, config.cloning_steps > 0
+    lessons = config.cloning_steps > 0
+    states, rollout, memory = experience.collect(
+        env, learner.agent, learner.states, pool, config.rollout, play_key, lessons, learner.memory
     )
     episode_returns, returns = experience.running_returns(learner.episode_returns, rollout, 1.0)
     metrics = _episode_metrics(rollout, returns)
@@ -86,11 +99,11 @@ def update(env: Env, learner: Learner, split: str, config: TrainConfig) -> tuple
             reward_scale, rollout, usable, config.reward_scale_discount
         )
         rollout = rollout._replace(reward=rewards)
-    _, (_, last_value) = experience.look(env, learner.agent, states)
+    _, (_, last_value), _ = experience.look(env, learner.agent, states, memory)
     # A minibatch draws from all environments, so each device needs every sample.
-    samples = devices.whole(_samples(rollout, last_value, usable, config))
-    if config.cloning_steps:
-        cloning = jnp.full(config.batch, learner.updates < config.cloning_updates)
+    samples = devices.whole(_samples(rollout, last_value, usable, learner.memory, config))
+    if lessons:
+        cloning = jnp.full(samples.usable.shape, learner.updates < config.cloning_updates)
         samples = samples._replace(lesson=env.actions.scripted(samples.lesson), cloning=cloning)
 
     rate = _rate(learner.updates, config)
@@ -105,6 +118,7 @@ def update(env: Env, learner: Learner, split: str, config: TrainConfig) -> tuple
         reward_scale,
         jax.random.key_data(key),
         learner.updates + 1,
+        memory,
     )
     weight_norm = optax.tree.norm(agent.params)
     metrics |= losses | {"weight_norm": weight_norm, "learning_rate": rate}
@@ -131,7 +145,7 @@ def optimize(
         if config.kl_stop:
             stop = terms["kl"] > config.kl_stop
             if samples.cloning is not None:
-                stop &= ~samples.cloning[0]
+                stop &= ~samples.cloning.ravel()[0]
             stepped = optax.tree.where(stop, (params, optimizer), stepped)
         return (*stepped, stop), terms | {"minibatches": jnp.float32(1)}
 
@@ -141,13 +155,14 @@ def optimize(
     def learn_unless_stopped(carry: Carry, index: Array) -> tuple[Carry, Metrics]:
         return jax.lax.cond(carry[2], skip, learn, carry, index)
 
-    orders = jax.vmap(lambda key: jax.random.permutation(key, config.batch))(
+    rows = len(samples.usable)
+    orders = jax.vmap(lambda key: jax.random.permutation(key, rows))(
         jax.random.split(key, config.epochs)
     )
     (params, optimizer, _), terms = jax.lax.scan(
         learn_unless_stopped if config.kl_stop else learn,
         (agent.params, optimizer, jnp.bool_(False)),
-        orders.reshape(-1, config.minibatch),
+        orders.reshape(-1, rows // config.minibatches),
     )
     count = terms["minibatches"].sum()
     means = {name: terms[name].sum() / count for name in _LOSS_TERMS}
@@ -160,7 +175,8 @@ def minibatch_gradient(
     """The gradient of the mean loss over the usable samples of `index`, a chunk at a time."""
     count = jnp.maximum(samples.usable[index].sum(dtype=jnp.float32), 1)
     # Every device gets as many equal chunks. Repeated rows fill them up, and count for nothing.
-    chunks = devices.count() * math.ceil(len(index) / (devices.count() * chunk_size(agent, config)))
+    most = max(chunk_size(agent, config) // math.prod(samples.usable.shape[1:]), 1)
+    chunks = devices.count() * math.ceil(len(index) / (devices.count() * most))
     slots = np.arange(chunks * math.ceil(len(index) / chunks)).reshape(chunks, -1)
     rows = index[slots % len(index)], jnp.asarray(slots < len(index))
     add_up = functools.partial(_summed_gradient, config=config)
@@ -185,9 +201,8 @@ def _summed_gradient(
             lambda x, learns: x if learns else jax.lax.stop_gradient(x), params, agent.trainable()
         )
         terms = loss_terms(agent.replace(params=params), chunk, config)
-        sums = {
-            name: jnp.where(chunk.usable & real, terms[name], 0).sum() / count for name in terms
-        }
+        counted = chunk.usable & jnp.expand_dims(real, range(1, chunk.usable.ndim))
+        sums = {name: jnp.where(counted, terms[name], 0).sum() / count for name in terms}
         return sums["loss"], sums
 
     def add_chunk(total: PyTree, rows: tuple[Array, Array]) -> tuple[PyTree, Metrics]:
@@ -200,7 +215,9 @@ def _summed_gradient(
 
 def loss_terms(agent: Agent, samples: Samples, config: TrainConfig) -> dict[str, Array]:
     """The clipped surrogate loss of each sample, with its parts."""
-    policy, value = agent.act(samples.observation)
+    (policy, value), _ = experience.act(
+        agent, samples.observation, samples.memory, samples.restarts
+    )
     log_ratio = jnp.where(samples.usable, policy.log_prob(samples.action) - samples.log_prob, 0)
     ratio = jnp.exp(log_ratio)
     clipped = jnp.clip(ratio, 1 - config.clip, 1 + config.clip)
@@ -229,7 +246,7 @@ def _levels(env: Env, split: str, count: int, config: TrainConfig, key: PRNGKeyA
     return experience.make_levels(env, split, count, config.levels, key, config.mixed_share)
 
 
-def _cloning_loss(policy: Any, lesson: Any, std: float) -> Float[Array, " n"]:
+def _cloning_loss(policy: Any, lesson: Any, std: float) -> Float[Array, "*rows"]:
     """A lesson of means has no deviation to teach, so the policy's is drawn to `std`."""
     if lesson.kind != "gaussian":
         return policy.imitation_loss(lesson)
@@ -248,7 +265,11 @@ def _rate(updates: Int[Array, ""], config: TrainConfig) -> Float[Array, ""]:
 
 
 def _samples(
-    rollout: experience.Rollout, last_value: Array, usable: Array, config: TrainConfig
+    rollout: experience.Rollout,
+    last_value: Array,
+    usable: Array,
+    memory: PyTree,
+    config: TrainConfig,
 ) -> Samples:
     advantage = experience.advantages(rollout, last_value, config.discount, config.gae_lambda)
     mean, variance = experience.masked_moments(advantage, usable)
@@ -263,7 +284,11 @@ def _samples(
         lesson=rollout.lesson,
     )
     samples = experience.zero_masked(samples, usable)
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), samples)
+    if memory is None:
+        return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), samples)
+    # A restart follows each stretch of masked steps, so their zeros reach no usable step's memory.
+    samples = jax.tree.map(lambda x: x.swapaxes(0, 1), samples._replace(restarts=rollout.restart))
+    return samples._replace(memory=experience.zero_masked(memory, usable[0]))
 
 
 def _episode_metrics(rollout: experience.Rollout, returns: Array) -> Metrics:

@@ -49,6 +49,8 @@ _SMALL_MAZES = {
     "network": _SMALL_IMPALA | {"channels": [16, 32]},
 }
 
+_SMALL_RECALL = _SMALL_IMPALA | {"width": 64, "memory": "lstm", "memory_size": 32}
+
 # The paper's PPO at five times its rate, which so few steps need.
 _NEARLY_PAPER = {
     "steps": 5_000_000,
@@ -143,7 +145,9 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         | {"discount": 0.97, "network": _SMALL_IMPALA | {"channels": [16, 32, 32]}},
         "small": _SMALL_MAZES | _steps(200_000, 500_000),
     },
-    "recall-maze": {"small": _SMALL_MAZES | _steps(200_000, 200_000)},
+    "recall-maze": {
+        "small": _SMALL_MAZES | _steps(500_000, 500_000) | {"chunk": 256, "network": _SMALL_RECALL},
+    },
     "coin": {
         "paper": _steps(200_000_000, 40_000_000) | {"snapshots": 40},
         "small": _steps(600_000, 600_000)

@@ -10,8 +10,8 @@ from jaxtyping import PyTree
 
 from gmjax import envs
 from gmjax.agents import Agent, network_from_dict, network_to_dict
-from gmjax.agents.networks.architectures import Impala, Mlp, NatureCNN
 from gmjax.agents.networks.family import Family
+from gmjax.agents.networks.recurrent import TRUNKS, Recurrent
 from gmjax.envs import rules
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice
@@ -53,7 +53,7 @@ class Recipe:
         """The preset's network gives way to the agent's. One that the user chose must agree."""
         if not isinstance(start, Agent):
             raise InputError(f"start must be an agent, as load_agent gives; got {start!r:.60}.")
-        if type(start.network) not in (Impala, NatureCNN, Mlp) or start.interventions:
+        if type(start.network) not in (*TRUNKS, Recurrent) or start.interventions:
             raise InputError(
                 f"Cannot train from {start.name}: only an impala, nature-cnn or mlp network "
                 "without interventions can be trained."
@@ -90,7 +90,7 @@ class Recipe:
             notes.append(f"A share of {share:g} of its levels came from the control split.")
         return notes
 
-    def network(self) -> Family:
+    def network(self) -> Family | Recurrent:
         """The configured network, fitted to the environment. Refuses sizes that cannot fit."""
         if self.env.actions.kind not in ("categorical", "gaussian"):
             raise InputError(f"gmjax's networks have no head for {self.env.actions.word} actions.")
@@ -118,6 +118,8 @@ class Recipe:
                     f"but {self.env.name} needs {needed}."
                 )
         network = network_from_dict(own | settings | given)
+        if isinstance(network, Recurrent):
+            self.config.require_whole_sequences()
 
         frames = self.config.batch * backend.size_in_bytes(spec)
         if frames > MAX_ROLLOUT_BYTES:

@@ -71,7 +71,7 @@ def test_the_lists_are_those_of_the_modules_that_own_them():
     assert sorted(names.shipped_cards()) == gmjax.agents.list_agents()
     for name, card in names.shipped_cards().items():
         network = network_from_dict(json.loads(card.read_bytes())["architecture"])
-        assert names.shipped_sites(name) == network.site_names
+        assert names.shipped_sites(name) == gmjax.Agent(network, None).site_names
 
 
 def test_a_folder_wins_over_a_shipped_name(tmp_path, monkeypatch, capsys):

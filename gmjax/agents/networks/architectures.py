@@ -43,10 +43,10 @@ class _ImageNetwork(Family):
         return jax.ShapeDtypeStruct(self.observation_shape, jnp.uint8)
 
     @nn.nowrap
-    def _training_features(self, params: Params, observation: PyTree) -> Features:
+    def training_features(self, params: Params, observation: PyTree) -> Features:
         if self.dtype == "float32" and len(jax.tree.leaves(observation)[0]) and on_cpu():
             return self.stage(params, "fc", self._pre_on_cpu(params, observation))
-        return super()._training_features(params, observation)
+        return super().training_features(params, observation)
 
     @nn.nowrap
     def _pre_on_cpu(self, params: Params, observation: PyTree) -> Features:

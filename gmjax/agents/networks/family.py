@@ -139,11 +139,12 @@ class Family(nn.Module):
     @nn.nowrap
     def training_forward(self, params: Params, observation: PyTree) -> Outputs:
         # The heads stay in float32: PPO's ratios need more digits than bfloat16 has.
-        h = self._training_features(params, observation)
+        h = self.training_features(params, observation)
         return self.heads(params, h, self.context(observation))
 
     @nn.nowrap
-    def _training_features(self, params: Params, observation: PyTree) -> Features:
+    def training_features(self, params: Params, observation: PyTree) -> Features:
+        """The activations at "fc", by the route that is fastest to train."""
         x = self.stage(params, "input", observation)
         if self.dtype == "bfloat16":
             params, x = jax.tree.map(lambda a: a.astype(jnp.bfloat16), (params, x))
