@@ -1,9 +1,13 @@
 """Import of the PPO agents of CleanRL that have dense layers or a Nature CNN."""
 
+import functools
+from typing import Any
+
 from gmjax.agents.importers import state_dicts
 from gmjax.agents.importers.state_dicts import Match, StateDict, layer_shape, numbered, widths
 from gmjax.agents.networks.inputs import Input
 from gmjax.agents.networks.stable_baselines import StableBaselinesPolicy
+from gmjax.agents.networks.stable_baselines_lstm import StableBaselinesLstm
 
 _ATARI_FRAMES = 4
 
@@ -35,16 +39,28 @@ def match_mlp(state: StateDict) -> Match | None:
 
 
 def match_atari(state: StateDict) -> Match | None:
-    """`ppo_atari.py` and its variants, which take stacked frames with the channels first."""
+    """`ppo_atari.py` and its variants, which take stacked frames with the channels first.
+
+    `ppo_atari_lstm.py` takes one frame, and has an LSTM before its heads.
+    """
     convolutions, layout = state_dicts.sequence(state, "network"), "CleanRL ppo_atari"
     if len(convolutions) != 3 or "network.7.weight" not in state:
         return None
     heads = {"fc": "network.7", "policy": "actor", "value": "critic"}
-    names = state_dicts.tensor_names(state, layout, numbered("conv", convolutions) | heads)
+    family: Any = StableBaselinesPolicy
+    lstm, all_pixels = None, [_ATARI_FRAMES]
+    if "lstm.weight_hh_l0" in state:
+        settings, lstm = state_dicts.lstms(state, {"actor": "lstm"})
+        family = functools.partial(StableBaselinesLstm, critic_lstm="shared", **settings)
+        layout, all_pixels = f"{layout}_lstm", [1, _ATARI_FRAMES]
+    else:
+        state_dicts.require_feed_forward(state)
+    layers = numbered("conv", convolutions) | heads
+    names = state_dicts.tensor_names(state, layout, layers, others=lstm)
     channels, depths, windows = zip(*(layer_shape(state, x) for x in convolutions), strict=True)
     width, features, _ = layer_shape(state, "network.7")
     side = state_dicts.nature_side(features, channels[-1], windows)
-    network = StableBaselinesPolicy(
+    network = family(
         inputs=(Input((depths[0], side, side), "uint8", image=True, pixels=True),),
         actions=layer_shape(state, "actor")[0],
         channels=channels,
@@ -55,5 +71,5 @@ def match_atari(state: StateDict) -> Match | None:
         critic=(),
     )
     # The multi-agent script adds channels that say who plays, and does not divide those by 255.
-    unstated = () if depths[0] == _ATARI_FRAMES else ("pixel_channels",)
+    unstated = () if depths[0] in all_pixels else ("pixel_channels",)
     return Match(layout, network, names, unstated=unstated)

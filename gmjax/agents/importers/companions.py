@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from gmjax.agents.importers.inert_pickle import Call, as_array
 from gmjax.agents.importers.state_dicts import MAX_NESTING, StateDict, plain_name
 from gmjax.agents.importers.tensor_files import as_tensor, is_tensor
-from gmjax.agents.network import Network
+from gmjax.agents.network import Network, initial_memory
 from gmjax.errors import InputError
 
 # These are searched for in an entry's keys, which are joined by slashes and in lower case.
@@ -38,7 +38,10 @@ def require_alone(contents: Any, state: StateDict, network: Network, normalized:
         network: The network that those make up.
         normalized: Whether the user has stated how observations are normalized.
     """
-    shapes = {part.shape for part in jax.tree.leaves(network.observation_spec)}
+    spec = network.observation_spec
+    shapes = {
+        x.shape for x in jax.tree.leaves(spec if initial_memory(network) is None else spec[0])
+    }
     # Statistics are kept for each number of an observation, or for each channel of an image.
     sizes = {math.prod(shape) for shape in shapes} | {min(x) for x in shapes if len(x) == 3}
     for name, size in _numbers(contents, state, "", set()):

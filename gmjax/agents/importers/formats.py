@@ -31,12 +31,7 @@ _STABLE_BASELINES_TENSORS = {
     *("action_net.weight", "q_net.q_net.0.weight", "quantile_net.quantile_net.0.weight"),
     *("actor.latent_pi.0.weight", "actor.mu.0.weight"),
 }
-_LAYOUTS = (
-    torch_impala.match_impala,
-    maniskill.match_maniskill,
-    cleanrl.match_atari,
-    cleanrl.match_mlp,
-)
+_FEED_FORWARD_LAYOUTS = (torch_impala.match_impala, maniskill.match_maniskill, cleanrl.match_mlp)
 
 
 class Checkpoint(NamedTuple):
@@ -55,16 +50,18 @@ class Checkpoint(NamedTuple):
     with_tensors: Callable[[bytes], bytes]
 
     def match(self) -> Match:
-        state_dicts.require_feed_forward(self.state)
         if self.description is not None:
             return stable_baselines.match_stable_baselines(self.state, self.description)
-        if found := next(filter(None, (match(self.state) for match in _LAYOUTS)), None):
-            return found
         if self.state.keys() & _STABLE_BASELINES_TENSORS:
             raise InputError(
                 "it holds a Stable-Baselines3 policy's tensors, which do not say what its "
                 "activation or observations are. Load the whole zip that model.save writes."
             )
+        if found := cleanrl.match_atari(self.state):
+            return found
+        state_dicts.require_feed_forward(self.state)
+        if found := next(filter(None, (x(self.state) for x in _FEED_FORWARD_LAYOUTS)), None):
+            return found
         raise InputError(
             f"it has an unknown layout, starting with {next(iter(self.state))[:80]!r}. The known "
             "ones are those of train-procgen-pytorch, train-procgen-pfrl, CleanRL's PPO, ManiSkill "

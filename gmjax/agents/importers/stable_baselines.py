@@ -22,13 +22,16 @@ from gmjax.agents.networks.stable_baselines import (
     StableBaselinesPolicy,
     image_prefix,
 )
+from gmjax.agents.networks.stable_baselines_lstm import StableBaselinesLstm
 from gmjax.errors import InputError, require_count
 
 LAYOUT = "Stable-Baselines3"
 # The std round a deterministic actor, in half-widths of its box: TD3's usual exploration noise.
 _DEFAULT_STD = 0.1
 
+_RECURRENT = "sb3_contrib.common.recurrent.policies"
 _ALGORITHMS = {
+    _RECURRENT: "actor-critic",
     "stable_baselines3.common.policies": "actor-critic",
     "stable_baselines3.dqn.policies": "dqn",
     "stable_baselines3.sac.policies": "sac",
@@ -50,7 +53,8 @@ def algorithm_of(data: dict[str, Any]) -> str:
     if module not in _ALGORITHMS:
         raise InputError(
             f"its policy class is from {module!r:.80}, and only the built-in policies of PPO, A2C, "
-            f"TRPO, DQN, QR-DQN, SAC, TQC, TD3 and DDPG can be read from a file. {_LIVE}"
+            "TRPO, RecurrentPPO, DQN, QR-DQN, SAC, TQC, TD3 and DDPG can be read from a file. "
+            f"{_LIVE}"
         )
     return _ALGORITHMS[module]
 
@@ -96,10 +100,12 @@ def match_stable_baselines(state: StateDict, data: dict[str, Any]) -> Match:
     log_std = None
     if settings["continuous"] and "log_std" not in layers and "std" not in settings:
         log_std = "actor.log_std" if algorithm == "sac" else "log_std"
-    names = state_dicts.tensor_names(state, LAYOUT, layers, log_std)
+    recurrent = data["policy_class"]["__module__"] == _RECURRENT
+    lstms = _lstms(state, layers, settings) if recurrent else None
+    names = state_dicts.tensor_names(state, LAYOUT, layers, log_std, lstms)
     outputs = layer_shape(state, layers["policy"])[0] // settings.get("quantiles", 1)
-    network = StableBaselinesPolicy(inputs=tuple(inputs), actions=outputs, **settings)
-    return Match(LAYOUT, network, names)
+    family = StableBaselinesLstm if recurrent else StableBaselinesPolicy
+    return Match(LAYOUT, family(inputs=tuple(inputs), actions=outputs, **settings), names)
 
 
 # Each reader adds to `settings`. It returns the tensors that matter, their names for our
@@ -145,6 +151,18 @@ def _lone_actor(
     settings |= {"actor": widths(state, hidden), "critic": None}
     own = {name: tensor for name, tensor in state.items() if name.startswith(f"{home}.")}
     return own, numbered("actor", hidden) | heads, {"": f"{home}.features_extractor"}
+
+
+def _lstms(state: StateDict, layers: Layers, settings: Settings) -> dict[str, str]:
+    """Their names for the weights of RecurrentPPO's LSTMs. It adds to `layers` and `settings`."""
+    homes, critic = {"actor": "lstm_actor"}, "shared"
+    if any(name.startswith("lstm_critic.") for name in state):
+        homes["critic"], critic = "lstm_critic", "own"
+    elif "critic.weight" in state:
+        layers["critic_projection"], critic = "critic", "none"
+    sizes, names = state_dicts.lstms(state, homes)
+    settings |= sizes | {"critic_lstm": critic}
+    return names
 
 
 def _convolutional_layers(

@@ -11,6 +11,7 @@ import numpy as np
 from gmjax.agents.importers.inert_pickle import Call
 from gmjax.agents.importers.tensor_files import Tensor, TensorFile, as_tensor, is_tensor
 from gmjax.agents.networks.family import Family
+from gmjax.agents.networks.stable_baselines_lstm import lstm_layer_names
 from gmjax.agents.weights import Weights, weight_specs
 from gmjax.errors import InputError
 
@@ -21,6 +22,7 @@ MAX_NESTING = 8
 # What DataParallel and torch.compile put into the names of the module that they wrap.
 _PREFIX = re.compile(r"(?<![^.])(module|_orig_mod)\.")
 _RECURRENT = re.compile(r"(?<![^.])weight_(ih|hh)(_l\d+)?$")
+_PARTS = (("kernel", "weight"), ("bias", "bias"))  # in our words and in theirs
 
 
 class Match(NamedTuple):
@@ -110,7 +112,9 @@ def plain_name(name: str) -> str:
 def require_feed_forward(state: StateDict) -> None:
     if recurrent := next(filter(_RECURRENT.search, state), None):
         raise InputError(
-            f"it is a recurrent agent ({recurrent[:80]!r}); only feed-forward agents are supported."
+            f"it is a recurrent agent ({recurrent[:80]!r}), and of those only RecurrentPPO's zips "
+            "and CleanRL's ppo_atari_lstm can be read from a file. Load it into its module, and "
+            "give that to gmjax.wrap_torch(module, observation=example, memory=initial)."
         )
 
 
@@ -140,18 +144,40 @@ def widths(state: StateDict, layers: list[str]) -> tuple[int, ...]:
     return tuple(layer_shape(state, layer)[0] for layer in layers)
 
 
+def lstms(state: StateDict, homes: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:
+    """Our settings for each tower's `torch.nn.LSTM`, and their name for each of its weights."""
+    home = homes["actor"]
+    for option, sign in {"bidirectional": "hh_l0_reverse", "proj_size": "hr_l0"}.items():
+        if f"{home}.weight_{sign}" in state:
+            raise InputError(f"its LSTM was made with {option}, which its own policy cannot run.")
+    if (first := f"{home}.weight_hh_l0") not in state:
+        raise InputError(f"it lacks the tensor {first!r}.")
+    layers = next(i for i in itertools.count() if f"{home}.weight_hh_l{i}" not in state)
+    width, bias = (1, *as_tensor(first, state[first]).shape)[-1], f"{home}.bias_hh_l0" in state
+    return {"lstm_width": width, "lstm_layers": layers, "lstm_bias": bias}, {
+        f"{ours}.{our_part}": f"{theirs}.{their_part}_{source}_l{layer}"
+        for (tower, theirs), layer in itertools.product(homes.items(), range(layers))
+        for ours, source in zip(lstm_layer_names(tower, layer), ("ih", "hh"), strict=True)
+        for our_part, their_part in _PARTS[: 1 + bias]
+    }
+
+
 def tensor_names(
-    state: StateDict, layout: str, layers: Mapping[str, str], log_std: str | None = None
+    state: StateDict,
+    layout: str,
+    layers: Mapping[str, str],
+    log_std: str | None = None,
+    others: Mapping[str, str] | None = None,
 ) -> dict[str, str]:
-    """Their name for each of our weights, from their name for each of our layers.
+    """Their name for each of our weights, from their name for each of our layers and `others`.
 
     `state` must hold just these: a tensor left over would mean another network.
     """
     names = {
         f"{ours}.{our_part}": f"{theirs}.{their_part}"
         for ours, theirs in layers.items()
-        for our_part, their_part in (("kernel", "weight"), ("bias", "bias"))
-    }
+        for our_part, their_part in _PARTS
+    } | dict(others or {})
     if log_std is not None:
         names["log_std"] = log_std
     if missing := set(names.values()) - state.keys():

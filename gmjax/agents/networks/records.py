@@ -4,14 +4,23 @@ from typing import Any
 
 from gmjax.agents.network import Network
 from gmjax.agents.networks.architectures import Impala, Mlp, NatureCNN
+from gmjax.agents.networks.recurrent import TRUNKS, Recurrent
 from gmjax.agents.networks.stable_baselines import StableBaselinesPolicy
+from gmjax.agents.networks.stable_baselines_lstm import StableBaselinesLstm
 from gmjax.agents.wrap.torch_network import TorchNetwork
 from gmjax.errors import InputError, require_choice
 
 # Each has `to_dict()`, `from_dict(record)` and `param_specs()`.
 FAMILIES: dict[str, Any] = {
     network.family: network
-    for network in (Impala, NatureCNN, Mlp, StableBaselinesPolicy, TorchNetwork)
+    for network in (
+        Impala,
+        NatureCNN,
+        Mlp,
+        StableBaselinesPolicy,
+        StableBaselinesLstm,
+        TorchNetwork,
+    )
 }
 
 
@@ -29,7 +38,7 @@ def network_to_dict(network: Network) -> dict[str, Any]:
         >>> network_to_dict(Mlp(hidden=(8, 8)))["hidden"]
         [8, 8]
     """
-    if type(network) not in FAMILIES.values():
+    if type(network) not in (*FAMILIES.values(), Recurrent):
         raise InputError(f"Only the networks of gmjax can be stored, not {type(network).__name__}.")
     return network.to_dict()  # type: ignore[attr-defined]
 
@@ -39,6 +48,7 @@ def network_from_dict(record: dict[str, Any]) -> Any:
 
     Args:
         record: The "family", and any of its settings. Those left out take their defaults.
+            With "memory" ("lstm" or "gru") and "memory_size", ours become a `Recurrent`.
 
     Returns:
         The network, without weights.
@@ -51,4 +61,10 @@ def network_from_dict(record: dict[str, Any]) -> Any:
     if not isinstance(record, dict):
         raise InputError(f"An architecture is a dictionary, not a {type(record).__name__}.")
     require_choice("network family", record.get("family"), FAMILIES)
-    return FAMILIES[record["family"]].from_dict(record)
+    if (family := FAMILIES[record["family"]]) not in TRUNKS:
+        return family.from_dict(record)
+    cell = {name: record[name] for name in ("memory", "memory_size") if name in record}
+    base = family.from_dict({name: x for name, x in record.items() if name not in cell})
+    if cell and "memory" not in cell:
+        raise InputError('memory_size needs a memory: set that to "lstm" or "gru".')
+    return base if cell.get("memory") in (None, "none") else Recurrent(base, **cell)

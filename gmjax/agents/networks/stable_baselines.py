@@ -141,11 +141,11 @@ class StableBaselinesPolicy(Family):  # type: ignore[misc]
 
     @nn.nowrap
     def readout_layers(self, site: str) -> tuple[str, ...]:
-        layers, actor = super().readout_layers(site), self._actor_layers()
-        layers = tuple(layer for layer in layers if layer != "log_std" or not self.std)
+        require_choice("site to rewire from", site, ("pre", "fc"))
+        head, actor = self._head_layers(), self._actor_layers()
         if self.channels:
-            return (*layers, *actor)
-        return layers if site == "fc" else (*actor[-1:], *layers[1:])
+            return (*["fc"] * (site == "pre"), *head, *actor)
+        return head if site == "fc" else (*actor[-1:], *head)
 
     @nn.compact
     def _stage(self, site: str, x: PyTree) -> Array:
@@ -163,10 +163,7 @@ class StableBaselinesPolicy(Family):  # type: ignore[misc]
     def _heads(self, h: Features, context: PyTree) -> Any:
         if self.channels:
             h = self._tower("actor", self._features(h, context))
-        scores = nn.Dense(self.quantiles * self.actions, name="policy")(h)
-        if self.quantiles > 1:
-            scores = scores.reshape(len(h), self.quantiles, self.actions).mean(1)
-        return self._gaussian(scores, h) if self.continuous else self._discrete(scores), None
+        return self._policy(h), None
 
     def _value(self, observation: PyTree, activations: dict[str, Array]) -> Any:
         context = self.context(observation)
@@ -176,13 +173,31 @@ class StableBaselinesPolicy(Family):  # type: ignore[misc]
 
     @nn.compact
     def _critic(self, activations: dict[str, Array], context: PyTree) -> Float[Array, " n"]:
+        if self.channels and self.shared_extractor:
+            return self._value_head(self._features(activations["fc"], context))
+        return self._value_head(self._own_features(activations["input"], context))
+
+    @nn.nowrap
+    def _own_features(self, x: Array, context: PyTree) -> Features:
+        """Those of a critic that shares no weights with the actor, from the site "input"."""
         if not self.channels:
-            h = self._flattened(activations["input"])
-        elif self.shared_extractor:
-            h = self._features(activations["fc"], context)
-        else:
-            h = self._features(self._cnn(activations["input"], "critic_"), context, "critic_")
+            return self._flattened(x)
+        return self._features(self._cnn(x, "critic_"), context, "critic_")
+
+    @nn.nowrap
+    def _value_head(self, h: Features) -> Float[Array, " n"]:
         return nn.Dense(1, name="value")(self._tower("critic", h))[:, 0]
+
+    @nn.nowrap
+    def _policy(self, h: Features) -> Distribution:
+        scores = nn.Dense(self.quantiles * self.actions, name="policy")(h)
+        if self.quantiles > 1:
+            scores = scores.reshape(len(h), self.quantiles, self.actions).mean(1)
+        return self._gaussian(scores, h) if self.continuous else self._discrete(scores)
+
+    @nn.nowrap
+    def _head_layers(self) -> tuple[str, ...]:
+        return ("policy", "log_std") if self.continuous and not self.std else ("policy",)
 
     @nn.nowrap
     def _discrete(self, scores: Features) -> Distribution:
@@ -275,7 +290,7 @@ class StableBaselinesPolicy(Family):  # type: ignore[misc]
 
     @nn.nowrap
     def _cnn(self, x: Array, prefix: str) -> Features:
-        for site in self.site_names[1:]:
+        for site in (*self._trunk_sites(), "pre", "fc"):
             x = self._extractor_stage(site, x, prefix)
         return x
 
