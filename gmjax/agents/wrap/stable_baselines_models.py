@@ -3,6 +3,7 @@
 import functools
 import io
 import pickle
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -15,10 +16,12 @@ from stable_baselines3.common.distributions import Distribution, SquashedDiagGau
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import MlpExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from gmjax.agents.importers.spaces import ignored_start
 from gmjax.agents.importers.stable_baselines import default_std
+from gmjax.agents.networks.stable_baselines_lstm import as_sites, blank_memory
 from gmjax.agents.origin import Origin
 from gmjax.agents.wrap.foreign import Call, in_order_of
 from gmjax.agents.wrap.foreign_outputs import full_name
@@ -30,20 +33,27 @@ from gmjax.errors import InputError
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
 _BY_CALL = "pass call=lambda policy, observations: the distribution that it acts by."
+_BY_CALL_WITH_MEMORY = (
+    "pass call=lambda policy, observations, memory: the distribution that it acts by, and its next "
+    "memory."
+)
 # The methods between a network's outputs and an action that cannot be traced, since they work on
 # NumPy's arrays or draw the action itself.
 _UNTRACED = ("predict", "obs_to_tensor", "unscale_action")
 _DRAWING = ("sample", "mode", "get_actions", "actions_from_params")
+_ACTING = ("forward", "_predict")
 
 
 class Model(NamedTuple):
     module: torch.nn.Module
-    call: Call
+    call: Callable[..., Any]
     observation_spec: PyTree[jax.ShapeDtypeStruct]
     images: list[bool]  # for each part; `predict` takes these in either layout
     origin: Origin | None
     temperature: float | None  # by default
     std: tuple[float, ...] | None
+    memory: PyTree  # the initial one, which `call` then also takes and returns
+    last_sites: dict[str, str]  # the layers that end the default sites, where those are known
 
 
 class _Family(NamedTuple):
@@ -67,7 +77,7 @@ _FAMILIES = {
 }
 
 
-def from_stable_baselines(model: Any, call: Call | None, normalize: Any) -> Model:
+def from_stable_baselines(model: Any, call: Callable[..., Any] | None, normalize: Any) -> Model:
     """`model` is an algorithm or its policy. With `call`, the policy may be of any class."""
     policy = model.policy if isinstance(model, BaseAlgorithm) else model
     actions: Any = policy.action_space
@@ -75,7 +85,12 @@ def from_stable_baselines(model: Any, call: Call | None, normalize: Any) -> Mode
     spec = spec_of(parts)
     if np.any(start := getattr(actions, "start", 0)):
         raise InputError(f"The model's {ignored_start(start, 'policy')}.")
-    if call is None:
+    memory, last_sites = _initial_memory(policy), {}
+    if call is None and memory is not None:
+        if own := _own_actions(model, policy) or _replaced([policy], _ACTING):
+            raise InputError(f"The model may choose other actions in {own}; {_BY_CALL_WITH_MEMORY}")
+        call, last_sites = _recurrent_outputs, _recurrent_sites(policy)
+    elif call is None:
         family = _family(policy)
         _require_librarys_actions(model, policy, family, spec)
         call, kind = functools.partial(_outputs, family), family.kind
@@ -83,12 +98,14 @@ def from_stable_baselines(model: Any, call: Call | None, normalize: Any) -> Mode
     prepare, parts = _normalizer(statistics, policy.device), _as_given(parts, statistics)
     return Model(
         module=policy,
-        call=lambda module, observation: call(module, prepare(observation)),
+        call=lambda module, observation, *state: call(module, prepare(observation), *state),
         observation_spec=spec_of(parts),
         images=[is_image_space(part) for part in jax.tree.leaves(parts)],
         origin=None if model is policy else _origin(model, statistics),
         temperature=1.0 if kind == "q-network" else None,
         std=default_std(actions.low.flat, actions.high.flat) if kind == "deterministic" else None,
+        memory=memory,
+        last_sites=last_sites,
     )
 
 
@@ -103,13 +120,52 @@ def _origin(model: BaseAlgorithm, statistics: VecNormalize | None) -> Origin:
     return Origin(file.getvalue(), statistics=pickle.dumps(whole))
 
 
+def _librarys_classes(policy: Any) -> list[str]:
+    return [cls.__name__ for cls in type(policy).__mro__ if cls.__module__.startswith(_LIBRARIES)]
+
+
+def _initial_memory(policy: Any) -> PyTree:
+    if "RecurrentActorCriticPolicy" not in _librarys_classes(policy):
+        return None
+    layers, _, width = policy.lstm_hidden_state_shape
+    return blank_memory(layers, width, policy.lstm_critic is not None)
+
+
+def _recurrent_sites(policy: Any) -> dict[str, str]:
+    """Those of its file, since the graph alone would also offer the inside of the LSTM."""
+    if type(policy.mlp_extractor) is not MlpExtractor:
+        return {}
+    home = "mlp_extractor.policy_net"
+    layers = {"features": "pi_features_extractor", "lstm": f"{home}:in"}
+    for i in range(len(policy.mlp_extractor.policy_net) // 2):
+        layers[f"actor{i + 1}"] = f"{home}.{2 * i + 1}"
+    return dict(zip(as_sites([*layers]), layers.values(), strict=True))
+
+
+def _recurrent_outputs(policy: Any, observation: PyTree, memory: PyTree) -> Any:
+    from sb3_contrib.common.recurrent.type_aliases import RNNStates
+
+    def swapped(states: PyTree) -> PyTree:
+        """PyTorch has the layers first, and the batch second."""
+        return jax.tree.map(lambda x: x.transpose(0, 1).contiguous(), states)
+
+    before = swapped(memory)
+    actor = before["actor"]
+    # The policy branches on these, which an export can follow only for a literal tensor.
+    starts = torch.tensor([0.0] * actor[0].shape[1])
+    acted = _as_acted(policy, policy.get_distribution(observation, actor, starts)[0])
+    states = RNNStates(actor, before.get("critic", actor))
+    _, value, _, after = policy(observation, states, starts, deterministic=True)
+    return acted, value, swapped(dict(zip(before, after, strict=False)))
+
+
 def _family(policy: Any) -> _Family:
-    for cls in type(policy).__mro__:
-        if cls.__module__.startswith(_LIBRARIES) and cls.__name__ in _FAMILIES:
-            return _FAMILIES[cls.__name__]
+    for name in _librarys_classes(policy):
+        if name in _FAMILIES:
+            return _FAMILIES[name]
     raise InputError(
-        f"The model's policy is a {full_name(policy)}. gmjax knows those of PPO, A2C, TRPO, DQN, "
-        f"QR-DQN, SAC, TQC, TD3 and DDPG; for another, {_BY_CALL}"
+        f"The model's policy is a {full_name(policy)}. gmjax knows those of PPO, A2C, TRPO, "
+        f"RecurrentPPO, DQN, QR-DQN, SAC, TQC, TD3 and DDPG; for another, {_BY_CALL}"
     )
 
 
@@ -141,20 +197,28 @@ def _corners(box: spaces.Box, like: torch.Tensor) -> list[torch.Tensor]:
 
 def _require_librarys_actions(model: Any, policy: Any, family: _Family, spec: PyTree) -> None:
     """Refuses a model whose own code takes other actions than those of `family.head`."""
-    owners = [part for part in policy.modules() if isinstance(part, BasePolicy)]
-    drawing = [owner.action_dist for owner in owners if hasattr(owner, "action_dist")]
 
     def actions(policy: Any, observation: PyTree) -> list[list[torch.Tensor]]:
         observation = in_order_of(spec, observation)
         return [_actions(family, policy, observation, greedy) for greedy in (True, False)]
 
-    own = _replaced([model, policy], _UNTRACED) or _replaced(drawing, _DRAWING)
-    if not own and (own := _replaced(owners, ("forward", "_predict"))):
+    own = _own_actions(model, policy)
+    if not own and (own := _replaced(_owners(policy), _ACTING)):
         blank = jax.tree.map(lambda part: np.zeros((1, *part.shape), part.dtype), spec)
         if is_same_work(Policy(policy, actions, evaluating=True), blank):
             return
     if own:
         raise InputError(f"The model may choose other actions in {own}; {_BY_CALL}")
+
+
+def _owners(policy: Any) -> list[BasePolicy]:
+    return [part for part in policy.modules() if isinstance(part, BasePolicy)]
+
+
+def _own_actions(model: Any, policy: Any) -> str | None:
+    """What the model has replaced among the methods that cannot be traced, in words."""
+    drawing = [owner.action_dist for owner in _owners(policy) if hasattr(owner, "action_dist")]
+    return _replaced([model, policy], _UNTRACED) or _replaced(drawing, _DRAWING)
 
 
 def _actions(family: _Family, policy: Any, observation: PyTree, greedy: bool) -> list[torch.Tensor]:

@@ -52,12 +52,14 @@ def export(
     example: PyTree[np.ndarray],
     layers: dict[str, str] | None,
     transposable: Sequence[bool],
-    memory: PyTree[np.ndarray] = None,
+    memory: PyTree[np.ndarray],
+    last_sites: dict[str, str],
 ) -> tuple[Graph, dict[str, np.ndarray]]:
     """The graph for a batch of one like `example`, with `layers` as its sites, and the weights.
 
     `transposable` says which parts of the observation are also taken with their channels last.
-    With an initial `memory`, the example is the pair (observation, memory).
+    With an initial `memory`, the example is the pair (observation, memory). Without `layers`,
+    any `last_sites` replace the default ones from the first of them on.
     """
     _require_convertible(policy.module, memory is not None)
     taps: list[Tap] = []
@@ -79,6 +81,8 @@ def export(
         names = {runs[0][1]: name for name, runs in single.items() if len(runs) == 1}
         seen = jax.tree.leaves(observed if memory is None else observed[0])
         sites = default_sites(built.nodes, arrays, names, seen)
+        if last := {site: calls.activation(layer) for site, layer in last_sites.items()}:
+            sites = {site: i for site, i in sites.items() if i < min(last.values())} | last
     else:
         sites = {site: calls.activation(layer) for site, layer in layers.items()}
         for site in (site for site, place in sites.items() if place is None):

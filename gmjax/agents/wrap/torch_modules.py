@@ -46,7 +46,8 @@ def wrap_torch(
 
     Args:
         module: a `torch.nn.Module` that returns logits or a distribution, alone or as
-            `(policy, value)`; or a PPO, A2C, TRPO, DQN, QR-DQN, SAC, TQC, TD3 or DDPG model.
+            `(policy, value)`; or a PPO, RecurrentPPO, A2C, TRPO, DQN, QR-DQN, SAC, TQC, TD3 or DDPG
+            model.
         observation: one example without a batch axis, or `env.observation_spec`. The
             module gets a dictionary's keys in this order. A Stable-Baselines3 model needs none.
         sites: a submodule's name, a list of them, or a dictionary that also renames them. "cnn.2"
@@ -94,18 +95,20 @@ def wrap_torch(
             raise InputError("A Stable-Baselines3 model knows its own memory; leave it out.")
         found = from_stable_baselines(module, call, normalize)
         module, call, spec, images, origin = found[:5]
+        memory, last_sites = found.memory, found.last_sites
         temperature, std = temperature or found.temperature, found.std if std is None else std
     elif normalize is not None:
         raise InputError("normalize is for Stable-Baselines3 models; do it in `call`.")
     else:
-        spec, images, origin = spec_of(observation), [], None
+        spec, images, origin, last_sites = spec_of(observation), [], None, {}
     call = call or operator.call
     if temperature is not None and std is not None:
         raise InputError("temperature marks Q-values and std mean actions; only one can hold.")
     if memory is not None:
         memory = _plain(as_initial(memory), "memory")
         call, spec = Remembering(call), with_memory(spec, memory)
-        observation = observation if _is_spec(observation) else (observation, memory)
+        if observation is not None and not _is_spec(observation):
+            observation = observation, memory
     if temperature is not None:
         temperature = float(temperature)
         call = _then(call, functools.partial(_at_temperature, temperature=temperature))
@@ -116,7 +119,7 @@ def wrap_torch(
     blank = jax.tree.map(lambda part: np.zeros((1, *part.shape), part.dtype), spec)
     if memory is not None:
         policy.require_no_kept_state(blank)
-    graph, weights = export(policy, blank, layers, images, memory)
+    graph, weights = export(policy, blank, layers, images, memory, last_sites)
     graph = dataclasses.replace(graph, temperature=temperature, deterministic=std is not None)
     network = TorchNetwork.from_graph(graph)
     params = own_weights(network, weights)
