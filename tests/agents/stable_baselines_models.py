@@ -49,14 +49,17 @@ def make_model(algorithm, observations=VECTOR, actions=MOVES, cnn=False, normali
     env = VecNormalize(env, **normalize) if isinstance(normalize, dict) else env
     policy = "MultiInputPolicy" if isinstance(observations, spaces.Dict) else "MlpPolicy"
     settings = {"PPO": {"n_steps": 8, "batch_size": 8, "n_epochs": 1}, "A2C": {}, "TRPO": {}}
+    settings["RecurrentPPO"] = settings["PPO"]
     settings = settings.get(algorithm, {"buffer_size": 16})
     settings |= {"use_sde": True} if options.pop("use_sde", False) else {}
     options = {"net_arch": [5, 4]} | options
-    options |= {"ortho_init": False} if algorithm in ("PPO", "A2C") else {}
+    options |= {"ortho_init": False} if algorithm in ("PPO", "RecurrentPPO", "A2C") else {}
     options |= {"features_extractor_kwargs": {"features_dim": 6}} if cnn else {}
     library = sb3 if hasattr(sb3, algorithm) else pytest.importorskip("sb3_contrib")
+    policy = "CnnPolicy" if cnn else policy
+    policy = policy.replace("Policy", "LstmPolicy") if algorithm == "RecurrentPPO" else policy
     model = getattr(library, algorithm)(
-        "CnnPolicy" if cnn else policy, env, policy_kwargs=options, seed=0, device="cpu", **settings
+        policy, env, policy_kwargs=options, seed=0, device="cpu", **settings
     )
     if normalize is not None:
         model.learn(8)
@@ -87,18 +90,25 @@ def assert_acts_like(agent, model, observations, seen=None):
             theirs = model.policy.get_distribution(given).distribution
             value = model.policy.predict_values(given)[:, 0].numpy()
             assert_close(agent.value(observations), value, 1e-4)
-        if isinstance(theirs, torch.distributions.Normal):
-            assert_close(policy.mean, theirs.loc.numpy(), 1e-4)
-            np.testing.assert_allclose(policy.std, theirs.scale.numpy(), rtol=1e-4)
-        elif isinstance(theirs, torch.distributions.Bernoulli):
-            assert_close(policy.probs[:, 1::2], theirs.probs.numpy(), 1e-4)
-        else:
-            choices = theirs if isinstance(theirs, list) else [theirs]
-            assert_close(policy.log_probs, np.hstack([x.logits.numpy() for x in choices]), 1e-4)
+        assert_same_distribution(policy, theirs)
+    assert_predicts(policy, model, model.predict(seen, deterministic=True)[0])
+
+
+def assert_same_distribution(policy, theirs):
+    if isinstance(theirs, torch.distributions.Normal):
+        assert_close(policy.mean, theirs.loc.numpy(), 1e-4)
+        np.testing.assert_allclose(policy.std, theirs.scale.numpy(), rtol=1e-4)
+    elif isinstance(theirs, torch.distributions.Bernoulli):
+        assert_close(policy.probs[:, 1::2], theirs.probs.numpy(), 1e-4)
+    else:
+        choices = theirs if isinstance(theirs, list) else [theirs]
+        assert_close(policy.log_probs, np.hstack([x.logits.numpy() for x in choices]), 1e-4)
+
+
+def assert_predicts(policy, model, predicted):
     action, space = np.asarray(policy.mode()), model.action_space
     if isinstance(space, spaces.Box) and not model.policy.squash_output:
         action = np.clip(action, space.low.ravel(), space.high.ravel())
-    predicted = model.predict(seen, deterministic=True)[0]
     np.testing.assert_allclose(action, predicted.reshape(action.shape), atol=1e-4)
 
 
