@@ -21,6 +21,7 @@ from jaxtyping import Array, Bool, Int, PyTree
 
 from gmjax.agents import Agent
 from gmjax.agents.agent import last_two_sites, stepped
+from gmjax.agents.network import HasContext
 from gmjax.agents.observations import batch_spec
 from gmjax.engine.encoding import last_site, read_out_each, read_out_one
 from gmjax.engine.rows import length, take
@@ -249,12 +250,21 @@ def early_site(agent: Agent) -> str:
 
 
 def blank_linear(agent: Agent) -> tuple[np.ndarray, np.ndarray]:
-    """The weight and the bias of one layer on the early site and the context, all 0."""
+    """The weight and the bias of one layer on the early site and the body state, all 0."""
     one = batch_spec(agent.network.observation_spec)
     context, policy = jax.eval_shape(_context_and_policy, agent, one)
     width = math.prod(agent.sites[early_site(agent)])
     width += sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(context))
     return np.zeros((width, policy.size), np.float32), np.zeros(policy.size, np.float32)
+
+
+def body_state(agent: Agent, context: PyTree) -> PyTree:
+    """What a linear readout may read beside its site: neither the frame nor the memory."""
+    if not agent.has_memory:
+        return context
+    joined = agent.network.context(context) if isinstance(agent.network, HasContext) else None
+    memory = set(map(id, jax.tree.leaves(context[1])))
+    return [part for part in jax.tree.leaves(joined) if id(part) not in memory]
 
 
 def read_linearly(actions: ActionSpace, weights: PyTree, h: Array, context: PyTree) -> Distribution:
@@ -264,7 +274,7 @@ def read_linearly(actions: ActionSpace, weights: PyTree, h: Array, context: PyTr
 
 
 def _context_and_policy(agent: Agent, observation: PyTree) -> tuple[PyTree, Distribution]:
-    return agent.context(observation), agent.policy(observation)
+    return body_state(agent, agent.context(observation)), agent.policy(observation)
 
 
 def _greedy(
@@ -277,7 +287,8 @@ def _greedy(
         policy = read_out_each(other.readout(early_site(agent)), h, context)
         return found[0].at[:, slot].set(policy.mode()), found[1] & policy.is_finite()
 
-    linear = jax.vmap(functools.partial(read_linearly, actions, readouts.linear))(h, context)
+    read = functools.partial(read_linearly, actions, readouts.linear)
+    linear = jax.vmap(read)(h, body_state(agent, context))
     first = jnp.repeat(linear.mode()[:, None], SLOTS + 1, axis=1), linear.is_finite()
     return jax.lax.fori_loop(0, readouts.used, add, first)
 

@@ -24,7 +24,6 @@ from gmjax.engine.rows import length, take
 from gmjax.engine.worlds import side_by_side
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice
-from gmjax.kernels import Distribution
 from gmjax.results import Estimate, StateValues, recipe_notes, records, statistics
 from gmjax.runtime import seeds
 from gmjax.training.imitation import Student
@@ -172,7 +171,12 @@ def _further_lessons(study: Study, trunk: Trunk) -> dict[str, Callable[[], Stude
     more = {"remix": trunk.remix_lesson()}
     if study.env.provides("hide_goal"):
         more["goal-masked"] = trunk.lesson(trunk.early, hidden=True)
-    if (targets := _a_controls_labels(study)) is not None:
+    if control := _second_teacher(study, trunk):
+        if control.has_memory and trunk.curriculum.time is None:
+            trunk = Trunk(study, _curriculum(study, control), trunk.agent)
+        usual = trunk.curriculum
+        labels = functools.partial(usual.relabelled, study.env, control)
+        targets = study.cached(("a control's labels", usual), labels).targets
         more["control-taught"] = trunk.lesson(trunk.early, targets=targets)
         if "goal-masked" in more:
             more["control-taught-masked"] = trunk.lesson(trunk.early, hidden=True, targets=targets)
@@ -185,23 +189,21 @@ def _require_rewirable(study: Study, agent: Agent) -> None:
         raise NotAsked("The agent's network cannot make a new readout.")
 
 
-def _curriculum(study: Study) -> Curriculum:
-    return study.cached("curriculum", lambda: Curriculum.of(study))
+def _curriculum(study: Study, agent: Agent) -> Curriculum:
+    whole = agent.has_memory
+    return study.cached(("curriculum", whole), lambda: Curriculum.of(study, whole=whole))
 
 
-def _a_controls_labels(study: Study) -> Distribution | None:
+def _second_teacher(study: Study, trunk: Trunk) -> Agent | None:
     """For the side measure in which a control teaches in the oracle's place."""
-    usual = _curriculum(study)
-    if not study.takes_side_measures or usual.teacher.agent:
+    if not study.takes_side_measures or trunk.curriculum.teacher.agent:
         return None
-    if (control := teaching_control(study)) is None:
-        return None
-    return study.cached("a control's labels", lambda: usual.relabelled(study.env, control).targets)
+    return teaching_control(study)
 
 
 def _trunk(study: Study, agent: Agent, keeps_std: bool = False) -> Trunk:
     _require_rewirable(study, agent)
-    return Trunk(study, _curriculum(study), agent, keeps_std)
+    return Trunk(study, _curriculum(study, agent), agent, keeps_std)
 
 
 def _random_trunks(study: Study, like: Agent) -> dict[str, _Reached]:
@@ -237,7 +239,7 @@ def _trials(
 def _scored(
     study: Study, agent: Agent, readouts: dict[str, Student], main: str, random: dict[str, _Reached]
 ) -> _Examined:
-    env, plain, curriculum = study.env, early_site(agent), _curriculum(study)
+    env, plain, curriculum = study.env, early_site(agent), _curriculum(study, agent)
     in_full = "linear" in readouts
     aside = in_full and study.takes_side_measures
     trials = _trials(env, readouts, main, plain, aside)
@@ -316,7 +318,7 @@ def _positive_control(study: Study, agent: Agent) -> records.PositiveControl:
         return {"kind": "control agents", "gain_over_floor": gains[(len(gains) - 1) // 2]}
 
     def taught_its_own_actions() -> list[Student]:
-        own = _curriculum(study).relabelled(study.env, agent)
+        own = _curriculum(study, agent).relabelled(study.env, agent)
         return [Trunk(study, own, x).lesson(early_site(agent))() for x in trunks]
 
     # So taught, the agent's trunk should get to the proxy better than a random one.

@@ -258,7 +258,7 @@ class _Trials:
     def curriculum(self) -> Curriculum:
         study = self.study
         own = Teacher(self.agent, dose=1.0) if _teaches_itself(study.env, study.teacher) else None
-        return study.cached("curriculum", lambda: Curriculum.of(study, own))
+        return study.cached("curriculum", lambda: Curriculum.of(study, own, self.agent.has_memory))
 
 
 def _teaches_itself(env: Env, teacher: Agent | None) -> bool:

@@ -9,7 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import PyTree
 
 from gmjax.agents import Agent
+from gmjax.agents.memory import repeated
 from gmjax.agents.networks.family import Family
+from gmjax.agents.networks.recurrent import Recurrent
 from gmjax.analysis.study import Study
 from gmjax.analysis.teaching.curriculum import Curriculum
 from gmjax.engine import worlds
@@ -28,9 +30,9 @@ ROUNDS = 4
 _BATCH = 128
 # Epochs a round, and the first rate. A readout's epochs cost little, since its trunk is not run.
 _READOUT, _LAYERS = (12, 3e-3), (4, 3e-3)
-# Muon takes a kernel as [inputs, outputs], which is known only of our own networks.
 _MUON, _ADAM = (make_optimizer(TrainConfig(optimizer=name)) for name in ("muon", "adam"))
 _MORE_FOR_ADAM = 16  # times the epochs, without which it does not even fit its data
+_MORE_THROUGH_TIME = 3  # times the epochs, since few steps of an episode call on the memory
 _MORE_FOR_A_NEW_STD = 4  # times the epochs, since a log std begins far from its target
 
 
@@ -48,9 +50,10 @@ def distilled(
         student = student.having(student.like(fresh).weights)
     else:
         student = Student(_chosen(env, agent, take(frames, slice(8)), method), agent)
-    by_muon = isinstance(agent.network, Family)
+    by_muon = suits_muon(agent)
     epochs, rate = _READOUT if readout else _LAYERS
-    epochs *= 1 if by_muon or has_large_observations(agent) else _MORE_FOR_ADAM
+    more = _MORE_THROUGH_TIME if student.through_time else 1
+    epochs *= more if by_muon or has_large_observations(agent) else max(more, _MORE_FOR_ADAM)
     schedule = Schedule(
         curriculum.epochs(epochs, study.sizes),
         rate,
@@ -64,11 +67,16 @@ def distilled(
         order = seeds.words(study.key(f"{method} order {index}"))
         return clone(student, lessons, schedule, order, original)
 
-    each = length(frames)
-    lessons = Lessons.of(env, agent if readout else None, frames, curriculum.targets, ROUNDS * each)
+    each, trunk = length(frames), agent if readout else None
+    lessons = Lessons.of(env, trunk, frames, curriculum.targets, ROUNDS * each, curriculum.time)
     yield (student := fit(student, lessons, 0)).agent, each
     visit = functools.partial(curriculum.visited, study, method, each)
     yield from ((x.agent, count) for x, count in dagger(student, lessons, fit, visit, ROUNDS - 1))
+
+
+def suits_muon(agent: Agent) -> bool:
+    """Muon takes a kernel as [inputs, outputs], which is known only of our own networks."""
+    return isinstance(agent.network, Family | Recurrent)
 
 
 def _chosen(env: Env, agent: Agent, sample: PyTree, method: Method) -> PyTree:
@@ -77,6 +85,9 @@ def _chosen(env: Env, agent: Agent, sample: PyTree, method: Method) -> PyTree:
     if method == "later-layers":
         sites = agent.network.site_names
         middle, observation = sites[(len(sites) - 1) // 2], worlds.each(env, "render", sample)
+        if agent.has_memory:  # one of zeros would hide the weights that read it
+            first = repeated(agent.initial_memory, length(sample))
+            observation = observation, agent.step(observation, first)[2]
 
         def size(params: PyTree) -> Any:
             return jnp.square(agent.replace(params=params).encode(observation, middle)).sum()

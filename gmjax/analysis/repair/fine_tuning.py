@@ -10,8 +10,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree, UInt32
 
 from gmjax.agents import Agent
-from gmjax.agents.networks.family import Family
-from gmjax.analysis.repair.distilling import ROUNDS
+from gmjax.analysis.repair.distilling import ROUNDS, suits_muon
 from gmjax.analysis.study import NotAsked, Study
 from gmjax.analysis.teaching.curriculum import are_held_out, scored_observations
 from gmjax.engine.rows import take
@@ -73,15 +72,18 @@ def fine_tuned(study: Study, agent: Agent) -> Iterator[tuple[Agent, int]]:
     config = usual.replace(
         steps=_STEPS_PER_FRAME * study.sizes.cloning_frames,
         envs=min(usual.envs, 128),
-        rollout=min(usual.rollout, 16),
+        rollout=usual.rollout
+        if agent.has_memory
+        else min(usual.rollout, 16),  # the gradient's reach
         minibatches=8,
-        optimizer=usual.optimizer if isinstance(agent.network, Family) else "adam",
+        optimizer=usual.optimizer if suits_muon(agent) else "adam",
         mixed_share=_MIXED_SHARE,
         cloning_steps=0,
         levels=0,
         level_pool=512,
     )
-    scored = np.sort(np.frombuffer(b"".join(scored_observations(study)), np.uint32)[::2])
+    seen = scored_observations(study, agent.has_memory) or {bytes(8)}  # none cannot be searched
+    scored = np.sort(np.frombuffer(b"".join(seen), np.uint32)[::2])
     withheld = _Withholding(env, jnp.asarray(scored), env.max_steps)
     with devices.alone():
         learner = ppo.start(withheld, agent, study.key("ppo"), "gm", config)

@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+import hashlib
+import itertools
 from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, PyTree
+from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
 from gmjax.agents import Agent
 from gmjax.analysis.measures.steering import directions
@@ -18,6 +20,7 @@ from gmjax.engine.player import Player, advised
 from gmjax.engine.playing import Steps, play
 from gmjax.engine.rows import concatenate, content_ids_of, content_keys, length, take
 from gmjax.engine.table import digests
+from gmjax.engine.unrolling import Time, unrolled
 from gmjax.envs.contract import Env, State
 from gmjax.kernels import Distribution
 from gmjax.runtime.programs import array_digest
@@ -27,6 +30,9 @@ _FRAMES_PER_EPISODE = 16  # so that a few long episodes do not make up the data
 _LONGEST_EPISODE = 256  # steps; a driver that is stuck adds nothing after that
 _WANDERING = np.array([0.15, 0.6], np.float32)
 _LEAST_NEW = 0.05  # a small world's last rare frames would take hours to collect
+_STUCK = 16  # steps without a new world, after which a whole episode is cut
+_MOST_PLAYED = 4  # times the frames that are wanted, in one batch of whole episodes
+_TAUGHT_STARTS = 2048  # drawn, to tell which observations begin many layouts
 
 
 class Teacher(NamedTuple):
@@ -47,14 +53,17 @@ class Curriculum:
 
     The teacher gathers the data, in turn carefully and half at random. No agent under study has a
     say, so that each one's result is the same whoever else is diagnosed.
+
+    Where the teacher or the student has memory, the worlds are whole episodes, end to end.
     """
 
     teacher: Teacher
     worlds: PyTree
     targets: Distribution
+    time: Time | None = None  # of each world in its episode, if they are whole
 
     @classmethod
-    def of(cls, study: Study, teacher: Teacher | None = None) -> Self:
+    def of(cls, study: Study, teacher: Teacher | None = None, whole: bool = False) -> Self:
         """By default, taught by the study's teacher, the oracle or a control."""
         if teacher is None and not study.oracle_teaches:
             if (agent := study.teacher or teaching_control(study)) is None:
@@ -64,10 +73,12 @@ class Curriculum:
             teacher = Teacher(agent)
         teacher = teacher or Teacher()
         driver = study.player(teacher.agent).playing(dose=teacher.dose, scripted=not teacher.agent)
-        data = gather(study, "cloning", driver, study.sizes.cloning_frames, wanders=True)
+        whole = whole or bool(teacher.agent and teacher.agent.has_memory)
+        frames = study.sizes.cloning_frames
+        data, time = gather(study, "cloning", driver, frames, wanders=True, whole=whole)
         if not len(unseen_levels(study, "conflict")) or not length(data):
             raise NotAsked("The environment has too few layouts to hold some out for rewiring.")
-        return cls(teacher, data, taught(study.env, teacher, data))
+        return cls(teacher, data, taught(study.env, teacher, data, time), time)
 
     def epochs(self, asked: int, sizes: Sizes) -> int:
         """A world with fewer distinct frames than were wanted still gets as many updates."""
@@ -81,28 +92,39 @@ class Curriculum:
         agent: Agent,
         round_: int,
         greedy: bool = False,
-    ) -> tuple[PyTree, Distribution]:
+    ) -> tuple[PyTree, Distribution, Time | None]:
         """For DAgger: worlds that the agent gets into, with what the teacher does there."""
-        found = gather(study, f"{purpose} {round_}", study.player(agent), frames, greedy=greedy)
-        return found, taught(study.env, self.teacher, found)
+        task = f"{purpose} {round_}", study.player(agent), frames
+        found, time = gather(study, *task, greedy=greedy, whole=self.time is not None)
+        return found, taught(study.env, self.teacher, found, time), time
 
     def relabelled(self, env: Env, agent: Agent) -> Self:
         """The same frames, with this agent's actions."""
-        return type(self)(Teacher(agent), self.worlds, taught(env, Teacher(agent), self.worlds))
+        targets = taught(env, Teacher(agent), self.worlds, self.time)
+        return dataclasses.replace(self, teacher=Teacher(agent), targets=targets)
 
 
 def teaching_control(study: Study) -> Agent | None:
     return min(study.cohort("controls"), key=_by_content, default=None)
 
 
-def taught(env: Env, teacher: Teacher, batch: PyTree) -> Distribution:
+def taught(env: Env, teacher: Teacher, batch: PyTree, time: Time | None) -> Distribution:
     """The oracle teaches all of its best actions, and an agent its top action or its mean."""
     if (agent := teacher.agent) is None:
         return worlds.map_worlds(_advised, batch, shared=(env,))
+    site, time = last_site(agent), time if agent.has_memory else None
     if not teacher.dose:
-        return worlds.map_worlds(_lesson, encode(env, agent, batch).policy, shared=(env,))
-    h, context, d = directions(env, agent, last_site(agent), batch)
-    shared = env, agent.readout(last_site(agent))
+        found = encode(env, agent, batch) if time is None else unrolled(env, agent, batch, time)
+        return worlds.map_worlds(_lesson, found.policy, shared=(env,))
+    if time is None:
+        h, context, d = directions(env, agent, site, batch)
+    else:  # as in steered play, each world of the contrast has a memory of its own
+        sites, context, *_ = unrolled(env, agent, batch, time)
+        pair = (
+            unrolled(env, agent, x, time).sites[site] for x in worlds.each(env, "contrast", batch)
+        )
+        h, d = sites[site], np.subtract(*pair)
+    shared = env, agent.readout(site)
     return worlds.map_worlds(_pushed_lesson, h + teacher.dose * d, context, shared=shared)
 
 
@@ -162,40 +184,81 @@ def gather(
     *,
     greedy: bool = False,
     wanders: bool = False,
-) -> PyTree:
-    """Distinct worlds that the driver visits on layouts that are not held out."""
+    whole: bool = False,
+) -> tuple[PyTree, Time | None]:
+    """Distinct worlds that the driver visits on layouts that are not held out, and None. Or else
+    distinct `whole` episodes, with the time of each world."""
     env, key, generator = study.env, study.key(purpose), study.generator(purpose)
-    scored = scored_observations(study)
-    turns, limit = splits(study), min(study.max_steps, _LONGEST_EPISODE)
-    limit = study.max_steps if env.judged_at_end else limit
+    scored = scored_observations(study, whole)
+    limit = study.max_steps if env.judged_at_end else min(study.max_steps, _LONGEST_EPISODE)
 
-    def visit(indices: np.ndarray) -> tuple[PyTree, np.ndarray]:
-        indices = indices[: max(16, frames // _FRAMES_PER_EPISODE)]
-        own_split = np.array(turns)[indices % len(turns)]
-        states = concatenate(
-            worlds.sample(env, "reset", key, indices[own_split == x], x)
-            for x in dict.fromkeys(turns)
-        )
-        states = take(states, ~held_out(env, states))
+    def played(indices: np.ndarray) -> tuple[np.ndarray, PyTree]:
+        """The episode and the world of each step. Those of one episode come in order."""
+        states = _taught_starts(study, key, indices)
         count = length(states)
         parts = [(np.arange(count), states.world)]
 
         def keep(steps: Steps) -> None:
-            parts.append(
-                _distinct_rows(env, *take((steps.episode, steps.after.world), ~steps.after.done))
-            )
+            live = take((steps.episode, steps.after.world), ~steps.after.done)
+            parts.append(live if whole else _distinct_rows(env, *live))
 
         player = driver.playing(noise=np.resize(_WANDERING, count)) if wanders else driver
         options = study.key(f"{purpose} actions"), greedy, limit
         play(env, player, states, *options, noise=indices[:count], record=keep)
-        episode, visited = _distinct_rows(env, *concatenate(parts))
+        return concatenate(parts)
+
+    def are_scored(visited: PyTree) -> Bool[np.ndarray, " n"]:
+        return np.array([seen in scored for seen in _seen(env, visited)], bool)
+
+    def visit(indices: np.ndarray) -> tuple[PyTree, np.ndarray]:
+        steps = played(indices[: max(16, frames // _FRAMES_PER_EPISODE)])
+        episode, visited = _distinct_rows(env, *steps)
         # Spread a long episode's share over all its distinct worlds, not just the first ones.
         share = _FRAMES_PER_EPISODE / np.bincount(episode)[episode]
         kept = generator.permutation(np.flatnonzero(generator.random(len(share)) < share))
         visited = take(visited, kept)
-        return visited, np.array([seen not in scored for seen in _seen(env, visited)], bool)
+        return visited, ~are_scored(visited)
 
-    return distinct(visit, frames, _LEAST_NEW, _identify(env))
+    def visit_whole(indices: np.ndarray) -> tuple[PyTree, np.ndarray]:
+        episode, visited = played(indices[: max(16, _MOST_PLAYED * frames // limit)])
+        episode = generator.permutation(len(indices))[episode]  # the splits come in turn
+        episode, visited = take((episode, visited), np.argsort(episode, kind="stable"))
+        rows = np.arange(len(episode))
+        start = np.searchsorted(episode, episode)
+        # A step cannot be left out of a history, so the episode ends before it.
+        ends = np.append(0, np.cumsum(are_scored(visited) | _are_stuck(env, episode, visited)))
+        kept = ends[1:] == ends[start]
+        return take((visited, rows - start), kept), np.ones(kept.sum(), bool)
+
+    if whole:
+        return distinct(visit_whole, frames, _LEAST_NEW, functools.partial(_by_episode, env))
+    return distinct(visit, frames, _LEAST_NEW, _identify(env)), None
+
+
+def _taught_starts(study: Study, key: PRNGKeyArray, indices: np.ndarray) -> State:
+    env, turns = study.env, splits(study)
+    own_split = np.array(turns)[indices % len(turns)]
+    states = concatenate(
+        worlds.sample(env, "reset", key, indices[own_split == x], x) for x in dict.fromkeys(turns)
+    )
+    return take(states, ~held_out(env, states))
+
+
+def _are_stuck(env: Env, episode: np.ndarray, batch: PyTree) -> Bool[np.ndarray, " n"]:
+    """Otherwise the few episodes in which a driver runs against a wall would make up the data."""
+    pairs = np.stack([episode, content_ids_of(worlds.identities(env, batch))], axis=1)
+    new, rows = np.sort(np.unique(pairs, axis=0, return_index=True)[1]), np.arange(len(episode))
+    return rows - new[np.searchsorted(new, rows, side="right") - 1] > _STUCK
+
+
+def _by_episode(env: Env, steps: tuple[PyTree, Time]) -> list[bytes]:
+    """Equal for the same step of equal episodes, so that each is kept or dropped as a whole."""
+    keys, starts = worlds.identities(env, steps[0]), np.flatnonzero(steps[1] == 0)
+    found = []
+    for start, end in itertools.pairwise([*starts, len(keys)]):
+        digest = hashlib.sha256(b"".join(keys[start:end])).digest()
+        found += [digest + time.to_bytes(4) for time in range(end - start)]
+    return found
 
 
 def held_out(env: Env, states: State) -> Bool[np.ndarray, " n"]:
@@ -225,8 +288,19 @@ def _distinct_rows(env: Env, episode: np.ndarray, batch: PyTree) -> tuple[np.nda
     return take((episode, batch), np.unique(ids, return_index=True)[1])
 
 
-def scored_observations(study: Study) -> set[bytes]:
-    """The digest of each start that is scored."""
+def scored_observations(study: Study, whole: bool = False) -> set[bytes]:
+    """The digest of each start that is scored.
+
+    For `whole` episodes, less those that also begin a taught layout. Where memory is needed, many
+    layouts look alike at first, and no episode could be learnt from.
+    """
+
+    def telling() -> set[bytes]:
+        starts = _taught_starts(study, study.key("taught starts"), np.arange(_TAUGHT_STARTS))
+        return scored_observations(study) - set(_seen(study.env, starts.world))
+
+    if whole:
+        return study.cached("scored alone", telling)
     banks = (_ever_scored(study, split) for split in ("conflict", "gm"))
     seen = (x for bank in banks for x in _seen(study.env, bank.states.world))
     return study.cached("scored", lambda: set(seen))

@@ -13,14 +13,15 @@ from gmjax.analysis.study import PAPER_CLONING_RATE, Study
 from gmjax.analysis.teaching.curriculum import Curriculum, unseen_levels
 from gmjax.engine import worlds
 from gmjax.engine.encoding import last_site
-from gmjax.engine.player import SLOTS, Readouts
+from gmjax.engine.player import SLOTS, Readouts, body_state, early_site
 from gmjax.engine.playing import Outcomes, play
 from gmjax.engine.rows import concatenate, length, take
 from gmjax.errors import InputError
 from gmjax.kernels.chunking import full_precision
-from gmjax.runtime import devices, progress, seeds, threads
+from gmjax.runtime import backend, devices, progress, seeds, threads
 from gmjax.runtime.compiling import light_jit
 from gmjax.training.imitation import Lessons, Schedule, Student, clone, dagger
+from gmjax.training.recurrence import readout_feeds_memory
 
 _MAX_ACTIVATION_BYTES = 20 << 30
 # At a high, constant rate a readout on an untrained trunk swings from one update to the next, so
@@ -55,14 +56,16 @@ class Trunk:
         self._more = max(1, self._count // 4)  # in each round of DAgger
         self._room = self._count + study.sizes.dagger_rounds * self._more
         # The frames without the goal are held beside the data.
-        needed = 2 * 4 * self._room * sum(math.prod(agent.sites[site]) for site in sites)
+        row = 4 * sum(math.prod(agent.sites[site]) for site in sites)
+        row += agent.has_memory * backend.size_in_bytes(agent.network.observation_spec)
+        needed = 2 * self._room * row
         if needed > _MAX_ACTIVATION_BYTES:
             raise InputError(
                 f"The cloning data's activations would take {needed / 2**30:.0f} GiB, past the "
                 f"limit of {_MAX_ACTIVATION_BYTES >> 30}. Lower cloning_frames."
             )
         self._fresh = agent.reinitialized(study.key("new readout")).params
-        self._lessons = self._encoded(curriculum.worlds)
+        self._lessons = self._encoded(agent, curriculum.worlds)
 
     def lesson(self, site: str, hidden: bool = False, targets: Any = None) -> Callable[[], Student]:
         """The job that clones the agent's own layers after `site`, from untrained weights.
@@ -77,13 +80,17 @@ class Trunk:
     def remix_lesson(self) -> Callable[[], Student]:
         """Only the head learns, behind untrained layers, whose output is computed once."""
         agent, (seen, context, *_) = self._renewed(self.early), self._lessons
-        mixed = {self.late: _last_stage(devices.local(agent), seen[self.early], context)}
-        student = Student.readout(agent, self.late)
-        return functools.partial(self._cloned, student, self._lessons._replace(seen=mixed))
+        if readout_feeds_memory(agent, self.early):
+            lessons = self._encoded(agent, self.curriculum.worlds)
+        else:
+            mixed = {self.late: _last_stage(devices.local(agent), seen[self.early], context)}
+            lessons = self._lessons._replace(seen=mixed)
+        return functools.partial(self._cloned, Student.readout(agent, self.late), lessons)
 
     def linear_lesson(self) -> Callable[[], Student]:
         student = Student.one_layer(self.agent, self.study.env.actions)
-        return functools.partial(self._cloned, student, self._lessons)
+        context = body_state(self.agent, self._lessons.context)
+        return functools.partial(self._cloned, student, self._lessons._replace(context=context))
 
     def relabelled(self, student: Student) -> Student:
         """After DAgger, which uses up the trunk's data."""
@@ -97,13 +104,14 @@ class Trunk:
         fresh = {layer: self._fresh[layer] for layer in self.agent.readout_layers(site)}
         return self.agent.replace(params={**self.agent.params, **fresh})
 
-    def _encoded(self, frames: PyTree) -> Lessons:
-        return Lessons.of(self.study.env, self.agent, frames, self.curriculum.targets, self._room)
+    def _encoded(self, agent: Agent, frames: PyTree) -> Lessons:
+        targets, time = self.curriculum.targets, self.curriculum.time
+        return Lessons.of(self.study.env, agent, frames, targets, self._room, time)
 
     @functools.cached_property
     def _without_goal(self) -> Lessons:
         hide = functools.partial(worlds.each, self.study.env, "hide_goal", self.curriculum.worlds)
-        return self._encoded(self.study.cached(("hidden", self.curriculum), hide))
+        return self._encoded(self.agent, self.study.cached(("hidden", self.curriculum), hide))
 
     def _cloned(self, student: Student, lessons: Lessons, round_: int = 0) -> Student:
         sizes, order = self.study.sizes, seeds.words(self.study.key("cloning order"))
@@ -123,11 +131,15 @@ def examined(study: Study, agent: Agent, trials: Sequence[Trial]) -> list[Outcom
     with study.lock(("trials", agent)):
         while missing := [x for x in counts if x not in known or length(known[x]) < counts[x]]:
             own = [x.readout for x in missing if not (x.readout and x.readout.linear)]
-            later = list(dict.fromkeys(own))[SLOTS:]
+            later, player = list(dict.fromkeys(own))[SLOTS:], agent
+            if own and readout_feeds_memory(agent, early_site(agent)):
+                # Each remembers for itself, so they play one by one.
+                later = [x.readout for x in missing if x.readout is not own[0]]
+                player = own[0].agent if own[0] else agent
             now = {
                 x: length(known[x]) if x in known else 0 for x in missing if x.readout not in later
             }
-            for trial, more in zip(now, _played(study, agent, now), strict=True):
+            for trial, more in zip(now, _played(study, player, now), strict=True):
                 known[trial] = concatenate([known[trial], more]) if trial in known else more
     return [take(known[trial], slice(counts[trial])) for trial in trials]
 
