@@ -108,6 +108,6 @@ def test_what_might_be_sound_is_only_a_warning():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", GAMES)
+@pytest.mark.parametrize("name", [*GAMES, "recall-maze"])
 def test_our_games_pass(name):
     assert gmjax.check_env(gmjax.make(name)) == []

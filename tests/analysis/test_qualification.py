@@ -197,7 +197,7 @@ def test_agents_that_do_not_belong_are_refused(runs, tmp_path):
     [
         pytest.param(name, marks=[pytest.mark.slow] * (name.split("/")[1].count("-") > 1))
         for name in agents.list_agents()
-        if name.split("/")[0] in GAMES
+        if name.split("/")[0] in (*GAMES, "recall-maze")
     ],
 )
 def test_shipped_agents_qualify_on_fresh_levels(name, request):
