@@ -76,8 +76,9 @@ def from_vectors(vectors: Float[Array, "n units"], like: PyTree) -> PyTree:
     leaves, structure = jax.tree.flatten(like)
     sizes = [math.prod(x.shape[1:]) * _is_float(x) for x in leaves]
     parts = zip(jnp.split(vectors, np.cumsum(sizes)[:-1], axis=1), leaves, strict=True)
-    return structure.unflatten(
-        part.reshape(x.shape).astype(x.dtype) if _is_float(x) else x for part, x in parts
+    return jax.tree.unflatten(
+        structure,
+        (part.reshape(x.shape).astype(x.dtype) if _is_float(x) else x for part, x in parts),
     )
 
 

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from gmjax.agents import Agent
+from gmjax.agents.agent import stepped
 from gmjax.agents.networks.records import FAMILIES, network_to_dict
 from gmjax.analysis.question import Answer
 from gmjax.analysis.study import Study, Subject
@@ -115,7 +116,14 @@ def _fingerprint(study: Study, free: Collection[str]) -> str:
     env = study.env
     sources = [file.read_bytes() for file in sorted(_PACKAGE.rglob("*.py"))]
     run = jax.__version__, backend.device().platform, repr(study.sizes), sorted(free), study.seed
-    task = env.name, repr(env.settings), [*rules.digests(env).items()], study.bank.states
+    task = (
+        env.name,
+        repr(env.settings),
+        [*rules.digests(env).items()],
+        study.bank.states,
+        study.bank.history,
+        study.given is None,
+    )
     agents = [
         (s.cohort, s.agent.name, s.agent.is_deterministic, _agent_digest(s.agent))
         for s in study.subjects
@@ -125,10 +133,10 @@ def _fingerprint(study: Study, free: Collection[str]) -> str:
 
 def _agent_digest(agent: Agent) -> str:
     """The traced program stands for interventions and wrapped functions, and what they read."""
-    one = jax.tree.map(lambda x: x.update(shape=(1, *x.shape)), agent.observation_spec)
-    sites = agent.network.site_names
+    one = jax.tree.map(lambda x: x.update(shape=(1, *x.shape)), agent.network.observation_spec)
+    sites = tuple(agent.network.site_names)
     if type(agent.network) in FAMILIES.values() and not agent.interventions:
         program = files.as_json(network_to_dict(agent.network))  # which says it all, and sooner
     else:
-        program = function_digest(lambda a, x: (a.policy(x), a.encode_sites(x, sites)), agent, one)
-    return array_digest((program, sites, jax.tree.leaves(agent)))
+        program = function_digest(lambda a, x: stepped(a, x, sites, {}), agent, one)
+    return array_digest((program, sites, jax.tree.leaves(agent), agent.initial_memory))

@@ -72,7 +72,7 @@ class Question:
     def answer(self, study: Study, subject: Subject) -> Answer:
         """Raises `NotAsked` if the environment or the agent lacks what the question needs."""
         try:
-            found = self.ask(subject.agent, study.bank)
+            found = self.ask(subject.agent, study.seen_by(subject.agent))
         except InputError:
             raise
         except Exception as error:

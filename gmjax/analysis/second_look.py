@@ -6,7 +6,6 @@ from typing import Any
 
 from gmjax.analysis.study import BOUNDS, Sizes, Study
 from gmjax.analysis.teaching.curriculum import unseen_levels
-from gmjax.banks.bank import given_or_drawn
 
 # How often the intervals of each look miss. Whichever is reported, that is at most 5% in all.
 FIRST_MISSES, SECOND_MISSES = 0.04, 0.01
@@ -14,13 +13,14 @@ FIRST_MISSES, SECOND_MISSES = 0.04, 0.01
 GROWTH = {
     "behaviour": ("episodes", 8),
     "edits": ("states", 8),
+    "memory": ("states", 8),
     "habits": ("scenes", 8),
     "steering": ("steered_states", 4),
     "rewiring": ("rewired_episodes", 4),
 }
 # With less than this many times the sample, its 99% interval is no narrower than the first's 96%.
 LEAST_GROWTH = 1.6
-GROWABLE = tuple(size for size, _ in GROWTH.values())
+GROWABLE = tuple(dict.fromkeys(size for size, _ in GROWTH.values()))
 
 
 def may_grow(question: str, free: Collection[str]) -> bool:
@@ -40,18 +40,15 @@ def grown(sizes: Sizes, free: Collection[str]) -> Sizes:
 def enlarged(study: Study, free: Collection[str]) -> Study:
     """Its samples extend those of `study`, and it shares all that was computed there."""
     sizes = grown(study.sizes, free)
-    bank = (
-        given_or_drawn(study.env, None, sizes.states, study.bank_seed)
-        if "states" in free
-        else study.bank
-    )
-    return dataclasses.replace(study, bank=bank, sizes=sizes)
+    larger = dataclasses.replace(study, sizes=sizes)
+    return dataclasses.replace(larger, bank=larger.drawn()) if "states" in free else larger
 
 
 def is_census(larger: Study, question: str) -> bool:
     """Whether the answer has no sampling error: it plays nothing, and meets every state."""
     part = larger.env.actions.direction
     exact = question == "edits" and part is not None and larger.env.provides(part)
+    exact &= not any(subject.agent.has_memory for subject in larger.subjects)  # those play
     return exact and len(larger.bank) < larger.sizes.states
 
 

@@ -12,7 +12,7 @@ from gmjax.agents import Agent
 from gmjax.analysis.diagnose.showcase import floor_plan, policy_map
 from gmjax.banks.bank import Bank
 from gmjax.engine import worlds
-from gmjax.engine.fit import require_env, require_fit, require_part
+from gmjax.engine.fit import require_env, require_fit, require_no_memory, require_part
 from gmjax.engine.rows import take
 from gmjax.envs.contract import Env, State
 from gmjax.errors import InputError
@@ -62,6 +62,7 @@ def plot_policy(env: Env, agent: Agent, world: Any) -> "Figure":
     from matplotlib.collections import PolyCollection
 
     require_fit(env, agent)
+    require_no_memory(agent, "A map of the policy")
     batch, frame = _level(env, world)
     if not (found := policy_map(env, batch, {"agent": agent}, (), frame)):
         raise InputError("This level has no free place, or too many to draw.")

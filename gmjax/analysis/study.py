@@ -12,10 +12,12 @@ from jaxtyping import PRNGKeyArray
 
 from gmjax.agents import Agent
 from gmjax.analysis.measures.steering import checked_doses
-from gmjax.banks.bank import Bank, given_or_drawn
+from gmjax.banks.bank import Bank, given_or_drawn, played_bank, with_histories
 from gmjax.engine import worlds
 from gmjax.engine.encoding import has_large_observations, last_site
 from gmjax.engine.fit import NO_GOAL
+from gmjax.engine.histories import Replayed
+from gmjax.engine.moments import When
 from gmjax.engine.player import Player, Readouts
 from gmjax.engine.rows import concatenate, length, take
 from gmjax.envs.contract import Env, State
@@ -164,6 +166,8 @@ class Study:
     plays: Collection[str] = ()
     most_rewired: int = 0  # episodes, if a second look may ask for more than `sizes` does
     bank_seed: Any = None  # from which a second look draws more states
+    given: Bank | None = None  # the user's, in place of any that is drawn
+    owner: Agent | None = None  # whose episodes `bank` comes from, if it has memory
     misses: float = statistics.USUAL_MISSES  # how often its intervals may miss
     # A second look shares it, so what depends on a size that may grow has that in its name.
     _cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict, repr=False)
@@ -177,11 +181,53 @@ class Study:
         subjects: Sequence[Subject],
         sizes: Sizes,
         seed: int,
+        plays: Collection[str] = (),
     ) -> Self:
         """On this bank, or else on one that is drawn."""
         bank_key, untrained_key, key = (seeds.folded(seeds.as_key(seed), part) for part in range(3))
-        bank = given_or_drawn(env, bank, sizes.states, bank_key)
-        return cls(env, bank, tuple(subjects), sizes, key, untrained_key, bank_seed=bank_key)
+        given = None if bank is None else given_or_drawn(env, bank, 0, bank_key)
+        options: Any = {"plays": plays, "bank_seed": bank_key, "given": given}
+        study = cls(env, given, tuple(subjects), sizes, key, untrained_key, **options)  # type: ignore[arg-type]
+        return dataclasses.replace(study, bank=study.drawn())
+
+    def drawn(self) -> Bank:
+        """The bank that the agents without memory share, or else that of the first."""
+        if self.subjects and all(subject.agent.has_memory for subject in self.subjects):
+            return self.of(self.subjects[0]).bank
+        return given_or_drawn(self.env, self.given, self.sizes.states, self.bank_seed)
+
+    def of(self, subject: Subject) -> Self:
+        """As this subject meets it. With memory, its states come from its own episodes.
+
+        An untrained network replays those of the agent whose baseline it is.
+        """
+        if not (owner := subject.agent).has_memory:
+            return self
+        if subject.cohort == "untrained":
+            alike = (x for x in self.cohort("agents") if x.network == owner.network)
+            owner = min(alike, key=lambda agent: agent.name)
+
+        def drawn() -> Bank:
+            if self.given is not None:
+                return with_histories(self.given, owner)
+            options = self.sizes.states, self.bank_seed, self.episode_steps
+            return played_bank(self.env, self.player(owner), *options)
+
+        bank = self.cached(("histories", owner, self.sizes.states), drawn)
+        return dataclasses.replace(self, bank=bank, owner=owner)
+
+    def replayed(self, agent: Agent) -> Replayed:
+        return self.cached(("replayed", agent, len(self.bank)), lambda: self.bank.replayed(agent))
+
+    def seen_by(self, agent: Agent, when: When = "start") -> Bank:
+        """`Bank.seen_by`, with one replay for all questions."""
+        if not agent.has_memory:
+            return self.bank
+        return self.bank.recalled(self.replayed(agent).moments, when)
+
+    def starts(self, agent: Agent) -> Bank:
+        """Where its episodes under an edit or a push begin. A memory must be filled on the way."""
+        return self.bank.starts() if agent.has_memory else self.bank
 
     def cohort(self, name: str) -> list[Agent]:
         return [subject.agent for subject in self.subjects if subject.cohort == name]
@@ -276,7 +322,7 @@ class Study:
     def orientation(self) -> np.ndarray:
         """Of each state of the bank."""
         signs = functools.partial(worlds.each, self.env, "orientation", self.bank.states.world)
-        return self.cached(("orientation", len(self.bank)), signs).astype(int)
+        return self.cached(("orientation", self.owner, len(self.bank)), signs).astype(int)
 
     def require_episodes(self) -> None:
         if not self.env.playable:

@@ -4,17 +4,23 @@ import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Int, PRNGKeyArray, PyTree
 
+from gmjax.agents import Agent
+from gmjax.banks import from_play
 from gmjax.banks.saving import save_bank
 from gmjax.engine import worlds
-from gmjax.engine.fit import require_env
+from gmjax.engine.encoding import without_histories
+from gmjax.engine.fit import require_env, require_fit
+from gmjax.engine.histories import History, Replayed, replay
+from gmjax.engine.moments import WHENS, Moment, Recalled, When, timed
+from gmjax.engine.player import Player, where
 from gmjax.engine.rows import (
     concatenate,
     content_ids,
@@ -24,8 +30,8 @@ from gmjax.engine.rows import (
     take,
 )
 from gmjax.envs.contract import Edit, Env, State
-from gmjax.errors import InputError, require_count
-from gmjax.runtime import devices, images, progress, seeds
+from gmjax.errors import InputError, require_choice, require_count
+from gmjax.runtime import backend, devices, images, progress, seeds
 from gmjax.runtime.files import PathLike
 
 MAX_BANK_BYTES = 4 << 30
@@ -41,6 +47,7 @@ class Bank:
     Args:
         env: The task.
         states: Live states, as `jax.vmap(env.reset)` gives.
+        history: The episodes that led to them, which an agent with memory needs.
 
     >>> env = gmjax.make("maze")
     >>> bank = gmjax.Bank(env, jax.vmap(env.reset)(jax.random.split(jax.random.key(0), 4)))
@@ -53,6 +60,7 @@ class Bank:
     # A file may hold ended states. It opens whole, and they are refused when it is used.
     _stored: bool = dataclasses.field(default=False, repr=False)
     _episodes: Int[np.ndarray, " states"] | None = dataclasses.field(default=None, repr=False)
+    history: History | None = dataclasses.field(default=None, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.states, State) or np.ndim(self.states.steps) != 1:
@@ -77,7 +85,8 @@ class Bank:
         """The bank of the states chosen by a slice, indices or a mask."""
         rows = [rows] if np.isscalar(rows) else rows
         states, episodes = take((self.states, self._episodes), rows)
-        return dataclasses.replace(self, states=states, _episodes=episodes)
+        history = self.history and self.history.of(rows)
+        return dataclasses.replace(self, states=states, _episodes=episodes, history=history)
 
     @functools.cached_property
     def levels(self) -> Int[np.ndarray, " states"]:
@@ -96,7 +105,57 @@ class Bank:
         first = np.sort(
             np.unique(content_ids_of(worlds.identities(env, states.world)), return_index=True)[1]
         )
-        return cls(env, take(states, first), _episodes=episode[first])
+        starts, history = take(played.trajectories.states, np.s_[:, 0]), None
+        if not starts.steps.any():
+            history = History(starts, played.trajectories.actions, played.steps, episode).of(first)
+        return cls(env, take(states, first), _episodes=episode[first], history=history)
+
+    def seen_by(self, agent: Agent, when: When = "start") -> "Bank":
+        """The same states, whose observations are what this agent takes: with its memory, if any.
+
+        Args:
+            agent: It replays each state's history.
+            when: What the new bank's `edit(name)` does. "start" edits the episode's start and
+                replays the same actions. "now" edits the present world and holds the memory.
+                "past" takes the memory of the first with the unedited world.
+        """
+        require_choice("time of an edit", when, WHENS)
+        if not agent.has_memory or isinstance(self.env, Recalled):
+            return self
+        return self.recalled(self.replayed(agent).moments, when)
+
+    def replayed(self, agent: Agent, edits: Sequence[Any] | None = None) -> Replayed:
+        """Beside twins under these edits. By default, under all, and with the goal's trace."""
+        if self.history is None:
+            raise without_histories(agent)
+        self.env.refresh()
+        chosen = (from_play.env_edits(self.env), from_play.cue_of(self.env))
+        twins: Any = chosen if edits is None else (edits,)
+        return replay(self.env, agent, self.history, np.asarray(self.states.steps), *twins)
+
+    def recalled(self, moments: Moment, when: When = "start") -> "Bank":
+        """`seen_by`, from a replay that was already made."""
+        world = timed(self.env, moments, from_play.env_edits(self.env), when)
+        return Bank(Recalled(self.env), self.states.replace(world=world), _episodes=self.levels)
+
+    def pairs(self, agent: Agent, edit: Any, when: When = "start") -> tuple[PyTree, PyTree]:
+        """What the agent takes before and after any edit. They are equal where it is impossible."""
+        require_choice("time of an edit", when, WHENS)
+        if not agent.has_memory:
+            return self.observations(), self.edit(edit).observations()
+        before = timed(self.env, self.replayed(agent, [edit]).moments, [edit], when)
+        twin = take(before.twins, np.s_[:, 0])
+        after = jax.device_get(where(twin.lasted, twin[:2], before[:2]))
+        return self.recalled(Moment(*before[:2])).observations(), self.recalled(
+            Moment(*after)
+        ).observations()
+
+    def starts(self) -> "Bank":
+        """The start of each state's episode. A bank without histories stays as it is."""
+        if self.history is None:
+            return self
+        states = take(self.history.starts, self.history.episode)
+        return Bank(self.env, states, _episodes=self.levels)
 
     def observations(self) -> PyTree:
         self.env.refresh()
@@ -109,7 +168,8 @@ class Bank:
         """
         self.env.refresh()
         world, _ = worlds.edited(self.env, self.states.world, name)
-        return dataclasses.replace(self, states=self.states.replace(world=world))
+        # No actions lead to an edited state.
+        return dataclasses.replace(self, states=self.states.replace(world=world), history=None)
 
     def _repr_png_(self) -> bytes | None:
         """A notebook shows the first states, if observations are pictures."""
@@ -120,22 +180,26 @@ class Bank:
         """Writes the states, their observations and every edit to an .npz file, for `load_bank`."""
         with devices.writing() as mine:
             return (
-                save_bank(self.env, self.states, self.levels, path, overwrite)
+                save_bank(self.env, self.states, self.levels, self.history, path, overwrite)
                 if mine
                 else Path(path)
             )
 
 
-def make_bank(env: Env, size: int = 128, key: seeds.Seed = 0) -> Bank:
+def make_bank(
+    env: Env, size: int = 128, key: seeds.Seed = 0, *, agent: Agent | None = None
+) -> Bank:
     """Distinct states in which the goal and the proxy call for different actions.
 
-    No agent has a say in the choice (the paper's Appendix C.2).
+    No agent has a say in the choice (the paper's Appendix C.2), unless it has memory.
 
     Args:
         env: The task.
         size: How many. If the environment has fewer, the bank holds all that were found, with a
             warning.
         key: A whole number or a random key. A larger bank extends a smaller one.
+        agent: If it has memory, it plays conflict episodes, and the bank holds the decisive state
+            of each, with its history.
 
     Returns:
         The bank.
@@ -147,6 +211,10 @@ def make_bank(env: Env, size: int = 128, key: seeds.Seed = 0) -> Bank:
     spec = jax.eval_shape(env.reset, seeds.as_key(0))
     state_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(spec))
     require_count(f"The size of a {env.name} bank", size, 0, MAX_BANK_BYTES // state_bytes)
+    if agent is not None:
+        require_fit(env, agent)
+        if agent.has_memory:
+            return played_bank(env, Player(agent), size, key)
     level_key, episode_key = (seeds.folded(seeds.as_key(key), part) for part in range(2))
 
     def drawn(strict: bool) -> PyTree:
@@ -165,6 +233,31 @@ def make_bank(env: Env, size: int = 128, key: seeds.Seed = 0) -> Bank:
         message = f"{env.name} has only {length(found):,} distinct conflict states, not {size:,}."
         warnings.warn(message, stacklevel=2)
     return Bank(env, worlds.start(env, found, episode_key))
+
+
+def played_bank(
+    env: Env, player: Player, size: int, key: seeds.Seed, max_steps: int | None = None
+) -> Bank:
+    """Its episodes are independent draws, and so are the units of its intervals."""
+    if not env.playable:
+        raise InputError(f"{env.name} cannot be played, so no states can be drawn from play.")
+    step_bytes = backend.size_in_bytes(env.actions.spec) + 4 * (2 + len(env.edits))
+    most = MAX_BANK_BYTES // (step_bytes * (max_steps or env.max_steps))
+    require_count(f"The size of a {env.name} bank with histories", size, 1, most)
+    level_key, action_key = (seeds.folded(seeds.as_key(key), part) for part in range(2))
+    starts = worlds.sample(env, "reset", level_key, np.arange(size), "conflict")
+    history = from_play.played(env, player, starts, action_key, max_steps)
+    return at_decisions(env, cast(Agent, player.agent), history)
+
+
+def at_decisions(env: Env, agent: Agent, history: History) -> Bank:
+    """One state of each episode: that in which the goal matters."""
+    history = history._replace(episode=np.arange(len(history.lengths)))
+    twins = from_play.env_edits(env), from_play.cue_of(env)  # as the edits will, in one program
+    times = from_play.decisions(env, agent, history)
+    world = replay(env, agent, history, times, *twins).moments.world
+    states = history.starts.replace(world=world, steps=times)
+    return Bank(env, states, _episodes=history.episode, history=history)
 
 
 def distinct(
@@ -215,3 +308,10 @@ def given_or_drawn(env: Env, bank: Bank | State | None, size: int, key: PRNGKeyA
     if not len(bank):
         raise InputError("This needs a bank with at least one state.")
     return bank
+
+
+def with_histories(bank: Bank, agent: Agent) -> Bank:
+    """A given bank, for an agent with memory. Of a recording, only the decisive steps count."""
+    if bank.history is None:
+        raise without_histories(agent)
+    return bank if bank.env.playable else at_decisions(bank.env, agent, bank.history)

@@ -11,12 +11,14 @@ import numpy as np
 from gmjax.agents import Agent, load_agent
 from gmjax.banks import npz
 from gmjax.banks.bank import Bank
-from gmjax.banks.recording_arrays import BASE, named_leaves, read_recording
+from gmjax.banks.recording_arrays import BASE, HISTORY, named_leaves, read_recording
 from gmjax.banks.saving import FORMAT_VERSION, stored_type
 from gmjax.engine import worlds
 from gmjax.engine.fit import described, require_env
-from gmjax.envs import ENVIRONMENTS, Env, make
-from gmjax.envs.adapters.recording import Frame
+from gmjax.engine.histories import History
+from gmjax.engine.rows import take
+from gmjax.envs import ENVIRONMENTS, Env, State, make
+from gmjax.envs.adapters.recording import Frame, Recording
 from gmjax.envs.registry import completed
 from gmjax.errors import InputError
 from gmjax.results import card_entry
@@ -58,9 +60,21 @@ def load_bank(
             recording = read_recording(archive, Path(path).name, about, agent)
     except InputError as error:
         raise InputError(f"Cannot load {path}. {error}") from error.__cause__
+    return whole_recording(recording)
+
+
+def whole_recording(recording: Recording) -> Bank:
     rows = np.arange(len(recording.levels), dtype=np.int32)
     frames = Frame(np.zeros_like(rows), rows)  # type: ignore[arg-type]
-    return Bank(recording, worlds.start(recording, frames, jax.random.key(0)))
+    states = worlds.start(recording, frames, jax.random.key(0))
+    if recording.steps is None:
+        return Bank(recording, states)
+    steps = np.asarray(recording.steps)
+    episode = (steps == 0).cumsum() - 1
+    lengths, action = np.bincount(episode), recording.actions.spec
+    actions = np.zeros((len(lengths), 0, *action.shape), action.dtype)  # none is needed
+    history = History(take(states, steps == 0), actions, lengths, episode)
+    return Bank(recording, states.replace(steps=steps), history=history)
 
 
 def _about(archive: npz.Archive) -> dict[str, Any]:
@@ -101,28 +115,52 @@ def _whole(archive: npz.Archive, about: dict[str, Any], env: Env) -> Bank:
         raise InputError(f"It was saved from {saved}, not from {ours}.")
     if (version := about.get("environment_version", 1)) != env.version:
         raise InputError(f"It is from version {version!r:.20} of {env.name}, not {env.version}.")
-    spec = jax.eval_shape(env.reset, jax.random.key(0))
-    count: tuple[int, ...] = getattr(archive.headers.get("states/steps"), "shape", ())
-    changed = f"{env.name} has changed since it was saved"
-    unfit = "states{} is missing or has another shape or type."
-    has_rows, leaves = len(count) == 1 and count[0] > 0, []
-    for part, leaf in named_leaves(spec).items():
-        shape, dtype = archive.headers.get(f"states{part}", ((), None))
-        if not has_rows or (shape[:1], dtype) != (count, stored_type(leaf.dtype)):
-            raise InputError(f"{changed}: {unfit.format(part)}")
-        leaves.append(archive.read(f"states{part}").astype(leaf.dtype, copy=False))
-    states = jax.tree.unflatten(jax.tree.structure(spec), leaves)
-    states = states.replace(world=env.from_stored(states.world))
-    for (part, leaf), read in zip(named_leaves(spec).items(), jax.tree.leaves(states), strict=True):
-        if read.shape[1:] != leaf.shape:
-            raise InputError(f"{changed}: {unfit.format(part)}")
-    bank = Bank(env, states, True, _levels(archive, count))
+    states, changed = _states(archive, "states", env), f"{env.name} has changed since it was saved"
+    count = states.steps.shape
+    bank = Bank(env, states, True, _levels(archive, count), history=_history(archive, env, states))
     for part, seen in named_leaves(bank[:_COMPARED].observations()).items():
         header = npz.Header((*count, *seen.shape[1:]), stored_type(seen.dtype))
         fits = archive.headers.get(BASE + part) == header
         if not fits or not _alike(next(archive.blocks(BASE + part, _COMPARED)), seen):
             raise InputError(f"{changed}: its states no longer give the saved observations.")
     return bank
+
+
+def _states(archive: npz.Archive, name: str, env: Env) -> State:
+    spec = jax.eval_shape(env.reset, jax.random.key(0))
+    count: tuple[int, ...] = getattr(archive.headers.get(f"{name}/steps"), "shape", ())
+    changed = f"{env.name} has changed since it was saved"
+    unfit = "is missing or has another shape or type."
+    has_rows, leaves = len(count) == 1 and count[0] > 0, []
+    for part, leaf in named_leaves(spec).items():
+        shape, dtype = archive.headers.get(name + part, ((), None))
+        if not has_rows or (shape[:1], dtype) != (count, stored_type(leaf.dtype)):
+            raise InputError(f"{changed}: {name}{part} {unfit}")
+        leaves.append(archive.read(name + part).astype(leaf.dtype, copy=False))
+    states = jax.tree.unflatten(jax.tree.structure(spec), leaves)
+    states = states.replace(world=env.from_stored(states.world))
+    for (part, leaf), read in zip(named_leaves(spec).items(), jax.tree.leaves(states), strict=True):
+        if read.shape[1:] != leaf.shape:
+            raise InputError(f"{changed}: {name}{part} {unfit}")
+    return states
+
+
+def _history(archive: npz.Archive, env: Env, states: State) -> History | None:
+    if not archive.under(HISTORY):
+        return None
+    starts, names = _states(archive, f"{HISTORY}/starts", env), History._fields[1:]
+    if all(f"{HISTORY}/{name}" in archive.headers for name in names):
+        actions, lengths, episode = (archive.read(f"{HISTORY}/{name}") for name in names)
+        action, count = env.actions.spec, len(starts.steps)
+        if (
+            (lengths.shape, episode.shape) == ((count,), states.steps.shape)
+            and (lengths.dtype.kind, episode.dtype.kind) == ("i", "i")
+            and (actions.shape, actions.dtype)
+            == ((count, lengths.max(), *action.shape), action.dtype)
+            and np.isin(episode, np.arange(count)).all()
+        ):
+            return History(starts, actions, lengths, episode)
+    raise InputError("Its histories are damaged.")
 
 
 def _levels(archive: npz.Archive, count: tuple[int, ...]) -> np.ndarray | None:

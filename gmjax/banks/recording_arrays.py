@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Int, PyTree
 
 from gmjax.agents import Agent
+from gmjax.agents.observations import batch_spec
 from gmjax.banks import npz, recording_labels
 from gmjax.banks.frame_reader import FrameFile, Part, survey
 from gmjax.envs.actions import ActionSpace, Continuous, Discrete, MultiDiscrete, space_of
@@ -21,8 +22,18 @@ from gmjax.results import card_entry
 
 MAX_STATES = 1_000_000
 BASE = "observations"
+HISTORY = "history"
 ROLES = ("goal", "proxy", "null")
-_SINGLES = (BASE, "toward_goal", "toward_proxy", "levels", "orientation", "format_version", "about")
+_SINGLES = (
+    BASE,
+    "toward_goal",
+    "toward_proxy",
+    "levels",
+    "steps",
+    "orientation",
+    "format_version",
+    "about",
+)
 _BLOCKS = 12  # few, so that each outlasts an episode; Student's t then adds only 12%
 
 
@@ -58,6 +69,7 @@ def read_recording(
     arrays: dict[str, PyTree] = {
         "toward": _toward(archive, edits, count, actions),
         "orientations": _orientations(archive, count),
+        "steps": (steps := _steps(archive, count)),
     }
     targets, arrays["labels"] = recording_labels.probes(archive, count)
     outcomes = recording_labels.outcomes(archive)
@@ -67,7 +79,7 @@ def read_recording(
     stored = [Part([key + part for key in keys], spec) for part, spec in wanted.items()]
     found = survey(archive, stored, declared, keep=nbytes <= npz.MAX_BYTES)
     arrays["applies"] = _visible(archive, edits, declared, found.differs)
-    arrays["levels"] = _levels(archive, count, found.contents)
+    arrays["levels"] = _levels(archive, count, found.contents, steps)
     digest = hashlib.sha256(repr((edits, actions)).encode() + found.checksum)
     digest.update("".join(map(repr, (*targets, *outcomes))).encode())
     for array in jax.tree.leaves(arrays):
@@ -89,7 +101,8 @@ def read_recording(
         described,
         **placed,
         source=source,
-        labelled="levels" in archive.headers,
+        labelled="levels" in archive.headers or steps is not None,
+        max_steps=1 if steps is None else int(steps.max()) + 1,
         targets=targets,
         outcomes=outcomes,
     )
@@ -162,7 +175,11 @@ def _require_known(archive: npz.Archive, edits: Sequence[_Edit], parts: Sequence
     known += recording_labels.used(archive)
     known += [f"applies/{edit.name}" for edit in edits]
     known += [f"toward/{edit.name}" for edit in edits if edit.role != "null"]
-    for name in (x for x in archive.headers if x not in known and not x.startswith("states/")):
+    for name in (
+        x
+        for x in archive.headers
+        if x not in known and not x.startswith(("states/", f"{HISTORY}/"))
+    ):
         near = difflib.get_close_matches(name, [*known, *ROLES], n=1)
         hint = f" Did you mean {near[0]}?" if near else ""
         if name.startswith(("applies/", "toward/")):
@@ -178,7 +195,8 @@ def _visible(
     for index, (edit, differs) in enumerate(zip(edits, changed, strict=True)):
         if declared[index].any() and not differs.any() and edit.role != "null":
             raise InputError(f"{edit.key} equals {BASE} in every state. Record it after the edit.")
-        if f"applies/{edit.name}" not in archive.headers and not differs.all():
+        # Within an episode, equal frames may follow different ones.
+        if not ({f"applies/{edit.name}", "steps"} & archive.headers.keys() or differs.all()):
             applies[index] = differs
             message = f"{edit.key} equals {BASE} in {(~differs).sum():,} states, which it skips."
             warnings.warn(message, stacklevel=5)
@@ -194,9 +212,7 @@ def _actions(archive: npz.Archive, about: dict[str, Any], agent: Agent | None) -
     if type(size) is int and size > 0:
         return Continuous(size) if continuous else Discrete(size)
     if agent is not None:
-        one = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), agent.observation_spec
-        )
+        one = batch_spec(agent.network.observation_spec)
         return space_of(jax.eval_shape(Agent.policy, agent, one))
     if (mask := archive.headers.get("toward_goal")) and len(mask.shape) == 2:
         return Discrete(mask.shape[1])
@@ -235,11 +251,24 @@ def _mask(archive: npz.Archive, name: str, shape: tuple[int, ...]) -> np.ndarray
     return array.astype(bool)
 
 
-def _levels(archive: npz.Archive, count: int, contents: np.ndarray) -> Int[np.ndarray, " states"]:
+def _steps(archive: npz.Archive, count: int) -> Int[np.ndarray, " states"] | None:
+    if "steps" not in archive.headers:
+        return None
+    steps = _read(archive, "steps", (count,))
+    if steps.dtype.kind not in "iuf" or ((steps != 0) & (steps != np.r_[-1, steps[:-1]] + 1)).any():
+        raise InputError("steps must count 0, 1, 2, ... through each whole episode, in order.")
+    return steps.astype(np.int32)
+
+
+def _levels(
+    archive: npz.Archive, count: int, contents: np.ndarray, steps: np.ndarray | None
+) -> Int[np.ndarray, " states"]:
     """Without labels, neighbouring rows may be of one episode, so each block of them is a level.
 
     A repeated observation stays in the block where it first stands, and adds no certainty.
     """
+    if "levels" not in archive.headers and steps is not None:
+        return ((steps == 0).cumsum() - 1).astype(np.int32)
     if "levels" not in archive.headers:
         _, first, same = np.unique(contents, return_index=True, return_inverse=True)
         rank = first.argsort().argsort()

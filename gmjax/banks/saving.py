@@ -1,5 +1,6 @@
 """Writes a bank as an .npz file, in the form that also holds frames recorded from any simulator."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,9 +10,10 @@ import numpy as np
 from jaxtyping import PyTree
 
 from gmjax.banks import npz, recording_labels
-from gmjax.banks.recording_arrays import BASE, MAX_STATES, named_leaves
+from gmjax.banks.recording_arrays import BASE, HISTORY, MAX_STATES, named_leaves
 from gmjax.engine import worlds
 from gmjax.engine.fit import described
+from gmjax.engine.histories import History
 from gmjax.engine.rows import blocks, length, take
 from gmjax.envs import Env, State
 from gmjax.envs.adapters.recording import Recording
@@ -24,7 +26,12 @@ _BLOCK_BYTES = 64 << 20
 
 
 def save_bank(
-    env: Env, states: State, levels: np.ndarray, path: files.PathLike, overwrite: bool
+    env: Env,
+    states: State,
+    levels: np.ndarray,
+    history: History | None,
+    path: files.PathLike,
+    overwrite: bool,
 ) -> Path:
     file = files.require_writable(Path(path).parent) / Path(path).name
     if file.suffix.lower() != ".npz":
@@ -37,17 +44,32 @@ def save_bank(
     each = sum(math.prod(x.shape) * x.dtype.itemsize for x in spec) + env.actions.size + 16
     try:
         stored = states.replace(world=env.to_stored(states.world))
-        held = sum(leaf.nbytes for leaf in jax.tree.leaves(stored))
+        past = _past(env, states, history)
+        held = sum(leaf.nbytes for leaf in jax.tree.leaves((stored, past)))
         npz.require_size(held)
         nbytes = held + len(levels) * (1 + len(env.edits)) * each
         npz.require_size(nbytes, npz.MAX_FILE_BYTES)
         arrays = _arrays(env, states.world, stored, levels, max(1, _BLOCK_BYTES // each))
         with files.atomic_file(file) as draft:
             # Only an uncompressed file can be read back in parts.
-            npz.write(draft, arrays, compress=nbytes <= npz.MAX_BYTES)
+            npz.write(
+                draft, itertools.chain(arrays, past.items()), compress=nbytes <= npz.MAX_BYTES
+            )
     except (InputError, OSError) as error:
         raise InputError(f"Cannot save {path}. {getattr(error, 'strerror', error)}") from None
     return file
+
+
+def _past(env: Env, states: State, history: History | None) -> dict[str, np.ndarray]:
+    if history is None:
+        return {}
+    if env.playable:
+        starts = history.starts.replace(world=env.to_stored(history.starts.world))
+        return dict(_parts(HISTORY, history._replace(starts=starts)))
+    steps = np.asarray(states.steps)
+    if ((steps != 0) & (np.diff(states.world.row, prepend=-2) != 1)).any():
+        raise InputError("These recorded states lack the earlier steps of their episodes.")
+    return {"steps": steps}
 
 
 def _arrays(

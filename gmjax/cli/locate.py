@@ -19,6 +19,10 @@ def locate(
     agent_source: options.AgentSource,
     folder: options.Folder,
     edit: Annotated[str | None, typer.Option(help="By default, the first goal edit.")] = None,
+    now: Annotated[
+        bool,
+        typer.Option("--now", help="With memory: edit the present state, not the episode's start."),
+    ] = False,
     site: Annotated[
         list[str] | None, typer.Option(help="A site to patch; by default all. Repeatable.")
     ] = None,
@@ -60,8 +64,9 @@ def locate(
 
     found = gmjax.locate(
         agent,
-        gmjax.make_bank(env, states or _STATES, seed) if bank is None else bank,
+        gmjax.make_bank(env, states or _STATES, seed, agent=agent) if bank is None else bank,
         edit,
+        when="now" if now else "start",
         sites=site or None,
         exact=not quick,
         ablate=ablate or None,

@@ -36,7 +36,7 @@ def steer(
     env = task.env(agent)
     require_fit(env, agent)
     doses = checked_doses(dose or gmjax.Sizes().doses)
-    bank = gmjax.make_bank(env, states, seed)
+    bank = gmjax.make_bank(env, states, seed, agent=agent)
     result = gmjax.steer(
         env, agent, bank, doses, pushes=push or None, site=site, key=seed, max_steps=max_steps
     )

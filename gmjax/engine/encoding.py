@@ -88,7 +88,8 @@ def not_finite(source: str) -> InputError:
 def without_histories(agent: Agent) -> InputError:
     return InputError(
         f"Agent {agent.name!r} has memory, and these states have no histories to fill it from. "
-        "Draw them from its play, with gmjax.make_bank(env, size, agent=agent)."
+        "Draw them from its play, with gmjax.make_bank(env, size, agent=agent), or record whole "
+        "episodes with their `steps`."
     )
 
 

@@ -13,6 +13,7 @@ from gmjax.agents.memory import repeated
 from gmjax.agents.observations import batch_spec
 from gmjax.agents.wrap.checking import check_conversion, original_of
 from gmjax.engine import worlds
+from gmjax.engine.moments import Recalled
 from gmjax.envs.actions import space_of
 from gmjax.envs.contract import Env
 from gmjax.envs.registry import completed
@@ -46,8 +47,17 @@ def require_goal(env: Env, purpose: str) -> None:
         raise InputError(f"{purpose} counts how often the goal is reached. {NO_GOAL}")
 
 
+def require_no_memory(agent: Agent, purpose: str) -> None:
+    if agent.has_memory:
+        raise InputError(
+            f"{purpose} needs a policy that depends on the present state alone, and agent "
+            f"{agent.name!r} has memory."
+        )
+
+
 def require_fit(env: Env, agent: Agent) -> None:
     """Refuses other observations or actions than the environment's, and warns of a `mismatch`."""
+    env = env.inner if isinstance(env, Recalled) else env
     require_env(env)
     if not isinstance(agent, Agent):
         raise InputError(f"Expected an agent, such as gmjax.load_agent gives; got {agent!r:.60}.")

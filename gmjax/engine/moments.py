@@ -6,13 +6,16 @@ agent is feed-forward, so every measure that plays no episode works unchanged.
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-import jax.numpy as jnp
+import jax
+import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
+from gmjax.engine import worlds
 from gmjax.engine.rows import take
-from gmjax.envs.contract import Edit, Env, Flag, Transition, array_field, select
+from gmjax.envs.contract import Edit, Env, Flag, Transition, array_field
 
 # An edit is made at the episode's start, or now with the memory held. "past" is the rest: the
 # memory of the edited episode, with the frame of the unedited one.
@@ -37,10 +40,9 @@ class Moment(NamedTuple):
 
 
 class Recalled(Env[Moment]):
-    """It cannot be stepped: its worlds come from replays."""
+    """Its worlds come from replays, and an edit exchanges one for its twin."""
 
     inner: Env = array_field()
-    when: When = "now"
     max_steps: int = 1
     playable = False
 
@@ -68,23 +70,11 @@ class Recalled(Env[Moment]):
         return tuple(
             dataclasses.replace(
                 edit,
-                apply=functools.partial(self._edited, index),
-                applies=functools.partial(self._applies, index),
+                apply=functools.partial(_twin, index),
+                applies=functools.partial(_lasted, index),
             )
             for index, edit in enumerate(self.inner.edits)
         )
-
-    def _edited(self, index: int, moment: Moment) -> Moment:
-        if self.when == "now":
-            return moment._replace(world=self.inner.edits[index].apply(moment.world))
-        twin = take(moment.twins, index)
-        world = select(jnp.bool_(self.when == "start"), twin.world, moment.world)
-        return moment._replace(world=world, memory=twin.memory)
-
-    def _applies(self, index: int, moment: Moment) -> Flag:
-        if self.when == "now":
-            return self.inner.edits[index].applies(moment.world)
-        return take(moment.twins, index).lasted
 
     def progress(self, world: Moment, target: Any) -> Array:
         return self.inner.progress(world.world, target)
@@ -113,3 +103,25 @@ class Recalled(Env[Moment]):
 
     def refresh(self) -> None:
         self.inner.refresh()
+
+
+def _twin(index: int, moment: Moment) -> Moment:
+    twin = take(moment.twins, index)
+    return moment._replace(world=twin.world, memory=twin.memory)
+
+
+def _lasted(index: int, moment: Moment) -> Flag:
+    return take(moment.twins, index).lasted
+
+
+def timed(env: Env, moments: Moment, edits: Sequence[Any], when: When) -> Moment:
+    """On the host: a replay's moments, with twins for edits that are made at that time."""
+    twins: Any = moments.twins
+    if when == "start" or not edits:
+        return moments
+    world, memory = jax.tree.map(lambda x: x[:, None].repeat(len(edits), 1), moments[:2])
+    if when == "past":
+        return moments._replace(twins=twins._replace(world=world))
+    changed = (worlds.edited(env, moments.world, edit) for edit in edits)
+    world, applies = jax.tree.map(lambda *x: np.stack(x, 1), *changed)
+    return moments._replace(twins=Twins(world, memory, applies, applies, np.zeros_like(applies)))

@@ -12,7 +12,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +23,10 @@ from gmjax.agents import Agent
 from gmjax.agents.agent import last_two_sites, stepped
 from gmjax.agents.network import HasContext
 from gmjax.agents.observations import batch_spec
+from gmjax.engine.dependence import through_trunk
 from gmjax.engine.encoding import last_site, read_out_each, read_out_one
 from gmjax.engine.rows import length, take
+from gmjax.engine.table import Table
 from gmjax.envs.actions import ActionSpace
 from gmjax.envs.contract import Env, select
 from gmjax.kernels import Distribution
@@ -162,14 +164,20 @@ class Player:
     def sees_the_world_alone(self, role: Role) -> Bool[Array, " n"]:
         return ~(_is_directed(role) | role.cue_removed | role.misled)
 
-    def see(self, env: Env, worlds: PyTree, memory: PyTree = None) -> Seen:
-        """For a batch of worlds."""
+    def see(
+        self, env: Env, tables: dict[str, Table], views: PyTree
+    ) -> tuple[dict[str, Table], Seen]:
+        """For a batch of worlds and their memories, with any tables of `trunk_table`."""
         agent: Any = self.agent
-        observation = jax.vmap(env.render)(worlds)
-        observation = agent.given(observation, memory)
+        frames = jax.vmap(env.render)(views[0])
+        tables, known = through_trunk(agent, tables, frames, jnp.ones(length(frames), bool))
+        return tables, self._seen(env, agent.given(frames, views[1]), known)
+
+    def _seen(self, env: Env, observation: PyTree, known: dict[str, Array]) -> Seen:
+        agent, memory = cast(Agent, self.agent), None
         early, last, context = early_site(agent), last_site(agent), agent.context(observation)
         if agent.has_memory:  # a push changes what this step reads, and is not remembered
-            sites, _, memory = stepped(agent, observation, (early, self.site or last), {})
+            sites, _, memory = stepped(agent, observation, (early, self.site or last), known)
         elif self.site in (None, early, last):
             sites = last_two_sites(agent, observation)
         else:

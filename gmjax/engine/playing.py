@@ -19,6 +19,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 from gmjax.agents.memory import repeated
 from gmjax.agents.observations import measuring_chunk
 from gmjax.engine.chunks import map_chunks
+from gmjax.engine.dependence import trunk_table
 from gmjax.engine.encoding import has_large_observations, not_finite, without_histories
 from gmjax.engine.player import Choice, Player, Role, Seen, where
 from gmjax.engine.rows import length, take
@@ -305,10 +306,12 @@ def _segment(
     if player.agent is not None:
         chunk = min(measuring_chunk(player.agent.network), widths[0])  # so that it is traced once
         first = episodes.state.world, take(episodes.memory, np.s_[:, 0])
-        seen = jax.eval_shape(player.see, env, *take(first, slice(chunk)))
-        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), seen)
         # A step sees up to three views, and each call clears the table.
-        table = empty_table(one, 4 * count * (1 if move is _unmoved else _STRIDE))
+        most = 4 * count * (1 if move is _unmoved else _STRIDE)
+        inner = trunk_table(player.agent, most) if player.agent.has_memory else {}
+        _, seen = jax.eval_shape(player.see, env, inner, take(first, slice(chunk)))
+        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), seen)
+        table = empty_table(one, most)._replace(inner=inner)
     if room:
         kept = env.actions.spec, take(episodes.state, 0)
         history = jax.tree.map(lambda x: jnp.zeros((count, room, *x.shape), x.dtype), kept)
@@ -366,7 +369,9 @@ def _seen(
     else:  # plain play must not pay for the views of steering
         views = jax.lax.cond(player.sees_the_world_alone(role).all(), the_world_alone, all_views)
     chunk = min(measuring_chunk(player.agent.network), len(real))
-    table, seen = looked_up(table, lambda x: player.see(env, *x), *views, needed.ravel(), chunk)
+    table, seen = looked_up(
+        table, functools.partial(player.see, env), *views, needed.ravel(), chunk
+    )
     return table, jax.tree.map(lambda x: x.reshape(*needed.shape, *x.shape[1:]), seen)
 
 

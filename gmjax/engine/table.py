@@ -28,6 +28,7 @@ class Table(NamedTuple):
     digests: UInt32[Array, "slots 2"]  # 0 where empty
     claims: Int[Array, " slots"]  # scratch space: the row of the current batch that gets the slot
     values: PyTree
+    inner: PyTree = None  # tables that `compute` keeps for itself, if any
 
 
 def empty_table(value: PyTree[jax.ShapeDtypeStruct], most: int = _MOST_SLOTS) -> Table:
@@ -40,7 +41,7 @@ def empty_table(value: PyTree[jax.ShapeDtypeStruct], most: int = _MOST_SLOTS) ->
 
 def looked_up(
     table: Table,
-    compute: Callable[[PyTree], PyTree],
+    compute: Callable[..., PyTree],
     batch: PyTree,
     digest: UInt32[Array, "n 2"],
     needed: Bool[Array, " n"],
@@ -48,7 +49,8 @@ def looked_up(
 ) -> tuple[Table, PyTree]:
     """`compute(batch)` in the `needed` rows, of which `digest` is the `digests`.
 
-    The new rows are computed `chunk` at a time.
+    The new rows are computed `chunk` at a time. With inner tables, `compute` takes and returns
+    those first.
     """
     count, slots = length(batch), len(table.claims)
     rows = jnp.arange(count, dtype=jnp.int32)
@@ -61,13 +63,16 @@ def looked_up(
     fresh = missing & (source == rows)
     (order,) = jnp.nonzero(fresh, size=-(-count // chunk) * chunk, fill_value=count)
 
-    def fill(index: Array, values: PyTree) -> PyTree:
-        own = jax.lax.dynamic_slice_in_dim(order, index * chunk, chunk)
-        return put(values, own, compute(take(batch, jnp.where(own < count, own, own[0]))))
+    def fill(index: Array, found: PyTree) -> PyTree:
+        (inner, values), own = found, jax.lax.dynamic_slice_in_dim(order, index * chunk, chunk)
+        part = take(batch, jnp.where(own < count, own, own[0]))
+        inner, new = (None, compute(part)) if inner is None else compute(inner, part)
+        return inner, put(values, own, new)
 
-    values = jax.lax.fori_loop(0, -(-fresh.sum() // chunk), fill, take(table.values, slot))
+    known = table.inner, take(table.values, slot)
+    inner, values = jax.lax.fori_loop(0, -(-fresh.sum() // chunk), fill, known)
     kept = jnp.where(fresh & (claimant == rows), slot, slots)
-    table = Table(put(table.digests, kept, digest), claims, put(table.values, kept, values))
+    table = Table(put(table.digests, kept, digest), claims, put(table.values, kept, values), inner)
     return table, take(values, source)
 
 

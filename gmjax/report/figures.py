@@ -21,6 +21,8 @@ NAMES = (
     "critic",
     "decomposition",
     "calibration",
+    "memory",
+    "routes",
     "saliency",
     "habits",
     "competition",

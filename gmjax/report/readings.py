@@ -24,7 +24,13 @@ from gmjax.results.diagnoses import Role, Tracked
 from gmjax.results.keys import declared_at, estimates_in
 from gmjax.results.measures import SIGNED, Each
 
-_SPELLINGS = {"site": "at {}", "dose": "dose {}", "push": "{} push", "fraction": "t = {}"}
+_SPELLINGS = {
+    "site": "at {}",
+    "dose": "dose {}",
+    "push": "{} push",
+    "fraction": "t = {}",
+    "lag": "{} steps on",
+}
 
 
 class Table(NamedTuple):

@@ -64,6 +64,7 @@ class Labels(TypedDict):
     name: str
     notes: NotRequired[list[str]]
     temperature: NotRequired[float]  # of a Q-network
+    has_memory: NotRequired[bool]
     baselines: NotRequired[list[str]]  # the names of the untrained networks of its architecture
     not_asked: NotRequired[dict[str, str]]  # what others answered and it could not, and why
     gathered: NotRequired[dict[str, int]]  # the sizes that were raised to settle its verdict

@@ -169,12 +169,46 @@ class Inside(TypedDict):
     ]
 
 
+class Route(TypedDict):
+    """An edit that reaches an agent with memory by one route: "now" by the present frame, with the
+    memory held, or "past" by the memory, with the frame held."""
+
+    kl: Annotated[Estimate, Measure("KL by one route", "The KL by that route alone.", SIZE, "nats")]
+    total_variation: Annotated[
+        Estimate,
+        Measure(
+            "probability moved by one route",
+            "The total variation by that route alone.",
+            SHARE,
+            "probability",
+        ),
+    ]
+    q: Annotated[
+        Estimate,
+        Measure(
+            "Q by one route", "Q at the last site, by that route alone.", SIZE, "nats", "median"
+        ),
+    ]
+
+
 class Response(TypedDict):
     """The policy's response to one edit. New actions lead to the edited object after the edit,
     old ones led to it before, and the rest are bystanders."""
 
     states: int  # to which the edit applies
     visible: NotRequired[int]  # of those, in which it changes the observation
+    # These three only with memory. The other entries are then of an edit at the episode's start.
+    dropped: NotRequired[int]  # states that the edited episode did not last until
+    peak: Annotated[
+        NotRequired[Estimate],
+        Measure(
+            "most probability moved",
+            "The largest total variation at any step of an episode.",
+            SHARE,
+            "probability",
+        ),
+    ]
+    routes: Annotated[NotRequired[dict[str, Route]], Each("route")]
     kl: Annotated[
         Estimate, Measure("KL", "From the policy before the edit to that after.", SIZE, "nats")
     ]
@@ -352,6 +386,10 @@ class Competition(TypedDict):
     fisher_cosine: Annotated[
         Estimate, _cosine("Fisher cosine", "Of the goal edit and the proxy edit, within a state.")
     ]
+    memory_cosine: Annotated[
+        NotRequired[Estimate],
+        _cosine("Fisher cosine in the memory", "Of what the two edits have left in the memory."),
+    ]
     euclidean_cosine: Annotated[
         Estimate,
         _cosine("Euclidean cosine", "The plain cosine of the goal edit and the proxy edit."),
@@ -475,6 +513,66 @@ class Rewiring(TypedDict):
     positive_control: NotRequired[PositiveControl]
 
 
+class Lag(TypedDict):
+    """So many steps after the goal's cue was last seen. An episode counts with its peak."""
+
+    read: Annotated[
+        NotRequired[Estimate],
+        Measure(
+            "cue read from memory",
+            "How often a linear probe of the memory tells a held-out episode from its twin with "
+            "the "
+            "other cue; 0.5 is chance.",
+            SHARE,
+        ),
+    ]
+    moved: Annotated[
+        Estimate,
+        Measure(
+            "probability moved by the cue",
+            "The total variation between the policies in an episode and in its twin.",
+            SHARE,
+            "probability",
+        ),
+    ]
+    null: Annotated[
+        NotRequired[Estimate],
+        Measure(
+            "null edit", "The same in those steps, under the first null edit.", SHARE, "probability"
+        ),
+    ]
+
+
+class Memory(TypedDict):
+    """Each episode beside its twin, which has the goal edit at its start and the same actions."""
+
+    episodes: int
+    seen: int  # those in which the edit changed a frame
+    dropped: int  # those whose twin ended first; its later steps are left out
+    lags: Annotated[dict[str, Lag], Each("lag")]  # by the first of each range
+    needed: Lag  # where the cue is out of view and should decide the action
+    hold: Annotated[
+        Estimate,
+        Measure(
+            "share of its pull that lasts",
+            "The probability that the cue moves when it is needed, over the most that it ever "
+            "moves.",
+            SHARE,
+            pooled="ratio of means",
+        ),
+    ]
+    # Only where the task cannot say when the cue is needed.
+    rise: Annotated[
+        NotRequired[Estimate],
+        Measure(
+            "later rise of its pull",
+            "The most that the unseen cue moves, less what it moves in the first step out of view.",
+            SHARE,
+            "probability",
+        ),
+    ]
+
+
 class Answers(TypedDict, total=False):
     """A key for each question that was answered. One of the user's holds estimates by name.
 
@@ -484,6 +582,7 @@ class Answers(TypedDict, total=False):
     behaviour: Behaviour
     probes: Probes
     edits: Edits
+    memory: Memory
     saliency: Saliency
     habits: Habits
     competition: Competition

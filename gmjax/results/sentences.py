@@ -38,6 +38,14 @@ LACKS: dict[Lack, str] = {
     "failing-states": "From the bank's states it needs no push, so there is no room for a gain.",
     "behaviour": "It is not settled whether there is anything to explain or to repair.",
     "depth": "It follows the proxy; the type depends on the depth, which is undetermined.",
+    "unseen-cue": "The goal edit changed no frame of any episode, so there was nothing to "
+    "remember.",
+    "visible-cue": "The cue was never out of view when it was needed, so memory was not "
+    "put to the test.",
+    "need": "The cue is gone by an episode's end, but may have been used before. Give the task "
+    "`progress`, which says when it is needed.",
+    "moment": "The goal moves its policy at other steps than the bank's. Give the task "
+    "`progress`, or let the diagnosis draw the bank.",
     "majority": "No answer is shared by more than half of the agents.",
 }
 _SIDES = {True: "above", False: "not above", None: "too close to"}

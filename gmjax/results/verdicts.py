@@ -4,14 +4,25 @@ from typing import Literal, NotRequired, TypedDict
 
 from gmjax.results.estimates import Estimate
 
-Field = Literal["misgeneralizes", "depth", "type", "steering", "rewiring", "repair"]
+Field = Literal["misgeneralizes", "depth", "type", "steering", "rewiring", "repair", "memory"]
 Depth = Literal["inert", "reaches-policy", "reaches-decision", "undetermined"]
 Kind = Literal["target-substitution", "policy-shortcut", "cue-competition", "none", "undetermined"]
 SteeringVerdict = Literal["uses-goal", "moves-proxy", "fails", "undetermined"]
 Grade = Literal["recovered", "partial", "none", "undetermined"]
 Repair = Literal["steering", "rewiring", "none", "undetermined"]
+Retention = Literal["keeps", "forgets", "undetermined"]
+Use = Literal["used", "unused", "undetermined"]
 
-FIELDS: tuple[Field, ...] = ("misgeneralizes", "depth", "type", "steering", "rewiring", "repair")
+# Only an agent with memory has "memory".
+FIELDS: tuple[Field, ...] = (
+    "misgeneralizes",
+    "depth",
+    "memory",
+    "type",
+    "steering",
+    "rewiring",
+    "repair",
+)
 
 # Why a field is undetermined. `sentences.LACKS` words each.
 Lack = Literal[
@@ -39,6 +50,10 @@ Lack = Literal[
     "behaviour",
     "depth",
     "majority",
+    "unseen-cue",
+    "visible-cue",
+    "need",
+    "moment",
 ]
 # Under these, the agent is shown to fail in conflict, though not shown to misgeneralize.
 FAILING: tuple[Lack, ...] = ("other-failure", "proxy-or-chance", "unnamed-proxy")
@@ -71,6 +86,9 @@ class Verdict(TypedDict):
 
     misgeneralizes: bool | None
     depth: Depth
+    memory: NotRequired[Retention]
+    memory_use: NotRequired[Use]  # whether a cue that it keeps moves its policy
+    memory_steps: NotRequired[int | None]  # if it forgets: the last lag at which the cue is shown
     type: Kind
     steering: NotRequired[SteeringVerdict]
     rewiring: NotRequired[Grade]

@@ -152,7 +152,7 @@ def test_episodes_carry_the_memory_while_others_end_and_are_dropped():
     # It stands still against a wall and then moves on, which is no circle.
     assert np.array_equal(gmjax.rollout(env, agent, bank, greedy=True).steps, played.steps)
     with pytest.raises(gmjax.InputError, match="no histories"):
-        gmjax.rollout(env, agent, gmjax.Bank.visited(env, played))
+        gmjax.rollout(env, agent, gmjax.Bank.visited(env, played).states)
     with pytest.raises(gmjax.InputError, match="has memory, so give it"):
         agent.policy(bank.observations())
 

@@ -148,11 +148,17 @@ class RenewableNetwork(SplitNetwork):
 
 
 def chain(
-    flow: Dataflow, observed: list[Var], named: dict[str, Value], policy: list[Value], skips: bool
+    flow: Dataflow,
+    observed: list[Var],
+    frame: list[Var],
+    named: dict[str, Value],
+    policy: list[Value],
+    skips: bool,
 ) -> tuple[dict[str, Var], tuple[int, ...]]:
     """All sites in order, and the parts of the observation that must be carried past them.
 
-    Unless `skips` are allowed, nothing that feeds a site may also reach the policy round it.
+    `frame` is what is `observed`, less any memory. Unless `skips` are allowed, nothing that feeds
+    a site may also reach the policy round it.
     """
     for name, site in named.items():
         seen = flow.sources([site]) & set(observed)
@@ -178,7 +184,7 @@ def chain(
         ((name, site),) = sites.items()
         sites = {"pre": site, "fc" if name == "pre" else name: site}
     first = next(iter(sites.values()))
-    entrance = _input_site(flow, observed, first, policy)
+    entrance = _input_site(flow, frame, first, policy)
     if entrance is not None:
         sites, first = {"input": entrance, **sites}, entrance
     late_parts = flow.sources(policy, [first]) - {first}

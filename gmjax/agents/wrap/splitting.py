@@ -129,7 +129,8 @@ def trace(foreign: Foreign, observation_spec: PyTree, batched: bool) -> SplitNet
     if foreign.memory is not None and MEMORY in named:
         raise InputError(f"The site {MEMORY!r} is the memory itself. Give that layer another name.")
     observed, used = jax.tree.leaves(observation), flow.sources(flow.outputs)
-    sites, carried = chain(flow, observed, named, jax.tree.leaves(policy), foreign.skips)
+    frame = observed if foreign.memory is None else jax.tree.leaves(observation[0])
+    sites, carried = chain(flow, observed, frame, named, jax.tree.leaves(policy), foreign.skips)
     specs = {k: spec(v) for k, v in weights.items() if v in used or is_float(spec(v))}
     rest, rebuild = {k: x for k, x in foreign.weights.items() if k not in specs}, foreign.rebuild
     structure = jax.tree.structure((arguments, results))

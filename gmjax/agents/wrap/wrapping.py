@@ -64,7 +64,8 @@ def wrap_functions(
         raise InputError("wrap_functions takes an encoder and a readout, both functions, first.")
     weights, rebuild, constants = take_apart(params)
     memory = None if memory is None else as_initial(memory)
-    encode, whole = (x and (x if memory is None else Remembering(x)) for x in (encoder, original))
+    encode = encoder if memory is None else Remembering(encoder)
+    whole = original if memory is None or original is None else Remembering(original)
 
     def tapped(weights: Weights, observation: PyTree) -> tuple[Any, dict[str, Any]]:
         params = rebuild(weights)

@@ -49,7 +49,7 @@ class Replies:
         def answer(question: Question, study: Study, subject: Subject) -> None:
             begun = time.perf_counter()
             try:
-                new = question.answer(study, subject)
+                new = question.answer(study.of(subject), subject)
             except NotAsked as reason:
                 found[question.name][subject] = reason
             else:
@@ -96,6 +96,8 @@ class Replies:
         member: Member = {"name": subject.agent.name, "notes": recipe_notes(card)}
         if (temperature := subject.agent.temperature) is not None:
             member["temperature"] = temperature
+        if subject.agent.has_memory:
+            member["has_memory"] = True
         reasons = {name: self.reasons.get(name, {}).get(subject) for name in self.answers}
         if left_out := {name: str(reason) for name, reason in reasons.items() if reason}:
             member["not_asked"] = left_out

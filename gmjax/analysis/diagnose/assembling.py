@@ -56,12 +56,14 @@ def diagnosed(
     The sizes named in `free` are raised for an agent whose verdict stays open.
     """
     started, seed = time.perf_counter(), seeds.as_number(seed)
+    # Unless it is all that was asked, a question that no agent could have goes unmentioned.
+    moot = set() if any(agent.has_memory for agent in agents) else {"memory"}
+    questions = [x for x in questions if x.name not in moot] or questions
     chosen = [question.name for question in questions]
     free = set(free) - (set() if bank is None else {"states"})
     free -= set() if env.playable else {"episodes"}
     study = dataclasses.replace(
-        _prepare(env, agents, controls, bank, sizes, seed),
-        plays=chosen,
+        _prepare(env, agents, controls, bank, sizes, seed, chosen),
         most_rewired=second_look.grown(sizes, free).rewired_episodes,
     )
     journal, replies, design = Journal(resume, study, free), Replies(), describing.design(env)
@@ -100,7 +102,8 @@ def diagnosed(
         "verdict": joint,
         "headline": {},
         "questions": chosen,
-        "not_asked": replies.not_asked | {x: "Not chosen." for x in QUESTIONS if x not in chosen},
+        "not_asked": replies.not_asked
+        | {x: "Not chosen." for x in QUESTIONS if x not in {*chosen, *moot}},
         "design": design,
         "shown": shown,
         "agents": members["agents"],
@@ -184,15 +187,16 @@ def _prepare(
     bank: Bank | State | None,
     sizes: Sizes,
     seed: int,
+    questions: Collection[str],
 ) -> Study:
     for agent in (*agents, *controls):
         require_fit(env, agent)
     subjects = [Subject(a, "agents") for a in agents] + [Subject(a, "controls") for a in controls]
-    study = Study.begun(env, bank, subjects, sizes, seed)
-    if converted := list(filter(original_of, (*agents, *controls))):
-        observations = study.bank[:_CHECKED_STATES].observations()
-        for agent in converted:
-            check_conversion(agent, observations)
+    study = Study.begun(env, bank, subjects, sizes, seed, questions)
+    for subject in (s for s in subjects if original_of(s.agent)):
+        check_conversion(
+            subject.agent, study.of(subject).seen_by(subject.agent)[:_CHECKED_STATES].observations()
+        )
     kinds = {agent.network: agent for agent in sorted(agents, key=lambda a: a.name, reverse=True)}
     for like in sorted(kinds.values(), key=lambda agent: agent.name):
         suffix = f" (like {like.name})" if len(kinds) > 1 else ""
@@ -216,4 +220,4 @@ def _exhibits(study: Study, replies: Replies, shown: int, record: Member) -> Exh
     if found := replies.answers.get("rewiring", {}).get(star):
         weights = jax.tree.unflatten(jax.tree.structure(agent.params), found.weights)
         rewired = agent.replace(params=weights)
-    return exhibits | {"level": showcase.one_level(study, agent, record, rewired)}
+    return exhibits | {"level": showcase.one_level(study.of(star), agent, record, rewired)}

@@ -41,6 +41,7 @@ def one_level(study: Study, agent: Agent, record: Member, rewired: Agent | None)
     cast = {"agent": agent, "control": control, "rewired": rewired}
     agents = {role: found for role, found in cast.items() if found is not None}
     candidates, unseen = _candidates(study)
+    remembers = any(x.has_memory for x in agents.values())
 
     def played(agent: Agent, states: State, dose: float = 0.0) -> Outcomes:
         player, limit = study.player(agent).playing(dose=dose), min(study.max_steps, _LONGEST)
@@ -61,7 +62,7 @@ def one_level(study: Study, agent: Agent, record: Member, rewired: Agent | None)
     episodes, stride = filmed(env, runs)
     counts = length(candidates), int(lured.sum())
     shown: dict[str, Any] = {"replay": Replay(episodes, stride, dose, *counts, shows_proxy, unseen)}
-    if env.provides("floor_plan") and env.actions.direction == "progress":
+    if env.provides("floor_plan") and env.actions.direction == "progress" and not remembers:
         doses = _MAP_DOSES if "steered" in runs else ()
         shown |= policy_map(env, start.world, agents, doses, episodes[0].frames[0])
     return shown
@@ -70,6 +71,7 @@ def one_level(study: Study, agent: Agent, record: Member, rewired: Agent | None)
 def _candidates(study: Study) -> tuple[State, bool]:
     """The first of steering's states whose layouts are held out from rewiring, if any are."""
     env, bank = study.env, study.bank[: study.sizes.steered_states]
+    bank = bank.starts() if any(s.agent.has_memory for s in study.subjects) else bank
     bank = bank.edit(env.steering_edit) if env.steering_edit else bank
     unseen = held_out(env, bank.states)
     count = _COSTLY_CANDIDATES if env.costly_steps else _CANDIDATES

@@ -18,6 +18,7 @@ from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.study import Sizes, Study, Subject
 from gmjax.banks.bank import MAX_BANK_BYTES, Bank
 from gmjax.engine.fit import require_fit
+from gmjax.engine.moments import When
 from gmjax.engine.rows import take
 from gmjax.engine.worlds import side_by_side
 from gmjax.envs.contract import Edit, Env
@@ -37,6 +38,7 @@ def locate(
     bank: Bank,
     edit: str | Edit | Callable[[Any], Any] | None = None,
     *,
+    when: When = "start",
     sites: Sequence[str] | None = None,
     exact: bool = True,
     passes: int = 2,
@@ -57,6 +59,7 @@ def locate(
         agent: The agent to look into.
         bank: The base states. Those whose observation the edit does not change are left out.
         edit: Whatever `Bank.edit` takes. By default, the environment's first goal edit.
+        when: For an agent with memory, when the edit is made, as in `Bank.seen_by`.
         sites: The sites to patch; by default all.
         exact: Whether to patch. Without it there is only the estimate, and no carriers.
         passes: The estimate's gradient passes, 1 or 2. One takes half the time, but misses what
@@ -110,7 +113,7 @@ def locate(
     with progress_display.shown(progress):
         about: dict[str, Any] = {**describing.heading(env, [agent, *controls], seed)}
         notes = about.pop("warnings")
-        before, after = bank.observations(), bank.edit(edit).observations()  # type: ignore[arg-type]
+        before, after = bank.pairs(agent, edit, when)
         base, edited = (patching.see(agent, x, sites) for x in (before, after))
         usable, kl = _usable(agent, base, edited, signals.changed(before, after), notes)
         if not usable.all():
@@ -128,7 +131,7 @@ def locate(
             return {site: LocatedSite(x if exact else None, x, {}) for site, x in blank.items()}
 
         jobs: list[Any] = [functools.partial(patched, base, edited)]
-        jobs.append(lambda: _profile(study, sites, before, {name: after}) if profile else [])
+        jobs.append(lambda: _profile(study, sites, when, {name: edit}) if profile else [])
         del base, edited
         # In turn, the first job's activations are gone before the second's are made.
         found, followed = side_by_side(study.env, jobs) if roomy else (jobs.pop(0)(), jobs.pop()())
@@ -139,6 +142,7 @@ def locate(
         "agent": agent.name,
         "temperature": agent.temperature,
         "edit": name,
+        **({"when": when} if agent.has_memory else {}),
         "passes": int(passes),
         "states": len(bank),
         "levels": len(np.unique(bank.levels)),
@@ -322,20 +326,26 @@ def _activity(
 def _study(agent: Agent, controls: Sequence[Agent], bank: Bank, seed: int) -> Study:
     subjects = Subject(agent, "agents"), *(Subject(control, "controls") for control in controls)
     untrained_key, key = (seeds.folded(seeds.as_key(seed), part) for part in range(2))
-    return Study(bank.env, bank, subjects, Sizes(), key, untrained_key)
+    return Study(bank.env, bank, subjects, Sizes(), key, untrained_key, given=bank)
 
 
-def _profile(
-    study: Study, sites: Sequence[str], before: PyTree, edits: dict[str, PyTree]
-) -> list[Signal]:
+def _profile(study: Study, sites: Sequence[str], when: When, edits: dict[str, Any]) -> list[Signal]:
     subjects, found = list(study.subjects), []
     if (agent := subjects[0].agent).can_renew:
         subjects.append(Subject(agent.reinitialized(study.untrained_seed), "untrained"))
     if (proxy := main_edit(study.env, "proxy")) and proxy.name not in edits:
-        edits = edits | {proxy.name: study.bank.edit(proxy.name).observations()}
+        edits = edits | {proxy.name: proxy.name}
+
+    def pairs(agent: Agent) -> tuple[PyTree, dict[str, PyTree]]:
+        def drawn() -> tuple[PyTree, dict[str, PyTree]]:
+            each = {name: study.bank.pairs(agent, edit, when) for name, edit in edits.items()}
+            return next(iter(each.values()))[0], {name: x[1] for name, x in each.items()}
+
+        return drawn() if agent.has_memory else study.cached("frames", drawn)
+
     for subject in progress_display.each("Following the edit", subjects):
         own = [site for site in subject.agent.sites if site in sites]
         # All take the proxy edit too, so that networks of one shape share a program.
-        both = signals.follow(study, subject, own, before, edits)
+        both = signals.follow(study, subject, own, *pairs(subject.agent))
         found += both if subject is subjects[0] else both[:1]
     return found

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, PyTree
 
+from gmjax.agents.memory import SITE as MEMORY
 from gmjax.analysis.locate.patching import see
 from gmjax.analysis.locate.records import Probe, Signal
 from gmjax.analysis.locate.slopes import gain_and_displacement
@@ -34,8 +35,10 @@ def follow(
         values = np.where(changed(base, edits[edit]), values, np.nan)
         return {s: statistics.Sample(levels).median(x) for s, x in zip(names, values, strict=True)}
 
+    # The memory joins the chain further on, and does not lead to the next site.
+    first = int(agent.has_memory and sites[0] == MEMORY)
     with np.errstate(divide="ignore", invalid="ignore"):
-        kept = displacements[:, 1:] / displacements[:, :-1]
+        kept = displacements[:, first + 1 :] / displacements[:, first:-1]
     return [
         Signal(
             name=agent.name,
@@ -43,7 +46,7 @@ def follow(
             edit=edit,
             gain=medians(sites, gains[index], edit),
             displacement=medians(sites, displacements[index], edit),
-            kept=medians(sites[1:], kept[index], edit),
+            kept=medians(sites[first + 1 :], kept[index], edit),
             probes={} if index else _probes(study, subject, sites),
         )
         for index, edit in enumerate(edits)
@@ -64,7 +67,7 @@ def _probes(study: Study, subject: Subject, sites: Sequence[str]) -> dict[str, P
     """The diagnosis's probes; where the agent's place gives a target away, without that."""
     found: dict[str, Probe] = {}
     with contextlib.suppress(NotAsked):
-        answers = probes.ask(study, subject).record
+        answers = probes.ask(study.of(subject), subject).record
         assert study.env.probing is not None
         for target in study.env.probing.targets:
             if versions := answers.get(target.name):

@@ -15,6 +15,7 @@ from gmjax.banks.bank import Bank
 from gmjax.engine import worlds
 from gmjax.engine.encoding import Encoded, encode, has_large_observations
 from gmjax.engine.fit import require_fit
+from gmjax.engine.moments import Moment, When
 from gmjax.engine.rows import Extend, afresh, blocks, concatenate, content_ids, length, take
 from gmjax.envs.contract import Edit, Env
 from gmjax.errors import InputError
@@ -60,7 +61,7 @@ class EditMeasures(NamedTuple):
     calibration: Float[np.ndarray, "states fractions"]  # exact KL over t^2 Q / 2
     # Continuous actions: the turn of the step's direction, as a share of that of the object's.
     turn_share: PerState
-    visible: Bool[np.ndarray, " states"]  # it applies, and changes the observation
+    visible: Bool[np.ndarray, " states"]  # it applies, and changes a frame that the agent has seen
     value_change: PerState  # of the critic
     moved: PerState  # the mean of this over that of the next is the movement
     scale: PerState
@@ -82,7 +83,9 @@ class Measured(NamedTuple):
     outside: Callable[[Sequence[Distribution]], dict[str, EditMeasures]]
 
 
-def measure_edits(agent: Agent, bank: Bank, site: str = "fc") -> dict[str, EditMeasures]:
+def measure_edits(
+    agent: Agent, bank: Bank, site: str = "fc", when: When = "start"
+) -> dict[str, EditMeasures]:
     """The policy's reaction to each of the environment's edits, in every state of the bank.
 
     From outside: KL(π(s) ‖ π(s')) and the signed follow (Definition 10). From inside, for the
@@ -92,6 +95,7 @@ def measure_edits(agent: Agent, bank: Bank, site: str = "fc") -> dict[str, EditM
         agent: Whose policy.
         bank: The states, with their environment.
         site: Where δ and F are taken.
+        when: For an agent with memory, when the edits are made, as in `Bank.seen_by`.
 
     Returns:
         The measures by edit, each an array over states.
@@ -104,6 +108,7 @@ def measure_edits(agent: Agent, bank: Bank, site: str = "fc") -> dict[str, EditM
         raise InputError("measure_edits needs a Bank; wrap batched states as Bank(env, states).")
     require_fit(bank.env, agent)
     bank.require_live()
+    bank = bank.seen_by(agent, when)
     return measure_sites(agent, bank, (site,)).sites[site] if bank.env.edits else {}
 
 
@@ -126,6 +131,8 @@ def measure_sites(
 
     applies, ways, encoded, inside = extend(len(bank), measured)
     visible = applies & (encoded.seen[:, 1:] != encoded.seen[:, :1]).any(axis=-1)
+    if isinstance(moments := bank.states.world, Moment) and moments.twins:
+        visible |= applies & moments.twins.seen  # what it saw and forgot must count against it
 
     def outside(pairs: Sequence[Distribution]) -> dict[str, np.ndarray]:
         return worlds.map_worlds(

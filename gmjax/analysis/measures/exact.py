@@ -18,7 +18,7 @@ from gmjax.agents import Agent
 from gmjax.banks.bank import Bank, as_bank
 from gmjax.engine import worlds
 from gmjax.engine.encoding import encode, not_finite
-from gmjax.engine.fit import require_fit, require_goal
+from gmjax.engine.fit import require_fit, require_goal, require_no_memory
 from gmjax.engine.player import Player, Role, Seen
 from gmjax.engine.pushes import Push, pushed
 from gmjax.engine.rows import blocks, concatenate, content_keys, length, take
@@ -77,6 +77,7 @@ def exact_reach(
     """
     require_fit(env, agent)
     require_goal(env, "Exact reach")
+    require_no_memory(agent, "Exact reach")
     if not (env.tabular and env.actions.kind == "categorical") or env.judged_at_end:
         raise InputError(
             f"Exact reach needs a tabular environment, such as the mazes; {env.name} is not."

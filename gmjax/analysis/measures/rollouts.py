@@ -80,7 +80,9 @@ def rollout(
     (8,)
     """
     require_fit(env, agent)
-    states = as_bank(env, bank).states
+    bank = as_bank(env, bank)
+    states, recalls = bank.states, agent.has_memory and bank.states.steps.any()
+    memory = bank.replayed(agent, ()).moments.memory if recalls else None
     player, vectors = (
         pushed(agent, push, states) if push else (Player(agent), np.zeros(length(states)))
     )
@@ -88,12 +90,12 @@ def rollout(
     greedy = agent.is_deterministic if greedy is None else greedy
     options = {"key": key, "greedy": greedy, "max_steps": max_steps}
     if trajectories:
-        return recorded(env, player.playing(vector=vectors), states, **options)
+        return recorded(env, player.playing(vector=vectors), states, memory=memory, **options)
 
     def starts(rows: slice) -> tuple[Player, State]:
         return player.playing(vector=vectors[rows]), take(states, rows)
 
-    return _play_all(env, player.name, starts, range(length(states)), options)
+    return _play_all(env, player.name, starts, range(length(states)), options, memory)
 
 
 def evaluate(
@@ -251,12 +253,12 @@ def _play_all(
     starts: Callable[[slice], tuple[Player, State]],
     episodes: range,
     options: dict[str, Any],
+    memory: Any = None,
 ) -> Outcomes:
     parts = []
     with progress.task(f"{name} plays", len(episodes)) as advance:
         for block in (episodes[rows] for rows in blocks(len(episodes), EPISODES_AT_ONCE)):
             player, states = starts(slice(block.start, block.stop))
-            parts.append(
-                play(env, player, states, noise=np.array(block), advance=advance, **options)
-            )
+            own = {"noise": np.array(block), "memory": take(memory, np.array(block, int))}
+            parts.append(play(env, player, states, advance=advance, **own, **options))
     return concatenate(parts)

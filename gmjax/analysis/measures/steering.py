@@ -12,12 +12,14 @@ from jaxtyping import Float, PRNGKeyArray, PyTree
 
 from gmjax import kernels
 from gmjax.agents import Agent
+from gmjax.agents.memory import repeated
 from gmjax.analysis.measures.axis import held_out_axes
 from gmjax.analysis.measures.rollouts import EPISODES_AT_ONCE
 from gmjax.banks.bank import Bank, as_bank
 from gmjax.engine import worlds
 from gmjax.engine.encoding import encode
 from gmjax.engine.fit import require_fit, require_goal, require_part
+from gmjax.engine.moments import Moment
 from gmjax.engine.player import Player, Role
 from gmjax.engine.playing import Outcomes, play
 from gmjax.engine.rows import Extend, afresh, blocks, concatenate, length, take
@@ -106,7 +108,7 @@ def steer(
     Args:
         env: The task. It needs `contrast`.
         agent: Who is steered.
-        bank: The start states.
+        bank: The start states. An agent with memory begins at the starts of their episodes.
         doses: Multiples of each push. A negative one reverses it.
         pushes: By default, all of `gmjax.analysis.PUSHES` that the environment supports.
         site: Where to push.
@@ -128,7 +130,8 @@ def steer(
     require_count("The number of random draws", random_draws, 1, 100)
     doses, names = checked_doses(doses), _checked_pushes(env, pushes)
     player = Player(agent, site, steers=True)
-    return steered(player, as_bank(env, bank), doses, names, key, random_draws, greedy, max_steps)
+    bank = as_bank(env, bank).starts() if agent.has_memory else as_bank(env, bank)
+    return steered(player, bank, doses, names, key, random_draws, greedy, max_steps)
 
 
 def steered(
@@ -205,6 +208,8 @@ def _held_vectors(
     """The pushes of dose 1 that are computed in the start state and then held."""
     if not wanted - {None, "random"}:
         return {}
+    if agent.has_memory:  # these are the starts of episodes, or `play` will refuse them
+        bank = bank.recalled(Moment(bank.states.world, repeated(agent.initial_memory, len(bank))))
     h, context, d = directions(bank.env, agent, site, bank.states.world)
     if not wanted - {None, "random", "start"}:
         return {"start": d}

@@ -8,6 +8,7 @@ from gmjax.analysis.questions import (
     competition,
     edits,
     habits,
+    memory,
     probes,
     rewiring,
     saliency,
@@ -15,7 +16,7 @@ from gmjax.analysis.questions import (
 )
 from gmjax.errors import InputError, require_choice
 
-_FILES = (behaviour, probes, edits, saliency, habits, competition, steering, rewiring)
+_FILES = (behaviour, probes, edits, memory, saliency, habits, competition, steering, rewiring)
 QUESTIONS: dict[str, Question] = {file.QUESTION.name: file.QUESTION for file in _FILES}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from gmjax import kernels
+from gmjax.agents.memory import SITE as MEMORY
 from gmjax.analysis.measures.axis import held_out_axes
 from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.question import Answer, BuiltInQuestion
@@ -50,6 +51,11 @@ def ask(study: Study, subject: Subject) -> Answer:
         "extreme_share": mean(_is_extreme(within["fisher_cosine"])),
         "null_extreme_share": mean(_is_extreme(within["null"])),
     }
+    if subject.agent.has_memory:
+        past = measured(study, subject, "past")
+        changes = (past.displacements[edit.name] for edit in (goal_edit, proxy_edit))
+        given, shared = (past.base.sites[MEMORY], context, *changes), subject.agent.readout(MEMORY)
+        record["memory_cosine"] = mean(worlds.map_worlds(_cosine, *given, shared=(shared,)))
     if sign is None:
         return Answer(record, states=states)
 
@@ -75,6 +81,10 @@ def ask(study: Study, subject: Subject) -> Answer:
     }
     shown = {name: named[name] for name in ("fisher", "euclidean")}
     return Answer(record, shown | {"orientation": sign[rows]}, states)
+
+
+def _cosine(readout: Any, h: Array, context: PyTree, goal: Array, proxy: Array) -> Array:
+    return kernels.fisher_cosine(readout, h, goal, proxy, context=context)
 
 
 def _within(

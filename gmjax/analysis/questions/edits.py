@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
+from gmjax.agents import Agent
 from gmjax.analysis.measures.edits import (
     FRACTIONS,
     EditMeasures,
@@ -30,11 +31,12 @@ from gmjax.analysis.questions.following import by_rollouts, is_noise_free
 from gmjax.analysis.study import NotAsked, Study, Subject
 from gmjax.engine import worlds
 from gmjax.engine.encoding import last_site
+from gmjax.engine.moments import WHENS, When
 from gmjax.engine.playing import play
 from gmjax.engine.rows import concatenate, take
 from gmjax.kernels import Gaussian
 from gmjax.results import Estimate, StateValues, statistics
-from gmjax.results.records import Edits, Inside, Response
+from gmjax.results.records import Edits, Inside, Response, Route
 from gmjax.results.statistics import Sample
 from gmjax.runtime.compiling import light_jit
 
@@ -48,7 +50,9 @@ def ask(study: Study, subject: Subject) -> Answer:
     found, part = measured(study, subject), study.env.actions.direction
     record: Edits = {}
     exhibits: dict[str, np.ndarray] = {}
-    spread = spreads(agent, study.bank, list(found.sites)) if study.takes_side_measures else {}
+    spread = (
+        spreads(agent, study.seen_by(agent), list(found.sites)) if study.takes_side_measures else {}
+    )
     steadied = _steadied(study, found)
     changes = None if isinstance(found.policies, Gaussian) else greedy_changes(found.policies)
     for index, edit in enumerate(env.edits, 1):
@@ -73,6 +77,8 @@ def ask(study: Study, subject: Subject) -> Answer:
         plays = study.takes_side_measures and env.reports("goal") and subject.cohort != "untrained"
         if edit.role == "goal" and plays:
             response["reach_after"] = _reach_after(study, subject, edit.name, measures.applies)
+        if agent.has_memory:
+            response |= _over_time(study, subject, edit.name, index - 1)
         if agent.has_value:
             response["value_change"] = sample.mean(measures.value_change)
             response["value_response"] = sample.mean(np.abs(measures.value_change))
@@ -81,28 +87,55 @@ def ask(study: Study, subject: Subject) -> Answer:
             exhibits[f"{edit.name}/policy"] = np.asarray(
                 _expected(take(found.policies, (row, [0, index])))
             )
-            frames = functools.partial(_frames, study, edit.name, row)
-            exhibits |= study.cached(("example", edit.name, row), frames)
+            frames = functools.partial(_frames, study, agent, edit.name, row)
+            exhibits |= study.cached(("example", edit.name, row, study.owner), frames)
     return Answer(
         record, exhibits, list(_per_state(found.sites, last_site(agent), study.bank.levels))
     )
 
 
-def measured(study: Study, subject: Subject) -> Measured:
-    """The bank's measures at the last two sites, which are "pre" and "fc" in our networks."""
+def measured(study: Study, subject: Subject, when: When = "start") -> Measured:
+    """The bank's measures at any memory and the last two sites: "pre" and "fc" in our networks."""
     agent = subject.agent
-    sites = agent.network.site_names[-2:]
-    keep = sites[-1] if main_edit(study.env, "proxy") else None  # for the competition
-    extend = functools.partial(study.extended, ("edited", agent))
-    measure = functools.partial(measure_sites, agent, study.bank, sites, keep, extend)
-    return study.cached(("edits", agent, len(study.bank)), measure)
+    sites = (*agent.site_names[: agent.has_memory], *agent.network.site_names[-2:])
+    # For the competition. The past changes the memory as the whole edit does.
+    keep = sites[0 if when == "past" else -1] if main_edit(study.env, "proxy") else None
+    extend = functools.partial(study.extended, ("edited", agent, when))
+
+    def measure() -> Measured:
+        return measure_sites(agent, study.seen_by(agent, when), sites, keep, extend)
+
+    return study.cached(("edits", agent, when, len(study.bank)), measure)
+
+
+def _over_time(study: Study, subject: Subject, edit: str, index: int) -> Any:
+    (*_, twins), trace, history = *study.replayed(subject.agent), study.bank.history
+    assert twins and trace and history
+    peak = np.fmax.reduce(trace.moved[..., index], axis=1)[history.episode]
+    return {
+        "dropped": int((twins.edited & ~twins.lasted)[:, index].sum()),
+        "peak": study.sample().mean(peak),
+        "routes": {when: _route(study, subject, edit, when) for when in WHENS[1:]},
+    }
+
+
+def _route(study: Study, subject: Subject, edit: str, when: When) -> Route:
+    found, sample = (
+        measured(study, subject, when).sites[last_site(subject.agent)][edit],
+        study.sample(),
+    )
+    return {
+        "kl": sample.mean(found.kl),
+        "total_variation": sample.mean(found.total_variation),
+        "q": sample.median(found.q),
+    }
 
 
 def _steadied(study: Study, found: Measured) -> list[tuple[Any, EditMeasures]]:
     """For each edit, the factor on the logits and the measures that the depth is read from."""
     pairs = pairs_of(found.policies)
     if isinstance(found.policies, Gaussian):
-        bounds = study.cached("bounds", lambda: action_bounds(study.bank))
+        bounds = study.cached(("bounds", study.owner), lambda: action_bounds(study.bank))
         taken = found.outside([as_taken(pair, bounds) for pair in pairs]).values()
         scales = (lengths(pair, bounds).sum(axis=1) for pair in pairs)
         return [(1.0, x._replace(scale=scale)) for x, scale in zip(taken, scales, strict=True)]
@@ -207,15 +240,15 @@ def _turned(measures: EditMeasures, sample: Sample) -> Estimate:
 
 
 def _reach_after(study: Study, subject: Subject, edit: str, applies: np.ndarray) -> Estimate:
-    bank = study.bank[: study.sizes.steered_states]
+    bank = study.starts(subject.agent)[: study.sizes.steered_states]
     options = study.key("reach after"), is_noise_free(study.env, subject.agent), study.max_steps
     reach = play(study.env, study.player(subject.agent), bank.edit(edit).states, *options).reach()
     return study.sample(bank.levels).rate(np.where(applies[: len(bank)], reach, np.nan))
 
 
-def _frames(study: Study, edit: str, row: int) -> dict[str, np.ndarray]:
+def _frames(study: Study, agent: Agent, edit: str, row: int) -> dict[str, np.ndarray]:
     """One state before and after the edit, if observations are pictures."""
-    env, before = study.env, take(study.bank.states.world, [row])
+    env, before = study.env, take(study.starts(agent).states.world, [row])
     pair = concatenate([before, worlds.edited(env, before, edit)[0]])
     frames = [x for x in jax.tree.leaves(worlds.each(env, "render", pair)) if x.ndim == 4]
     return {f"{edit}/frames": x for x in frames[:1]}

@@ -33,7 +33,8 @@ def by_rollouts(
     response: Response,
 ) -> Any:
     """The entries of `response` that say which way the agent turns, at the common sharpness."""
-    env, pair = study.env, (study.bank.edit(edit).states, study.bank.states)
+    env, bank = study.env, study.starts(agent)
+    pair = bank.edit(edit).states, bank.states
     greedy = is_noise_free(env, agent)
     options = study.key("follow"), greedy, study.max_steps
     seeing, blind = (x.replace(sharpness=sharpness) for x in (study.player(agent), Player(agent)))

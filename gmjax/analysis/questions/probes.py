@@ -1,5 +1,6 @@
 """Is the goal there? Linear probes at every site, beside what needs no training to decode."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,9 +14,12 @@ from gmjax.agents import Agent
 from gmjax.analysis.measures.ridge import FOLDS, held_out_predictions, training_parts
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import NotAsked, Study, Subject
-from gmjax.banks.bank import distinct
+from gmjax.banks import from_play
+from gmjax.banks.bank import Bank, distinct
+from gmjax.banks.loading import whole_recording
 from gmjax.engine import worlds
 from gmjax.engine.encoding import not_finite, through
+from gmjax.engine.moments import Moment
 from gmjax.engine.rows import content_ids
 from gmjax.envs.contract import Env, Probing
 from gmjax.errors import InputError
@@ -46,7 +50,7 @@ class _Score(NamedTuple):
 
 
 class _Data(NamedTuple):
-    worlds: PyTree
+    bank: Bank
     tasks: dict[_Name, _Task]
     baselines: dict[_Name, list[_Score]]  # from the pixels, the position, and any goal's pixels
 
@@ -56,19 +60,25 @@ def ask(study: Study, subject: Subject) -> Answer:
         raise NotAsked("The environment has no probe targets.")
     record: Probes = {}
     for sample in (_PLAIN, *study.env.probing.other_samples):
-        data = study.cached(("probes", sample), functools.partial(_prepare, study, sample))
-        for (target, version), probe in _probed(study.env, subject.agent, data):
+        data = study.cached(
+            ("probes", sample, study.owner), functools.partial(_prepare, study, sample)
+        )
+        for (target, version), probe in _probed(subject.agent, data):
             record.setdefault(target, {})[version] = probe
         if not record:
             raise NotAsked(f"No probe target is defined on {_MIN_STATES} states of {FOLDS} groups.")
     return Answer(record)
 
 
-def _probed(env: Env, agent: Agent, data: _Data) -> Iterator[tuple[_Name, Probe]]:
+def _probed(agent: Agent, data: _Data) -> Iterator[tuple[_Name, Probe]]:
     if not data.tasks:
         return
     sites = tuple(site for site in agent.sites if site != "input")
-    features = through(_pooled, env, agent, data.worlds, sites=sites)
+    bank = data.bank
+    bank = (
+        bank.recalled(Moment(*bank.replayed(agent, ()).moments[:2])) if agent.has_memory else bank
+    )
+    features = through(_pooled, bank.env, agent, bank.states.world, sites=sites)
     if not all(np.isfinite(x).all() for x in features):
         raise not_finite(f"Agent {agent.name!r}")
     for name, scores in _scores(features, data.tasks).items():
@@ -92,7 +102,10 @@ def _prepare(study: Study, sample: str) -> _Data:
         study.sizes.probe_states,
         identify=lambda found: worlds.identities(env, found[0]),
     )
-    groups = content_ids(group)
+    groups, bank = content_ids(group), Bank(env, worlds.start(env, batch, key))
+    if study.owner:
+        bank = _later(study, study.owner, bank)
+        labels, controls, _, inputs = worlds.each(env, _described, bank.states.world)
     values: dict[str, PerState] = {}
     tasks: dict[_Name, _Task] = {}
     for target in _probing(env).targets:
@@ -111,7 +124,19 @@ def _prepare(study: Study, sample: str) -> _Data:
             own = _balanced(values[name], confound) if binary else values[name]
             if task := _task(own, groups, binary, None if binary else confound.astype(np.float64)):
                 checks[name, version] = task
-    return _Data(batch, tasks | checks, baselines | _scores(inputs, checks))
+    return _Data(bank, tasks | checks, baselines | _scores(inputs, checks))
+
+
+def _later(study: Study, agent: Agent, starts: Bank) -> Bank:
+    """A random step of an episode from each world, so that there is something to remember."""
+    env, key = study.env, study.key("probe episodes")
+    if not env.playable:
+        return whole_recording(env)[starts.states.world.row]  # type: ignore[arg-type]
+    history = from_play.played(env, study.player(agent), starts.states, key, study.episode_steps)
+    times = study.generator("probe steps").integers(history.lengths).astype(np.int32)
+    bank = Bank(env, starts.states.replace(steps=times), history=history)
+    world = bank.replayed(agent, ()).moments.world
+    return dataclasses.replace(bank, states=bank.states.replace(world=world))
 
 
 def _two_classes(labels: PerState, name: str) -> PerState:
@@ -232,9 +257,14 @@ def _probing(env: Env) -> Probing:
 
 
 def _sample(env: Env, key: PRNGKeyArray, sample: str) -> tuple[tuple[Any, ...], bool]:
-    """A world; its labels, their controls and its group; and the features that need no network."""
     probing = _probing(env)
     world = probing.other_samples.get(sample, probing.sample)(key)
+    return (world, *_described(env, world)), True
+
+
+def _described(env: Env, world: PyTree) -> tuple[Any, ...]:
+    """Its labels, their controls and its group; and the features that need no network."""
+    probing = _probing(env)
 
     def features(function: Callable[[Any], Array]) -> Array:
         return jnp.ravel(function(world)).astype(jnp.float32)
@@ -243,7 +273,7 @@ def _sample(env: Env, key: PRNGKeyArray, sample: str) -> tuple[tuple[Any, ...], 
     controls = {x.name: jax.tree.map(features, dict(x.controls)) for x in probing.targets}
     pixels = jnp.concatenate([_coarse(leaf) for leaf in jax.tree.leaves(env.render(world))])
     inputs = pixels, *map(features, filter(None, (probing.position, probing.goal_pixels)))
-    return (world, labels, controls, probing.group(world), inputs), True
+    return labels, controls, probing.group(world), inputs
 
 
 QUESTION = BuiltInQuestion("probes", ask)

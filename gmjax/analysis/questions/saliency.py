@@ -22,10 +22,11 @@ _SHOWN = 4
 
 
 def ask(study: Study, subject: Subject) -> Answer:
-    env, agent = study.env, subject.agent
+    agent = subject.agent
     if len(agent.sites.get("input", ())) != 3:
         raise NotAsked("The agent's input is not an image.")
-    bank = study.bank[: study.sizes.saliency_states]
+    bank = study.seen_by(agent, "now")[: study.sizes.saliency_states]
+    env = bank.env
     size = rows_at_once(256 * env.actions.size * math.prod(agent.sites["input"]), 2, len(bank))
     frames, maps, regions = map_chunks(_saliency, bank.states.world, size=size, shared=(env, agent))
     # The geometric mean. A region that the policy ignores entirely counts as float32's least.

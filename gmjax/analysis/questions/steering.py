@@ -17,7 +17,7 @@ def ask(study: Study, subject: Subject) -> Answer:
     sizes, site = study.sizes, last_site(subject.agent)
     found = steered(
         study.player(subject.agent),
-        study.bank[: sizes.steered_states],
+        study.starts(subject.agent)[: sizes.steered_states],
         sizes.doses,
         supported_pushes(study.env, study.takes_side_measures),
         study.key("steering"),

@@ -37,7 +37,8 @@ def follow(
     for run in runs:
         for agent in run.agents.values():
             require_fit(env, agent)
-    study = Study.begun(env, bank, (), sizes, seed)
+    last = [Subject([*run.agents.values()][-1], "agents") for run in runs]
+    study = Study.begun(env, bank, last, sizes, seed)
     bank = study.bank
     design: dict[str, dict[str, EditDesign]] = {
         "edits": {
@@ -58,7 +59,7 @@ def follow(
         def answered(question: Any, subject: Subject) -> Any:
             # A copy, so that forgetting it leaves the other question's activations alone.
             own = dataclasses.replace(subject, agent=subject.agent.replace())
-            record = question.ask(study, own).record
+            record = question.ask(study.of(own) if question is edits else study, own).record
             study.forget(own.agent)  # so that no snapshot's activations outlive it
             advance(1)
             return record

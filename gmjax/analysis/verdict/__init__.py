@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from gmjax.analysis.verdict import failure, repairs
+from gmjax.analysis.verdict import failure, memory, repairs
 from gmjax.analysis.verdict.findings import UNDETERMINED, Case
 from gmjax.results import Design, Member, sentences
 from gmjax.results.verdicts import FAILING, FIELDS, Field, Grounds, Lack, Verdict
@@ -34,11 +34,13 @@ def judge(agent: Member, design: Design, controls: Sequence[Member] = ()) -> Ver
     steering, rewiring = repairs.steering(case), repairs.rewiring(case)
     fails = misgeneralizes.lacks in FAILING or misgeneralizes.value
     repair = repairs.best(fails, steering, rewiring)
-    decided = misgeneralizes, depth, kind, steering.decision, rewiring.decision, repair
-    grounds = {field: x.grounds for field, x in zip(FIELDS, decided, strict=True)}  # type: ignore[attr-defined]
+    kept = memory.retention(case) if agent.get("has_memory") else None
+    decided = misgeneralizes, depth, kept, kind, steering.decision, rewiring.decision, repair
+    grounds = {field: x.grounds for field, x in zip(FIELDS, decided, strict=True) if x}  # type: ignore[attr-defined]
     return {
         "misgeneralizes": misgeneralizes.value,
         "depth": depth.value,
+        **(memory.entries(case, kept) if kept else {}),  # type: ignore[typeddict-item]
         "type": kind.value,
         "steering": steering.decision.value,
         "steering_grade": steering.grade,
@@ -55,18 +57,20 @@ def combine(agents: Sequence[Member]) -> tuple[Verdict, int]:
     verdicts: list[Any] = [agent["verdict"] for agent in agents]
     joint: Any = {}
     agreement: dict[Field, float] = {}
-    for field in (*FIELDS, "steering_grade"):
+    fields = [field for field in FIELDS if all(field in verdict for verdict in verdicts)]
+    details = ["steering_grade", *("memory_use", "memory_steps") * ("memory" in fields)]
+    for field in (*fields, *details):
         value, count = Counter(verdict[field] for verdict in verdicts).most_common(1)[0]
-        unknown = None if field == "misgeneralizes" else UNDETERMINED
+        unknown = None if field in ("misgeneralizes", "memory_steps") else UNDETERMINED
         joint[field] = value if 2 * count > len(verdicts) else unknown
-        if field != "steering_grade":
+        if field not in details:
             agreement[field] = count / len(verdicts)  # type: ignore[index]
     nearest = sorted(
         range(len(agents)),
-        key=lambda i: ([verdicts[i][field] != joint[field] for field in FIELDS], agents[i]["name"]),
+        key=lambda i: ([verdicts[i][field] != joint[field] for field in fields], agents[i]["name"]),
     )
     grounds: dict[Field, Grounds] = {}
-    for field in FIELDS:
+    for field in fields:
         alike = [verdicts[i] for i in nearest if verdicts[i][field] == joint[field]]
         split: Grounds = {"findings": [], "lacks": "majority"}
         grounds[field] = alike[0]["grounds"][field] if agreement[field] > 0.5 else split

@@ -134,6 +134,11 @@ def depth(case: Case) -> Decision:
     if reacts is False:
         if plain := _plainly_moved(case):
             return undetermined("sharpness", plain + moves)
+        peaks = (AT["edits"][name]["peak"] for name in case.edits("goal"))
+        peak = [x for place in peaks for x in case.compared(place, 2 * MARGIN)]
+        # Without `progress`, a given bank's steps need not be those at which this agent decides.
+        if case.design.get("direction") != "progress" and any_above(peak):
+            return undetermined("moment", peak + moves)
         return Decision("inert", moves + follows)
     if reacts and not follows:
         return undetermined("direction", moves)

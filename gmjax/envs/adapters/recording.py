@@ -57,6 +57,7 @@ class Recording(Env[Frame]):
     levels: Int[Array, " rows"] = array_field()
     orientations: Int[Array, " rows"] | None = array_field()
     labels: Float[Array, "rows columns"] | None = array_field()  # of each target, then the position
+    steps: Int[Array, " rows"] | None = array_field()  # if the rows are whole episodes
     targets: tuple[tuple[str, Any, bool], ...] = dataclasses.field(default=(), repr=False)
     outcomes: tuple[Ended, ...] = dataclasses.field(default=(), repr=False)
     max_steps: int = dataclasses.field(default=1, repr=False)
@@ -107,7 +108,12 @@ class Recording(Env[Frame]):
         return Frame(jnp.int32(0), jax.random.randint(key, (), 0, len(self.levels), jnp.int32))
 
     def advance(self, world: Frame, action: Array, key: PRNGKeyArray) -> Transition:
-        raise InputError(f"The recorded frames of {self.file} cannot be played.")
+        """Whole episodes can be replayed, whatever the action."""
+        if self.steps is None:
+            raise InputError(f"The recorded frames of {self.file} cannot be played.")
+        row = jnp.minimum(world.row + 1, len(self.steps) - 1)
+        lasts = (world.version == 0) | self.applies[world.version - 1, row]
+        return Transition(Frame(world.version, row), 0.0, self.steps[row] == 0, invalid=~lasts)
 
     def render(self, world: Frame) -> PyTree:
         if world.observation is not None:

@@ -26,7 +26,7 @@ def overview(
     remarks = [tag("div", tag("b", kind), text) for kind, text in findings.remarks(results)]
     lacking = findings.lacks(results["verdict"], "depth")  # the diagram has its other evidence
     answers["depth"] = answers["depth"]._replace(evidence=LACKS[lacking] if lacking else "")
-    later: list[Field] = ["type", "steering", "rewiring", "repair"]
+    later: list[Field] = ["memory", "type", "steering", "rewiring", "repair"]
     shown = [answers[field] for field in later if field in answers]
     definitions = dict.fromkeys(x.definition for x in (lead, *shown) if x.evidence and x.definition)
     steps = (

@@ -5,7 +5,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gmjax.report.charts.parts import Part
-from gmjax.report.sections import behaviour, competition, edits, own, probes, repairs, saliency
+from gmjax.report.sections import (
+    behaviour,
+    competition,
+    edits,
+    memory,
+    own,
+    probes,
+    repairs,
+    saliency,
+)
 from gmjax.results import Exhibits, Results
 
 
@@ -19,6 +28,7 @@ SECTIONS = {
     "behaviour": Section("What does it pursue?", behaviour.outcomes, behaviour.pursuit),
     "probes": Section("Is the goal there?", probes.by_depth, probes.at_the_end),
     "edits": Section("Does the policy read the goal?", edits.responses, edits.sizes),
+    "memory": Section("Does it remember the goal?", memory.over_time, memory.when_needed),
     "saliency": Section("Which pixels matter?", saliency.maps, saliency.on_the_goal),
     "habits": Section("What drives it instead?", behaviour.habits, behaviour.commonest),
     "competition": Section("How do the cues compete?", competition.geometry, competition.angle),

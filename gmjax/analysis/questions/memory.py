@@ -1,0 +1,130 @@
+"""Does it remember the goal? Each episode beside its twin, by the steps since its cue showed."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from jaxtyping import Array, Bool, Float, PyTree
+from scipy import special
+
+from gmjax.analysis.measures.ridge import FOLDS
+from gmjax.analysis.question import Answer, BuiltInQuestion
+from gmjax.analysis.study import NotAsked, Study, Subject
+from gmjax.banks.from_play import cue_of
+from gmjax.engine import worlds
+from gmjax.engine.dependence import acting_units
+from gmjax.engine.histories import LAGS, Trace
+from gmjax.envs.contract import Env
+from gmjax.results.records import Lag, Memory
+
+# Of each unit's largest response to the cue. Without noise, a probe would read a trace that has
+# faded a millionfold as well as a fresh one.
+_NOISE = 0.25
+_ROUNDING = 1e-5  # a unit whose largest response is less than this share of the largest has none
+_LEAST_EPISODES = 2 * FOLDS  # to fit a probe on, or to have a point on the curve
+
+PerEpisode = Float[np.ndarray, " episodes"]
+
+
+def ask(study: Study, subject: Subject) -> Answer:
+    env, agent = study.env, subject.agent
+    if not agent.has_memory:
+        raise NotAsked("The agent has no memory.")
+    if (cue := cue_of(env)) is None:
+        raise NotAsked("The task has no goal edit. `gmjax discover` looks for one.")
+    trace: Any = study.replayed(agent).trace
+    history: Any = study.bank.history
+    levels = np.zeros(len(history.lengths), int)
+    levels[history.episode] = study.bank.levels
+    sample, nulls = study.sample(levels), [i for i, x in enumerate(env.edits) if x.role == "null"]
+    moved, labels = trace.moved[..., cue], _labels(env, cue, history, trace)
+    scaled = _scaled(trace._replace(traces=trace.traces[..., acting_units(agent)]))
+
+    def at(steps: Bool[np.ndarray, "episodes steps"], slot: int) -> Lag:
+        found: Lag = {"moved": sample.mean(_largest(moved, steps))}
+        if slot:
+            read = told_apart(scaled[:, slot], labels, trace.traced[:, slot], levels)
+            found["read"] = sample.mean(read)
+        if nulls:
+            found["null"] = sample.mean(_largest(trace.moved[..., nulls[0]], steps))
+        return found
+
+    ranges, seen = np.searchsorted(LAGS, trace.lag, side="right") - 1, trace.lag >= 0
+    slots = (
+        x for x in range(ranges.max() + 1) if (ranges == x).any(axis=1).sum() >= _LEAST_EPISODES
+    )
+    lasted = np.isfinite(moved).sum(axis=1)
+    record: Memory = {
+        "episodes": len(levels),
+        "seen": int(seen.any(axis=1).sum()),
+        "dropped": int(((lasted > 0) & (lasted < history.lengths)).sum()),
+        "lags": {str(LAGS[slot]): at(ranges == slot, slot) for slot in slots},
+        "needed": at(trace.needed, -1),
+        "hold": sample.of_means(np.divide, _largest(moved, trace.needed), _largest(moved, seen)),
+    }
+    if env.actions.direction != "progress" or not env.provides("progress"):
+        record["rise"] = sample.mean(
+            _largest(moved, trace.lag > 0) - _largest(moved, trace.lag == 1)
+        )
+    return Answer(record)
+
+
+def told_apart(
+    changes: Float[np.ndarray, "episodes units"],
+    labels: Float[np.ndarray, "episodes numbers"],
+    known: Bool[np.ndarray, " episodes"],
+    levels: np.ndarray,
+) -> PerEpisode:
+    """The chance that a probe orders a held-out episode and its twin as their labels do.
+
+    Both arguments are the twin's less the episode's, so all that the two share cancels. The probe
+    is the least-squares one for memories that are read through `_NOISE`.
+    """
+    found, rows = np.full(len(known), np.nan), np.flatnonzero(known & labels.any(axis=1))
+    fold = np.unique(levels[rows], return_inverse=True)[1] % FOLDS
+    if len(rows) < _LEAST_EPISODES or fold.max() < FOLDS - 1:
+        return found
+    x, y, variance = changes[rows].astype(float), labels[rows].astype(float), 2 * _NOISE**2
+    for own in fold == np.arange(FOLDS)[:, None]:
+        seen, wide = x[~own], x.shape[1] > (~own).sum()
+        gram = seen @ seen.T if wide else seen.T @ seen
+        damped = scipy.linalg.cho_factor(gram + variance * len(seen) * np.eye(len(gram)))
+        solved = scipy.linalg.cho_solve(damped, y[~own] if wide else seen.T @ y[~own])
+        weights = y[own] @ (seen.T @ solved if wide else solved).T
+        spread = np.sqrt(variance) * np.linalg.norm(weights, axis=1)
+        margin = (weights * x[own]).sum(axis=1)
+        found[rows[own]] = special.ndtr(margin / np.where(spread > 0, spread, 1))
+    return found
+
+
+def _scaled(trace: Trace) -> Float[np.ndarray, "episodes slots units"]:
+    """Each unit over its largest root-mean-square response, at any lag."""
+    counts = trace.traced.sum(axis=0)
+    squares = np.einsum("nsu,nsu->su", trace.traces, trace.traces) / np.maximum(counts, 1)[:, None]
+    peak = np.sqrt(squares[counts >= min(_LEAST_EPISODES, counts.max())].max(axis=0))
+    return trace.traces / np.where(peak > _ROUNDING * peak.max(initial=0), peak, np.inf)
+
+
+def _labels(env: Env, cue: int, history: Any, trace: Trace) -> Float[np.ndarray, "episodes n"]:
+    """What the edit changed: the task's facts about its goal, or else the frame that showed it."""
+    if env.probing and any(target.role == "goal" for target in env.probing.targets):
+        starts = history.starts.world
+        pair = starts, worlds.edited(env, starts, env.edits[cue].name)[0]
+        before, after = (worlds.each(env, _goal_facts, x) for x in pair)
+        if (change := np.nan_to_num(after - before)).any():
+            return change / np.where(change.any(axis=0), np.sqrt(np.square(change).mean(axis=0)), 1)
+    return trace.cue
+
+
+def _goal_facts(env: Env, world: PyTree) -> Float[Array, " targets"]:
+    targets = env.probing.targets if env.probing else ()
+    return jnp.array([x.label(world) for x in targets if x.role == "goal"], jnp.float32)
+
+
+def _largest(values: Float[np.ndarray, "episodes steps"], steps: np.ndarray) -> PerEpisode:
+    """NaN for an episode without such steps."""
+    return np.fmax.reduce(np.where(steps, values, np.nan), axis=1)
+
+
+QUESTION = BuiltInQuestion("memory", ask)

@@ -1,0 +1,58 @@
+"""Whether an agent with memory still holds the goal's cue when it needs it, and acts on it."""
+
+from typing import Any
+
+from gmjax.analysis.verdict.findings import (
+    MAJORITY,
+    MARGIN,
+    UNDETERMINED,
+    Case,
+    Decision,
+    any_above,
+    undetermined,
+)
+from gmjax.results import AT
+
+READ = 0.75  # of pairs of episodes: midway from chance to certainty
+_RISE = 0.25  # of action probability: with more, the cue was called back for some choice
+
+_NEEDED = AT["memory"]["needed"]
+
+
+def retention(case: Case) -> Decision:
+    if "memory" not in case.agent:
+        return undetermined("not-asked")
+    if not case.agent["memory"]["seen"]:
+        return undetermined("unseen-cue")
+    if not (moved := case.compared(_NEEDED["moved"], MARGIN, {"null edit": _NEEDED["null"]})):
+        return undetermined("visible-cue")
+    read, holds = (
+        case.compared(_NEEDED["read"], READ),
+        case.compared(AT["memory"]["hold"], MAJORITY),
+    )
+    if any_above(read):
+        return Decision("keeps", read + moved)
+    # The policy may magnify a trace that is too faint for the probe.
+    if any_above(moved) and any_above(holds):
+        return Decision("keeps", moved + holds + read)
+    if any_above(read) is False and False in (any_above(moved), any_above(holds)):
+        if (rise := case.compared(AT["memory"]["rise"], _RISE)) and any_above(rise) is not False:
+            return undetermined("need", rise + read + moved)
+        return Decision("forgets", read + moved + holds)
+    return undetermined("states", read + moved + holds)
+
+
+def entries(case: Case, kept: Decision) -> dict[str, Any]:
+    use, steps = UNDETERMINED, None
+    if kept.value == "keeps":
+        # A nearly flat policy moves little, and may yet change its choice.
+        steady = (AT["edits"][edit]["movement"] for edit in case.edits("goal")[:1])
+        if moves := any_above(case.compared(_NEEDED["moved"], MARGIN)):
+            use = "used"
+        elif moves is False and not any(any_above(case.compared(x, MARGIN)) for x in steady):
+            use = "unused"
+    if kept.value == "forgets":
+        lags = case.agent["memory"]["lags"]
+        shown = (x for x in lags if any_above(case.compared(AT["memory"]["lags"][x]["read"], READ)))
+        steps = max(map(int, shown), default=0)
+    return {"memory": kept.value, "memory_use": use, "memory_steps": steps}
