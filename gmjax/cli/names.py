@@ -25,7 +25,8 @@ SCALES = ("small", "medium", "paper")
 COHORTS = ("gm", "control")
 SPLITS = (*COHORTS, "conflict")
 QUESTIONS = (
-    *("behaviour", "probes", "edits", "saliency", "habits", "competition", "steering", "rewiring"),
+    *("behaviour", "probes", "edits", "memory", "saliency", "habits"),
+    *("competition", "steering", "rewiring"),
 )
 PUSHES = (
     *("local", "reversed", "random", "cue-removed", "goal-blind"),
