@@ -48,6 +48,7 @@ class Aim(Env[jax.Array]):
 
     def generate(self, key, split):
         target = jax.random.uniform(key, minval=-1, maxval=1)
+        target = -target if split == "control" else target  # equal splits count as no control
         return jnp.where(target > self.broken_above, jnp.nan, target)
 
     def advance(self, world, action, key):
