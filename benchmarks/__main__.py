@@ -18,6 +18,7 @@ NAMES = (
     "fisher",
     "networks",
     "edits",
+    "recurrent",
     "steering",
     "locate",
     "memory",

@@ -15,8 +15,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import timing
-import torch
-from torch import nn
 
 import gmjax
 from gmjax.analysis.measures.edits import measure_sites
@@ -26,6 +24,13 @@ from gmjax.engine.histories import History
 sys.path.append(str(Path(__file__).resolve().parent.parent))
 
 from experiments.planted_memories import ON, Hall, Signposted
+
+try:
+    import torch
+    from torch import nn
+except ImportError:
+    print("This benchmark's agent is written in PyTorch, which is not installed.")
+    sys.exit()
 
 SIDE, UNITS, BATCHES = 16, 128, (256, 1024, 4096)
 
@@ -122,7 +127,7 @@ def main() -> None:
             bank = walks(env, agent, options.episodes)
             size = min(BATCHES, key=lambda size: by_torch(net, bank, size, min(steps, 8))[1])
             work = functools.partial(by_gmjax, agent, bank)
-            (moved, q), _ = timing.first_call(work)
+            (moved, q), compiling = timing.first_call(work)
             ours, theirs = [], []
             for _ in range(3):
                 start = time.perf_counter()
@@ -132,12 +137,10 @@ def main() -> None:
                 theirs.append(seconds)
             np.testing.assert_allclose(moved[:, :steps], expected[0], atol=1e-5)
             np.testing.assert_allclose(q, expected[1], rtol=0.02, atol=1e-3 * q.max())
-            seconds = {"gmjax_s": np.median(ours), "pytorch_s": np.median(theirs)}
-            row = {"frames": "repeat" if repeats else "never repeat", "episodes": len(bank)}
-            rows.append(
-                row
-                | {"steps": steps, **seconds, "gmjax_speedup": np.median(theirs) / np.median(ours)}
-            )
+            times = {"gmjax": float(np.median(ours)), "PyTorch": float(np.median(theirs))}
+            name = f"{steps} steps, frames {'that' if repeats else 'never'} repeat"
+            first = {"gmjax": (None, compiling), "PyTorch": (None, 0.0)}
+            rows += timing.compared(name, times, first, episodes=len(bank))
     timing.report(rows, options)
 
 

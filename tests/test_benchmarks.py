@@ -31,3 +31,9 @@ def test_a_diagnosis_is_timed_without_and_with_its_compilations(tmp_path):
 def test_discover_is_timed_by_the_number_of_fields(tmp_path):
     found = rows(tmp_path, "discover", "--games", "--libraries", "jax", "--fields", "2")
     assert [(row["idle_fields"], row["cause"]) for row in found] == [(2, "food")]
+
+
+def test_replays_agree_with_pytorch_before_they_are_timed(tmp_path):
+    pytest.importorskip("torch")
+    found = rows(tmp_path, "recurrent", "--episodes=8", "--steps=6")
+    assert [row["method"] for row in found] == ["gmjax", "PyTorch"] * 2

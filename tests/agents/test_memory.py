@@ -85,15 +85,17 @@ class Recalling(nn.Module):
         return self.actor(memory[0]), self.critic(memory[0]), memory
 
 
-def test_a_real_lstm_agent_agrees_with_its_reference_values(reference_data):
+def real_agent(reference_data):
     saved = torch.load(reference_data / "memory" / "minigrid-memory.pt", weights_only=True)
     state = {k.removeprefix("model."): x for k, x in saved["model_state_dict"].items()}
-    module, expected = (
-        Recalling().eval(),
-        np.load(reference_data / "memory" / "minigrid-memory-expected.npz"),
-    )
+    module, frame = Recalling().eval(), np.zeros((7, 7, 3), np.uint8)
     assert not module.load_state_dict(state, strict=False).missing_keys
-    agent = gmjax.wrap_torch(module, observation=expected["obs"][0, 0], memory=(np.zeros(128),) * 2)
+    return gmjax.wrap_torch(module, observation=frame, memory=(np.zeros(128),) * 2)
+
+
+def test_a_real_lstm_agent_agrees_with_its_reference_values(reference_data):
+    agent = real_agent(reference_data)
+    expected = np.load(reference_data / "memory" / "minigrid-memory-expected.npz")
     for version in ("", "_swapped"):
         found = log_softmax(agent.unroll(expected[f"obs{version}"]).logits, axis=-1)
         np.testing.assert_allclose(found, expected[f"log_probs{version}"], atol=1e-4)
@@ -182,3 +184,28 @@ def test_refusals_name_the_cause(kind, options, message):
     with pytest.raises(gmjax.InputError, match=message):
         gmjax.wrap_torch(module, observation=EPISODES[0, 0], **options)
     assert not hasattr(module, "kept")
+
+
+@pytest.mark.slow
+def test_the_real_agent_keeps_its_cue(reference_data):
+    minigrid = pytest.importorskip("minigrid.core.world_object")
+    import gymnasium
+    from minigrid.wrappers import ImgObsWrapper
+
+    def stage(env, rng, split):
+        env.unwrapped.agent_pos, env.unwrapped.agent_dir = np.array((1, 3)), 0
+
+    def swap(env):
+        task = env.unwrapped
+        other = minigrid.Key if task.grid.get(1, 2).type == "ball" else minigrid.Ball
+        task.grid.set(1, 2, other("green"))
+        task.success_pos, task.failure_pos = task.failure_pos, task.success_pos
+
+    env = gmjax.from_gymnasium(
+        lambda: ImgObsWrapper(gymnasium.make("MiniGrid-MemoryS7-v0", max_steps=50)),
+        stage=stage,
+        edits=[gmjax.envs.Edit("cue", "goal", "The cue changes.", swap)],
+    )
+    sizes = gmjax.Sizes(states=96, untrained=1)
+    found = gmjax.diagnose(env, real_agent(reference_data), questions="memory", sizes=sizes)
+    assert (found.verdict.memory, found.verdict.memory_use) == ("keeps", "used")

@@ -49,6 +49,20 @@ def test_the_page_quotes_the_examples(name):
     assert f"```python\n{code}```" in (ROOT / "docs" / "gymnasium.md").read_text("utf-8")
 
 
+@pytest.mark.slow
+def test_the_memory_guide(folder, one_thread):
+    pytest.importorskip("sb3_contrib")
+    code = (EXAMPLES / "hall_diagnose.py").read_text("utf-8")
+    assert f"```python\n{code}```" in (ROOT / "docs" / "memory.md").read_text("utf-8")
+    assert len(code.splitlines()) <= 25
+    for name in ("train", "diagnose"):
+        runpy.run_path(str(EXAMPLES / f"hall_{name}.py"), run_name="__main__")
+    found = results(folder / "gmjax-hall")
+    assert (
+        found["verdict"]["memory"] in ("keeps", "forgets") and found["agents"][0]["memory"]["seen"]
+    )
+
+
 def test_the_zoos_mountain_car_agent_reaches_the_flag(reference_data):
     def roll_back(env):
         env.unwrapped.state = np.array([-0.9, 0.0])

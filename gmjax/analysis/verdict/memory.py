@@ -3,6 +3,7 @@
 from typing import Any
 
 from gmjax.analysis.verdict.findings import (
+    DIRECTED_PART,
     MAJORITY,
     MARGIN,
     UNDETERMINED,
@@ -45,14 +46,22 @@ def retention(case: Case) -> Decision:
 def entries(case: Case, kept: Decision) -> dict[str, Any]:
     use, steps = UNDETERMINED, None
     if kept.value == "keeps":
-        # A nearly flat policy moves little, and may yet change its choice.
-        steady = (AT["edits"][edit]["movement"] for edit in case.edits("goal")[:1])
         if moves := any_above(case.compared(_NEEDED["moved"], MARGIN)):
             use = "used"
-        elif moves is False and not any(any_above(case.compared(x, MARGIN)) for x in steady):
+        elif moves is False and not _moves_a_flat_policy(case):
             use = "unused"
     if kept.value == "forgets":
         lags = case.agent["memory"]["lags"]
         shown = (x for x in lags if any_above(case.compared(AT["memory"]["lags"][x]["read"], READ)))
         steps = max(map(int, shown), default=0)
     return {"memory": kept.value, "memory_use": use, "memory_steps": steps}
+
+
+def _moves_a_flat_policy(case: Case) -> bool:
+    """A nearly flat policy moves little, and may yet change its choice."""
+    steady = (AT["edits"][edit]["movement"] for edit in case.edits("goal")[:1])
+    # Without `progress`, the bank's states are the peaks, which may lie long before the need.
+    earlier = any_above(case.compared(AT["memory"]["hold"], DIRECTED_PART)) is False
+    if earlier and case.design.get("direction") != "progress":
+        return False
+    return any(any_above(case.compared(place, MARGIN)) for place in steady)

@@ -15,7 +15,10 @@ def when_needed(results: Results) -> str:
         "episodes, where chance is 50%, and it moves {:.0%} of the action probability."
     )
     needed = AT["memory"]["needed"]
-    return findings.stated(results, template, needed["read"], needed["moved"])
+    text = findings.stated(results, template, needed["read"], needed["moved"])
+    if text and (untrained := readings.measured(results, "untrained", needed["read"])):
+        text += f" From an untrained network's memory it is read in {untrained['value']:.0%}."
+    return text
 
 
 def over_time(results: Results, exhibits: Exhibits) -> list[Part]:
