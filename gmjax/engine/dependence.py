@@ -1,18 +1,18 @@
 """Which parts of an agent's step depend on its memory, read from the traced program."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
 from jaxtyping import Array, Bool, PyTree
 
 from gmjax.agents import Agent
 from gmjax.agents.agent import stepped
 from gmjax.agents.memory import as_vectors, repeated
 from gmjax.agents.observations import batch_spec, measuring_chunk
+from gmjax.agents.wrap.dataflow import Dataflow, variables
 from gmjax.engine.rows import length
 from gmjax.engine.table import Table, digests, empty_table, looked_up
 from gmjax.runtime import backend
@@ -20,14 +20,49 @@ from gmjax.runtime import backend
 _NEW_FRAMES = 8  # at once on a CPU, where all but the first few steps meet hardly any
 
 
+class Wiring(NamedTuple):
+    feeding: PyTree[bool]  # for each array of `params`, whether the next memory depends on it
+    memoryless: tuple[str, ...]  # the sites that the present frame alone decides
+    acting: PyTree[bool]  # for each array of the memory, whether it can ever reach the policy
+
+
+def wiring(agent: Agent) -> Wiring:
+    leaves, structure = jax.tree.flatten(agent)
+    specs = (jax.ShapeDtypeStruct(np.shape(x), jax.typeof(x).dtype) for x in leaves)
+    return _traced(structure, tuple(specs))
+
+
+@functools.lru_cache(maxsize=64)
+def _traced(structure: Any, specs: tuple[jax.ShapeDtypeStruct, ...]) -> Wiring:
+    """From the program and not from a gradient, which is also 0 where a gate happens to be shut."""
+    agent = jax.tree.unflatten(structure, specs)
+    arguments = agent, batch_spec(agent.network.observation_spec)
+    names = tuple(agent.network.site_names)
+    trace = jax.make_jaxpr(lambda agent, pair: stepped(agent, pair, names, {}), return_shape=True)
+    program, results = trace(*arguments)
+    flow = Dataflow(program)
+    agent, (_, memory) = jax.tree.unflatten(jax.tree.structure(arguments), flow.inputs)
+    sites, policy, after = jax.tree.unflatten(jax.tree.structure(results), flow.outputs)
+    reading, acting = (
+        flow.downstream(jax.tree.leaves(memory)),
+        flow.sources(jax.tree.leaves(policy)),
+    )
+    updates = list(zip(*map(jax.tree.leaves, (memory, after)), strict=True))
+    for _ in updates:  # one array may pass to another before it acts
+        acting |= flow.sources([new for old, new in updates if old in acting])
+    return Wiring(
+        jax.tree.map(flow.sources(jax.tree.leaves(after)).__contains__, agent.params),
+        tuple(name for name in names if reading.isdisjoint(variables([sites[name]]))),
+        jax.tree.map(acting.__contains__, memory),
+    )
+
+
 def trunk_table(agent: Agent, most: int) -> dict[str, Table]:
     """For the last hidden site that depends on the frame alone, if there is one.
 
     Frames repeat far more than memories do, so those layers need see each only once.
     """
-    names = tuple(name for name in agent.network.site_names if name != "input")
-    reads = _reads(agent, lambda given: list(stepped(agent, given, names, {})[0].values()))
-    free = [name for name, parts in zip(names, reads, strict=True) if not parts]
+    free = [name for name in wiring(agent).memoryless if name != "input"]
     specs = {x: jax.ShapeDtypeStruct(agent.sites[x], jnp.float32) for x in free[-1:]}
     return {site: empty_table(spec, most) for site, spec in specs.items()}
 
@@ -50,25 +85,7 @@ def through_trunk(
 
 
 def acting_units(agent: Agent) -> Bool[np.ndarray, " units"]:
-    """The units of the site "memory" that can ever reach the policy; a critic's own cannot."""
-    parts, structure = jax.tree.flatten(agent.initial_memory)
-    reads = _reads(agent, lambda given: stepped(agent, given, (), {})[1:])
-    acting = set[int]().union(*reads[: -len(parts)])
-    for _ in parts:
-        acting = acting.union(*(reads[index - len(parts)] for index in acting))
-    marks = (np.full((1, *x.shape), i in acting, x.dtype) for i, x in enumerate(parts))
-    return np.asarray(as_vectors(jax.tree.unflatten(structure, marks)))[0] > 0
-
-
-def _reads(agent: Agent, function: Callable[[PyTree], PyTree]) -> list[set[int]]:
-    """For each array that `function` gives, the arrays of the memory that it may depend on."""
-    frames, memory = batch_spec(agent.observation_spec), batch_spec(agent.initial_memory)
-    program = jax.make_jaxpr(lambda *x: function(agent.given(*x)))(frames, memory).jaxpr
-    reads = {x: {i} for i, x in enumerate(program.invars[len(jax.tree.leaves(frames)) :])}
-
-    def of(value: Any) -> set[int]:
-        return set() if isinstance(value, Literal) else reads.get(value, set())
-
-    for operation in program.eqns:
-        reads |= dict.fromkeys(operation.outvars, set[int]().union(*map(of, operation.invars)))
-    return list(map(of, program.outvars))
+    """Those of the site "memory" that can ever reach the policy. A critic's own cannot."""
+    parts = wiring(agent).acting, agent.initial_memory
+    marks = jax.tree.map(lambda acts, x: np.full((1, *x.shape), acts, x.dtype), *parts)
+    return np.asarray(as_vectors(marks))[0] > 0

@@ -45,7 +45,8 @@ def test_the_planted_agents_are_told_apart(diagnosis, tmp_path):
     routes = idler["edits"]["mark"]["routes"]
     assert routes["past"]["kl"]["value"] == 0 and routes["now"]["kl"]["value"] > 5
     page = diagnosis.save(tmp_path / "out").read_text("utf-8")
-    assert "Does it remember the goal?" in page and (tmp_path / "out/figures/memory.svg").exists()
+    assert "Does it remember the goal?" in page
+    assert {"memory", "routes"} <= {file.stem for file in (tmp_path / "out/figures").iterdir()}
     assert gmjax.Diagnosis.load(tmp_path / "out").verdict == diagnosis.verdict
 
 

@@ -13,6 +13,8 @@ from gmjax.results import Measure, interval, is_estimate
 from gmjax.results.keys import as_design, estimates_in
 from tests.report.pages import Parsed, downloads, estimate, finding, rows, section
 
+WITHOUT_MEMORY = [name for name in SECTIONS if name != "memory"]
+
 
 def estimates(record):
     if is_estimate(record):
@@ -32,7 +34,7 @@ def test_the_page_is_offline_and_shows_every_estimate(results, exhibits):
     assert len(html) < 500_000
 
     cohort, files = results["cohorts"]["agents"], downloads(parsed)
-    assert cohort.keys() == SECTIONS.keys()
+    assert cohort.keys() == {*WITHOUT_MEMORY}
     for question in cohort:
         text = section(html, question).text
         saved = {
@@ -111,11 +113,11 @@ def test_the_users_own_questions_get_sections_and_a_figure(lone, keep_questions,
     assert found == {("doubt", "0.5", "nats"), ("'=../more", "0.25", "nats")}
 
 
-@pytest.mark.parametrize("question", [None, *SECTIONS])
+@pytest.mark.parametrize("question", [None, *WITHOUT_MEMORY])
 def test_any_question_can_stand_alone_for_one_agent(lone, keep_questions, question):
     keep_questions(question)
     html = html_page(lone, {})
-    for name in SECTIONS:
+    for name in WITHOUT_MEMORY:
         parsed = section(html, name)
         assert ("Not asked. Not chosen." in parsed.text) == (name != question)
         assert bool(parsed.all("figure")) == (name == question)

@@ -53,7 +53,7 @@ def through_time(
     return swapped(outputs), memory
 
 
-def _lstm(inner: Features, outer: Features, memory: Memory) -> Memory:
+def lstm_cell(inner: Features, outer: Features, memory: Memory) -> Memory:
     enter, keep, candidate, show = jnp.split(outer + inner, 4, axis=-1)
     cell = jax.nn.sigmoid(keep) * memory[1] + jax.nn.sigmoid(enter) * jnp.tanh(candidate)
     return jax.nn.sigmoid(show) * jnp.tanh(cell), cell
@@ -66,7 +66,7 @@ def _gru(inner: Features, outer: Features, memory: Memory) -> Memory:
 
 
 # Each cell, its gates and the arrays of its memory.
-_CELLS = {"lstm": (_lstm, 4, 2), "gru": (_gru, 3, 1)}
+_CELLS = {"lstm": (lstm_cell, 4, 2), "gru": (_gru, 3, 1)}
 # What the feed-forward network calls the sites that lead to the cell.
 _RENAMED = {"trunk": "pre", "embedding": "fc"}
 

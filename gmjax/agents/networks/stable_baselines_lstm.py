@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, PyTree
 
 from gmjax.agents.network import Params
 from gmjax.agents.networks.family import MAX_DEPTH, MAX_WIDTH, Features
+from gmjax.agents.networks.recurrent import lstm_cell
 from gmjax.agents.networks.stable_baselines import StableBaselinesPolicy
 from gmjax.errors import InputError, require_choice
 
@@ -143,9 +144,9 @@ class StableBaselinesLstm(StableBaselinesPolicy):  # type: ignore[misc]
                 for name in lstm_layer_names(tower, layer)
             )
             h, c = (part[:, layer] for part in state)
-            write, keep, new, show = jnp.split(of_input(x) + of_hidden(h), 4, axis=-1)
-            cs.append(nn.sigmoid(keep) * c + nn.sigmoid(write) * nn.tanh(new))
-            hs.append(x := nn.sigmoid(show) * nn.tanh(cs[-1]))
+            x, c = lstm_cell(of_hidden(h), of_input(x), (h, c))
+            hs.append(x)
+            cs.append(c)
         return jnp.stack(hs, axis=1), jnp.stack(cs, axis=1)
 
     @nn.nowrap

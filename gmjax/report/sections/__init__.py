@@ -39,7 +39,8 @@ SECTIONS = {
 
 def sections(results: Results) -> dict[str, Section]:
     """Ours, then one for each of the user's questions."""
-    return SECTIONS | {
+    mentioned = "memory" in results["not_asked"] or "memory" in results.get("questions", ())
+    return {name: x for name, x in SECTIONS.items() if mentioned or name != "memory"} | {
         name: Section(
             design["title"] or name,
             functools.partial(own.measures, name),
