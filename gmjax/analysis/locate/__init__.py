@@ -236,9 +236,10 @@ def _channels(
     if exact and not held_out.any():
         notes.append("Carriers need two layouts or more: some to choose on, and some to score on.")
     elif exact and (lacking := [site for site in found if not found[site].carriers]):
+        other = "the memory or the frame" if agent.has_memory else "a body state"
         notes.append(
             f"No set of channels at {', '.join(lacking)} carries 90% of the change on the layouts "
-            "chosen on. The change lies on the others, or a body state takes it round the site."
+            f"chosen on. The change lies on the others, or {other} takes it round the site."
         )
     return found
 
