@@ -91,8 +91,11 @@ def _traced(structure: Any, specs: tuple[jax.ShapeDtypeStruct, ...]) -> _Wiring:
     agent = jax.tree.unflatten(structure, specs)
     arguments = agent, batch_spec(agent.network.observation_spec)
     names = tuple(agent.network.site_names)
-    trace = jax.make_jaxpr(lambda *x: stepped(*x, names, {})[::2], return_shape=True)
-    program, results = trace(*arguments)
+
+    def sites_and_memory(agent: Agent, pairs: PyTree) -> PyTree:
+        return stepped(agent, pairs, names, {})[::2]
+
+    program, results = jax.make_jaxpr(sites_and_memory, return_shape=True)(*arguments)
     flow = Dataflow(program)
     agent, (_, memory) = jax.tree.unflatten(jax.tree.structure(arguments), flow.inputs)
     sites, after = jax.tree.unflatten(jax.tree.structure(results), flow.outputs)

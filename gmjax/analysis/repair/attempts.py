@@ -22,7 +22,7 @@ from gmjax.analysis.questions.following import is_noise_free
 from gmjax.analysis.repair.distilling import ROUNDS, distilled
 from gmjax.analysis.repair.fine_tuning import fine_tuned
 from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
-from gmjax.analysis.teaching.curriculum import Curriculum, Teacher, unseen_levels
+from gmjax.analysis.teaching.curriculum import Curriculum, Teacher, too_few_layouts, unseen_levels
 from gmjax.analysis.verdict.findings import COMPETENT
 from gmjax.engine.playing import play
 from gmjax.engine.worlds import side_by_side
@@ -116,7 +116,7 @@ class _Trials:
         # A teacher's mean need not bear the noise that the agent explored with, so that has no say.
         self.greedy = is_noise_free(study.env, agent)
         if not len(unseen_levels(study, "conflict")):
-            raise InputError("The environment has too few layouts to hold some out for scoring.")
+            raise InputError(too_few_layouts(study.env, "scoring"))
         self.small_splits = [
             name
             for name, split in _SPLITS.items()
@@ -219,10 +219,12 @@ class _Trials:
             hope = max(
                 nearness + (nearness - last) * (ROUNDS - index), self.nearness(scores, "high")
             )
+            # Learning to remember shows no progress for a long time, and then succeeds at once.
+            stalls = hope < 1 and not (agent.has_memory and method in ("all-layers", "ppo"))
             # Further rounds change no more layers, so a bare recovery is not where it stops.
             whole = min(_goal_reaches(scores)) >= self.skill
             seconds += time.perf_counter() - begun
-            if whole or (not self._outspent(spent) if baseline else hope < 1):
+            if whole or (not self._outspent(spent) if baseline else stalls):
                 break
             begun, last = time.perf_counter(), nearness
         nearness, agent, scores = max(tried, key=lambda x: x[0])

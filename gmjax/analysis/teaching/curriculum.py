@@ -77,7 +77,7 @@ class Curriculum:
         frames = study.sizes.cloning_frames
         data, time = gather(study, "cloning", driver, frames, wanders=True, whole=whole)
         if not len(unseen_levels(study, "conflict")) or not length(data):
-            raise NotAsked("The environment has too few layouts to hold some out for rewiring.")
+            raise NotAsked(too_few_layouts(study.env, "rewiring"))
         return cls(teacher, data, taught(study.env, teacher, data, time), time)
 
     def epochs(self, asked: int, sizes: Sizes) -> int:
@@ -104,6 +104,11 @@ class Curriculum:
         return dataclasses.replace(self, teacher=Teacher(agent), targets=targets)
 
 
+def too_few_layouts(env: Env, purpose: str) -> str:
+    advice = "" if env.provides("layout") else " If all starts look alike, give it a `layout`."
+    return f"The environment has too few layouts to hold some out for {purpose}.{advice}"
+
+
 def teaching_control(study: Study) -> Agent | None:
     return min(study.cohort("controls"), key=_by_content, default=None)
 
@@ -120,10 +125,8 @@ def taught(env: Env, teacher: Teacher, batch: PyTree, time: Time | None) -> Dist
         h, context, d = directions(env, agent, site, batch)
     else:  # as in steered play, each world of the contrast has a memory of its own
         sites, context, *_ = unrolled(env, agent, batch, time)
-        pair = (
-            unrolled(env, agent, x, time).sites[site] for x in worlds.each(env, "contrast", batch)
-        )
-        h, d = sites[site], np.subtract(*pair)
+        goal, proxy = (unrolled(env, agent, x, time) for x in worlds.each(env, "contrast", batch))
+        h, d = sites[site], goal.sites[site] - proxy.sites[site]
     shared = env, agent.readout(site)
     return worlds.map_worlds(_pushed_lesson, h + teacher.dose * d, context, shared=shared)
 
