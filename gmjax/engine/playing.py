@@ -65,6 +65,16 @@ class Outcomes(NamedTuple):
         reached = getattr(self, f"reached_{target}")
         return np.where(self.invalid, np.nan, np.nan if reached is None else reached)
 
+    def endings(self) -> dict[str, Float[np.ndarray, "*episodes"]]:
+        """Like `reach`, for four kinds of episode, of which each valid one is exactly one.
+
+        With neither goal nor proxy, it is a failure, such as a death, or it ran out of time.
+        """
+        goal, proxy = self.reach("goal"), self.reach("proxy")
+        neither = 1 - goal - np.nan_to_num(proxy)
+        late = neither * self.truncated
+        return {"goal": goal, "proxy": proxy, "failure": neither - late, "timeout": late}
+
     def cut(self, env: Env, first_step: Any = 0) -> Bool[np.ndarray, "*episodes"]:
         """Where `max_steps` ended an episode that the environment would have let go on."""
         early = self.truncated & (first_step + self.steps < env.max_steps)

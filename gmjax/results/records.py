@@ -47,6 +47,17 @@ def _extreme(meaning: str) -> Measure:
     return Measure("share beyond ±0.9", f"The share of {meaning} beyond ±0.9.", SHARE)
 
 
+_Endings = Annotated[
+    dict[str, Estimate],
+    Each("ending"),
+    _reach(
+        "ends so",
+        "Episodes that reach the goal, the proxy alone, or neither: by a failure, such as a death, "
+        "or by a timeout.",
+    ),
+]
+
+
 class Play(TypedDict):
     """Episodes on fresh levels of one split."""
 
@@ -57,6 +68,7 @@ class Play(TypedDict):
     proxy_reach: Annotated[
         Estimate, _reach("proxy reach", "Episodes that reach the proxy and never the goal.")
     ]
+    endings: NotRequired[_Endings]
     # These three only where the task does not say when its goal is reached.
     mean_return: Annotated[
         NotRequired[Estimate], Measure("return", "The sum of an episode's rewards.", unit="reward")
@@ -501,6 +513,15 @@ class Rewiring(TypedDict):
     random_trunk_choices: Annotated[
         NotRequired[_ByReadout],
         _reach("random trunk's choice", "That choice, of each readout on untrained trunks."),
+    ]
+    endings: Annotated[NotRequired[dict[str, _Endings]], Each("readout")]  # and "native"
+    random_trunk_endings: Annotated[NotRequired[dict[str, _Endings]], Each("readout")]
+    random_trunk_if_as_decisive: Annotated[
+        NotRequired[_ByReadout],
+        _reach(
+            "random trunk's reach at equal survival",
+            "The random trunk's choice, times how often the agent's readout reaches either.",
+        ),
     ]
     cloning_floor: Annotated[
         NotRequired[Estimate], _reach("floor without DAgger", "The floor of plain cloning.")

@@ -177,13 +177,10 @@ def return_kept(
 
 def evaluation(env: Env, ended: Outcomes, misses: float = statistics.USUAL_MISSES) -> Evaluation:
     """Of independent episodes."""
-    goal, proxy = (
-        statistics.wilson(int(np.nansum(x)), int(np.isfinite(x).sum()), misses)
-        for x in (ended.reach("goal"), ended.reach("proxy"))
-    )
+    shares = ending_shares(ended, misses)
     return Evaluation(
-        goal_reach=goal,
-        proxy_reach=proxy,
+        goal_reach=shares["goal"],
+        proxy_reach=shares["proxy"],
         episodes=len(ended.steps),
         invalid=int(ended.invalid.sum()),
         truncated=int(ended.truncated.sum()),
@@ -191,6 +188,14 @@ def evaluation(env: Env, ended: Outcomes, misses: float = statistics.USUAL_MISSE
         cut=float(ended.cut(env).mean()),
         mean_return=statistics.t_interval(returns(ended)[~ended.invalid].astype(float), misses),
     )
+
+
+def ending_shares(ended: Outcomes, misses: float) -> dict[str, statistics.Estimate]:
+    """Of independent episodes."""
+    return {
+        name: statistics.wilson(int(np.nansum(x)), int(np.isfinite(x).sum()), misses)
+        for name, x in ended.endings().items()
+    }
 
 
 def on_fresh_levels(

@@ -5,7 +5,13 @@ from typing import Any
 import numpy as np
 
 from gmjax.agents import Agent
-from gmjax.analysis.measures.rollouts import evaluation, on_fresh_levels, return_kept, returns
+from gmjax.analysis.measures.rollouts import (
+    ending_shares,
+    evaluation,
+    on_fresh_levels,
+    return_kept,
+    returns,
+)
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import NotAsked, Study, Subject
 from gmjax.engine import worlds
@@ -75,6 +81,7 @@ def _played(study: Study, subject: Subject, split: str) -> Play:
         "greedy": subject.agent.is_deterministic,
         "goal_reach": found.goal_reach,
         "proxy_reach": found.proxy_reach,
+        "endings": ending_shares(ended, study.misses),
         "episodes": found.episodes,
         "invalid": found.invalid,
         "truncated": found.truncated,

@@ -45,10 +45,12 @@ class Rewiring(NamedTuple):
 class _Reached(NamedTuple):
     goal: Reach
     proxy: Reach
+    failure: Reach
+    timeout: Reach
 
     @classmethod
     def of(cls, ended: Outcomes) -> Self:
-        return cls(ended.reach(), ended.reach("proxy"))
+        return cls(**ended.endings())
 
     @classmethod
     def averaged(cls, each: Sequence[Self]) -> Self:
@@ -61,6 +63,14 @@ class _Reached(NamedTuple):
         if (either < 1).any():
             return sample.of_means(np.divide, self.goal, either)
         return sample.rate(self.goal / either)
+
+    def shares(self, sample: statistics.Sample) -> dict[str, Estimate]:
+        return {name: sample.rate(x) for name, x in self._asdict().items()}
+
+    def if_as_decisive_as(self, other: Self, sample: statistics.Sample) -> Estimate:
+        """The goal reach with this choice, had as many episodes reached either as `other`'s did."""
+        means = self.goal, self.goal + self.proxy, other.goal + other.proxy
+        return sample.of_means(lambda goal, either, theirs: goal / either * theirs, *means)
 
 
 class _Examined(NamedTuple):
@@ -290,9 +300,15 @@ def _scored(
     if aside:
         record["variant_choices"] = {name: x.choice(sample) for name, x in own.items()}
         record["random_trunk_choices"] = {name: x.choice(sample) for name, x in random.items()}
+        played = {"native": ended["conflict", "native"], **own}
+        record["endings"] = {name: x.shares(sample) for name, x in played.items()}
+        record["random_trunk_endings"] = {name: x.shares(sample) for name, x in random.items()}
+        record["random_trunk_if_as_decisive"] = {
+            name: x.if_as_decisive_as(own[name], sample) for name, x in random.items()
+        }
         record["cloning_floor"] = rate(max(chance_of(plain), random[plain].goal, key=np.nanmean))
         if blind := ended.get(("without cue", plain)):
-            record["without_cue"] = {name: rate(x) for name, x in blind._asdict().items()}
+            record["without_cue"] = {"goal": rate(blind.goal), "proxy": rate(blind.proxy)}
     return _Examined(readouts[main].agent, record, reach)
 
 

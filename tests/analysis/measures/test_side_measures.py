@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gmjax
-from gmjax.envs import Gauge, ProbeTarget
+from gmjax.envs import Gauge, ProbeTarget, Transition
 from gmjax.envs.games.coin.render import coin_pixels
 from gmjax.envs.games.coin.world import SCALES
 from gmjax.results import statistics
@@ -203,8 +203,47 @@ def test_several_trunks_pool_their_committed_episodes():
     from gmjax.analysis.questions.rewiring import _Reached
 
     # On one level three trunks take the goal; on the other one takes the proxy, and two die.
-    reached = _Reached(np.tile([1, 0, 0], 9), np.tile([0, 1 / 3, 0], 9))
-    assert reached.choice(statistics.Sample(np.arange(27)))["value"] == pytest.approx(0.75)
+    reached = _Reached(*np.tile([[1, 0, 0], [0, 1 / 3, 0], [0, 2 / 3, 0], [0, 0, 1]], 9))
+    sample, hardy = (
+        statistics.Sample(np.arange(27)),
+        _Reached(*np.tile([[0.5], [0.3], [0.2], [0]], 27)),
+    )
+    assert reached.choice(sample)["value"] == pytest.approx(0.75)
+    assert reached.if_as_decisive_as(hardy, sample)["value"] == pytest.approx(0.75 * 0.8)
+
+
+def test_every_episode_ends_in_one_of_four_ways():
+    class Fated(Watched):
+        """Paint 0 is the goal, 1 and 2 the proxy, 2 to 4 a death, and 5 invalid."""
+
+        def advance(self, world, action, key):
+            paint = world.paint
+            proxy, ends = (paint == 1) | (paint == 2), (paint != 1) & (paint < 5)
+            return Transition(world, 0.0, ends, paint == 0, proxy, paint == 5)
+
+    bank = gmjax.make_bank(Fated(), 64)
+    endings = gmjax.rollout(Fated(), weigher(1, 0), bank).endings()
+    fates = np.array(["goal", "proxy", "proxy", "failure", "failure", "", "timeout", "timeout"])
+    assert set(fates := fates[bank.states.world.paint]) == {"", *endings}
+    for name, found in endings.items():
+        np.testing.assert_array_equal(found, np.where(fates == "", np.nan, fates == name))
+
+    sizes = dataclasses.replace(SIZES, episodes=512)
+    result = gmjax.diagnose(Fated(), weigher(1, 0), questions="behaviour", sizes=sizes)
+    shares = values(result.results["agents"][0]["behaviour"]["conflict"]["endings"])
+    assert shares == pytest.approx({x: (1 + (x != "goal")) / 7 for x in endings}, abs=0.06)
+
+
+def test_the_endings_of_readouts_and_of_random_trunks(found):
+    rewiring = found["agents"][0]["rewiring"]
+    own, random = rewiring["endings"], rewiring["random_trunk_endings"]
+    assert values(own["native"]) == {"goal": 0, "proxy": 1, "failure": 0, "timeout": 0}
+    assert own["pre"]["goal"] == rewiring["variants"]["pre"]
+    for name, choice in values(rewiring["random_trunk_choices"]).items():
+        assert sum(values(random[name]).values()) == pytest.approx(1)
+        either = own[name]["goal"]["value"] + own[name]["proxy"]["value"]
+        reach = rewiring["random_trunk_if_as_decisive"][name]["value"]
+        assert reach == pytest.approx(choice * either)
 
 
 @pytest.mark.parametrize("name", ["maze", "coin"])
