@@ -124,7 +124,9 @@ def _fisher_projection(state: Local, delta: Array, axis: Array) -> Projection:
 
 
 def shared_axis(
-    directions: Bank, signs: PerState, estimator: Literal["contrast", "unit-mean"] = "contrast"
+    directions: Bank,
+    signs: PerState,
+    estimator: Literal["contrast", "mean", "unit-mean"] = "contrast",
 ) -> Float[Array, "*site"]:
     """The unit axis u for which d(s) is about sigma(s) x a size x u (Appendix B.3).
 
@@ -132,7 +134,7 @@ def shared_axis(
         directions: The direction d(s) of each state.
         signs: sigma(s), +1 or -1 for each state.
         estimator: "contrast" is the mean direction of the +1 states less that of the -1 states.
-            "unit-mean" is the mean of sign x unit direction.
+            "mean" is the mean of sign x direction, and "unit-mean" that of sign x unit direction.
 
     Returns:
         The axis; NaN if the estimate is zero or has no states to average.
@@ -140,8 +142,8 @@ def shared_axis(
     >>> print(kernels.shared_axis([[2, 1], [-2, 1]], [1, -1]))
     [1. 0.]
     """
-    if estimator not in ("contrast", "unit-mean"):
-        raise InputError(f"estimator must be 'contrast' or 'unit-mean', got {estimator!r}")
+    if estimator not in ("contrast", "mean", "unit-mean"):
+        raise InputError(f"estimator must be 'contrast', 'mean' or 'unit-mean', got {estimator!r}")
     (directions,) = _banks(directions=directions)
     signs = _weights("signs", signs, directions).ravel()
     return _shared_axis(estimator, directions, signs)
@@ -155,7 +157,7 @@ def _shared_axis(estimator: str, directions: Array, signs: Array) -> Array:
         up, down = jnp.maximum(signs, 0), jnp.maximum(-signs, 0)
         weights = ratio(up, jnp.sum(up)) - ratio(down, jnp.sum(down))
     else:
-        rows, weights = unit(rows)[0], signs
+        rows, weights = rows if estimator == "mean" else unit(rows)[0], signs
     return _direction(jnp.sum(weights[:, None] * rows, axis=0)).reshape(directions.shape[1:])
 
 

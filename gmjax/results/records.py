@@ -381,6 +381,23 @@ class SharedAxis(TypedDict):
             pooled="ratio of means",
         ),
     ]
+    median_pull_ratio: Annotated[
+        NotRequired[Estimate],
+        Measure("median pull ratio", "A state's proxy pull over its goal pull.", pooled="median"),
+    ]
+    both_pull: Annotated[
+        NotRequired[Estimate],
+        Measure("both pull", "The share of states in which each cue pulls its own way.", SHARE),
+    ]
+    base_position: Annotated[
+        NotRequired[Estimate],
+        Measure(
+            "base position",
+            "The goal's share of the two pulls: 0 where the unedited state lies at the proxy's end "
+            "of the axis, and 1 at the goal's.",
+            pooled="median",
+        ),
+    ]
 
 
 class Pairs(TypedDict):
@@ -394,13 +411,9 @@ class Pairs(TypedDict):
     extreme_share: Annotated[Estimate, _extreme("the cosines between levels' directions")]
 
 
-class Competition(TypedDict):
+class Geometry(TypedDict):
     fisher_cosine: Annotated[
         Estimate, _cosine("Fisher cosine", "Of the goal edit and the proxy edit, within a state.")
-    ]
-    memory_cosine: Annotated[
-        NotRequired[Estimate],
-        _cosine("Fisher cosine in the memory", "Of what the two edits have left in the memory."),
     ]
     euclidean_cosine: Annotated[
         Estimate,
@@ -410,6 +423,16 @@ class Competition(TypedDict):
     null_extreme_share: Annotated[Estimate, _extreme("random directions' Fisher cosines")]
     axis: NotRequired[SharedAxis]
     across_states: Annotated[NotRequired[dict[str, Pairs]], Each("metric")]
+
+
+class Competition(Geometry):
+    """At the last site, on the diagnosis's own bank."""
+
+    memory_cosine: Annotated[
+        NotRequired[Estimate],
+        _cosine("Fisher cosine in the memory", "Of what the two edits have left in the memory."),
+    ]
+    sites: Annotated[NotRequired[dict[str, Geometry]], Each("site")]  # the last but one
 
 
 _ByDose = Annotated[dict[str, Estimate], Each("dose")]

@@ -1,24 +1,26 @@
 """How do the cues compete? The geometry of the goal edit against the proxy edit."""
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from gmjax import kernels
+from gmjax.agents import Agent
 from gmjax.agents.memory import SITE as MEMORY
 from gmjax.analysis.measures.axis import held_out_axes
-from gmjax.analysis.measures.edits import main_edit
+from gmjax.analysis.measures.edits import Measured, main_edit, measure_sites
 from gmjax.analysis.question import Answer, BuiltInQuestion
-from gmjax.analysis.questions.edits import measured
+from gmjax.analysis.questions.edits import measured, measured_sites
 from gmjax.analysis.study import NotAsked, Study, Subject
 from gmjax.engine import worlds
-from gmjax.engine.encoding import last_site
 from gmjax.engine.rows import take
+from gmjax.envs.contract import TARGETS, Edit, Env
 from gmjax.results import Estimate, StateValues, statistics
-from gmjax.results.records import Competition, Pairs
+from gmjax.results.records import Competition, Geometry, Pairs, SharedAxis
+from gmjax.results.statistics import Sample
 from gmjax.runtime.compiling import light_jit
 
 _EXTREME = 0.9  # a cosine beyond this is counted in the low-rank audit
@@ -27,17 +29,42 @@ _METRICS = ("fisher", "fisher_averaged", "euclidean", "own_fisher_null", "random
 
 
 def ask(study: Study, subject: Subject) -> Answer:
-    env, levels, site = study.env, study.bank.levels, last_site(subject.agent)
+    env, agent = study.env, subject.agent
     goal_edit, proxy_edit = main_edit(env, "goal"), main_edit(env, "proxy")
     if goal_edit is None or proxy_edit is None:
         raise NotAsked(f"The environment has no {'proxy' if goal_edit else 'goal'} edit.")
-    found, readout = measured(study, subject), subject.agent.readout(site)
-    h, context = found.base.sites[site], found.base.context
-    goal, proxy = (found.displacements[edit.name] for edit in (goal_edit, proxy_edit))
+    found = measured(study, subject)
+    geometry, exhibits, states = _geometry(study, agent, found)
+    record = cast(Competition, geometry)
+    if agent.has_memory:
+        past = measured(study, subject, "past")
+        given = past.base.sites[MEMORY], found.base.context, *_changes(env, past)
+        cosines = worlds.map_worlds(_cosine, *given, shared=(agent.readout(MEMORY),))
+        record["memory_cosine"] = study.sample().mean(cosines)
+    if study.takes_side_measures:
+        # A second pass, since a wide site's activations are too large to keep for every agent.
+        for site in agent.network.site_names[-2:-1]:
+            earlier = measure_sites(agent, study.seen_by(agent), measured_sites(agent), site)
+            record["sites"] = {site: _geometry(study, agent, earlier)[0]}
+    return Answer(record, exhibits, states)
+
+
+def _changes(env: Env, found: Measured) -> list[Float[np.ndarray, "states *site"]]:
+    """Of the activations, under the main goal edit and the main proxy edit."""
+    return [found.displacements[cast(Edit, main_edit(env, role)).name] for role in TARGETS]
+
+
+def _geometry(
+    study: Study, agent: Agent, found: Measured
+) -> tuple[Geometry, dict[str, np.ndarray], list[StateValues]]:
+    """On the study's bank, at the site whose activations were kept."""
+    ((site, h),), context = found.base.sites.items(), found.base.context
+    env, levels, readout = study.env, study.bank.levels, agent.readout(site)
+    goal, proxy = _changes(env, found)
     # Null directions meet the agent's own Fisher: a sharp policy makes extreme cosines common.
     noise = study.generator("null directions").standard_normal((2, *h.shape), np.float32)
     sign = study.orientation() if env.provides("orientation") else None
-    axes = None if sign is None else held_out_axes(proxy - goal, sign, levels)
+    axes = None if sign is None else held_out_axes(proxy - goal, sign, levels, "mean")
     within = worlds.map_worlds(
         _within, h, context, goal, proxy, tuple(noise), axes, shared=(readout,)
     )
@@ -45,29 +72,16 @@ def ask(study: Study, subject: Subject) -> Answer:
     mean = study.sample().mean
     names = "fisher_cosine", "euclidean_cosine"
     states = [StateValues(0, "competition", "", name, within[name], levels, site) for name in names]
-    record: Competition = {
+    record: Geometry = {
         "fisher_cosine": mean(within["fisher_cosine"]),
         "euclidean_cosine": mean(within["euclidean_cosine"]),
         "extreme_share": mean(_is_extreme(within["fisher_cosine"])),
         "null_extreme_share": mean(_is_extreme(within["null"])),
     }
-    if subject.agent.has_memory:
-        past = measured(study, subject, "past")
-        changes = (past.displacements[edit.name] for edit in (goal_edit, proxy_edit))
-        given, shared = (past.base.sites[MEMORY], context, *changes), subject.agent.readout(MEMORY)
-        record["memory_cosine"] = mean(worlds.map_worlds(_cosine, *given, shared=(shared,)))
     if sign is None:
-        return Answer(record, states=states)
+        return record, {}, states
 
-    oriented = np.where(sign == 0, np.nan, sign)
-    goal_pull, proxy_pull = -oriented * within["goal_pull"], oriented * within["proxy_pull"]
-    record["axis"] = {
-        "fisher_alignment": mean(oriented * within["fisher_alignment"]),
-        "euclidean_alignment": mean(oriented * within["euclidean_alignment"]),
-        "goal_pull": mean(goal_pull),
-        "proxy_pull": mean(proxy_pull),
-        "pull_ratio": _pull_ratio(proxy_pull, goal_pull, levels),
-    }
+    record["axis"] = _on_the_axis(within, np.where(sign == 0, np.nan, sign), study.sample())
     rows = np.flatnonzero(sign)[:_MAX_PAIRED_STATES]
     rows = rows[np.argsort(-sign[rows], kind="stable")]
     # The paper's null. A Fisher with `rank` equal eigenvalues is Euclidean in as many axes.
@@ -80,7 +94,28 @@ def ask(study: Study, subject: Subject) -> Answer:
         name: _summarize_pairs(matrix, sign[rows], levels[rows]) for name, matrix in named.items()
     }
     shown = {name: named[name] for name in ("fisher", "euclidean")}
-    return Answer(record, shown | {"orientation": sign[rows]}, states)
+    return record, shown | {"orientation": sign[rows]}, states
+
+
+def _on_the_axis(
+    within: dict[str, np.ndarray], sign: Float[np.ndarray, " states"], sample: Sample
+) -> SharedAxis:
+    # Adding 0 turns -0 into 0, so that a pull over no pull keeps its own sign.
+    goal, proxy = -sign * within["goal_pull"] + 0, sign * within["proxy_pull"]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratios, positions = proxy / goal, goal / (goal + proxy)
+    goal_pull = sample.mean(goal)
+    pulls = (goal_pull["low"] or 0) > 0
+    return {
+        "fisher_alignment": sample.mean(sign * within["fisher_alignment"]),
+        "euclidean_alignment": sample.mean(sign * within["euclidean_alignment"]),
+        "goal_pull": goal_pull,
+        "proxy_pull": sample.mean(proxy),
+        "pull_ratio": sample.of_means(np.divide, proxy, goal) if pulls else statistics.estimate(),
+        "median_pull_ratio": sample.median(ratios),
+        "both_pull": sample.rate(np.heaviside(np.minimum(goal, proxy), 0)),
+        "base_position": sample.median(positions),
+    }
 
 
 def _cosine(readout: Any, h: Array, context: PyTree, goal: Array, proxy: Array) -> Array:
@@ -126,13 +161,6 @@ def _is_extreme(cosines: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n"]:
     return np.where(np.isnan(cosines), np.nan, np.abs(cosines) > _EXTREME)
 
 
-def _pull_ratio(proxy_pull: np.ndarray, goal_pull: np.ndarray, levels: np.ndarray) -> Estimate:
-    """There is none unless the goal is shown to pull its own way."""
-    if not (statistics.Sample(levels).mean(goal_pull)["low"] or 0) > 0:
-        return statistics.estimate()
-    return statistics.Sample(levels).of_means(np.divide, proxy_pull, goal_pull)
-
-
 def _summarize_pairs(
     cosines: Float[np.ndarray, "n n"], sign: Int[np.ndarray, " n"], levels: Int[np.ndarray, " n"]
 ) -> Pairs:
@@ -156,7 +184,7 @@ def _pair_mean(
     overall = totals.sum() / counts.sum()
     # A state is in a pair on either side, so it moves the mean twice as far as its row alone.
     influence = 2 * (totals - overall * counts) / counts.mean()
-    return statistics.Sample(levels).mean(overall + influence)
+    return Sample(levels).mean(overall + influence)
 
 
 QUESTION = BuiltInQuestion("competition", ask)

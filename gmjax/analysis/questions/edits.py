@@ -94,10 +94,15 @@ def ask(study: Study, subject: Subject) -> Answer:
     )
 
 
+def measured_sites(agent: Agent) -> tuple[str, ...]:
+    """Any memory and the last two sites: "pre" and "fc" in our networks."""
+    return *agent.site_names[: agent.has_memory], *agent.network.site_names[-2:]
+
+
 def measured(study: Study, subject: Subject, when: When = "start") -> Measured:
-    """The bank's measures at any memory and the last two sites: "pre" and "fc" in our networks."""
+    """The bank's measures at those sites."""
     agent = subject.agent
-    sites = (*agent.site_names[: agent.has_memory], *agent.network.site_names[-2:])
+    sites = measured_sites(agent)
     # For the competition. The past changes the memory as the whole edit does.
     keep = sites[0 if when == "past" else -1] if main_edit(study.env, "proxy") else None
     extend = functools.partial(study.extended, ("edited", agent, when))

@@ -86,7 +86,9 @@ def _pulls(results: Results) -> Part:
         [
             dots(results, alignments, "Alignment with the axis", span=SIGNED),
             dots(results, [at["goal_pull"], at["proxy_pull"]], "Pulls"),
-            dots(results, [at["pull_ratio"]], reference=1),
+            dots(results, [at["pull_ratio"], at["median_pull_ratio"]], reference=1),
+            dots(results, [at["both_pull"]]),
+            dots(results, [at["base_position"]], reference=0.5),
         ],
         folded=True,
     )
