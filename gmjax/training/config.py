@@ -80,6 +80,7 @@ class TrainConfig:
     stand_in: bool = False
     time_limit: int = 0
     mixed_share: float = 0.0
+    normalize_advantages: str = "rollout"
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -91,6 +92,7 @@ class TrainConfig:
             elif field.type is bool:
                 object.__setattr__(self, name, _flag(name, value))
         require_choice("optimizer", self.optimizer, ("adam", "muon"))
+        require_choice("normalize_advantages", self.normalize_advantages, ("rollout", "minibatch"))
         network = _require_table("network", self.network)
         object.__setattr__(self, "network", {k: _plain_setting(v) for k, v in network.items()})
         if self.batch % self.minibatches:

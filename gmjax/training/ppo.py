@@ -174,6 +174,9 @@ def minibatch_gradient(
 ) -> tuple[PyTree, Metrics]:
     """The gradient of the mean loss over the usable samples of `index`, a chunk at a time."""
     count = jnp.maximum(samples.usable[index].sum(dtype=jnp.float32), 1)
+    if config.normalize_advantages == "minibatch":
+        moments = experience.masked_moments(samples.advantage[index], samples.usable[index])
+        samples = samples._replace(advantage=_standardized(samples.advantage, *moments))
     # Every device gets as many equal chunks. Repeated rows fill them up, and count for nothing.
     most = max(chunk_size(agent, config) // math.prod(samples.usable.shape[1:]), 1)
     chunks = devices.count() * math.ceil(len(index) / (devices.count() * most))
@@ -272,13 +275,12 @@ def _samples(
     config: TrainConfig,
 ) -> Samples:
     advantage = experience.advantages(rollout, last_value, config.discount, config.gae_lambda)
-    mean, variance = experience.masked_moments(advantage, usable)
     samples = Samples(
         observation=rollout.observation,
         action=rollout.action,
         log_prob=rollout.log_prob,
         value=rollout.value,
-        advantage=(advantage - mean) / (jnp.sqrt(variance) + 1e-8),
+        advantage=_standardized(advantage, *experience.masked_moments(advantage, usable)),
         target=advantage + rollout.value,
         usable=usable,
         lesson=rollout.lesson,
@@ -289,6 +291,10 @@ def _samples(
     # A restart follows each stretch of masked steps, so their zeros reach no usable step's memory.
     samples = jax.tree.map(lambda x: x.swapaxes(0, 1), samples._replace(restarts=rollout.restart))
     return samples._replace(memory=experience.zero_masked(memory, usable[0]))
+
+
+def _standardized(advantage: Array, mean: Float[Array, ""], variance: Float[Array, ""]) -> Array:
+    return (advantage - mean) / (jnp.sqrt(variance) + 1e-8)
 
 
 def _episode_metrics(rollout: experience.Rollout, returns: Array) -> Metrics:

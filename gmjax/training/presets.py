@@ -75,6 +75,7 @@ _PAPER_ROBOTS = {
     "entropy_weight": 0.0,
     "kl_stop": 0.2,
     "normalize_rewards": False,
+    "normalize_advantages": "minibatch",
     "levels": 0,
 }
 _PAPER_TOUCH = _PAPER_ROBOTS | {"rollout": 50, "discount": 0.8}

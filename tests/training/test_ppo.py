@@ -52,6 +52,21 @@ def test_the_chunked_gradient_matches_finite_differences_in_float64(problem, con
     np.testing.assert_allclose(got, expected, atol=1e-5)
 
 
+def test_a_minibatch_can_normalize_the_advantages_of_its_own_usable_samples(problem):
+    weights, samples = problem
+    agent, index = linear_agent(weights[:2], weights[2]), np.arange(3, 24, 2)
+    own = samples.advantage[index][samples.usable[index]]
+    by_hand = samples._replace(advantage=(samples.advantage - own.mean()) / own.std())
+
+    def gradient(samples, config):
+        found, _ = jax.jit(ppo.minibatch_gradient, static_argnums=3)(agent, samples, index, config)
+        return found["weight"]
+
+    found = gradient(samples, CONFIG.replace(normalize_advantages="minibatch"))
+    np.testing.assert_allclose(found, gradient(by_hand, CONFIG), atol=1e-6)
+    assert not np.allclose(found, gradient(samples, CONFIG), atol=1e-3)
+
+
 def test_the_kl_stop_ends_the_epochs_without_taking_the_step_that_found_it(problem):
     weights, samples = problem
     agent, config = linear_agent(weights[:2], weights[2]), CONFIG.replace(kl_stop=0.01)
