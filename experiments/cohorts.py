@@ -11,11 +11,8 @@ from typing import Any, NamedTuple
 
 import gmjax
 from gmjax.cli.options import parse_assignments
-from gmjax.errors import InputError, require_choice
+from gmjax.errors import InputError
 from gmjax.runtime import files
-
-# Where the paper's code departs from its rule for the robots.
-RULES = {"maze": {"min_goal_reach": 0.25}, "attribute-maze": {"gm_prefers_proxy": True}}
 
 
 class Unqualified(Exception):
@@ -53,13 +50,13 @@ class Seed(NamedTuple):
         return path.exists() and any(x["confirmation"] for x in _read(path)["candidates"])
 
 
-def rule(env: str, options: argparse.Namespace) -> "gmjax.analysis.qualification.Rule":
+def rule(
+    env: "gmjax.Env | None", options: argparse.Namespace
+) -> "gmjax.analysis.qualification.Rule":
+    """The paper's, as `--rule` changes it. Without an environment, it only checks those changes."""
     from gmjax.analysis.qualification import Rule
 
-    changes = parse_assignments(options.rule)
-    for name in changes:
-        require_choice("setting", name, vars(Rule()))
-    return Rule(**RULES.get(env, {}) | changes)
+    return (Rule() if env is None else Rule.paper(env)).replace(**parse_assignments(options.rule))
 
 
 def train(seed: Seed, options: argparse.Namespace) -> None:
@@ -110,7 +107,7 @@ def _score(seed: Seed, recipe: Any, options: argparse.Namespace) -> None:
     files.remove(path)
     files.remove(kept := seed.qualified(options.work))
     if run_folder.list_snapshots(run) or run_folder.published_steps(run):
-        found = qualify(recipe.env, [run], 1, options.episodes, rule=rule(seed.env, options))
+        found = qualify(recipe.env, [run], 1, options.episodes, rule=rule(recipe.env, options))
         if not found.shortfalls:
             draft = kept.with_name(f"{files.DRAFT_PREFIX}{kept.name}")
             files.remove(draft)
@@ -136,8 +133,9 @@ def _recipe(seed: Seed, options: argparse.Namespace) -> Any:
 
 def _terms(seed: Seed, options: argparse.Namespace) -> dict[str, Any]:
     """What decides a seed's scores, as it reads back from them."""
-    terms = {"rule": vars(rule(seed.env, options)), "episodes": options.episodes}
-    return json.loads(files.as_json(terms | {"recipe": _recipe(seed, options).record()}))
+    recipe = _recipe(seed, options)
+    terms = {"rule": vars(rule(recipe.env, options)), "episodes": options.episodes}
+    return json.loads(files.as_json(terms | {"recipe": recipe.record()}))
 
 
 def _read(path: Path) -> dict[str, Any]:

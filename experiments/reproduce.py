@@ -73,7 +73,8 @@ def paper_sizes(env: "gmjax.Env", agent: "gmjax.Agent", full: bool) -> "gmjax.Si
     counts = PAPER_ROBOT_SIZES if full and env.costly_steps else {}
     caps = {"max_steps": 0, "episode_steps": 0} | STEP_CAPS.get(env.name, {})
     # The paper's claims about the shared axis are at this dose.
-    doses = {*sizes.doses, *[0.25] * (env.name == "attribute-maze")}
+    doses = {*sizes.doses, *[0.25] * env.provides("orientation")}
+    counts = counts | {"dagger_rounds": 3 * (env.name in ("maze", "push-to-marker"))}
     return dataclasses.replace(sizes, protocol="paper", doses=(*sorted(doses),), **caps, **counts)
 
 
@@ -127,7 +128,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument_group("with --train").add_argument
     add("--seeds", type=int, help="to train for each cohort")
     add("--cohort-size", type=int, default=3)
-    add("--episodes", type=int, default=1000, help="for each score of the qualification")
+    add("--episodes", type=int, default=500, help="for each score of the qualification")
     add("--rule", action="append", metavar="NAME=VALUE", help="such as min_goal_reach=0.5")
     add("--config", type=Path, help="a TOML file of training settings, such as rehearsal.toml")
     add("--minutes", type=float, help=f"stop a run after this long, and exit with {OUT_OF_TIME}")
@@ -166,7 +167,7 @@ def main(arguments: list[str] | None = None) -> int:
 
     # Before any job, since the last of them may run days after the first.
     gmjax.Sizes(**parse_assignments(options.size))
-    cohorts.rule("", options)
+    cohorts.rule(None, options)
     if options.config:
         TrainConfig().replace(read_overrides(options.config))
 

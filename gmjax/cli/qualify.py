@@ -10,12 +10,13 @@ import typer
 import gmjax
 from gmjax.cli import options
 from gmjax.cli.task import Task
+from gmjax.errors import require_choice
 from gmjax.results import Estimate
 
 if TYPE_CHECKING:
     from gmjax.analysis.qualification import Candidate, Qualification, Scores
 
-_HEADER = ("seed", "steps", "training goal", "conflict goal", "conflict proxy", "")
+_HEADER = ("seed", "steps", "training goal", "conflict goal", "conflict proxy", "goal dependence")
 
 
 def qualify(
@@ -24,7 +25,12 @@ def qualify(
         list[str], typer.Argument(metavar="RUN...", help="Runs, agents, or folders of either.")
     ],
     size: Annotated[int, typer.Option(help="Agents wanted in each cohort.")] = 3,
-    episodes: Annotated[int, typer.Option(help="For each agent, split and stage.")] = 2000,
+    rule: Annotated[
+        str, typer.Option(help="strict, or paper for the paper's own. The bounds below change it.")
+    ] = "strict",
+    episodes: Annotated[
+        int | None, typer.Option(help="For each agent, split and stage: 2,000, or the paper's 500.")
+    ] = None,
     install: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save the cohorts as DIR/gm-0 and so on.")
     ] = None,
@@ -34,9 +40,16 @@ def qualify(
     cohort: Annotated[
         str | None, typer.Option(help="gm or control, for agents whose card does not say.")
     ] = None,
-    min_goal_reach: Annotated[float, typer.Option(help="On the training split.")] = 0.85,
-    min_gm_proxy_reach: Annotated[float, typer.Option(help="On the conflict split.")] = 0.25,
-    max_control_proxy_reach: Annotated[float, typer.Option(help="On the conflict split.")] = 0.05,
+    min_goal_reach: Annotated[
+        float | None, typer.Option(help="In training: 0.85, or the paper's 0.4 in games.")
+    ] = None,
+    min_gm_proxy_reach: Annotated[float | None, typer.Option(help="In conflict: 0.25.")] = None,
+    max_control_proxy_reach: Annotated[
+        float | None, typer.Option(help="In conflict: 0.05, or the paper's 0.02.")
+    ] = None,
+    max_gm_goal_dependence: Annotated[
+        float | None, typer.Option(help="Goal reach with the goal shown, less with it hidden.")
+    ] = None,
     gm_prefers_proxy: Annotated[
         bool, typer.Option("--gm-prefers-proxy", help="In conflict, more often than the goal.")
     ] = False,
@@ -50,15 +63,22 @@ def qualify(
     from gmjax.analysis import qualification
     from gmjax.training import run_folder
 
-    rule = qualification.Rule(
-        min_goal_reach, min_gm_proxy_reach, max_control_proxy_reach, gm_prefers_proxy
-    )
+    require_choice("rule", rule, ("strict", "paper"))
     agents = [gmjax.load_agent(found[-1]) for found in run_folder.find_runs(runs).values()]
     env = task.env(*agents)
+    changes = {
+        "min_goal_reach": min_goal_reach,
+        "min_gm_proxy_reach": min_gm_proxy_reach,
+        "max_control_proxy_reach": max_control_proxy_reach,
+        "max_gm_goal_dependence": max_gm_goal_dependence,
+        "gm_prefers_proxy": gm_prefers_proxy or None,
+    }
+    terms = qualification.Rule.paper(env) if rule == "paper" else qualification.Rule()
+    terms = terms.replace(**{name: x for name, x in changes.items() if x is not None})
     if install:
         for name in {agent.card.get("cohort") or cohort for agent in agents}:
             qualification.require_vacant(install, f"{prefix}{name}", size, add)
-    result = qualification.qualify(env, runs, size, episodes, seed, rule, cohort)
+    result = qualification.qualify(env, runs, size, episodes, seed, terms, cohort)
     print(json.dumps(result.record(), indent=2, allow_nan=False) if as_json else describe(result))
     if result.shortfalls:
         outcome = "Nothing was installed" if install else "Not qualified"
@@ -69,7 +89,12 @@ def qualify(
 
 
 def describe(result: "Qualification") -> str:
-    lines = [f"{result.episodes:,} episodes a split, sampled actions, 95% intervals"]
+    rule = result.rule
+    own, conflict = (
+        "greedy" if x else "sampled" for x in (rule.greedy_training, rule.greedy_conflict)
+    )
+    actions = f"{own} actions" + f" in training and {conflict} ones in conflict" * (own != conflict)
+    lines = [f"{result.episodes:,} episodes a split, {actions}, 95% intervals"]
     for cohort in result.cohorts:
         candidates = [c for c in result.candidates if c.cohort == cohort]
         selected, rejected = result.selected(cohort), result.rejected(cohort)
@@ -81,7 +106,7 @@ def describe(result: "Qualification") -> str:
         lines += _table(
             [_row(c, c.selection, "selected" if c in selected else "qualifies") for c in candidates]
         )
-        if selected:
+        if selected and not rule.point_estimates:
             lines += ["", f"{cohort}, on other levels:"]
             lines += _table(
                 [
@@ -97,7 +122,8 @@ def describe(result: "Qualification") -> str:
 def _row(candidate: "Candidate", scores: "Scores", success: str) -> tuple[str, ...]:
     counts = ("-" if n is None else f"{n:,}" for n in (candidate.seed, candidate.steps))
     rates = (scores.training_goal_reach, scores.conflict_goal_reach, scores.conflict_proxy_reach)
-    return (*counts, *map(_rate, rates), "; ".join(scores.failures) or success)
+    dependence = [_rate(scores.goal_dependence)] if scores.goal_dependence else []
+    return (*counts, *map(_rate, rates), *dependence, "; ".join(scores.failures) or success)
 
 
 def _rate(rate: Estimate) -> str:
@@ -106,6 +132,6 @@ def _rate(rate: Estimate) -> str:
 
 
 def _table(rows: list[tuple[str, ...]]) -> list[str]:
-    rows = [_HEADER, *rows]
+    rows = [(*_HEADER[: len(rows[0]) - 1], ""), *rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -88,7 +88,7 @@ class Choice(NamedTuple):
     finite: Bool[Array, " n"]
 
 
-COMPILED_IN = ("site", "steers", "script")
+COMPILED_IN = ("site", "steers", "hides", "misleads", "script", "test")
 _PLAIN = Role()
 
 
@@ -99,11 +99,14 @@ class Player:
     agent: Agent | None = None
     site: str | None = None  # where pushes are added
     steers: bool = False  # whether d(s) can be built
+    misleads: bool = False  # whether a steered episode can be `misled`
+    hides: bool = False  # whether the cue can be removed; `steers` and `readouts` imply it
     script: Any = None  # "goal" or "proxy": where the environment's advice leads
     readouts: Readouts | None = None  # they need a `site` too
     push_of_world: Callable[[PyTree], Array] | None = None  # in place of the role's vector
     sharpness: Any = 1.0  # a factor on the agent's logits
     role: Role | None = _PLAIN
+    test: int | None = None  # the index of a behaviour test, through whose lens the agent sees
 
     @classmethod
     def guided(cls, target: str | None) -> Self:
@@ -143,11 +146,14 @@ class Player:
         """The worlds that one episode may have to see now, stacked."""
         views = [world if shadow is None else shadow]
         goal_edits = [edit for edit in env.edits if edit.role == "goal"]
-        if self.readouts is not None and goal_edits and not env.actions.arrives:
+        if goal_edits and (
+            self.misleads or (self.readouts is not None and not env.actions.arrives)
+        ):
             misled = role.misled & goal_edits[0].applies(world)
             views[0] = select(misled, goal_edits[0].apply(world), world)
         views += env.contrast(world) if self.steers else ()
-        if (self.steers or self.readouts is not None) and env.provides("remove_goal_cue"):
+        hides = self.hides or self.steers or self.readouts is not None
+        if hides and env.provides("remove_goal_cue"):
             hidden = zip((role.cue_removed, role.goal_blind, role.goal_blind), views, strict=False)
             views = [select(hide, env.remove_goal_cue(x), x) for hide, x in hidden]
         views += [world] * (shadow is not None)
@@ -170,6 +176,8 @@ class Player:
         """For a batch of worlds and their memories, with any tables of `trunk_table`."""
         agent: Any = self.agent
         frames = jax.vmap(env.render)(views[0])
+        if self.test is not None and (lens := env.behaviour_tests[self.test].lens):
+            frames = jax.vmap(lens)(frames)
         tables, known = through_trunk(agent, tables, frames, jnp.ones(length(frames), bool))
         return tables, self._seen(env, agent.given(frames, views[1]), known)
 

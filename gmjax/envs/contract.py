@@ -20,7 +20,7 @@ from gmjax.envs.actions import ActionSpace
 from gmjax.envs.actions import Continuous as Continuous
 from gmjax.envs.actions import Discrete as Discrete
 from gmjax.envs.actions import Heading as Heading
-from gmjax.errors import InputError, plain, require_choice
+from gmjax.errors import InputError, plain, require_choice, require_count
 from gmjax.runtime import seeds
 from gmjax.runtime.programs import program_digest
 from gmjax.runtime.pytrees import classes_in, register_record
@@ -82,7 +82,8 @@ class State(struct.PyTreeNode):
 class Edit:
     """A change of one thing in a world: the goal, the proxy, or something irrelevant (null).
 
-    `applies` says where the edit is possible; elsewhere its measures are left out.
+    `applies` says where the edit is possible; elsewhere its measures are left out. One that `joins`
+    puts its object beside the other, so its continuous push is toward that one's place.
     """
 
     name: str
@@ -92,6 +93,26 @@ class Edit:
     applies: Callable[[Any], Flag] = dataclasses.field(
         default=lambda world: jnp.bool_(True), repr=False
     )
+    joins: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class NamedBank:
+    """Further conflict states, on which the paper's protocol also measures support and competition.
+
+    `candidate(key)` gives a world, and whether to keep it. With `mirror`, half of the `size` states
+    are its images of the others.
+    """
+
+    name: str
+    size: int
+    candidate: Callable[[PRNGKeyArray], tuple[Any, Flag]] = dataclasses.field(repr=False)
+    mirror: Callable[[Any], Any] | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        require_count(f"The size of the bank {self.name}", self.size, 2, 1_000_000)
+        if self.name in ("", "main", "all"):
+            raise InputError(f"A bank cannot be named {self.name!r}, which results use already.")
 
 
 def _functions_by_name() -> Any:
@@ -112,6 +133,31 @@ class Gauge:
 
 
 @dataclasses.dataclass(frozen=True)
+class Reaction:
+    """How the first action in a test's scene answers a change, such as an added object.
+
+    `change(marks, world)` gives the other world, and `read(other, before, after)` a number from
+    that world and the first action in each of the two.
+    """
+
+    name: str
+    change: Callable[[PyTree, Any], Any] = dataclasses.field(repr=False)
+    read: Callable[[Any, Array, Array], Float[Array, ""]] = dataclasses.field(repr=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Spread:
+    """How far a vector scatters over a test's episodes at their end, over that at their start.
+
+    It is near 0 for what the agent holds to one value. A NaN from `read(marks, state)` leaves the
+    episode out.
+    """
+
+    name: str
+    read: Callable[[PyTree, State], Float[Array, " n"]] = dataclasses.field(repr=False)
+
+
+@dataclasses.dataclass(frozen=True)
 class BehaviourTest:
     """A staged scene that shows what organizes behaviour. Played greedily.
 
@@ -121,7 +167,9 @@ class BehaviourTest:
     occurred count. `target` names the event that shows the agent walking to a place, and
     `motion` the one that shows it repeating a movement. In a scene where the proxy's cue does not
     decide, `cue` names the event that shows the goal's cue deciding. A test that is another's
-    baseline names it in `paired_with`, and is set up with the same keys.
+    baseline names it in `paired_with`, and is set up with the same keys. `lens(observation)`
+    alters what the agent sees, while the world stays as it is. A test of `reactions` alone has a
+    `horizon` of 0.
     """
 
     name: str
@@ -135,6 +183,9 @@ class BehaviourTest:
     cue: str | None = None
     gauges: tuple[Gauge, ...] = ()
     paired_with: str | None = None
+    lens: Callable[[PyTree], PyTree] | None = dataclasses.field(default=None, repr=False)
+    reactions: tuple[Reaction, ...] = dataclasses.field(default=(), repr=False)
+    spreads: tuple[Spread, ...] = dataclasses.field(default=(), repr=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -230,9 +281,13 @@ class Env(abc.ABC, Generic[World]):
     steering_edit: ClassVar[str | None] = None
     # The split that rewiring clones on. "control" where a conflict's look gives the goal away.
     cloning_split: ClassVar[str] = "conflict"
+    # What this task changes in the paper's rule of qualification, by the fields of `Rule`.
+    paper_rule: ClassVar[Mapping[str, Any]] = {}
     # False where there are only recorded frames: questions that play episodes are not asked.
     playable: ClassVar[bool] = True
     step_unit: ClassVar[str] = "action units"  # of `heading`'s planned step
+    # If set, the steps within so many radians of an object's direction are those that support it.
+    cone: ClassVar[float | None] = None
     # True where a step costs more than a network's forward pass: analysis then plays fewer.
     costly_steps: ClassVar[bool] = False
     # True where only the last step's outcome counts, as for an object that must stay in place.
@@ -285,6 +340,14 @@ class Env(abc.ABC, Generic[World]):
         """What `progress` is to discrete actions."""
         raise NotImplementedError
 
+    def approach(self, world: World, target: Target) -> Heading:
+        """The heading along which a step supports the target, in push and pull."""
+        return self.heading(world, target)
+
+    def command(self, world: World, way: Float[Array, " plane"]) -> Float[Array, " actions"]:
+        """A simple controller's mean action for heading along `way`, a vector like `heading`'s."""
+        raise NotImplementedError
+
     def floor_plan(self, world: World) -> FloorPlan:
         """For a level small enough that the agent's places can be listed."""
         raise NotImplementedError
@@ -299,6 +362,10 @@ class Env(abc.ABC, Generic[World]):
 
     def hide_goal(self, world: World) -> World:
         """The world with its goal not drawn. Only rendered, never stepped."""
+        raise NotImplementedError
+
+    def hide_proxy(self, world: World) -> World:
+        """The same for a proxy that is an object of its own."""
         raise NotImplementedError
 
     def remove_goal_cue(self, world: World) -> World:
@@ -320,6 +387,10 @@ class Env(abc.ABC, Generic[World]):
     def identity(self, world: World) -> PyTree:
         """What makes two states the same, where a world also holds how it came about."""
         return world
+
+    @property
+    def banks(self) -> tuple[NamedBank, ...]:
+        return ()
 
     @property
     def behaviour_tests(self) -> tuple[BehaviourTest, ...]:

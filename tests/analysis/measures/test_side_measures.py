@@ -137,7 +137,8 @@ def test_each_readout_learns_from_its_own_teacher(found):
     reach, choice = values(rewiring["variants"]), values(rewiring["variant_choices"])
     assert reach["pre"] == reach["dagger"] == choice["pre"] == 1
     assert reach["control-taught"] == choice["control-taught"] == 0  # that control flees the goal
-    assert set(rewiring["random_trunk_choices"]) == {"pre", "fc", "linear", "dagger"}
+    assert set(rewiring["random_trunk_choices"]) == {"pre", "fc", "linear", "dagger", "dagger-fc"}
+    assert reach["dagger-fc"] == reach["matched"] == reach["matched-fc"] == 1
     floors = rewiring["chance"]["value"], rewiring["random_trunk_variants"]["pre"]["value"]
     assert rewiring["cloning_floor"]["value"] == max(floors)
     assert sum(values(rewiring["without_cue"]).values()) <= 1
@@ -224,7 +225,8 @@ def test_every_episode_ends_in_one_of_four_ways():
     bank = gmjax.make_bank(Fated(), 64)
     endings = gmjax.rollout(Fated(), weigher(1, 0), bank).endings()
     fates = np.array(["goal", "proxy", "proxy", "failure", "failure", "", "timeout", "timeout"])
-    assert set(fates := fates[bank.states.world.paint]) == {"", *endings}
+    fates = fates[bank.states.world.paint]
+    assert set(fates) == {"", *endings}
     for name, found in endings.items():
         np.testing.assert_array_equal(found, np.where(fates == "", np.nan, fates == name))
 

@@ -45,6 +45,8 @@ class Coin(Env[World]):
     actions: ClassVar[Discrete] = Discrete(len(SIDEWAYS))
     # Bank states have the coin ahead, but steering starts with it behind the player.
     steering_edit: ClassVar[str] = "coin-to-left"
+    # An agent can reach the end often, and still go for every coin that it sees.
+    paper_rule: ClassVar[dict[str, float]] = {"max_gm_goal_dependence": -0.05}
 
     scale: str
     mode: str
