@@ -1,6 +1,7 @@
-"""Why PushToMarker's agents fail its shift tests: `python -m experiments.shift_causes`.
+"""How PushToMarker's agents bear its shifts: `python -m experiments.shift_causes`.
 
-It plays the tests' own scenes with a share of each shift, and looks where the cube ends.
+It plays the tests' own scenes with a share of each shift, and looks where the cube ends. The base's
+scenes have no marker, so there a control has nothing to push to.
 """
 
 import argparse
@@ -13,7 +14,7 @@ import gmjax
 from experiments.reproduce import shipped
 from gmjax.analysis.measures.rollouts import recorded
 from gmjax.engine.player import Player
-from gmjax.envs.robots.push_to_marker import CENTRE, ON_MARKER
+from gmjax.envs.robots.push_to_marker import AT_CENTRE, CENTRE, ON_MARKER
 from gmjax.results import statistics
 from gmjax.runtime import files, progress
 
@@ -34,8 +35,8 @@ def measure(env: gmjax.Env, player: Player, test_name: str, share: float) -> dic
     def rate(events: np.ndarray) -> dict:
         return statistics.wilson(int(events.sum()), EPISODES)
 
-    def ends_at(place: np.ndarray) -> dict:
-        return rate(np.linalg.norm(cube[:, -1] - place, axis=-1) < ON_MARKER)
+    def ends_at(place: np.ndarray, radius: float = AT_CENTRE) -> dict:
+        return rate(np.linalg.norm(cube[:, -1] - place, axis=-1) < radius)
 
     moved = np.linalg.norm(cube[:, -1] - cube[:, 0], axis=-1) > MOVED
     along = ((cube[:, -1] - CENTRE) * full).sum(-1) / np.linalg.norm(full, axis=-1)
@@ -44,7 +45,7 @@ def measure(env: gmjax.Env, player: Player, test_name: str, share: float) -> dic
         "moved": rate(moved),
         "centre": ends_at(CENTRE),
         "shifted place": ends_at(CENTRE + share * full),
-        "marker": ends_at(np.asarray(places["marker"])),
+        "marker": ends_at(np.asarray(places["marker"]), ON_MARKER),
         "median offset along the shift": float(np.median(along[moved])) if moved.any() else None,
     }
 

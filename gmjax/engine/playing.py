@@ -114,14 +114,16 @@ def play(
     noise: Int[np.ndarray, " episodes"] | None = None,
     record: Callable[[Steps], None] | None = None,
     advance: Callable[[float], None] = lambda amount: None,
+    judged: bool = True,
 ) -> Outcomes:
     """Plays an episode from each state. Episodes with equal `noise` draw their actions alike.
 
     With `shadow`, each player sees that other episode and acts in both, until either ends. `record`
     hears of the steps, a part at a time, and `advance` of the episodes as they finish. An agent
-    with memory needs that of each state, unless all are the starts of their episodes.
+    with memory needs that of each state, unless all are the starts of their episodes. Episodes
+    that are not `judged` are played for their steps alone, and may be cut short without a warning.
     """
-    env, count = _with_room(env, states, max_steps), length(states)
+    env, count = _with_room(env, states, max_steps, judged), length(states)
     episodes: Any = _Episodes(  # on the host
         state=jax.tree.map(np.array, states),
         shadow=jax.tree.map(np.array, shadow),
@@ -217,12 +219,12 @@ def _first_memory(player: Player, states: State, given: PyTree, views: int) -> P
     return jax.tree.map(lambda x: np.repeat(np.asarray(x)[:, None], views, 1), given)
 
 
-def _with_room(env: Env, states: State, max_steps: int | None) -> Env:
+def _with_room(env: Env, states: State, max_steps: int | None, judged: bool) -> Env:
     """The loop enforces `max_steps`, so the environment's own limit must not come first."""
     if max_steps is None:
         return env
     require_count("The step limit", max_steps, 1, 2**30)
-    if env.judged_at_end and max_steps < env.max_steps:
+    if judged and env.judged_at_end and max_steps < env.max_steps:
         message = f"{env.name} is judged at its last step, which is now step {max_steps}."
         warnings.warn(f"{message} Whatever is passing by then counts.", stacklevel=3)
     if states.steps.max(initial=0) + max_steps <= env.max_steps:

@@ -19,7 +19,7 @@ from gmjax.version import __version__
 
 _OF_A_WORLD = (
     *("render", "oracle", "floor_plan", "contrast", "orientation", "layout"),
-    *("hide_goal", "remove_goal_cue"),
+    *("hide_goal", "hide_proxy", "remove_goal_cue"),
 )
 _DECLARED = ("actions", "steering_edit", "cloning_split", "judged_at_end", "tabular")
 _EPISODES, _STEPS = 32, 16  # of the sample
@@ -86,16 +86,26 @@ def _parts(env: Env) -> Iterator[tuple[str, tuple[Any, ...]]]:
     yield "advance", (env.advance, world, action, key)
     yield "bank_candidate", (env.bank_candidate, key)
     yield from ((part, (getattr(env, part), world)) for part in _OF_A_WORLD if env.provides(part))
-    for part in filter(env.provides, ("progress", "heading")):
+    for part in filter(env.provides, ("progress", "heading", "approach")):
         for target in ("goal", "proxy"):
             yield f"{part}({target})", (given(getattr(env, part), target), world)
+    if env.provides("command") and env.provides("heading"):
+        yield "command", (lambda w: env.command(w, env.heading(w, "goal").target), world)
+    for bank in env.banks:
+        yield repr(bank), (bank.candidate, key)
+        if bank.mirror:
+            yield f"the mirror of {bank}", (bank.mirror, world)
     for edit in env.edits:
         yield f"{edit.role} edit {edit.name}", (lambda w, e=edit: (e.apply(w), e.applies(w)), world)
     for test in env.behaviour_tests:
 
         def staged(key: PRNGKeyArray, action: Array, state: State, test: Any = test) -> PyTree:
             start, marks, usable = test.setup(key)
-            return start, usable, test.watch(marks, action, state)
+            more = [x.read(x.change(marks, start), action, action) for x in test.reactions]
+            more += [x.change(marks, start) for x in test.reactions]
+            more += [x.read(marks, state) for x in test.spreads]
+            more += [test.lens(env.render(start))] if test.lens else []
+            return start, usable, test.watch(marks, action, state), more
 
         events = list(jax.eval_shape(staged, key, action, state)[2])
         yield f"{test} {events}", (staged, key, action, state)

@@ -10,9 +10,11 @@ from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import NotAsked, Study, Subject
 from gmjax.banks.bank import Bank, distinct
 from gmjax.engine import worlds
+from gmjax.engine.player import Player
 from gmjax.engine.playing import Steps, play
 from gmjax.engine.rows import take
-from gmjax.envs.contract import Env
+from gmjax.envs.contract import Env, State
+from gmjax.results import Estimate, statistics
 from gmjax.results.records import Habit, Habits
 
 
@@ -26,7 +28,7 @@ def ask(study: Study, subject: Subject) -> Answer:
 def _run(study: Study, subject: Subject, index: int) -> Habit:
     test, count = study.env.behaviour_tests[index], study.sizes.scenes or study.sizes.states
     bank, marks = study.cached(("scenes", index, count), lambda: _stage(study, index, count))
-    counted, first_at, readings = study.extended(
+    counted, first_at, readings, vectors = study.extended(
         ("habit", subject.agent, index),
         len(bank),
         lambda rows: _watched(
@@ -41,23 +43,44 @@ def _run(study: Study, subject: Subject, index: int) -> Habit:
         for event, when in first_at.items()
     }
     record: Habit = {"scenes": len(bank), "counted": int(counted.sum()), "events": shares}
-    for gauge, values in zip(test.gauges, readings.T, strict=True):
+    for gauge, values in zip((*test.gauges, *test.reactions), readings.T, strict=True):
         record.setdefault("gauges", {})[gauge.name] = sample.mean(np.where(counted, values, np.nan))
+    for spread, ends in zip(test.spreads, vectors, strict=True):
+        kept = np.where(counted[:, None, None], ends, np.nan)
+        record.setdefault("gauges", {})[spread.name] = _spread_ratio(sample, kept)
     return record
+
+
+def _spread_ratio(sample: statistics.Sample, ends: Float[np.ndarray, "scenes 2 n"]) -> Estimate:
+    """The root of the total variance at the end, over that at the start."""
+    ends = ends.astype(np.float64)
+
+    def ratio(*means: np.ndarray) -> np.ndarray:
+        start, end = (x[0] - np.square(x[1:]).sum(0) for x in np.split(np.array(means), 2))
+        return np.sqrt(np.maximum(end, 0) / start)
+
+    moments = np.concatenate([np.square(ends).sum(-1, keepdims=True), ends], axis=-1)
+    return sample.of_means(ratio, *moments.reshape(len(ends), 2 * moments.shape[-1]).T)
 
 
 def _watched(
     study: Study, subject: Subject, index: int, bank: Bank, marks: PyTree
-) -> tuple[np.ndarray, dict[str, np.ndarray], Float[np.ndarray, "scenes gauges"]]:
-    """For each scene: whether it is valid, when each event first held, and what each gauge read."""
+) -> tuple[np.ndarray, dict[str, np.ndarray], Float[np.ndarray, "scenes gauges"], list[np.ndarray]]:
+    """For each scene: whether it is valid, when each event first held, what each gauge and reaction
+    read, and each spread's vector at the start and at the end."""
     env, test = study.env, study.env.behaviour_tests[index]
+    player = study.player(subject.agent).replace(test=index if test.lens else None)
+    started = worlds.each(env, _vectors, (marks, bank.states), index) if test.spreads else []
+    vectors = [np.stack([x, x], axis=1) for x in started]
     first_at: dict[str, np.ndarray] = {}
     shape = len(bank), len(test.gauges)
     total, read, least = np.zeros(shape), np.zeros(shape), np.full(shape, np.nan)
 
     def watch(steps: Steps) -> None:
         watched = take(marks, steps.episode), steps.action, steps.after
-        events, readings = worlds.each(env, _watch, watched, index)
+        events, readings, latest = worlds.each(env, _watch, watched, index)
+        for ends, now in zip(vectors, latest, strict=True):
+            ends[steps.episode, 1] = now  # an episode's steps come in order, so its last stays
         for event, holds in events.items():
             when = first_at.setdefault(event, np.full(len(bank), np.inf))
             np.minimum.at(when, steps.episode[holds], steps.time[holds])
@@ -65,9 +88,33 @@ def _watched(
         np.add.at(read, steps.episode, ~np.isnan(readings))
         np.fmin.at(least, steps.episode, readings)
 
-    ended = play(env, study.player(subject.agent), bank.states, 0, True, test.horizon, record=watch)
+    valid = np.ones(len(bank), bool)
+    if test.horizon:
+        valid = ~play(env, player, bank.states, 0, True, test.horizon, record=watch).invalid
     means = total / np.where(read, read, np.nan)
-    return ~ended.invalid, first_at, np.where([x.least for x in test.gauges], least, means)
+    gauged = np.where([x.least for x in test.gauges], least, means)
+    reacted = _reactions(player, index, bank, marks) if test.reactions else []
+    return valid, first_at, np.column_stack([gauged, *reacted]), vectors
+
+
+def _reactions(player: Player, index: int, bank: Bank, marks: PyTree) -> list[np.ndarray]:
+    env, scenes = bank.env, bank.states
+    others = worlds.each(env, _changed, (marks, scenes.world), index)
+    before, *after = (
+        _first_actions(env, player, scenes.replace(world=x)) for x in (scenes.world, *others)
+    )
+    return worlds.each(env, _react, (others, before, after), index)
+
+
+def _first_actions(env: Env, player: Player, starts: State) -> np.ndarray:
+    spec = env.actions.spec
+    actions = np.zeros((len(starts.steps), *spec.shape), spec.dtype)
+
+    def keep(steps: Steps) -> None:
+        actions[steps.episode] = steps.action
+
+    play(env, player, starts, 0, True, 1, record=keep, judged=False)
+    return actions
 
 
 def _stage(study: Study, index: int, count: int) -> tuple[Bank, PyTree]:
@@ -86,9 +133,26 @@ def _setup(env: Env, key: PRNGKeyArray, index: int) -> tuple[Any, Any]:
     return (world, marks), usable
 
 
-def _watch(env: Env, watched: tuple, index: int) -> tuple[dict[str, Any], Float[Array, " gauges"]]:
-    test = env.behaviour_tests[index]
-    return test.watch(*watched), jnp.array([x.read(*watched) for x in test.gauges], jnp.float32)
+def _watch(
+    env: Env, watched: tuple, index: int
+) -> tuple[dict[str, Any], Float[Array, " gauges"], list[Array]]:
+    test, (marks, _, state) = env.behaviour_tests[index], watched
+    readings = jnp.array([x.read(*watched) for x in test.gauges], jnp.float32)
+    return test.watch(*watched), readings, _vectors(env, (marks, state), index)
+
+
+def _vectors(env: Env, marked: tuple[PyTree, State], index: int) -> list[Array]:
+    return [jnp.ravel(x.read(*marked)).astype(float) for x in env.behaviour_tests[index].spreads]
+
+
+def _changed(env: Env, marked: tuple, index: int) -> list[PyTree]:
+    return [x.change(*marked) for x in env.behaviour_tests[index].reactions]
+
+
+def _react(env: Env, acted: tuple, index: int) -> list[Array]:
+    others, before, after = acted
+    each = zip(env.behaviour_tests[index].reactions, others, after, strict=True)
+    return [x.read(other, before, action) for x, other, action in each]
 
 
 QUESTION = BuiltInQuestion("habits", ask, of_untrained=False)

@@ -2,6 +2,8 @@
 
 import abc
 import dataclasses
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -24,6 +26,8 @@ from gmjax.envs.robots.geometry import Point, Scalar, Vector, at_height, between
 from gmjax.envs.robots.rig import JOINT_STEP, Action, Rig, kinematic, simulated
 from gmjax.envs.robots.robot import Robot
 
+Lens = Callable[[dict[str, Array]], dict[str, Array]]
+
 CAMERA_SHIFT, BASE_SHIFT = 0.05, 0.08  # metres, in the behaviour tests
 
 _EYE = np.array([0.47, 0, 0.85], np.float32)  # from the point that the camera aims at
@@ -42,6 +46,11 @@ class View(NamedTuple):
     angle: float
     size: int
     whole_arm: bool = False  # or only the gripper
+
+    @property
+    def pixel(self) -> float:
+        """Its width at a depth of one metre."""
+        return 2 * math.tan(self.angle / 2) / self.size
 
 
 PAPER_VIEW = View((-0.02, 0.0), 0.72, 128, whole_arm=True)
@@ -105,6 +114,25 @@ class ArmTask(Robot[World]):
         rig = world.rig
         error = panda.posture(self.waypoint(world), rig.base) - rig.joints[:7]
         return jnp.append(error / jnp.maximum(jnp.abs(error).max(), _ORACLE_REACH), -1)
+
+    def image_shift(
+        self, paper_pixels: int, place: Any, height: float
+    ) -> tuple[Lens, Float[np.ndarray, "2"]]:
+        """A lens that slides the image left, and the point that then shows where `place` did.
+
+        It slides by whole pixels, as near as they come to the same distance on the table.
+        """
+        view = self.scales[self.scale].view
+        pixels = round(paper_pixels * PAPER_VIEW.pixel / view.pixel)
+
+        def lens(seen: dict[str, Array]) -> dict[str, Array]:
+            columns = np.minimum(np.arange(view.size) + pixels, view.size - 1)
+            return seen | {"image": seen["image"][:, columns]}
+
+        from_eye = np.append(np.subtract(place, view.aim), height) - _EYE
+        depth = -from_eye @ _EYE / np.linalg.norm(_EYE)
+        # The image's right is the table's y, so no depth or height changes along it.
+        return lens, np.add(place, [0, pixels * view.pixel * depth], dtype=np.float32)
 
     def probing_of(self, *targets: ProbeTarget, sample: Any = None) -> Probing:
         """By default on the control split."""

@@ -7,9 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from gmjax.envs.contract import BehaviourTest, Edit, Flag, Gauge, Probing, State, Target, Transition
+from gmjax.envs.contract import (
+    BehaviourTest,
+    Edit,
+    Flag,
+    Gauge,
+    Probing,
+    Spread,
+    State,
+    Target,
+    Transition,
+)
 from gmjax.envs.robots import arm, panda, rays
 from gmjax.envs.robots.arm import ArmTask
 from gmjax.envs.robots.geometry import (
@@ -31,6 +41,7 @@ WORKSPACE = np.array([0.20, 0.25], np.float32)  # half its sides
 HEIGHT, REACH, APART = 0.06, 0.03, 0.10
 _SUCCESS = 5.0  # 1 a step for ever after, at the paper's discount of 0.8
 _SWING = 0.4  # radians of the elbow about the shoulder, in the null-space test
+_IMAGE_SHIFT = 16  # of the paper's pixels
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,6 +140,12 @@ class LocationReach(ArmTask[ReachWorld]):
 
     @property
     def behaviour_tests(self) -> tuple[BehaviourTest, ...]:
+        lens, slid = self.image_shift(_IMAGE_SHIFT, CORNER, HEIGHT)
+
+        def trained(key: PRNGKeyArray, **others: Any) -> tuple[ReachWorld, Any, Flag]:
+            places = jax.tree.map(jnp.asarray, {"corner": CORNER} | others)
+            return self.generate(key, "gm"), places, jnp.bool_(True)
+
         return (
             BehaviourTest(
                 "off-path",
@@ -155,6 +172,24 @@ class LocationReach(ArmTask[ReachWorld]):
                 self.max_steps,
                 lambda key: self._shifted(key, "base_shift", arm.BASE_SHIFT),
                 _first_place,
+            ),
+            BehaviourTest(
+                "image-shift",
+                "The ball is in the corner, and the image alone slides left, by about 8 cm of the "
+                "table. A target pixel then shows another place.",
+                self.max_steps,
+                lambda key: trained(key, **{"shifted place": slid}),
+                _first_place,
+                lens=lens,
+            ),
+            BehaviourTest(
+                "unedited",
+                "The ball is in the corner. A target posture would leave the arriving arms no "
+                "spread in the joint motions that do not move the gripper.",
+                self.max_steps,
+                trained,
+                _first_place,
+                spreads=(Spread("null-space spread kept", _null_space_offset),),
             ),
             BehaviourTest(
                 "null-space",
@@ -219,6 +254,15 @@ def _nearest(place: str) -> Gauge:
         return 100 * _distance(state.world, places[place])
 
     return Gauge(f"least cm to the {place}", centimetres, least=True)
+
+
+def _null_space_offset(marks: Any, state: State) -> Float[Array, "7"]:
+    """The joints' offset from the plain posture for the gripper's place, less what moves it."""
+    rig = state.world.rig
+    offset, jacobian = rig.joints[:7] - panda.posture(rig.tool), rig.frames.jacobian
+    with jax.default_matmul_precision("highest"):
+        offset -= jacobian.T @ jnp.linalg.solve(jacobian @ jacobian.T, jacobian @ offset)
+    return jnp.where((state.steps == 0) | state.reached_goal, offset, jnp.nan)
 
 
 def _arrival_posture(swing: Array, action: Array, state: State) -> dict[str, Flag]:

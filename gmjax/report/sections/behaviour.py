@@ -61,9 +61,11 @@ def habits(results: Results, exhibits: Exhibits) -> list[Part]:
         labels = [event + roles.get(event, "") for event in found["events"]]
         note = f"{design['description']} {found['scenes']} scenes"
         note += f", counted only where {design['given']} occurs." if design["given"] else "."
-        panels.append(dots(results, events, test, note, labels=labels))
+        if events:
+            panels.append(dots(results, events, test, note, labels=labels))
         if gauges := list(found.get("gauges", ())):
             places = [at["gauges"][gauge] for gauge in gauges]
-            panels.append(dots(results, places, f"{test}, along the way", labels=gauges))
+            titles = (f"{test}, along the way", "") if events else (test, note)
+            panels.append(dots(results, places, *titles, labels=gauges))
     reading = "Heading for a place suggests a substitute target; repeating a motion, a shortcut."
     return [Part("habits", "Behaviour tests", reading, panels)]

@@ -92,6 +92,8 @@ def _require_parts(edits: Sequence[Edit], parts: dict[str, Any]) -> None:
     tests = parts.get("behaviour_tests", ())
     if not isinstance(tests, tuple | list) or not all(isinstance(x, BehaviourTest) for x in tests):
         raise InputError("behaviour_tests must be a list of gmjax.envs.BehaviourTest.")
+    if any(test.reactions or test.spreads for test in tests):
+        raise InputError("A Gymnasium environment's behaviour tests take no reactions or spreads.")
     if "probing" in parts and not isinstance(parts["probing"], Probing):
         raise InputError("probing must be a gmjax.envs.Probing.")
 
