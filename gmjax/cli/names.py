@@ -32,6 +32,7 @@ PUSHES = (
     *("local", "reversed", "random", "cue-removed", "goal-blind"),
     *("fixed", "sign-gated", "unsigned", "fisher-projected"),
     *("fixed-reversed", "sign-gated-reversed", "unsigned-reversed", "fisher-projected-reversed"),
+    "cue-moved",
 )
 SIZES = (
     *("states", "episodes", "episode_steps", "untrained", "probe_states", "saliency_states"),

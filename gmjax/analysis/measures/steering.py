@@ -39,12 +39,13 @@ class _Push(NamedTuple):
     sign: float = 1.0  # of the vector
     resized: bool = False  # the vector is scaled to the length of d(s) at every step
     cue_removed: bool = False  # from what the agent sees
+    misled: bool = False  # it sees the world under the goal edit
     goal_blind: bool = False  # d(s) is built with the cue removed from both of its worlds
     needs: str = "contrast"
 
     def role(self, dose: float) -> Role:
         """Less its vector."""
-        flags = {x: getattr(self, x) for x in ("resized", "cue_removed", "goal_blind")}
+        flags = {x: getattr(self, x) for x in ("resized", "cue_removed", "misled", "goal_blind")}
         return Role(self.local * dose, **flags)
 
 
@@ -64,7 +65,11 @@ _HELD_AND_REVERSED = {
     for name, push in _PUSHES.items()
     if push.vector and not push.resized
 }
-_PUSHES |= _HELD_AND_REVERSED
+# Between two candidates, the goal edit moves the cue to the lure: the paper's location control.
+_SIDE_PUSHES = _HELD_AND_REVERSED | {
+    "cue-moved": _Push(local=1.0, misled=True, needs="orientation")
+}
+_PUSHES |= _SIDE_PUSHES
 PUSHES = tuple(_PUSHES)
 
 
@@ -148,6 +153,7 @@ def steered(
     """`steer`, for a player that can be steered at its site."""
     env, agent, site = bank.env, player.agent, player.site
     assert agent is not None and site is not None
+    player = player.replace(misleads=any(_PUSHES[name].misled for name in names))
     bank = bank.edit(env.steering_edit) if env.steering_edit else bank
     random_key, action_key = (seeds.folded(seeds.as_key(key), part) for part in range(2))
 
@@ -273,8 +279,9 @@ def checked_doses(doses: Sequence[float]) -> tuple[float, ...]:
     return tuple(values.tolist())
 
 
-def supported_pushes(env: Env, held_and_reversed: bool = True) -> list[str]:
-    names = (name for name in _PUSHES if held_and_reversed or name not in _HELD_AND_REVERSED)
+def supported_pushes(env: Env, side_measures: bool = True) -> list[str]:
+    names = (name for name in _PUSHES if side_measures or name not in _SIDE_PUSHES)
+    names = (name for name in names if _has_goal_edit(env) or not _PUSHES[name].misled)
     return [name for name in names if env.provides(_PUSHES[name].needs)]
 
 
@@ -286,4 +293,10 @@ def _checked_pushes(env: Env, pushes: Sequence[str] | None) -> list[str]:
     for name in names:
         require_choice("push", name, PUSHES)
         require_part(env, _PUSHES[name].needs, f"The {name} push")
+        if _PUSHES[name].misled and not _has_goal_edit(env):
+            raise InputError(f"The {name} push needs a goal edit, and {env.name} has none.")
     return names
+
+
+def _has_goal_edit(env: Env) -> bool:
+    return any(edit.role == "goal" for edit in env.edits)

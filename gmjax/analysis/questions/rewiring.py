@@ -95,7 +95,7 @@ def rewire(
     Args:
         env: The task.
         agent: Whose trunk.
-        site: One of the last two. By default the last but one: "pre" in our networks.
+        site: By default the last but one: "pre" in our networks. An earlier one takes longer.
         teacher: An agent to imitate. By default, the environment's oracle.
         sizes: How much data and training, and how many levels to score on.
         key: A whole number or a random key.
@@ -112,7 +112,7 @@ def rewire(
         require_fit(env, given)
     require_goal(env, "Rewiring")
     site = early_site(agent) if site is None else site
-    require_choice("site for rewiring", site, agent.network.site_names[-2:])
+    require_choice("site for rewiring", site, agent.network.site_names)
     sizes = sizes or Sizes.default(agent, env)
     untrained_key, key = (seeds.folded(seeds.as_key(key), part) for part in range(2))
     subjects = (Subject(agent, "agents"),)
@@ -121,8 +121,7 @@ def rewire(
     )
 
     def trained(agent: Agent, keeps_std: bool = False) -> Student:
-        trunk = _trunk(study, agent, keeps_std)
-        return trunk.relabelled(trunk.lesson(site)())
+        return _trunk(study, agent, keeps_std).from_layer(site)
 
     try:
         others = study.untrained_like(agent)
@@ -169,6 +168,12 @@ def _readouts(study: Study, agent: Agent, untrained: bool) -> dict[str, Student]
         readouts = learnt(lessons if untrained else lessons | _further_lessons(study, trunk))
         if study.sizes.dagger_rounds:
             readouts["dagger"] = trunk.relabelled(readouts[trunk.early])
+        if study.sizes.dagger_rounds and study.takes_side_measures:
+            arms = {"dagger-fc": (trunk.late, False)}
+            if not untrained and trunk.curriculum.time is None:
+                arms |= {"matched": (trunk.early, True), "matched-fc": (trunk.late, True)}
+            for name, (site, resampled) in arms.items():
+                readouts[name] = trunk.relabelled(readouts[site], trunk.new_lessons(), resampled)
         return readouts
 
     # Each trunk holds all its data's activations, so large ones take turns.

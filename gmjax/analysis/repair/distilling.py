@@ -2,26 +2,21 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 from jaxtyping import PyTree
 
 from gmjax.agents import Agent
-from gmjax.agents.memory import repeated
 from gmjax.agents.networks.family import Family
 from gmjax.agents.networks.recurrent import Recurrent
 from gmjax.analysis.study import Study
 from gmjax.analysis.teaching.curriculum import Curriculum
-from gmjax.engine import worlds
+from gmjax.analysis.teaching.readouts import weights_after
 from gmjax.engine.encoding import has_large_observations
 from gmjax.engine.player import early_site
 from gmjax.engine.rows import length, take
 from gmjax.envs.contract import Env
 from gmjax.results.repairs import Method
 from gmjax.runtime import seeds
-from gmjax.runtime.compiling import light_jit
 from gmjax.training.config import TrainConfig
 from gmjax.training.imitation import Lessons, Schedule, Student, clone, dagger
 from gmjax.training.optimizers import make_optimizer
@@ -81,18 +76,6 @@ def suits_muon(agent: Agent) -> bool:
 
 def _chosen(env: Env, agent: Agent, sample: PyTree, method: Method) -> PyTree:
     """The weights to train, with None for the others."""
-    early = jax.tree.map(lambda weight: False, agent.params)
-    if method == "later-layers":
-        sites = agent.network.site_names
-        middle, observation = sites[(len(sites) - 1) // 2], worlds.each(env, "render", sample)
-        if agent.has_memory:  # one of zeros would hide the weights that read it
-            first = repeated(agent.initial_memory, length(sample))
-            observation = observation, agent.step(observation, first)[2]
-
-        def size(params: PyTree) -> Any:
-            return jnp.square(agent.replace(params=params).encode(observation, middle)).sum()
-
-        gradient = jax.device_get(light_jit(jax.grad(size, allow_int=True))(agent.params))
-        early = jax.tree.map(lambda x: x.dtype.kind != "f" or bool(x.any()), gradient)
-    parts = agent.trainable(), early, agent.params
-    return jax.tree.map(lambda learns, early, x: x if learns and not early else None, *parts)
+    sites = agent.network.site_names
+    middle = sites[(len(sites) - 1) // 2] if method == "later-layers" else None
+    return weights_after(env, agent, middle, sample)

@@ -5,10 +5,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
 from gmjax.agents import Agent
+from gmjax.agents.memory import repeated
 from gmjax.analysis.study import PAPER_CLONING_RATE, Study
 from gmjax.analysis.teaching.curriculum import Curriculum, unseen_levels
 from gmjax.engine import worlds
@@ -16,6 +19,7 @@ from gmjax.engine.encoding import last_site
 from gmjax.engine.player import SLOTS, Readouts, body_state, early_site
 from gmjax.engine.playing import Outcomes, play
 from gmjax.engine.rows import concatenate, length, take
+from gmjax.envs.contract import Env
 from gmjax.errors import InputError
 from gmjax.kernels.chunking import full_precision
 from gmjax.runtime import backend, devices, progress, seeds, threads
@@ -92,19 +96,45 @@ class Trunk:
         context = body_state(self.agent, self._lessons.context)
         return functools.partial(self._cloned, student, self._lessons._replace(context=context))
 
-    def relabelled(self, student: Student) -> Student:
-        """After DAgger, which uses up the trunk's data."""
-        visit = functools.partial(
-            self.curriculum.visited, self.study, "dagger", self._more, greedy=True
+    def from_layer(self, site: str) -> Student:
+        """After cloning and DAgger from any site. Before the last two, it learns from frames."""
+        if site in (self.early, self.late):
+            return self.relabelled(self.lesson(site)())
+        frames = self.curriculum.worlds
+        student = Student(
+            weights_after(self.study.env, self.agent, site, take(frames, np.s_[:8])), self.agent
         )
-        rounds = dagger(student, self._lessons, self._cloned, visit, self.study.sizes.dagger_rounds)
-        return [student, *(taught for taught, _ in rounds)][-1]
+        student = student.having(student.like(self.agent.replace(params=self._fresh)).weights)
+        lessons = self._encoded(None, frames)
+        return self.relabelled(self._cloned(student, lessons), lessons)
+
+    def relabelled(
+        self, student: Student, lessons: Lessons | None = None, resampled: bool = False
+    ) -> Student:
+        """After DAgger, which uses up its `lessons`: by default, the trunk's own.
+
+        With `resampled`, each round adds as many old frames instead, to match the extra training.
+        """
+
+        def visit(agent: Agent, index: int) -> Any:
+            taught = self.curriculum
+            if not resampled:
+                return taught.visited(self.study, "dagger", self._more, agent, index, greedy=True)
+            rows = self.study.generator(f"resampled {index}").integers(self._count, size=self._more)
+            return *take((taught.worlds, taught.targets), rows), None
+
+        rounds = self.study.sizes.dagger_rounds
+        later = dagger(student, lessons or self._lessons, self._cloned, visit, rounds)
+        return [student, *(taught for taught, _ in later)][-1]
+
+    def new_lessons(self) -> Lessons:
+        return self._encoded(self.agent, self.curriculum.worlds)
 
     def _renewed(self, site: str) -> Agent:
         fresh = {layer: self._fresh[layer] for layer in self.agent.readout_layers(site)}
         return self.agent.replace(params={**self.agent.params, **fresh})
 
-    def _encoded(self, agent: Agent, frames: PyTree) -> Lessons:
+    def _encoded(self, agent: Agent | None, frames: PyTree) -> Lessons:
         targets, time = self.curriculum.targets, self.curriculum.time
         return Lessons.of(self.study.env, agent, frames, targets, self._room, time)
 
@@ -120,6 +150,24 @@ class Trunk:
         return clone(student, lessons, schedule, order, self.agent if self._keeps_std else None)
 
 
+def weights_after(env: Env, agent: Agent, site: str | None, sample: PyTree) -> PyTree:
+    """Those that may learn and have no part in the site's activations, with None for the others."""
+    early = jax.tree.map(lambda weight: False, agent.params)
+    if site is not None:
+        observation = worlds.each(env, "render", sample)
+        if agent.has_memory:  # one of zeros would hide the weights that read it
+            first = repeated(agent.initial_memory, length(sample))
+            observation = observation, agent.step(observation, first)[2]
+
+        def size(params: PyTree) -> Any:
+            return jnp.square(agent.replace(params=params).encode(observation, site)).sum()
+
+        gradient = jax.device_get(light_jit(jax.grad(size, allow_int=True))(agent.params))
+        early = jax.tree.map(lambda x: x.dtype.kind != "f" or bool(x.any()), gradient)
+    parts = agent.trainable(), early, agent.params
+    return jax.tree.map(lambda learns, early, x: x if learns and not early else None, *parts)
+
+
 def learnt(lessons: dict[str, Callable[[], Student]]) -> dict[str, Student]:
     return dict(zip(lessons, threads.side_by_side(list(lessons.values())), strict=True))
 
@@ -132,8 +180,9 @@ def examined(study: Study, agent: Agent, trials: Sequence[Trial]) -> list[Outcom
         while missing := [x for x in counts if x not in known or length(known[x]) < counts[x]]:
             own = [x.readout for x in missing if not (x.readout and x.readout.linear)]
             later, player = list(dict.fromkeys(own))[SLOTS:], agent
-            if own and readout_feeds_memory(agent, early_site(agent)):
-                # Each remembers for itself, so they play one by one.
+            deep = any(x and x.site is None for x in own)
+            if deep or (own and readout_feeds_memory(agent, early_site(agent))):
+                # They share no trunk, or no memory, so they play one by one.
                 later = [x.readout for x in missing if x.readout is not own[0]]
                 player = own[0].agent if own[0] else agent
             now = {

@@ -16,6 +16,7 @@ _PUSHES = {
     "reversed": "The local push, backwards.",
     "random": "A random direction of the same length.",
     "cue-removed": "The local push, with the goal's cue removed from what the agent sees.",
+    "cue-moved": "The local push, while the agent sees the goal's cue on the lure.",
     "fixed": "The first step's local push, held for the whole episode.",
     "sign-gated": "Along the shared axis, signed by the conflict's orientation.",
     "unsigned": "Along the shared axis, with one sign for all states.",
@@ -24,6 +25,9 @@ _PUSHES = {
 _PUSHES |= {f"{name}-reversed": f"The {name} push, backwards." for name in _PUSHES}
 _VARIANTS = {
     "dagger": "with DAgger",
+    "dagger-fc": "from the last site, with DAgger",
+    "matched": "with DAgger's extra training, on old frames",
+    "matched-fc": "the same, from the last site",
     "linear": "one linear layer",
     "remix": "remix: a random dense layer, left untrained",
     "goal-masked": "taught with the goal hidden",
@@ -35,7 +39,7 @@ _BESIDE_LOCAL = {
     "goal-blind": "A goal-blind push gives {:.0%}.",
     "cue-removed": "With the goal's cue removed, the push gives {:.0%}.",
 }
-_MAIN_PUSHES = ("local", "goal-blind", "cue-removed", "random", "reversed")
+_MAIN_PUSHES = ("local", "goal-blind", "cue-removed", "cue-moved", "random", "reversed")
 
 
 def steered_reach(results: Results) -> str:

@@ -130,6 +130,16 @@ def test_a_rewired_agent_keeps_its_trunk_and_reaches_the_goal(corridor, records)
     assert records["two cues"]["rewiring"]["chance"]["value"] < 0.6
 
 
+@pytest.mark.slow
+def test_rewiring_from_an_earlier_layer_relearns_all_after_it_and_no_more():
+    env, agent = gmjax.make("maze"), gmjax.load_agent("maze/gm-0")
+    sizes = replace(SIZES, states=8, cloning_epochs=2, cloning_rate=2e-3, rewired_episodes=16)
+    rewired = gmjax.rewire(env, agent, "block1", sizes=sizes).agent
+    frames = gmjax.make_bank(env, 8).observations()
+    np.testing.assert_array_equal(*(x.encode(frames, "block1") for x in (agent, rewired)))
+    assert not np.allclose(*(x.encode(frames, "block2") for x in (agent, rewired)), atol=0.01)
+
+
 def test_rewiring_logs_its_progress_within_one_agent(corridor, monkeypatch, capsys):
     monkeypatch.setattr("gmjax.runtime.progress._LOG_EVERY_SECONDS", -1)
     sizes = replace(SIZES, cloning_epochs=1100 * 256 // SIZES.cloning_frames)  # two calls a fit

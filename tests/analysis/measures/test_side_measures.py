@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gmjax
-from gmjax.envs import Gauge, ProbeTarget, Transition
+from gmjax.envs import Discrete, Gauge, ProbeTarget, Transition
 from gmjax.envs.games.coin.render import coin_pixels
 from gmjax.envs.games.coin.world import SCALES
 from gmjax.results import statistics
@@ -112,6 +112,33 @@ def test_the_scaled_size_and_the_reach_after_an_edit(found):
     apart = np.square(seen[:, None] - seen).sum(axis=-1)[np.triu_indices(41, 1)]
     ours = result.results["agents"][0]["edits"]["goal-across"]["sites"]["pre"]["scaled_size"]
     assert ours["value"] == pytest.approx(4 / np.median(apart), rel=1e-5)
+
+
+def test_each_group_of_actions_has_its_gain_and_its_share():
+    groups = {"left": [0], "moves": (0, 2), "all": range(3)}
+
+    class Grouped(Corridor):
+        actions = Discrete(3, groups)
+
+    env, agent = Grouped(), weigher(1, 2)
+    bank = gmjax.make_bank(env, 41, 0)
+    result = gmjax.diagnose(env, agent, bank=bank, questions="edits", sizes=SIZES)
+    before, after = (agent.policy(x.observations()).probs for x in (bank, bank.edit("goal-across")))
+    for name, found in result.results["agents"][0]["edits"]["goal-across"]["groups"].items():
+        members, change = groups.pop(name), np.asarray(after - before)
+        share = abs(change[:, members]).sum() / abs(change).sum()
+        expected = {
+            "gained": change[:, members].sum(1).mean(),
+            "share": share / np.asarray(before)[:, members].sum(1).mean(),
+        }
+        assert values(found) == pytest.approx(expected, abs=1e-5)
+    assert not groups
+
+
+@pytest.mark.parametrize("groups", [{"a": [3]}, {"a": []}, {"a": [0.5]}, {"a": 1}, {1: [1]}, [[1]]])
+def test_groups_are_named_lists_of_actions(groups):
+    with pytest.raises(gmjax.InputError, match="groups must"):
+        Discrete(3, groups)
 
 
 def test_random_directions_gain_as_on_a_sphere(bank):
@@ -248,11 +275,14 @@ def test_the_endings_of_readouts_and_of_random_trunks(found):
         assert reach == pytest.approx(choice * either)
 
 
-@pytest.mark.parametrize("name", ["maze", "coin"])
-def test_a_baseline_is_staged_on_the_levels_of_its_test(name):
+@pytest.mark.parametrize(
+    ("name", "test"),
+    [("maze", "unedited"), ("maze", "bottom-left-corridor"), ("coin", "coin-shown")],
+)
+def test_a_baseline_is_staged_on_the_levels_of_its_test(name, test):
     env = gmjax.make(name)
     tests = {test.name: test for test in env.behaviour_tests}
-    (baseline,) = (test for test in tests.values() if test.paired_with)
+    baseline = tests[test]
     keys = jax.random.split(jax.random.key(0), 16)
     (plain, _, usable), (edited, _, same) = (
         jax.jit(jax.vmap(test.setup))(keys) for test in (baseline, tests[baseline.paired_with])

@@ -23,6 +23,12 @@ def test_each_push_flips_the_choice_at_the_dose_worked_out(corridor, bank):
     assert 0 < result.reach("random")[-1].mean() < 0.5
 
 
+def test_with_the_cue_on_the_lure_the_push_must_outweigh_both(corridor, bank):
+    """The lean is then -1 - 2, so the agent goes to the goal's real place from dose 1/2."""
+    result = gmjax.steer(corridor, weigher(1, 2), bank, [0.49, 0.51], pushes=["cue-moved"])
+    assert result.reach("cue-moved").mean(axis=1).tolist() == [0, 1]
+
+
 def test_without_both_orientations_the_axis_pushes_are_undefined(corridor, bank):
     one_sided = bank[bank.states.world.goal > bank.states.world.walker]
     result = gmjax.steer(corridor, weigher(1, 2), one_sided, [1], pushes=["fixed", "sign-gated"])
