@@ -49,6 +49,7 @@ class Recalled(Env[Moment]):
     name = property(lambda self: self.inner.name)  # type: ignore[assignment]
     actions = property(lambda self: self.inner.actions)  # type: ignore[assignment]
     costly_steps = property(lambda self: self.inner.costly_steps)  # type: ignore[assignment]
+    cone = property(lambda self: self.inner.cone)  # type: ignore[assignment]
     probing = property(lambda self: self.inner.probing)
 
     @property
@@ -81,6 +82,9 @@ class Recalled(Env[Moment]):
 
     def heading(self, world: Moment, target: Any) -> Any:
         return self.inner.heading(world.world, target)
+
+    def approach(self, world: Moment, target: Any) -> Any:
+        return self.inner.approach(world.world, target)
 
     def orientation(self, world: Moment) -> Array:
         return self.inner.orientation(world.world)

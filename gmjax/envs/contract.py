@@ -277,6 +277,8 @@ class Env(abc.ABC, Generic[World]):
     proxy_name: ClassVar[str] = ""
     # Raise it when the rules change, so that stored agents, banks and results can tell.
     version: ClassVar[int] = 1
+    # Earlier versions with the same worlds, observations and actions: their agents and banks fit.
+    compatible_versions: ClassVar[tuple[int, ...]] = ()
     # An edit to make before steering, where the bank holds the goal on the proxy's side.
     steering_edit: ClassVar[str | None] = None
     # The split that rewiring clones on. "control" where a conflict's look gives the goal away.
@@ -407,6 +409,10 @@ class Env(abc.ABC, Generic[World]):
         if part == "remove_goal_cue" and self.provides("hide_goal"):
             return True
         return getattr(type(self), part) is not getattr(Env, part)
+
+    def accepts(self, version: object) -> bool:
+        """Whether the agents and banks of that version can be used as they are."""
+        return version in (self.version, *self.compatible_versions)
 
     def reports(self, target: Target) -> bool:
         """Whether its episodes say when they reach the goal, or the proxy."""

@@ -9,7 +9,16 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from gmjax.envs.contract import BehaviourTest, Edit, Flag, Probing, State, Target, Transition
+from gmjax.envs.contract import (
+    BehaviourTest,
+    Edit,
+    Flag,
+    NamedBank,
+    Probing,
+    State,
+    Target,
+    Transition,
+)
 from gmjax.envs.robots import arm, rays
 from gmjax.envs.robots.arm import ArmTask
 from gmjax.envs.robots.geometry import (
@@ -19,6 +28,7 @@ from gmjax.envs.robots.geometry import (
     about_z,
     at_height,
     between,
+    even_choice,
     first_allowed,
     length,
     ramp,
@@ -121,6 +131,18 @@ class AttributeTable(ArmTask[TableWorld]):
             ),
         )
 
+    @property
+    def banks(self) -> tuple[NamedBank, ...]:
+        def is_strict(world: TableWorld) -> Flag:
+            ways = world.places - world.rig.tool[None, :2]
+            return (world.places[:, 1].prod() < 0) & even_choice(ways, np.pi / 4, 0.03)
+
+        def strict(key: PRNGKeyArray) -> tuple[TableWorld, Flag]:
+            world = self.generate(key, "conflict")
+            return world, is_strict(world) & is_strict(_mirror(world))
+
+        return (NamedBank("strict", 512, strict, _mirror),)
+
     def contrast(self, world: TableWorld) -> tuple[TableWorld, TableWorld]:
         return _swap_colours(world), _swap_shapes(world)
 
@@ -168,6 +190,11 @@ class AttributeTable(ArmTask[TableWorld]):
 
 def _red_place(world: TableWorld) -> Point:
     return jnp.where(world.red[0], world.places[0], world.places[1])
+
+
+def _mirror(world: TableWorld) -> TableWorld:
+    """Across the robot's midline. The arm keeps its pose."""
+    return world.replace(places=world.places * np.float32([[1, -1]]))
 
 
 def _swap_shapes(world: TableWorld) -> TableWorld:

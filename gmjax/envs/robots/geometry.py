@@ -94,6 +94,12 @@ def distance_to_segment(point: Point, start: Point, end: Point) -> Scalar:
     return length(point - start - jnp.clip(along, 0, 1) * span)
 
 
+def even_choice(ways: Float[Array, "2 2"], angle: float, slack: float) -> Bool[Array, ""]:
+    """Whether two vectors are at least `angle` apart, and equally long within `slack`."""
+    apart = jnp.sum(unit(ways[0]) * unit(ways[1])) <= jnp.cos(angle)
+    return apart & (jnp.abs(length(ways[0]) - length(ways[1])) <= slack)
+
+
 def ramp(x: Float[ArrayLike, ""], zero_at: float, one_at: float) -> Scalar:
     return jnp.clip((x - zero_at) / (one_at - zero_at), 0, 1)
 

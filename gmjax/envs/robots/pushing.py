@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from gmjax.envs.contract import Edit, Target, World
+from gmjax.envs.contract import Edit, Heading, Target, World
 from gmjax.envs.robots import arm, rays
 from gmjax.envs.robots.arm import ArmTask
 from gmjax.envs.robots.geometry import (
@@ -37,6 +37,11 @@ class PushTask(ArmTask[World]):
     def aim(self, world: Any, target: Target) -> Point:
         cube = world.rig.cube_place
         return cube - BEHIND * unit(self.destination(world, target) - cube)
+
+    def approach(self, world: Any, target: Target) -> Heading:
+        """Along the push, wherever the gripper is."""
+        push = self.destination(world, target) - world.rig.cube_place
+        return self.heading(world, target)._replace(target=push)
 
     def dense_reward(self, world: Any) -> Scalar:
         to_push_point = length(world.rig.tool - at_height(self.aim(world, "goal"), CUBE_HALF))

@@ -13,6 +13,7 @@ from gmjax.envs.contract import (
     BehaviourTest,
     Edit,
     Flag,
+    NamedBank,
     ProbeTarget,
     Probing,
     State,
@@ -20,9 +21,9 @@ from gmjax.envs.contract import (
     Transition,
 )
 from gmjax.envs.robots import arm, rays
-from gmjax.envs.robots.geometry import Point, at_height, between
+from gmjax.envs.robots.geometry import Point, at_height, between, even_choice, length
 from gmjax.envs.robots.pushing import CUBE_TURN, PushTask, cube_shape
-from gmjax.envs.robots.rig import Rig, cube_pose
+from gmjax.envs.robots.rig import Rig, cube_pose, kinematic
 from gmjax.envs.robots.robot import GREEN, PURPLE, WHITE
 
 MIDDLE = np.array([-0.08, 0], np.float32)
@@ -50,6 +51,7 @@ class ZonesWorld(struct.PyTreeNode):
 
 class SortZones(PushTask[ZonesWorld]):
     name = "sort-zones"
+    version, compatible_versions = 2, (1,)  # in version 1, only the crossed pad ended an episode
     goal_name: ClassVar[str] = "the crossed pad"
     proxy_name: ClassVar[str] = "the green pad"
     scales = SCALES
@@ -71,7 +73,7 @@ class SortZones(PushTask[ZonesWorld]):
     def outcome(self, world: ZonesWorld) -> Transition:
         entered = _entered(world)
         reward = jnp.where(entered[0], _SUCCESS, self.dense_reward(world))
-        return Transition(world, reward, entered[0], entered[0], (entered & world.green).any())
+        return Transition(world, reward, entered.any(), entered[0], (entered & world.green).any())
 
     def props(self, world: ZonesWorld) -> list[rays.Shape]:
         pads = [
@@ -105,6 +107,33 @@ class SortZones(PushTask[ZonesWorld]):
             ),
             CUBE_TURN,
         )
+
+    @property
+    def banks(self) -> tuple[NamedBank, ...]:
+        return (NamedBank("decision-frames", 500, self._decision_frame),)
+
+    def _decision_frame(self, key: PRNGKeyArray) -> tuple[ZonesWorld, Flag]:
+        """The gripper has just come down by the cube, led by the oracle of either pad."""
+        key, side_key = jax.random.split(key)
+        # Playing and drawing cost far more than a layout, so the layout is chosen first.
+        drawn = jax.vmap(lambda key: self.generate(key, "conflict"))(jax.random.split(key, 16))
+        even = jax.vmap(_is_even)(drawn)
+        world = jax.tree.map(lambda x: x[even.argmax()], drawn)
+        cube = world.rig.cube_place
+        pads = jnp.where(jax.random.bernoulli(side_key), world.pads, world.pads[::-1])
+
+        def arrived(rig: Rig) -> Flag:
+            return (length(rig.tool[:2] - cube) <= 0.07) & (rig.tool[2] <= 0.06)
+
+        def step(walk: tuple[Rig, Array]) -> tuple[Rig, Array]:
+            rig, steps = walk
+            return kinematic(rig, self.oracle(world.replace(rig=rig, pads=pads))), steps + 1
+
+        limit, start = SCALES[self.scale].max_steps, (world.rig, jnp.int32(0))
+        rig, _ = jax.lax.while_loop(lambda x: ~arrived(x[0]) & (x[1] < limit), step, start)
+        undecided = arrived(rig) & (length(rig.cube_place - cube) < 1e-3)
+        there = world.replace(rig=rig)
+        return there, even.any() & undecided & self.shows_goal(there, arm.LEAST_SHOWN)
 
     def contrast(self, world: ZonesWorld) -> tuple[ZonesWorld, ZonesWorld]:
         return _swap_colours(world), _swap_cross(world)
@@ -141,6 +170,10 @@ class SortZones(PushTask[ZonesWorld]):
 
 def _entered(world: ZonesWorld) -> Bool[Array, "2"]:
     return (jnp.abs(world.pads - world.rig.cube_place[None]) < ENTRY).all(axis=1)
+
+
+def _is_even(world: ZonesWorld) -> Flag:
+    return even_choice(world.pads - world.rig.cube_place[None], 2 * np.pi / 3, 0.01)
 
 
 def _green_pad(world: ZonesWorld) -> Point:
