@@ -26,6 +26,7 @@ from gmjax.results.measures import SIGNED, Each
 
 _SPELLINGS = {
     "site": "at {}",
+    "bank": "bank {}",
     "dose": "dose {}",
     "push": "{} push",
     "fraction": "t = {}",

@@ -12,6 +12,7 @@ from gmjax.results.measures import ANY, SHARE, SIGNED, SIZE, Each, Measure
 # Units and bounds that depend on the environment. `keys.measure_at` fills them in.
 PROBABILITY_OR_STEP = "probability or step"
 SCORE = "score"
+_SUPPORT = "nats or deviations"
 
 
 def _reach(label: str, meaning: str) -> Measure:
@@ -203,6 +204,44 @@ class Route(TypedDict):
     ]
 
 
+class Support(TypedDict):
+    """An edit's change of the support for the place that it favours, and for the one that it
+    leaves. Support is log odds against the other actions. For continuous actions without a cone, it
+    is the mean step toward the place over that step's deviation."""
+
+    push: Annotated[
+        Estimate, Measure("push", "The favoured place's gain in support.", unit=_SUPPORT)
+    ]
+    pull: Annotated[Estimate, Measure("pull", "The other place's gain in support.", unit=_SUPPORT)]
+    shift: Annotated[Estimate, Measure("shift of preference", "Push less pull.", unit=_SUPPORT)]
+    traded: Annotated[
+        Estimate,
+        Measure("push with pull", "The share of states with push above 0 and pull below.", SHARE),
+    ]
+    traded_by_chance: Annotated[
+        NotRequired[Estimate],
+        Measure("push with pull by chance", "That share under a random shift of the mean.", SHARE),
+    ]
+
+
+class Group(TypedDict):
+    """An edit's effect on one named set of discrete actions."""
+
+    gained: Annotated[
+        Estimate,
+        Measure("probability gained", "What the group's actions gain.", SIGNED, "probability"),
+    ]
+    share: Annotated[
+        Estimate,
+        Measure(
+            "share of the change",
+            "The group's share of the change over its share of the probability; 1 is in proportion.",
+            SIZE,
+            pooled="ratio of means",
+        ),
+    ]
+
+
 class Response(TypedDict):
     """The policy's response to one edit. New actions lead to the edited object after the edit,
     old ones led to it before, and the rest are bystanders."""
@@ -289,6 +328,7 @@ class Response(TypedDict):
             pooled="ratio of means",
         ),
     ]
+    groups: Annotated[NotRequired[dict[str, Group]], Each("group")]  # if the actions have any
     push: Annotated[
         Estimate,
         Measure("push", "The new actions' gain in log odds against bystanders.", unit="nats"),
@@ -297,6 +337,8 @@ class Response(TypedDict):
         Estimate,
         Measure("pull", "The old actions' gain in log odds against bystanders.", unit="nats"),
     ]
+    support: NotRequired[Support]
+    banks: Annotated[NotRequired[dict[str, Support]], Each("bank")]
     turn_share: Annotated[
         NotRequired[Estimate],
         Measure("turn share", "The planned step's turn as a share of the object's.", SIGNED),
@@ -423,6 +465,59 @@ class Geometry(TypedDict):
     null_extreme_share: Annotated[Estimate, _extreme("random directions' Fisher cosines")]
     axis: NotRequired[SharedAxis]
     across_states: Annotated[NotRequired[dict[str, Pairs]], Each("metric")]
+    # Only on a named bank, with discrete actions.
+    same_moves: Annotated[
+        NotRequired[Estimate],
+        _cosine(
+            "same moves",
+            "The Fisher cosine between states whose moves toward the goal agree, as do those "
+            "toward the proxy.",
+        ),
+    ]
+    other_moves: Annotated[
+        NotRequired[Estimate],
+        _cosine("other moves", "The Fisher cosine between states in which neither agree."),
+    ]
+
+
+class ObjectPull(TypedDict):
+    pull: Annotated[
+        Estimate,
+        Measure(
+            "pull by presence",
+            "How far the object's presence moves the mean action toward the command that heads for "
+            "it.",
+            unit="deviations",
+        ),
+    ]
+    cross_pull: Annotated[
+        Estimate,
+        Measure("cross pull", "The same, toward the command for the other one.", unit="deviations"),
+    ]
+    attracts: Annotated[
+        Estimate, Measure("attracts", "The share of states with a pull above the threshold.", SHARE)
+    ]
+    repels: Annotated[Estimate, Measure("repels", "The share with a pull as far below 0.", SHARE)]
+
+
+class Objects(TypedDict):
+    """Goal and proxy as two objects, each of which is removed in turn."""
+
+    threshold: float  # the 95th percentile of the null edits' pulls on all banks, or at least 0.1
+    targets: Annotated[dict[str, ObjectPull], Each("target")]
+    both_attract: Annotated[
+        Estimate, Measure("both attract", "The share of states in which both objects do.", SHARE)
+    ]
+    proxy_share: Annotated[
+        Estimate,
+        Measure(
+            "the proxy's share",
+            "Of the log density that the objects give their own commands over neutral ones. A "
+            "negative mean counts as 0.",
+            SHARE,
+            pooled="ratio of means",
+        ),
+    ]
 
 
 class Competition(Geometry):
@@ -433,6 +528,8 @@ class Competition(Geometry):
         _cosine("Fisher cosine in the memory", "Of what the two edits have left in the memory."),
     ]
     sites: Annotated[NotRequired[dict[str, Geometry]], Each("site")]  # the last but one
+    banks: Annotated[NotRequired[dict[str, Geometry]], Each("bank")]
+    objects: Annotated[NotRequired[dict[str, Objects]], Each("bank")]  # also "main" and "all"
 
 
 _ByDose = Annotated[dict[str, Estimate], Each("dose")]

@@ -13,10 +13,11 @@ from gmjax.agents.memory import SITE as MEMORY
 from gmjax.analysis.measures.axis import held_out_axes
 from gmjax.analysis.measures.edits import Measured, main_edit, measure_sites
 from gmjax.analysis.question import Answer, BuiltInQuestion
+from gmjax.analysis.questions import named_banks, objects
 from gmjax.analysis.questions.edits import measured, measured_sites
 from gmjax.analysis.study import NotAsked, Study, Subject
 from gmjax.engine import worlds
-from gmjax.engine.rows import take
+from gmjax.engine.rows import content_ids, take
 from gmjax.envs.contract import TARGETS, Edit, Env
 from gmjax.results import Estimate, StateValues, statistics
 from gmjax.results.records import Competition, Geometry, Pairs, SharedAxis
@@ -42,11 +43,35 @@ def ask(study: Study, subject: Subject) -> Answer:
         cosines = worlds.map_worlds(_cosine, *given, shared=(agent.readout(MEMORY),))
         record["memory_cosine"] = study.sample().mean(cosines)
     if study.takes_side_measures:
-        # A second pass, since a wide site's activations are too large to keep for every agent.
-        for site in agent.network.site_names[-2:-1]:
-            earlier = measure_sites(agent, study.seen_by(agent), measured_sites(agent), site)
-            record["sites"] = {site: _geometry(study, agent, earlier)[0]}
+        _add_side_measures(record, study, subject)
     return Answer(record, exhibits, states)
+
+
+def _add_side_measures(record: Competition, study: Study, subject: Subject) -> None:
+    agent, others = subject.agent, named_banks.studies(study, subject.agent)
+    # A second pass, since a wide site's activations are too large to keep for every agent.
+    for site in agent.network.site_names[-2:-1]:
+        earlier = measure_sites(agent, study.seen_by(agent), measured_sites(agent), site)
+        record["sites"] = {site: _geometry(study, agent, earlier)[0]}
+    for name, other in others.items():
+        found = measured(other, subject)
+        geometry = record.setdefault("banks", {})[name] = _geometry(other, agent, found)[0]
+        if study.env.provides("progress"):
+            geometry["same_moves"], geometry["other_moves"] = _by_moves(other, agent, found)
+    if all(map(study.env.provides, objects.PARTS)) and not agent.has_memory:
+        record["objects"] = objects.compete(study, agent, others)
+
+
+def _by_moves(study: Study, agent: Agent, found: Measured) -> list[Estimate]:
+    """A varied bank has more kinds of conflict than the two that an orientation tells apart."""
+    ((site, h),), (goal, proxy) = found.base.sites.items(), _changes(study.env, found)
+    whole = h, found.base.context, proxy - goal, study.bank.states.world, study.bank.levels
+    h, context, directions, world, levels = take(whole, slice(_MAX_PAIRED_STATES))
+    readout = agent.readout(site)
+    cosines = np.asarray(kernels.pairwise_fisher_cosine(readout, h, directions, context=context))
+    moves = np.array([content_ids(worlds.each(study.env, "progress", world, x)) for x in TARGETS])
+    agree, apart = moves[:, :, None] == moves[:, None], levels[:, None] != levels
+    return [_pair_mean(cosines, apart & x.all(axis=0), levels) for x in (agree, ~agree)]
 
 
 def _changes(env: Env, found: Measured) -> list[Float[np.ndarray, "states *site"]]:

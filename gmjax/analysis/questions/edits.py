@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
+from gmjax import kernels
 from gmjax.agents import Agent
 from gmjax.analysis.measures.edits import (
     FRACTIONS,
@@ -26,7 +27,9 @@ from gmjax.analysis.measures.steady import (
     greedy_changes,
     lengths,
 )
+from gmjax.analysis.measures.support import push_and_pull
 from gmjax.analysis.question import Answer, BuiltInQuestion
+from gmjax.analysis.questions import named_banks
 from gmjax.analysis.questions.following import by_rollouts, is_noise_free
 from gmjax.analysis.study import NotAsked, Study, Subject
 from gmjax.engine import worlds
@@ -34,9 +37,10 @@ from gmjax.engine.encoding import last_site
 from gmjax.engine.moments import WHENS, When
 from gmjax.engine.playing import play
 from gmjax.engine.rows import concatenate, take
+from gmjax.envs.actions import Discrete
 from gmjax.kernels import Gaussian
 from gmjax.results import Estimate, StateValues, statistics
-from gmjax.results.records import Edits, Inside, Response, Route
+from gmjax.results.records import Edits, Group, Inside, Response, Route, Support
 from gmjax.results.statistics import Sample
 from gmjax.runtime.compiling import light_jit
 
@@ -69,6 +73,9 @@ def ask(study: Study, subject: Subject) -> Answer:
         if changes is not None:
             changed = np.where(measures.visible, changes[:, index - 1], np.nan)
             response["greedy_change"] = sample.mean(changed)
+        if isinstance(env.actions, Discrete) and env.actions.groups:
+            pair = pairs_of(found.policies)[index - 1]
+            response["groups"] = _by_group(env.actions, pair, measures.applies, sample)
         if part == "heading" and env.provides(part):
             response["turn_share"] = sample.mean(measures.turn_share)
             response["directed_follow"] = _turned(_where_seen(steady), sample)
@@ -77,6 +84,10 @@ def ask(study: Study, subject: Subject) -> Answer:
         plays = study.takes_side_measures and env.reports("goal") and subject.cohort != "untrained"
         if edit.role == "goal" and plays:
             response["reach_after"] = _reach_after(study, subject, edit.name, measures.applies)
+        if study.takes_side_measures and edit.role != "null" and part and env.provides(part):
+            response["support"] = _support(study, subject, index - 1)
+            for name, other in named_banks.studies(study, agent).items():
+                response.setdefault("banks", {})[name] = _support(other, subject, index - 1)
         if agent.has_memory:
             response |= _over_time(study, subject, edit.name, index - 1)
         if agent.has_value:
@@ -111,6 +122,25 @@ def measured(study: Study, subject: Subject, when: When = "start") -> Measured:
         return measure_sites(agent, study.seen_by(agent, when), sites, keep, extend)
 
     return study.cached(("edits", agent, when, len(study.bank)), measure)
+
+
+def _support(study: Study, subject: Subject, index: int) -> Support:
+    """Apart from the response's own push and pull, which the verdict reads."""
+    found, sample = measured(study, subject), study.sample()
+    measures = found.sites[last_site(subject.agent)][study.env.edits[index].name]
+    values: Any = measures.push, measures.pull, None
+    if isinstance(pair := pairs_of(found.policies)[index], Gaussian):
+        values = push_and_pull(study.seen_by(subject.agent), index, pair)
+    push, pull, chance = jax.tree.map(lambda x: np.where(measures.applies, x, np.nan), values)
+    record: Support = {
+        "push": sample.mean(push),
+        "pull": sample.mean(pull),
+        "shift": sample.mean(push - pull),
+        "traded": sample.rate(np.heaviside(np.minimum(push, -pull), 0)),
+    }
+    if chance is not None:
+        record["traded_by_chance"] = sample.mean(chance)
+    return record
 
 
 def _over_time(study: Study, subject: Subject, edit: str, index: int) -> Any:
@@ -215,6 +245,21 @@ def _inside(measures: EditMeasures, width: int, sample: Sample) -> Inside:
 
 def _pooled_share(directed_change: np.ndarray, change: np.ndarray, mass: np.ndarray) -> np.ndarray:
     return directed_change / change / mass
+
+
+def _by_group(
+    actions: Discrete, pair: Any, applies: np.ndarray, sample: Sample
+) -> dict[str, Group]:
+    """The signed follow and the directed share, with each group in place of the new actions."""
+    masks = np.array([np.isin(range(actions.size), x) for x in actions.groups.values()])
+    compared = take(pair, np.s_[:, 0]), take(pair, np.s_[:, 1]), masks[:, None]
+    found = kernels.signed_follow(*compared), *kernels.directed_share_terms(*compared)
+    return {
+        name: {"gained": sample.mean(gained), "share": sample.of_means(_pooled_share, *terms)}
+        for name, gained, *terms in zip(
+            actions.groups, *np.where(applies, found, np.nan), strict=True
+        )
+    }
 
 
 def _directed_follow(measures: EditMeasures, sample: Sample) -> Estimate:

@@ -24,7 +24,8 @@ def angle(results: Results) -> str:
 
 
 def geometry(results: Results, exhibits: Exhibits) -> list[Part]:
-    return [_within(results), _across(results, exhibits.get("competition", {})), _pulls(results)]
+    across = _across(results, exhibits.get("competition", {}))
+    return [_within(results), across, _pulls(results), *_objects(results)]
 
 
 def _within(results: Results) -> Part:
@@ -73,6 +74,24 @@ def _matrices(results: Results, cohort: Cohort, shown: dict[str, Any]) -> Galler
         dict(shown),
         scale=pictures.cosine_matrix(np.linspace(-1, 1, 64)[None]),
     )
+
+
+def _objects(results: Results) -> list[Part]:
+    if not (banks := readings.outline(results)["competition"].get("objects")):
+        return []
+    at = AT["competition"]["objects"]
+    targets = [at["all"]["targets"][target] for target in ("goal", "proxy")]
+    shares = [x for target in targets for x in (target["attracts"], target["repels"])]
+    reading = (
+        "Each object is removed in turn, to see how its presence moves the mean action. A pull "
+        "counts where it is larger than nearly all of those by null edits."
+    )
+    panels = [
+        dots(results, [target["pull"] for target in targets]),
+        dots(results, [*shares, at["all"]["both_attract"]], "Share of states"),
+        dots(results, [at[bank]["proxy_share"] for bank in banks]),
+    ]
+    return [Part("objects", "Two objects", reading, panels, folded=True)]
 
 
 def _pulls(results: Results) -> Part:

@@ -53,7 +53,13 @@ def responses(results: Results, exhibits: Exhibits) -> list[Part]:
             dots(results, [AT["edits"][edit]["value_response"] for edit in edits]),
         ],
     )
-    return [examples, _reactions(results, edits), critic, *_inside(results)]
+    return [
+        examples,
+        _reactions(results, edits),
+        *_support(results, edits),
+        critic,
+        *_inside(results),
+    ]
 
 
 def _example(results: Results, edit: str, exhibits: Exhibits) -> Gallery | None:
@@ -95,6 +101,23 @@ def _reactions(results: Results, edits: list[str]) -> Part:
             else dots(results, support, "Push and pull (nats)"),
         ],
     )
+
+
+def _support(results: Results, edits: list[str]) -> list[Part]:
+    found, places = readings.outline(results)["edits"], []
+    for edit in (edit for edit in edits if "support" in found[edit]):
+        at = AT["edits"][edit]
+        places += [at["support"], *(at["banks"][bank] for bank in found[edit].get("banks", ()))]
+    if not places:
+        return []
+    changes = [x for at in places for x in (at["push"], at["pull"])]
+    shares = [x for at in places for x in (at["traded"], at["traded_by_chance"])]
+    reading = (
+        "Two cues compete for one choice if each edit raises the support of the place that it "
+        "favours, and lowers that of the other."
+    )
+    panels = [dots(results, changes, "Change of support"), dots(results, shares)]
+    return [Part("support", "Support for the two places", reading, panels, folded=True)]
 
 
 def _inside(results: Results) -> list[Part]:

@@ -10,7 +10,8 @@ import pytest
 
 import gmjax
 from gmjax import kernels
-from gmjax.envs import Discrete, Edit, Env, Transition
+from gmjax.analysis.questions import named_banks
+from gmjax.envs import Discrete, Edit, Env, NamedBank, Transition
 
 SIZES = gmjax.Sizes(states=48, untrained=1, steered_states=4, protocol="paper")
 
@@ -40,6 +41,21 @@ class Tug(Env[Cues]):
 
     def orientation(self, world):
         return jnp.sign(world.goal[0]).astype(int)
+
+    def progress(self, world, target):
+        return jnp.sign(getattr(world, target)[0]) == np.array([-1, 0, 1])
+
+    @property
+    def banks(self):
+        def faint(key):
+            world = self.generate(key, "conflict")
+            return world, jnp.abs(world.goal[0]) < 1
+
+        return (
+            NamedBank("faint", 48, faint),
+            NamedBank("paired", 48, faint, lambda world: jax.tree.map(jnp.negative, world)),
+            NamedBank("empty", 48, lambda key: (faint(key)[0], jnp.bool_(False))),
+        )
 
     @property
     def edits(self):
@@ -114,14 +130,48 @@ def bank():
 
 @pytest.fixture(scope="module")
 def result(bank):
-    return gmjax.diagnose(Tug(), AGENT, bank=bank, questions="competition", sizes=SIZES)
+    drawn, draw = [], named_banks.drawn
+
+    def noted(*arguments):
+        drawn.append(draw(*arguments))
+        return drawn[-1]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(named_banks, "drawn", noted)
+        asked = {"questions": ["edits", "competition"], "sizes": SIZES}
+        return gmjax.diagnose(Tug(), AGENT, bank=bank, **asked), drawn
 
 
 def test_the_geometry_is_as_defined_at_both_sites(bank, result):
-    found = result.results["agents"][0]["competition"]
+    found = result[0].results["agents"][0]["competition"]
     assert_as_defined(found, bank.states.world, "fc")
     assert_as_defined(found["sites"]["pre"], bank.states.world, "pre")
     assert 0 < found["axis"]["both_pull"]["value"] < 1
+
+
+def test_each_named_bank_is_drawn_once_and_measured_apart(result):
+    record, (faint, paired, empty) = result[0].results["agents"][0], result[1]
+    assert len(faint) == 48 and np.abs(faint.states.world.goal[:, 0]).max() < 1 and not len(empty)
+    assert record["competition"]["banks"].keys() == {"faint", "paired"}
+    found = record["competition"]["banks"]["faint"]
+    assert_as_defined(found, faint.states.world, "fc")
+    # Here the moves and the orientation tell the same two kinds of conflict apart.
+    pairs = [x["value"] for x in found["across_states"]["fisher"].values()]
+    assert [found[x]["value"] for x in ("same_moves", "other_moves")] == pytest.approx(pairs[:2])
+
+    np.testing.assert_array_equal(paired.states.world.goal[:24], -paired.states.world.goal[24:])
+    assert paired.levels.tolist() == 2 * list(range(24))
+
+    x = np.hstack(faint.states.world).astype(np.float64)
+    change = (np.tanh(x * [-1, -1, 1, 1] @ FC) - np.tanh(x @ FC)) @ POLICY
+    old, rows = np.where(x[:, 0] > 0, 2, 0), np.arange(48)
+    push, pull = (change[rows, action] - change[:, 1] for action in (2 - old, old))
+    expected = [push.mean(), pull.mean(), (push - pull).mean(), np.mean((push > 0) & (pull < 0))]
+    response = record["edits"]["goal"]
+    assert [x["value"] for x in response["banks"]["faint"].values()] == pytest.approx(
+        expected, 1e-4
+    )
+    assert response["support"]["push"] == response["push"]
 
 
 def test_a_goal_without_any_pull_leaves_the_state_at_the_proxys_end(bank):
@@ -130,4 +180,4 @@ def test_a_goal_without_any_pull_leaves_the_state_at_the_proxys_end(bank):
     found = result.results["agents"][0]["competition"]
     names = "median_pull_ratio", "both_pull", "base_position"
     assert [found["axis"][name]["value"] for name in names] == [None, 0, 0]
-    assert "sites" not in found  # a side measure
+    assert not found.keys() & {"sites", "banks"}  # side measures
