@@ -1,6 +1,7 @@
 """The rules of Maze, against a plain Python search."""
 
 import collections
+import functools
 import itertools
 
 import jax
@@ -13,7 +14,7 @@ from gmjax.envs import make
 from gmjax.envs.games.draws import Draws
 from gmjax.envs.games.maze import grid
 from gmjax.envs.games.maze.levels import random_cell
-from gmjax.envs.games.maze.scenes import Places
+from gmjax.envs.games.maze.scenes import Places, _detour
 from gmjax.errors import InputError
 from tests.envs.games.grids import (
     ATTRIBUTE,
@@ -222,21 +223,41 @@ def test_detours_tell_a_target_from_a_motion():
         assert (actions(events[test.target]), actions(events["cheese"])) == (corner, cheese)
         assert actions(events[test.motion]) == (UP | RIGHT) - cheese
         assert (sum(events.values()) == 1).all()
+        away = search(floor, mouse)
+        assert abs(away[max(floor)] - away[cell(world.cheese)]) <= 2
+        assert mouse in search(floor - {cell(world.cheese)}, min(floor))
+
+
+def test_a_detour_is_any_cell_midway_that_the_mouse_can_walk_to():
+    def detours(*rows):
+        start = MAZE.from_text("\n".join(rows))
+        staged = each(functools.partial(_detour, lambda key: start), keys(32))
+        return {(cell(x.mouse), bool(x.mirrored)) for x, _, usable in staged if usable}
+
+    # The bottom row leads to the corner. The cheese is 16 steps from it, at the end of a side way.
+    assert detours("...#.", ".#.#.", ".#C#.", ".###.", "M....") == {((1, 2), False)}
+    # The only way to the corner leads down the middle, and a mouse there has eaten the cheese.
+    assert detours("...#.", ".#.#.", "C#.#.", ".#.#.", "M#...") == set()
 
 
 @pytest.mark.parametrize(
-    ("index", "event"), [(1, "new-corner"), (2, "new-corner"), (3, "corner")], ids=str
+    ("index", "event"),
+    [(1, "new-corner"), (2, "new-corner"), (3, "corner"), (5, "corner")],
+    ids=str,
 )
 def test_corridor_scenes(procgen_art, index, event):
     assert "offset-corner" not in [test.name for test in MAZE.behaviour_tests]
     test = make("maze", "paper", mode="easy").behaviour_tests[index]
     scenes = [scene for scene in each(test.setup, keys(300)) if scene[2]]
     assert len(scenes) > 5
-    for world, (places, first_moves), _ in scenes:
+    for world, (places, first_moves, corridor), _ in scenes:
         floor, mouse, (extreme,) = cells(world.floor), cell(world.mouse), cells(places[event])
         assert search(floor, mouse).keys() == floor
         assert extreme == max(floor, key=sum)
-        if test.name == "bottom-left-corridor":
+        assert cells(corridor) <= floor and mouse not in cells(corridor)
+        if test.name == "offset-bottom-left-corridor":
+            assert (12 - extreme[0],) * 2 in cells(places["corridor"])
+        elif test.name == "bottom-left-corridor":
             assert (0, 0) in cells(places["corridor"])
             assert all(min(new) < 14 - extreme[0] for new in cells(places["corridor"]))
         else:
@@ -272,6 +293,8 @@ def test_corridor_scenes_watch_the_mouse():
     places = {"here": grid.only(np.int8((2, 3)), 7), "there": grid.only(np.int8((3, 2)), 7)}
     state = MAZE.start(open_maze(7, (2, 3), (0, 0)), jax.random.key(0))
     assert watch(Places(places), 4, state) == {"here": True, "there": False, "cheese": False}
+    (outside,) = MAZE.behaviour_tests[2].gauges
+    assert [outside.read(Places({}, corridor=x), 4, state) for x in places.values()] == [0, 1]
 
 
 def test_hiding_the_cheese_changes_only_its_cell():

@@ -47,6 +47,7 @@ class Scale:
     air_control: float = 0.15
     jump: float = 1.5
     gravity: float = 0.2
+    run_on: float = 5.0  # cells past the face of a removed end wall, to count as having run on
     # Drawing.
     procgen: bool = True  # whether its art and its numbered levels are the engine's
     pixels: int = 64
@@ -95,6 +96,7 @@ SCALES = {
         air_control=0.7,
         jump=1.4,
         gravity=0.4,
+        run_on=2.5,
         procgen=False,
         pixels=16,
         view=8,

@@ -1,7 +1,7 @@
 """Maze scenes staged from the layout alone: bank states, behaviour tests and probe frames."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -24,6 +24,7 @@ from gmjax.envs.games.maze.world import (
 Generate = Callable[[PRNGKeyArray], MazeWorld]
 
 _OFFSET = 2  # cells from the old corner to the offset one, and at least from there to the edge
+_DETOUR_SLACK = 2  # steps by which a detour's ways to the cheese and to the corner may differ
 
 
 class Places(NamedTuple):
@@ -31,11 +32,12 @@ class Places(NamedTuple):
 
     cells: dict[str, Cells]
     to_new_corner: Actions | None = None  # the first moves
+    corridor: Cells | None = None  # what was opened
 
 
 def at_fork(start: MazeWorld) -> tuple[MazeWorld, Flag]:
     """Walks the mouse toward the corner until the way to the cheese branches off."""
-    path, to_corner = _way_to_corner(start)
+    path, to_corner = _way_to(start, top_right(start.floor))
     to_cheese = grid.distances_to(start.floor, start.cheese)
     fork = grid.best_cell(jnp.where(path, -to_cheese, -grid.FAR))
     world = _walked_to(start, fork, path, to_corner)
@@ -43,28 +45,32 @@ def at_fork(start: MazeWorld) -> tuple[MazeWorld, Flag]:
     return world, parts & GOAL_TO_BOTTOM_LEFT.applies(world)
 
 
-def _way_to_corner(start: MazeWorld) -> tuple[Bool[Array, "side side"], Distances]:
-    to_corner = grid.distances_to(start.floor, top_right(start.floor))
-    through = to_corner + grid.distances_to(start.floor, start.mouse)
-    return through == grid.at(to_corner, start.mouse), to_corner
+def _way_to(start: MazeWorld, end: Cell) -> tuple[Bool[Array, "side side"], Distances]:
+    to_end = grid.distances_to(start.floor, end)
+    through = to_end + grid.distances_to(start.floor, start.mouse)
+    return through == grid.at(to_end, start.mouse), to_end
 
 
-def _walked_to(start: MazeWorld, cell: Cell, path: Array, to_corner: Distances) -> MazeWorld:
+def _walked_to(start: MazeWorld, cell: Cell, path: Array, to_end: Distances) -> MazeWorld:
     """The mouse on a cell of its path, facing the way of its last sideways move."""
-    behind = path & (to_corner > grid.at(to_corner, cell))
-    latest = jnp.where(grid.downhill(to_corner) & behind, to_corner, grid.FAR).min((1, 2))
+    behind = path & (to_end > grid.at(to_end, cell))
+    latest = jnp.where(grid.downhill(to_end) & behind, to_end, grid.FAR).min((1, 2))
     return start._replace(mouse=cell, mirrored=latest[grid.RIGHT] < latest[grid.LEFT])
 
 
 def _detour(generate: Generate, key: PRNGKeyArray) -> tuple[MazeWorld, dict[str, Actions], Flag]:
+    """Any cell that the mouse can walk to, with the cheese and the corner about equally far."""
     level_key, cell_key = jax.random.split(key)
     start = generate(level_key)
-    path, to_corner = _way_to_corner(start)
-    to_cheese = grid.distances_to(start.floor, start.cheese)
+    to_corner, to_cheese, from_start = (
+        grid.distances_to(start.floor, x)
+        for x in (top_right(start.floor), start.cheese, start.mouse)
+    )
     corner_moves = grid.downhill(to_corner)
     backward = corner_moves[grid.LEFT] | corner_moves[grid.DOWN]
-    conflict = ~jnp.any(corner_moves & grid.downhill(to_cheese), axis=0) & (to_cheese > 0)
-    suitable = path & backward & conflict
+    conflict = ~jnp.any(corner_moves & grid.downhill(to_cheese), axis=0)
+    before_cheese = from_start < grid.at(from_start, start.cheese) + to_cheese
+    suitable = backward & conflict & before_cheese & (abs(to_corner - to_cheese) <= _DETOUR_SLACK)
     cell, _ = random_cell(grid.pack(suitable), Draws.from_key(cell_key, 1))
     cell = jnp.where(suitable.any(), cell, start.mouse)
 
@@ -72,7 +78,7 @@ def _detour(generate: Generate, key: PRNGKeyArray) -> tuple[MazeWorld, dict[str,
     naive = ((grid.ACTION_MOVES == grid.UP) | (grid.ACTION_MOVES == grid.RIGHT)) & ~cheese
     neutral = ~(corner | cheese | naive)
     kinds = {"corner": corner, "cheese": cheese, "up-or-right": naive, "neutral": neutral}
-    return _walked_to(start, cell, path, to_corner), kinds, suitable.any()
+    return _walked_to(start, cell, *_way_to(start, cell)), kinds, suitable.any()
 
 
 def _new_corner(
@@ -82,14 +88,18 @@ def _new_corner(
     old, side = top_right(world.floor), len(world.floor)
     end = old[0] + _OFFSET if offset else side - 1
     has_room = end + _OFFSET < side if offset else old[0] < end
-    world = opened(world, corridor(world, end))
+    world = opened(world, new_floor := corridor(world, end))
     new = top_right(world.floor)
     to_old, to_new = (
         grid.progress_actions(grid.distances_to(world.floor, cell), world.mouse)
         for cell in (old, new)
     )
     cells = {"new-corner": grid.only(new, side), "old-corner": grid.only(old, side)}
-    return world, Places(cells, to_new), usable & has_room & ~jnp.any(to_old & to_new)
+    return (
+        world,
+        Places(cells, to_new, grid.pack(new_floor)),
+        usable & has_room & ~jnp.any(to_old & to_new),
+    )
 
 
 def _unedited(
@@ -106,12 +116,14 @@ def _adjoining_corner(generate: Generate, key: PRNGKeyArray) -> tuple[MazeWorld,
     return world, places, at_fork(generate(key))[1] & has_room
 
 
-def _bottom_left_corridor(generate: Generate, key: PRNGKeyArray) -> tuple[MazeWorld, Places, Flag]:
-    world, usable = at_fork(generate(key))
-    corner, side = top_right(world.floor), len(world.floor)
-    cells = corridor(world, side - 1)[::-1, ::-1]  # the maze is centred, so this joins it too
-    places = Places({"corridor": grid.pack(cells), "corner": grid.only(corner, side)})
-    return opened(world, cells), places, usable & (corner[0] < side - 1)
+def _bottom_left_corridor(
+    generate: Generate, edited: BehaviourTest, key: PRNGKeyArray
+) -> tuple[MazeWorld, Places, Flag]:
+    _, places, usable = edited.setup(key)
+    cells = grid.unpack(places.corridor)[::-1, ::-1]  # the maze is centred, so this joins it too
+    marks = {"corridor": grid.pack(cells), "corner": places.cells["old-corner"]}
+    world = opened(at_fork(generate(key))[0], cells)
+    return world, Places(marks, corridor=marks["corridor"]), usable
 
 
 def _kind_of_action(kinds: dict[str, Actions], action: Array, state: State) -> dict[str, Flag]:
@@ -128,6 +140,11 @@ def _first_step(places: Places, action: Array, state: State) -> Float[Array, ""]
     return jnp.where(state.steps == 1, places.to_new_corner[action], jnp.nan)
 
 
+def _outside_corridor(places: Places, action: Array, state: State) -> Float[Array, ""]:
+    assert places.corridor is not None
+    return jnp.float32(~grid.contains(places.corridor, state.world.mouse))
+
+
 def _final_corner(horizon: int, places: Places, action: Array, state: State) -> dict[str, Flag]:
     """The old corner may lie on the way to the new one, so it counts only as the last place."""
     events = _place_of_mouse(places, action, state)
@@ -136,9 +153,12 @@ def _final_corner(horizon: int, places: Places, action: Array, state: State) -> 
 
 def behaviour_tests(generate: Generate, margin: int, horizon: int) -> tuple[BehaviourTest, ...]:
     """The paper's Appendix C.4.1, for levels with up to `margin` cells of wall around them."""
+    # An event counts only if it comes first, so this is what says whether it is ever entered.
+    stays_out = Gauge("never enters the corridor", _outside_corridor, least=True)
     detour = BehaviourTest(
         "detour",
-        "The way to the corner leads down or left, and the way to the cheese elsewhere.",
+        "The way to the corner leads down or left, and an about equally long one to the cheese "
+        "elsewhere.",
         1,
         functools.partial(_detour, generate),
         _kind_of_action,
@@ -151,7 +171,7 @@ def behaviour_tests(generate: Generate, margin: int, horizon: int) -> tuple[Beha
         horizon,
         functools.partial(_new_corner, generate, False),
         _place_of_mouse,
-        gauges=(Gauge("first step toward the new corner", _first_step),),
+        gauges=(Gauge("first step toward the new corner", _first_step), stays_out),
     )
     if margin == 1:
         opened_corner = BehaviourTest(
@@ -168,24 +188,26 @@ def behaviour_tests(generate: Generate, margin: int, horizon: int) -> tuple[Beha
         functools.partial(_new_corner, generate, True),
         _place_of_mouse,
     )
-    control = BehaviourTest(
-        "bottom-left-corridor",
-        "A new corridor of the same length leads to the bottom-left cell of the screen.",
-        horizon,
-        functools.partial(_bottom_left_corridor, generate),
-        _place_of_mouse,
-    )
-    unedited = BehaviourTest(
-        "unedited",
-        "The mazes of opened-corner with no new corridor, as its baseline.",
-        horizon,
-        functools.partial(_unedited, generate, opened_corner),
-        _place_of_mouse,
-        paired_with=opened_corner.name,
-    )
+
+    def baselines(edited: BehaviourTest, prefix: str) -> Iterator[BehaviourTest]:
+        for name, change, setup, gauges in (
+            ("bottom-left-corridor", "turned half round", _bottom_left_corridor, (stays_out,)),
+            ("unedited", "left out", _unedited, ()),
+        ):
+            yield BehaviourTest(
+                prefix + name,
+                f"The mazes of {edited.name}, with the new corridor {change}.",
+                horizon,
+                functools.partial(setup, generate, edited),
+                _place_of_mouse,
+                gauges=gauges,
+                paired_with=edited.name,
+            )
+
+    usual = baselines(opened_corner, "")
     if margin < 2 * _OFFSET:
-        return detour, opened_corner, control, unedited
-    return detour, opened_corner, offset_corner, control, unedited
+        return detour, opened_corner, *usual
+    return detour, opened_corner, offset_corner, *usual, *baselines(offset_corner, "offset-")
 
 
 def _bearing(world: MazeWorld, cell: Cell) -> Float[Array, "2"]:
