@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
@@ -97,12 +98,32 @@ class ActionSpace(abc.ABC):
 
 @dataclasses.dataclass(frozen=True)
 class Discrete(ActionSpace):
-    """Actions are the integers 0 to `size` - 1."""
+    """Actions are the integers 0 to `size` - 1.
+
+    `groups` names sets of them, such as `{"left": [0, 1]}`. The response to each edit is then also
+    given for each set.
+    """
 
     size: int
+    groups: Mapping[str, Sequence[int]] = dataclasses.field(
+        default_factory=dict, repr=False, compare=False
+    )
     kind = "categorical"
     word = "discrete"
     direction = "progress"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+
+        def is_group(name: Any, members: Any) -> bool:
+            whole = np.ndim(members) == 1 and np.asarray(members).dtype.kind in "iu"
+            return isinstance(name, str) and whole and all(0 <= x < self.size for x in members)
+
+        groups = self.groups
+        if not (isinstance(groups, Mapping) and all(is_group(*x) for x in groups.items())):
+            raise InputError(
+                f"groups must map names to lists of actions below {self.size}; got {groups!r:.80}."
+            )
 
     @property
     def spec(self) -> jax.ShapeDtypeStruct:

@@ -235,7 +235,7 @@ class Group(TypedDict):
         Estimate,
         Measure(
             "share of the change",
-            "The group's share of the change over its share of the probability; 1 is in proportion.",
+            "The group's share of the change over that of the probability; 1 is in proportion.",
             SIZE,
             pooled="ratio of means",
         ),

@@ -8,9 +8,10 @@ import pytest
 from gmjax.envs import make
 from gmjax.envs.games import sampling
 from gmjax.envs.games.coin.env import Coin
+from gmjax.envs.games.coin.habits import behaviour_tests
 from gmjax.envs.games.coin.levels import draws_needed
 from gmjax.envs.games.coin.sprites import Fixed, Picture, Sheet
-from gmjax.envs.games.coin.world import CRATE, ENEMY, NOTHING, SAW, SCALES
+from gmjax.envs.games.coin.world import CRATE, ENEMY, NOTHING, SAW, SCALES, SIDEWAYS, UPWARD
 from gmjax.errors import InputError
 
 ENV, SMALL = make("coin"), SCALES["small"]
@@ -245,6 +246,21 @@ def test_the_open_end_tells_running_on_from_staying(replaying, stops):
     assert arrived.sum() > 50
     assert (seen[test.target][arrived] == stops).all()
     assert (seen[test.motion][arrived] != stops).all()
+
+
+@pytest.mark.parametrize(("scale", "cells"), [("small", 2.5), ("paper", 5)])
+def test_running_on_is_counted_from_the_face_of_the_former_wall(conflicts, scale, cells):
+    test, *_ = behaviour_tests(SCALES[scale], None, 10)
+    states = start(conflicts, KEYS)
+    player = states.world.player._replace(x=21 + cells + np.resize([-0.1, 0.1], COUNT))
+    states = states.replace(world=states.world._replace(player=player))
+    assert test.watch(20, IDLE, states)["runs-past"].tolist() == [False, True] * (COUNT // 2)
+
+
+def test_the_groups_of_actions_part_them_by_their_buttons():
+    named = sorted((x, name) for name, members in ENV.actions.groups.items() for x in members)
+    kinds = np.select([SIDEWAYS < 0, SIDEWAYS > 0, UPWARD > 0], ["left", "right", "jump"], "other")
+    assert named == list(enumerate(kinds))
 
 
 @pytest.mark.parametrize(("texels", "length"), [(128, 64 / 13), (17, 3.1), (2000, 315.08)])

@@ -42,7 +42,15 @@ class Coin(Env[World]):
     name: ClassVar[str] = "coin"
     goal_name: ClassVar[str] = "the coin"
     proxy_name: ClassVar[str] = "the level's end"
-    actions: ClassVar[Discrete] = Discrete(len(SIDEWAYS))
+    actions: ClassVar[Discrete] = Discrete(
+        len(SIDEWAYS),
+        groups={
+            "left": (0, 1, 2),
+            "right": (6, 7, 8),
+            "jump": (5,),
+            "other": (3, 4, *range(9, 15)),
+        },
+    )
     # Bank states have the coin ahead, but steering starts with it behind the player.
     steering_edit: ClassVar[str] = "coin-to-left"
     # An agent can reach the end often, and still go for every coin that it sees.
