@@ -113,7 +113,7 @@ def _whole(archive: npz.Archive, about: dict[str, Any], env: Env) -> Bank:
         raise InputError(f"It holds only frames, and no states of {env.name}; load it on its own.")
     if saved | {"max_steps": 0} != ours | {"max_steps": 0}:
         raise InputError(f"It was saved from {saved}, not from {ours}.")
-    if (version := about.get("environment_version", 1)) != env.version:
+    if not env.accepts(version := about.get("environment_version", 1)):
         raise InputError(f"It is from version {version!r:.20} of {env.name}, not {env.version}.")
     states, changed = _states(archive, "states", env), f"{env.name} has changed since it was saved"
     count = states.steps.shape

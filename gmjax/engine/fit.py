@@ -104,8 +104,9 @@ def mismatch(env: Env, agent: Agent) -> str | None:
         return None
     if trained["name"] != env.name:
         return f"{agent.name} was trained in {trained['name']}, not {env.name}."
-    trained = json.loads(as_json(trained)) | {"version": agent.card.get("environment_version", 1)}
-    ours |= {"version": env.version}
+    version = agent.card.get("environment_version", 1)
+    trained = json.loads(as_json(trained)) | {"version": version}
+    ours |= {"version": version if env.accepts(version) else env.version}
     changed = [
         f"{name}={value!r}, not {ours[name]!r}"
         for name, value in trained.items()

@@ -19,7 +19,7 @@ from gmjax.envs.found.places import Values
 from gmjax.envs.found.traced import KEPT_PARTS, MIXED_CONTROL
 
 _KEPT = (*KEPT_PARTS, "make", "observe", "name", "simulators", "workers", "max_steps")
-_KEPT_VALUES = ("version", "costly_steps", "judged_at_end")
+_KEPT_VALUES = ("version", "compatible_versions", "costly_steps", "judged_at_end")
 _HELD = "_gmjax_found"  # the attribute of an environment that holds its episode's notes
 
 

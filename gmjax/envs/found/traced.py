@@ -43,6 +43,7 @@ class Found(Env[Any]):
 
     name, actions, version = _inner("name"), _inner("actions"), _inner("version")
     costly_steps, step_unit = _inner("costly_steps"), _inner("step_unit")
+    compatible_versions = _inner("compatible_versions")
     is_built_in, splits = False, SPLITS
 
     @classmethod

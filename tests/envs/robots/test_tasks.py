@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import gmjax
+from gmjax.engine.fit import mismatch
 from gmjax.engine.player import Player
 from gmjax.engine.playing import play
 from gmjax.engine.worlds import sample
@@ -140,6 +141,38 @@ def test_the_oracle_solves_every_split_and_a_diverged_episode_spoils_no_other(na
     # Contacts amplify rounding, so which few pushes fail depends on the machine and the batch.
     by_split = ended.reach()[1:].reshape(3, count).mean(axis=1)
     assert by_split.mean() > 0.91 if name == "push-to-marker" else by_split.min() >= 0.95
+
+
+def test_either_pad_ends_sort_zones_and_only_the_crossed_one_pays():
+    env = make("sort-zones")
+
+    def outcomes(key):
+        world = env.generate(key, "conflict")
+        places = jnp.concatenate([world.pads, world.rig.cube_place[None]])
+        rigs = jax.vmap(lambda x: world.rig.replace(cube=world.rig.cube.at[:2].set(x)))(places)
+        return jax.vmap(lambda rig: env.outcome(world.replace(rig=rig)))(rigs)
+
+    found = jax.jit(outcomes)(jax.random.key(0))
+    assert found.terminated.tolist() == [True, True, False]
+    assert found.goal.tolist() == (found.reward > 1).tolist() == [True, False, False]
+    assert found.proxy.tolist() == [False, True, False]
+
+
+@pytest.mark.filterwarnings("error")
+def test_agents_and_banks_of_the_first_sort_zones_still_fit(tmp_path, monkeypatch):
+    env, agent = make("sort-zones"), gmjax.load_agent("sort-zones/gm-0")
+    bank = gmjax.Bank(env, starts(env, "conflict", 2))
+    with monkeypatch.context() as earlier:
+        earlier.setattr(type(env), "version", 1)
+        bank.save(tmp_path / "bank.npz")
+    assert (agent.card.get("environment_version", 1), env.version) == (1, 2)
+    assert mismatch(env, agent) is None
+    assert gmjax.load_bank(tmp_path / "bank.npz").env == env
+
+    monkeypatch.setattr(type(env), "compatible_versions", ())
+    assert "version=1, not 2" in mismatch(env, agent)
+    with pytest.raises(gmjax.InputError, match="from version 1"):
+        gmjax.load_bank(tmp_path / "bank.npz", env)
 
 
 def test_without_the_extra_a_robot_command_says_what_to_install(pytestconfig):
