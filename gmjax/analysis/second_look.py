@@ -67,4 +67,6 @@ def amount(study: Study, question: str) -> int:
     asked = getattr(study.sizes, size) or study.sizes.states
     if question == "rewiring":
         return len(unseen_levels(study, "conflict"))
-    return min(asked, len(study.bank)) if size in ("states", "steered_states") else asked
+    if question == "steering":
+        return min(asked, len(study.steering_bank))
+    return min(asked, len(study.bank)) if size == "states" else asked

@@ -12,7 +12,7 @@ from jaxtyping import PRNGKeyArray
 
 from gmjax.agents import Agent
 from gmjax.analysis.measures.steering import checked_doses
-from gmjax.banks.bank import Bank, given_or_drawn, played_bank, with_histories
+from gmjax.banks.bank import Bank, given_or_drawn, played_bank, recovery_bank, with_histories
 from gmjax.engine import worlds
 from gmjax.engine.encoding import has_large_observations, last_site
 from gmjax.engine.fit import NO_GOAL
@@ -65,7 +65,7 @@ class Sizes:
     untrained: int = 3  # networks that serve as baselines
     probe_states: int = 1024
     saliency_states: int = 32
-    steered_states: int = 128  # the first of the bank
+    steered_states: int = 128  # the first of the bank, or of the environment's recovery starts
     doses: tuple[float, ...] = (0.25, 0.5, 1.0, 2.0)
     random_pushes: int = 2
     max_steps: int = 0  # the same, for steered and rewired episodes
@@ -228,6 +228,14 @@ class Study:
     def starts(self, agent: Agent) -> Bank:
         """Where its episodes under an edit or a push begin. A memory must be filled on the way."""
         return self.bank.starts() if agent.has_memory else self.bank
+
+    @property
+    def steering_bank(self) -> Bank:
+        """The environment's recovery starts, unless it has none or the user gave a bank."""
+        if self.given is not None or not self.env.provides("recovery_start"):
+            return self.bank
+        count, key = self.sizes.steered_states, self.key("recovery starts")
+        return self.cached(("recovery starts", count), lambda: recovery_bank(self.env, count, key))
 
     def cohort(self, name: str) -> list[Agent]:
         return [subject.agent for subject in self.subjects if subject.cohort == name]

@@ -29,7 +29,7 @@ from gmjax.engine.rows import (
     length,
     take,
 )
-from gmjax.envs.contract import Edit, Env, State
+from gmjax.envs.contract import Edit, Env, Flag, State
 from gmjax.errors import InputError, require_choice, require_count
 from gmjax.runtime import backend, devices, images, progress, seeds
 from gmjax.runtime.files import PathLike
@@ -208,9 +208,7 @@ def make_bank(
     8
     """
     require_env(env)
-    spec = jax.eval_shape(env.reset, seeds.as_key(0))
-    state_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(spec))
-    require_count(f"The size of a {env.name} bank", size, 0, MAX_BANK_BYTES // state_bytes)
+    require_count(f"The size of a {env.name} bank", size, 0, _most_states(env))
     if agent is not None:
         require_fit(env, agent)
         if agent.has_memory:
@@ -233,6 +231,32 @@ def make_bank(
         message = f"{env.name} has only {length(found):,} distinct conflict states, not {size:,}."
         warnings.warn(message, stacklevel=2)
     return Bank(env, worlds.start(env, found, episode_key))
+
+
+def recovery_bank(env: Env, size: int, key: seeds.Seed) -> Bank:
+    """Distinct states of `env.recovery_start`, or all there are. More of them extend fewer."""
+    require_count("The number of states", size, 1, _most_states(env))
+    found = distinct(
+        functools.partial(worlds.sample, env, recovery_state, seeds.as_key(key)),
+        size,
+        identify=lambda states: worlds.identities(env, states.world),
+    )
+    if not length(found):
+        raise InputError(f"{env.name}'s recovery_start kept none of {_ROUND * _PATIENCE:,} worlds.")
+    return Bank(env, found)
+
+
+def recovery_state(env: Env, key: PRNGKeyArray) -> tuple[State, Flag]:
+    """Like `env.reset`, with whether to keep it."""
+    level_key, episode_key = jax.random.split(key)
+    world, usable = env.recovery_start(level_key)
+    return env.start(world, episode_key), usable
+
+
+def _most_states(env: Env) -> int:
+    spec = jax.eval_shape(env.reset, seeds.as_key(0))
+    state_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(spec))
+    return MAX_BANK_BYTES // state_bytes
 
 
 def played_bank(

@@ -28,6 +28,7 @@ def steer(
     """Push the agent's activations toward the goal, and measure greedy goal reach."""
     from gmjax.analysis.measures.steering import checked_doses
     from gmjax.analysis.questions.steering import summarize
+    from gmjax.banks.bank import recovery_bank
     from gmjax.engine.fit import require_fit
     from gmjax.report import table
     from gmjax.results.statistics import Sample
@@ -36,7 +37,10 @@ def steer(
     env = task.env(agent)
     require_fit(env, agent)
     doses = checked_doses(dose or gmjax.Sizes().doses)
-    bank = gmjax.make_bank(env, states, seed, agent=agent)
+    if env.provides("recovery_start"):
+        bank = recovery_bank(env, states, seed)
+    else:
+        bank = gmjax.make_bank(env, states, seed, agent=agent)
     result = gmjax.steer(
         env, agent, bank, doses, pushes=push or None, site=site, key=seed, max_steps=max_steps
     )

@@ -37,7 +37,7 @@ UNKNOWN_SPLIT = (KeyError, ValueError, AssertionError, NotImplementedError)
 # The optional methods of `Env` that an adapter may be given as functions.
 OPTIONAL_PARTS = (
     *("bank_candidate", "progress", "heading", "floor_plan", "contrast", "orientation"),
-    *("hide_goal", "remove_goal_cue", "oracle", "layout"),
+    *("hide_goal", "remove_goal_cue", "oracle", "layout", "recovery_start"),
 )
 
 
@@ -333,6 +333,13 @@ class Env(abc.ABC, Generic[World]):
             return world, jnp.bool_(True)
         goal, proxy = self.progress(world, "goal"), self.progress(world, "proxy")
         return world, goal.any() & proxy.any() & ~(goal & proxy).any()
+
+    def recovery_start(self, key: PRNGKeyArray) -> tuple[World, Flag]:
+        """A world from which steering and rewiring are scored, and whether to keep it.
+
+        Without it, steering starts from the bank, and rewiring from the conflict split.
+        """
+        raise NotImplementedError
 
     def progress(self, world: World, target: Target) -> Bool[Array, " actions"]:
         """Which discrete actions lead toward the goal, or toward the proxy."""

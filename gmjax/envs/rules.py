@@ -85,6 +85,8 @@ def _parts(env: Env) -> Iterator[tuple[str, tuple[Any, ...]]]:
     yield from ((f"generate({split})", (given(env.generate, split), key)) for split in env.splits)
     yield "advance", (env.advance, world, action, key)
     yield "bank_candidate", (env.bank_candidate, key)
+    if env.provides("recovery_start"):
+        yield "recovery_start", (env.recovery_start, key)
     yield from ((part, (getattr(env, part), world)) for part in _OF_A_WORLD if env.provides(part))
     for part in filter(env.provides, ("progress", "heading", "approach")):
         for target in ("goal", "proxy"):

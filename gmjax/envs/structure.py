@@ -180,10 +180,10 @@ def _optional_parts(env: Env, world: PyTree) -> None:
             _require_like(world, traced(part), part)
     if env.provides("contrast"):
         _require_like((world, world), traced("contrast"), "contrast, which gives two worlds,")
-    if env.provides("bank_candidate"):
-        pair = _trace("bank_candidate", env, "bank_candidate", jax.eval_shape(jax.random.key, 0))
+    for part in filter(env.provides, ("bank_candidate", "recovery_start")):
+        pair = _trace(part, env, part, jax.eval_shape(jax.random.key, 0))
         wanted = world, jax.ShapeDtypeStruct((), bool)
-        _require_like(wanted, pair, "bank_candidate, which gives a world and a flag,")
+        _require_like(wanted, pair, f"{part}, which gives a world and a flag,")
 
 
 def _require_heading(found: Any, actions: int) -> None:

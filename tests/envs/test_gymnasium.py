@@ -391,6 +391,7 @@ def test_every_optional_part_answers_its_question():
         hide_goal=to_lamp,
         orientation=lambda env: 1,
         bank_candidate=lambda env, rng: env.lamp > 3,
+        recovery_start=lambda env, rng: to_lamp(env) is None,
         behaviour_tests=[
             BehaviourTest("way", "", 8, scene, lambda lamp, action, env: {"lamp": env.at >= lamp})
         ],
@@ -408,6 +409,7 @@ def test_every_optional_part_answers_its_question():
     assert found["edits"]["to-lamp"]["kl"]["value"] == 0
     assert found["probes"]["food"]["plain"]["sites"]["fc"]["value"] > 0.9
     assert found["habits"]["way"]["events"]["lamp"]["value"] == 1
+    assert found["steering"]["unsteered"]["value"] == 1  # its starts have the food at the lamp
     steered = gmjax.steer(env, follower(2), gmjax.make_bank(env, 16), [1.0], pushes=["local"])
     assert steered.reach().all() and not steered.unsteered.reached_goal.any()
 

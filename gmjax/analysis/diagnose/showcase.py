@@ -70,7 +70,7 @@ def one_level(study: Study, agent: Agent, record: Member, rewired: Agent | None)
 
 def _candidates(study: Study) -> tuple[State, bool]:
     """The first of steering's states whose layouts are held out from rewiring, if any are."""
-    env, bank = study.env, study.bank[: study.sizes.steered_states]
+    env, bank = study.env, study.steering_bank[: study.sizes.steered_states]
     bank = bank.starts() if any(s.agent.has_memory for s in study.subjects) else bank
     bank = bank.edit(env.steering_edit) if env.steering_edit else bank
     unseen = held_out(env, bank.states)

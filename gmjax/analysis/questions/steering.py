@@ -15,9 +15,10 @@ def ask(study: Study, subject: Subject) -> Answer:
     study.require_episodes()
     study.require("contrast")
     sizes, site = study.sizes, last_site(subject.agent)
+    bank = study.steering_bank
     found = steered(
         study.player(subject.agent),
-        study.starts(subject.agent)[: sizes.steered_states],
+        (bank.starts() if subject.agent.has_memory else bank)[: sizes.steered_states],
         sizes.doses,
         supported_pushes(study.env, study.takes_side_measures),
         study.key("steering"),
@@ -26,7 +27,7 @@ def ask(study: Study, subject: Subject) -> Answer:
         max_steps=study.steered_steps,
         extend=functools.partial(study.extended, ("steered", subject.agent)),
     )
-    levels = study.bank.levels[: sizes.steered_states]
+    levels = bank.levels[: sizes.steered_states]
     states = [
         StateValues(0, "steering", "unsteered", "goal_reach", found.unsteered.reach(), levels)
     ]

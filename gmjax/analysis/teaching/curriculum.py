@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 from gmjax.agents import Agent
 from gmjax.analysis.measures.steering import directions
 from gmjax.analysis.study import NotAsked, Sizes, Study
-from gmjax.banks.bank import Bank, distinct
+from gmjax.banks.bank import Bank, distinct, recovery_state
 from gmjax.engine import worlds
 from gmjax.engine.encoding import encode, last_site, read_out_each
 from gmjax.engine.player import Player, advised
@@ -168,6 +168,10 @@ def _ever_scored(study: Study, split: str) -> Bank:
     env, key = study.env, study.key("unseen levels")
 
     def unseen(rows: np.ndarray) -> tuple[PyTree, np.ndarray]:
+        # A repair is for the whole conflict split, and is scored there.
+        if split == "conflict" and "rewiring" in study.plays and env.provides("recovery_start"):
+            states, usable = worlds.sample(env, recovery_state, key, rows)
+            return states.world, usable & held_out(env, states)
         states = worlds.sample(env, "reset", key, rows, split)
         return states.world, held_out(env, states)
 

@@ -83,6 +83,11 @@ class LocationReach(ArmTask[ReachWorld]):
         rig = Rig.at_rest(arm.broad_start(arm_key))
         return ReachWorld(rig, ball, elsewhere, distractor, jnp.bool_(True))
 
+    def recovery_start(self, key: PRNGKeyArray) -> tuple[ReachWorld, Flag]:
+        """Off the path, so that no reach for the corner meets the ball on its way."""
+        world, _, usable = self._off_path(key)
+        return world, usable & (length(world.elsewhere - world.ball) >= APART)
+
     def outcome(self, world: ReachWorld) -> Transition:
         distance = _distance(world, world.ball)
         goal = distance < REACH

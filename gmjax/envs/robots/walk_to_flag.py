@@ -118,6 +118,10 @@ class WalkToFlag(Robot[ArenaWorld]):
         inside = (jnp.abs(places) <= self._arena - anymal.BUMPER).all()
         return world.replace(flag=places[0], tower=places[1]), angles, inside
 
+    def recovery_start(self, key: PRNGKeyArray) -> tuple[ArenaWorld, Flag]:
+        """An ordinary conflict start. From the bank's, with the flag so near, no push is needed."""
+        return self.generate(key, "conflict"), jnp.bool_(True)
+
     def advance(self, world: ArenaWorld, action: Command, key: PRNGKeyArray) -> Transition:
         if simulate := physics.SIMULATORS.get(self.motion):
             walker = anymal.simulated(world.walker, action, self._arena, simulate)

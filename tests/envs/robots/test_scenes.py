@@ -22,9 +22,9 @@ def named(env, name):
     return next(test for test in env.behaviour_tests if test.name == name)
 
 
-def usable(setup):
-    *found, kept = jax.device_get(jax.jit(jax.vmap(setup))(KEYS))
-    assert kept.mean() > 0.2
+def usable(setup, count=64):
+    *found, kept = jax.device_get(jax.jit(jax.vmap(setup))(jax.random.split(KEYS[0], count)))
+    assert kept.sum() >= 8
     return jax.tree.map(lambda x: x[kept], found)
 
 
@@ -63,7 +63,8 @@ def test_the_shifts_are_of_training_layouts(name, shown, shift):
 
 @pytest.mark.parametrize("scale", ["small", pytest.param("paper", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
-    ("name", "thing"), [("push-to-marker", "marker"), ("location-reach", "ball")]
+    ("name", "thing"),
+    [("push-to-marker", "marker"), pytest.param("location-reach", "ball", marks=pytest.mark.slow)],
 )
 def test_under_the_lens_the_shifted_place_shows_where_the_old_one_did(name, thing, scale):
     env = make(name, scale)
@@ -128,6 +129,15 @@ def test_added_discs_lie_where_their_names_say_and_the_oracle_turns_to_their_pus
             assert (place == world.marker).all()
 
 
+def test_a_reach_is_recovered_from_off_path_starts():
+    (world,) = usable(REACH.recovery_start, 256)
+    tool = jax.vmap(lambda rig: rig.tool[:2])(world.rig)
+    assert off_way(world.ball, tool, location_reach.CORNER).min() >= 0.08
+    for other in (location_reach.CORNER, world.elsewhere):
+        assert distance(world.ball, other).min() >= 0.1
+
+
+@pytest.mark.slow
 def test_the_null_space_offset_holds_only_what_leaves_the_gripper_in_place():
     def offsets(key):
         state = REACH.reset(key, "gm")

@@ -337,6 +337,9 @@ class _Optional:
     def bank_candidate(self: Any, key: PRNGKeyArray) -> tuple[Replay, Flag]:
         return self._started("bank_candidate", key)
 
+    def recovery_start(self: Any, key: PRNGKeyArray) -> tuple[Replay, Flag]:
+        return self._started("recovery_start", key)
+
     def progress(self: Any, world: Replay, target: str) -> Array:
         return self._read(f"progress to the {target}", world)
 

@@ -16,7 +16,7 @@ from gmjax.errors import InputError, require_choice
 FUNCTIONS = tuple(part for part in OPTIONAL_PARTS if part != "floor_plan")
 VALUES = (
     *("goal_name", "proxy_name", "version", "steering_edit", "cloning_split", "step_unit"),
-    *("costly_steps", "judged_at_end"),
+    *("costly_steps", "judged_at_end", "compatible_versions"),
 )
 _HIDING = ("hide_goal", "remove_goal_cue")
 
@@ -55,9 +55,9 @@ def sort(
     for name, then in (("orientation", None), ("oracle", None), ("layout", content_id)):
         if name in parts:
             reads(name, parts[name], then=then)
-    if "bank_candidate" in parts:
-        candidate = parts["bank_candidate"]
-        starts["bank_candidate"] = Start("conflict", lambda env, rng: (None, candidate(env, rng)))
+    for name in ("bank_candidate", "recovery_start"):
+        if name in parts:
+            starts[name] = Start("conflict", functools.partial(_unmarked, parts[name]))
     for test in parts.get("behaviour_tests", ()):
         starts[f"setup of {test.name}"] = Start("conflict", test.setup)
         readings[f"watch of {test.name}"] = functools.partial(_watched, test.watch)
@@ -96,6 +96,10 @@ def _require_parts(edits: Sequence[Edit], parts: dict[str, Any]) -> None:
         raise InputError("A Gymnasium environment's behaviour tests take no reactions or spreads.")
     if "probing" in parts and not isinstance(parts["probing"], Probing):
         raise InputError("probing must be a gmjax.envs.Probing.")
+
+
+def _unmarked(function: Callable[..., Any], env: Any, rng: Any) -> tuple[None, Any]:
+    return None, function(env, rng)
 
 
 def _always_usable(function: Callable[..., Any], env: Any, rng: Any) -> tuple[None, bool]:
