@@ -93,7 +93,7 @@ class Edit:
     applies: Callable[[Any], Flag] = dataclasses.field(
         default=lambda world: jnp.bool_(True), repr=False
     )
-    joins: bool = False
+    joins: bool = dataclasses.field(default=False, kw_only=True)
 
 
 @dataclasses.dataclass(frozen=True)

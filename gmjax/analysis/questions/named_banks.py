@@ -22,7 +22,7 @@ def studies(study: Study, agent: Agent) -> dict[str, Study]:
         key = study.key(f"bank {named.name}")
         bank = study.cached(("bank", index), functools.partial(drawn, study.env, index, key))
         # Kept work is known by the size of its bank, so each bank needs a store of its own.
-        store = study.cached(("on bank", index, agent), lambda: ({}, {}))
+        store: tuple[dict, dict] = study.cached(("on bank", index, agent), lambda: ({}, {}))
         if len(bank):
             found[named.name] = dataclasses.replace(
                 study, bank=bank, _cache=store[0], _locks=store[1]

@@ -194,7 +194,7 @@ def _red_place(world: TableWorld) -> Point:
 
 def _mirror(world: TableWorld) -> TableWorld:
     """Across the robot's midline. The arm keeps its pose."""
-    return world.replace(places=world.places * np.float32([[1, -1]]))
+    return world.replace(places=world.places * np.array([[1, -1]], np.float32))
 
 
 def _swap_shapes(world: TableWorld) -> TableWorld:
