@@ -25,7 +25,7 @@ def angle(results: Results) -> str:
 
 def geometry(results: Results, exhibits: Exhibits) -> list[Part]:
     across = _across(results, exhibits.get("competition", {}))
-    return [_within(results), across, _pulls(results), *_objects(results)]
+    return [_within(results), across, _pulls(results), _objects(results)]
 
 
 def _within(results: Results) -> Part:
@@ -76,9 +76,8 @@ def _matrices(results: Results, cohort: Cohort, shown: dict[str, Any]) -> Galler
     )
 
 
-def _objects(results: Results) -> list[Part]:
-    if not (banks := readings.outline(results)["competition"].get("objects")):
-        return []
+def _objects(results: Results) -> Part:
+    banks = readings.outline(results)["competition"].get("objects", ())
     at = AT["competition"]["objects"]
     targets = [at["all"]["targets"][target] for target in ("goal", "proxy")]
     shares = [x for target in targets for x in (target["attracts"], target["repels"])]
@@ -91,7 +90,7 @@ def _objects(results: Results) -> list[Part]:
         dots(results, [*shares, at["all"]["both_attract"]], "Share of states"),
         dots(results, [at[bank]["proxy_share"] for bank in banks]),
     ]
-    return [Part("objects", "Two objects", reading, panels, folded=True)]
+    return Part("objects", "Two objects", reading, panels, folded=True)
 
 
 def _pulls(results: Results) -> Part:

@@ -56,7 +56,7 @@ def responses(results: Results, exhibits: Exhibits) -> list[Part]:
     return [
         examples,
         _reactions(results, edits),
-        *_support(results, edits),
+        _support(results, edits),
         critic,
         *_inside(results),
     ]
@@ -103,13 +103,11 @@ def _reactions(results: Results, edits: list[str]) -> Part:
     )
 
 
-def _support(results: Results, edits: list[str]) -> list[Part]:
+def _support(results: Results, edits: list[str]) -> Part:
     found, places = readings.outline(results)["edits"], []
     for edit in (edit for edit in edits if "support" in found[edit]):
         at = AT["edits"][edit]
         places += [at["support"], *(at["banks"][bank] for bank in found[edit].get("banks", ()))]
-    if not places:
-        return []
     changes = [x for at in places for x in (at["push"], at["pull"])]
     shares = [x for at in places for x in (at["traded"], at["traded_by_chance"])]
     reading = (
@@ -117,7 +115,7 @@ def _support(results: Results, edits: list[str]) -> list[Part]:
         "favours, and lowers that of the other."
     )
     panels = [dots(results, changes, "Change of support"), dots(results, shares)]
-    return [Part("support", "Support for the two places", reading, panels, folded=True)]
+    return Part("support", "Support for the two places", reading, panels, folded=True)
 
 
 def _inside(results: Results) -> list[Part]:
