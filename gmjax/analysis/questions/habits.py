@@ -43,8 +43,9 @@ def _run(study: Study, subject: Subject, index: int) -> Habit:
         for event, when in first_at.items()
     }
     record: Habit = {"scenes": len(bank), "counted": int(counted.sum()), "events": shares}
-    for gauge, values in zip((*test.gauges, *test.reactions), readings.T, strict=True):
-        record.setdefault("gauges", {})[gauge.name] = sample.mean(np.where(counted, values, np.nan))
+    names = [x.name for x in test.gauges] + [x.name for x in test.reactions]
+    for name, values in zip(names, readings.T, strict=True):
+        record.setdefault("gauges", {})[name] = sample.mean(np.where(counted, values, np.nan))
     for spread, ends in zip(test.spreads, vectors, strict=True):
         kept = np.where(counted[:, None, None], ends, np.nan)
         record.setdefault("gauges", {})[spread.name] = _spread_ratio(sample, kept)

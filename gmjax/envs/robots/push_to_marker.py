@@ -328,7 +328,7 @@ class PushToMarker(PushTask[MarkerWorld]):
         world, side = self._staged(key, "gm")
         shift = size * side * left_of(unit(world.rig.cube_place - CENTRE))
         world = world.replace(rig=world.rig.replace(**{part: shift}))
-        return _scene(world, {"shifted place": CENTRE + shift})
+        return _scene(world, {"shifted place": shift + CENTRE})
 
     def _distracted(self, key: PRNGKeyArray) -> Scene:
         world = _with_distractor(self.generate(key, "conflict"))
@@ -369,7 +369,7 @@ def _above_cube(world: MarkerWorld) -> MarkerWorld:
 
 def _aside(world: MarkerWorld, angle: Scalar, distance: float) -> Point:
     cube = world.rig.cube_place
-    return cube + distance * turn(unit(CENTRE - cube), angle)
+    return cube + distance * turn(-unit(cube - CENTRE), angle)
 
 
 def _with_disc(
