@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from experiments import paper_rules
 from gmjax.analysis.diagnose import cohorts
 from gmjax.analysis.verdict.findings import UNDETERMINED
 from gmjax.results import Estimate, Member, Results, measure_at, statistics
@@ -17,9 +18,7 @@ from gmjax.results.keys import estimates_in
 
 SHARE_TOLERANCE, SIZE_FACTOR, NEGLIGIBLE = 0.15, 2.0, 0.05
 HOLDS, DIFFERS, NOT_MEASURED = OUTCOMES = "holds", "differs", "not measured"
-# The geometric middles of the gaps between the paper's groups (Appendix C.2).
-INERT_KL_RATIO, UNDIRECTED_FOLLOW_RATIO = math.sqrt(0.026 * 0.107), math.sqrt(0.017 * 0.234)
-ABSENT = "not asked at this scale"
+ABSENT, UNTESTED = "not in the stored results", "the method fails"
 _GM_REWIRED = "gm:rewiring/reach", "gm:rewiring/variant", "gm:rewiring/without_cue"
 _CONTROLS_REWIRED = "control:rewiring/reach", "control:rewiring/variants/pre"
 _COHORTS = {"gm": "agents", "control": "controls", "untrained": "untrained"}
@@ -79,6 +78,10 @@ def judge(claim: Claim, results: Results | None) -> Finding:
         return Finding(NOT_MEASURED, "no cohorts diagnosed")
     if who == "verdict":
         return _judge_verdict(claim, [agent["verdict"][path] for agent in results["agents"]])
+    if who == "rule":
+        found = by_rule(results, path)
+        known = HOLDS if found == claim.paper else DIFFERS
+        return Finding(NOT_MEASURED if found in (UNDETERMINED, UNTESTED) else known, found)
     if claim.measure.startswith(_GM_REWIRED) and not _can_rewire(claim.environment, results):
         return Finding(NOT_MEASURED, "this budget does not rewire the controls")
     ours = _estimate(results, who, path)
@@ -94,17 +97,12 @@ def judge(claim: Claim, results: Results | None) -> Finding:
     return Finding(HOLDS if holds else DIFFERS, ours, firm)
 
 
-def depth_by_ratios(results: Results) -> str:
-    """The paper's own reading: the main goal edit's KL, then its signed follow, over controls'."""
-    edit = next(name for name, x in results["design"]["edits"].items() if x["role"] == "goal")
-    for measure, cut, depth in (
-        ("kl", INERT_KL_RATIO, "inert"),
-        ("signed_follow", UNDIRECTED_FOLLOW_RATIO, "reaches-policy"),
-    ):
-        ratio = _estimate(results, "ratio", f"edits/{edit}/{measure}")["value"]
-        if ratio is None or ratio < cut:
-            return UNDETERMINED if ratio is None else depth
-    return "reaches-decision"
+def by_rule(results: Results, question: str) -> str:
+    """What the paper's rule says of "depth", "steering" or "rewiring/SITE"."""
+    if (site := question.partition("/")[2]) == "":
+        return getattr(paper_rules, question)(results)
+    found = paper_rules.rewiring(results, site)
+    return UNDETERMINED if found is None else found.grade if found.method_works else UNTESTED
 
 
 def _judge_verdict(claim: Claim, found: list[str]) -> Finding:

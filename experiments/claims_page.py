@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import gmjax
-from experiments.claims import OUTCOMES, Claim, Finding, depth_by_ratios, judge, read_claims
+from experiments import paper_rules
+from experiments.claims import OUTCOMES, Claim, Finding, by_rule, judge, read_claims
 from gmjax.cli.names import PAPER_ENVIRONMENTS, SCALES
 from gmjax.report.charts.parts import MARKS
 from gmjax.report.charts.plots import drawing
@@ -16,6 +17,12 @@ from gmjax.runtime import files
 
 Rows = list[tuple[Claim, Finding]]
 
+_MAIN = {
+    "rule:depth": "Depth by the paper's rule",
+    "verdict:type": "Type",
+    "rule:steering": "Steering by the paper's rule",
+    "rule:rewiring/pre": "Rewiring by the paper's rule",
+}
 _CPU_DEPARTURES = """\
 - **Scale.** Small and medium frames have at most 32 pixels a side, not 64 to 128; worlds and
   episodes are smaller. Their networks are narrower and shallower, and train for 0.1 to 9 million
@@ -30,12 +37,11 @@ _CPU_DEPARTURES = """\
   the full physics.
 - **Sizes** are [the defaults](diagnosis.md#sizes): fewer states and episodes, a small part of the
   cloning data, and for the robots one dose and one untrained network.
-- **Selection.** The cohorts qualify by [one rule](training.md#qualification), the paper's for its
-  robots, and with sampled actions."""
+- **Selection.** The shipped cohorts qualified by [our rule](training.md#qualification), with
+  sampled actions, and not by the paper's."""
 _TRAINED_DEPARTURES = """\
 - **Sizes** are [those of `--full`](diagnosis.md#sizes). The robots have 512 states, 200 of them
-  steered, and 115,200 cloning frames; they lack the paper's dose of 4.
-- **Selection** is with sampled actions, and in Coin by the paper's rule for its robots."""
+  steered, and 115,200 cloning frames; they lack the paper's dose of 4."""
 
 
 def stored(results: Path, trained: bool) -> dict[str, Results]:
@@ -71,8 +77,12 @@ def page(found: dict[str, Results], trained: bool) -> str:
         agents="agents trained by its recipe" if trained else "our cohorts",
         figure=f"{name(trained)}.png",
         main=_table(
-            ["Environment", "Depth", "Depth by the paper's ratios", "Type", "Repair"],
+            ["Environment", *_MAIN.values(), "Our depth", "Our repair"],
             (_main_row(x, own, found.get(x)) for x, own in groups.items()),
+        ),
+        rewiring=_table(
+            ["Environment", "From `pre`", "From `fc`", "The method works", "Normalised recovery"],
+            (_rewiring_row(x, own, found.get(x)) for x, own in groups.items()),
         ),
         summary=_table(
             [*setup, "Holds (firmly)", "Differs (firmly)", "Not measured"],
@@ -96,15 +106,25 @@ def write(results: Path, trained: bool, docs: Path) -> Path:
     return path
 
 
+def _beside_paper(rows: Rows, measure: str, ours: str | None) -> str:
+    (paper,) = (claim.paper for claim, _ in rows if claim.measure == measure)
+    return f"**{paper}**" if ours == paper else f"{ours or 'no agents'} ({paper})"
+
+
 def _main_row(environment: str, rows: Rows, results: Results | None) -> list[str]:
-    theirs = {claim.measure: claim.paper for claim, _ in rows}
+    def ours(who: str, path: str) -> str | None:
+        return results and (by_rule(results, path) if who == "rule" else results["verdict"][path])
 
-    def cell(field: str, ours: str | None) -> str:
-        paper = theirs[f"verdict:{field}"]
-        return f"**{paper}**" if ours == paper else f"{ours or 'no agents'} ({paper})"
+    cells = (_beside_paper(rows, x, ours(*x.split(":"))) for x in _MAIN)
+    return [environment, *cells, *(ours("verdict", x) or "" for x in ("depth", "repair"))]
 
-    depth, *rest = (cell(x, results and results["verdict"][x]) for x in ("depth", "type", "repair"))
-    return [environment, depth, cell("depth", results and depth_by_ratios(results)), *rest]
+
+def _rewiring_row(environment: str, rows: Rows, results: Results | None) -> list[str]:
+    found = {x: results and paper_rules.rewiring(results, x) for x in ("pre", "fc")}
+    cells = (_beside_paper(rows, f"rule:rewiring/{x}", y and y.grade) for x, y in found.items())
+    if (early := found["pre"]) is None:
+        return [environment, *cells, "", ""]
+    return [environment, *cells, "yes" if early.method_works else "no", interval(early.recovery)]
 
 
 def _setup(results: Results | None) -> list[str]:

@@ -4,10 +4,12 @@ import shutil
 import pytest
 
 import gmjax
-from experiments import claims, claims_page, reproduce
+from experiments import claims, claims_page, paper_rules, reproduce
 from experiments import cohorts as seeds
 from experiments.claims import DIFFERS, HOLDS, NOT_MEASURED, Claim, judge
 from gmjax.cli.names import PAPER_ENVIRONMENTS
+from gmjax.results import measure_at
+from gmjax.results.statistics import estimate
 from tests.conftest import ROOT
 
 RESULTS = ROOT / "experiments" / "results"
@@ -83,8 +85,78 @@ def test_the_papers_ratios_give_its_depths(kl, follow, depth):
 
     design = {"edits": {"e": {"role": "goal"}}}
     agents, controls = [member(kl=3 * kl, signed_follow=follow)], [member(kl=3, signed_follow=1)]
-    found = claims.depth_by_ratios({"design": design, "agents": agents, "controls": controls})
+    found = paper_rules.depth({"design": design, "agents": agents, "controls": controls})
     assert found == depth
+
+
+def spread(mean, deviation):
+    return [estimate(mean + x * deviation) for x in (-1, 0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("none", "pushed", "random", "expected"),  # means and deviations, the first three from Table 14
+    [
+        ((0.16, 0.06), (0.953, 0.05), (0.171, 0.06), "works"),
+        ((0.04, 0.07), (0.84, 0.18), (0.049, 0.07), "works"),
+        ((0.121, 0.05), (0.259, 0.08), (0.171, 0.07), "fails"),
+        ((0, 0.01), (0.5, 0.01), (0.48, 0.01), "fails"),
+    ],
+)
+def test_steering_works_where_the_paper_says_so(none, pushed, random, expected):
+    agents = [
+        {"steering": {"unsteered": x, "pushes": {"local": {"1": y}, "random": {"1": z}}}}
+        for x, y, z in zip(*(spread(*x) for x in (none, pushed, random)), strict=True)
+    ]
+    assert paper_rules.steering({"agents": agents}) == expected
+
+
+def rewired(native, chance, **readouts):
+    """Each readout's reach for GM agents, controls and a random trunk."""
+
+    def cohort(column):
+        return [
+            {
+                "rewiring": {
+                    "native": estimate(native),
+                    "chance": estimate(chance),
+                    "variants": {k: spread(x[column], 0.04)[i] for k, x in readouts.items()},
+                    "random_trunk_variants": {k: estimate(x[2]) for k, x in readouts.items()},
+                }
+            }
+            for i in range(3)
+        ]
+
+    return {"agents": cohort(0), "controls": cohort(1)}
+
+
+@pytest.mark.parametrize(
+    ("results", "grades"),  # the paper's Coin and WalkToFlag, and a case near its AttributeTable
+    [
+        (
+            rewired(0.896, 0.625, pre=(0.843, 0.888, 0.646), fc=(0.666, 0.881, 0.511)),
+            "recovered none",
+        ),
+        (rewired(0.986, 0.411, pre=(0.757, 0.898, 0.462), fc=(0.5, 0.854, 0.173)), "partial none"),
+        (
+            rewired(0.964, 0.464, pre=(0.892, 0.965, 0.122), fc=(0.697, 0.905, 0.049)),
+            "recovered partial",
+        ),
+    ],
+)
+def test_rewiring_gets_the_papers_grades(results, grades):
+    assert [claims.by_rule(results, f"rewiring/{x}") for x in ("pre", "fc")] == grades.split()
+
+
+def test_dagger_is_judged_only_where_cloning_does_not_work():
+    cloned = {"pre": (0.314, 0.702, 0.014)}  # the paper's PushToMarker
+    assert claims.by_rule(rewired(0.889, 0, **cloned), "rewiring/pre") == claims.UNTESTED
+    found = paper_rules.rewiring(rewired(0.889, 0, **cloned, dagger=(0.661, 0.816, 0.135)))
+    value = (0.661 - 0.135) / (0.816 - 0.135)
+    half = 4.303 * 0.04 / 3**0.5 * (1 + value**2) ** 0.5 / (0.816 - 0.135)
+    assert found[:2] == ("partial", True)
+    assert (found.recovery["value"], found.recovery["high"]) == pytest.approx(
+        (value, value + half), 1e-3
+    )
 
 
 def test_the_page_is_what_the_stored_results_give():
@@ -92,8 +164,11 @@ def test_the_page_is_what_the_stored_results_give():
     rows = claims_page.findings(stored)
     assert claims_page.page(stored, False) == (ROOT / "docs/reproduction.md").read_text("utf-8")
     assert {claim.environment for claim, _ in rows} == set(PAPER_ENVIRONMENTS)
+    assert len({(claim.environment, claim.measure) for claim, _ in rows}) == len(rows)
     # A mistyped path would pass for a claim that was not measured.
-    assert not [claim.measure for claim, found in rows if found.ours == claims.ABSENT]
+    for claim in (claim for claim, found in rows if found.ours == claims.ABSENT):
+        path = tuple(claim.measure.partition(":")[2].split(" less ")[0].split("/"))
+        measure_at(path, stored[claim.environment]["design"])
 
 
 def test_the_job_array_in_the_manual_is_the_list_of_jobs(capsys):

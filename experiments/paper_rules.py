@@ -1,0 +1,99 @@
+"""The paper's own decision rules, on a diagnosis of both cohorts. reproduction.md states them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gmjax.analysis.verdict.findings import UNDETERMINED
+from gmjax.results import Estimate, Member, Results, card_entry, statistics
+
+INERT_KL_RATIO = 0.05
+# The paper gives no number here. This is the geometric middle of the gap between its groups.
+UNDIRECTED_FOLLOW_RATIO = math.sqrt(0.017 * 0.234)
+RECOVERED = 0.9  # of what the controls reach
+
+
+class Rewired(NamedTuple):
+    grade: str  # "recovered", "partial" or "none"
+    method_works: bool
+    recovery: Estimate  # normalised: 0 at the floor, and 1 at the rewired controls
+
+
+def depth(results: Results) -> str:
+    """From the main goal edit's KL, and then its signed follow, over the controls' (C.2)."""
+    edit = next(name for name, x in results["design"]["edits"].items() if x["role"] == "goal")
+    for measure, cut, name in (
+        ("kl", INERT_KL_RATIO, "inert"),
+        ("signed_follow", UNDIRECTED_FOLLOW_RATIO, "reaches-policy"),
+    ):
+        gm, controls = (_values(results[x], "edits", edit, measure) for x in ("agents", "controls"))
+        if not len(gm) or not len(controls) or controls.mean() <= 0:
+            return UNDETERMINED
+        if gm.mean() / controls.mean() < cut:
+            return name
+    return "reaches-decision"
+
+
+def steering(results: Results) -> str:
+    """It works if the corrective push's interval at dose 1 lies above both others (Table 14)."""
+    paths = ("pushes", "local", "1"), ("unsteered",), ("pushes", "random", "1")
+    pushed, *others = (
+        statistics.t_interval(_values(results["agents"], "steering", *x)) for x in paths
+    )
+    if any(x["low"] is None for x in (pushed, *others)):
+        return UNDETERMINED
+    return "works" if all(pushed["low"] > x["high"] for x in others) else "fails"
+
+
+def rewiring(results: Results, site: str = "pre") -> Rewired | None:
+    """By cloning, or with DAgger if that alone does not work from "pre" (D.2.1)."""
+    cloned = _rewired(results, "pre")
+    if cloned is None or cloned.method_works:
+        return cloned if site == "pre" else _rewired(results, site, cloned)
+    helped = _rewired(results, "dagger") or cloned
+    if site == "pre":
+        return helped
+    return _rewired(results, f"dagger-{site}", helped) or _rewired(results, site, cloned)
+
+
+def _rewired(results: Results, readout: str, method: Rewired | None = None) -> Rewired | None:
+    """A later site may fail where the method works, so it takes that from `method`."""
+    agents, controls = results["agents"], results["controls"]
+    gm, taught = (_values(x, "rewiring", "variants", readout) for x in (agents, controls))
+    native = _values(controls, "rewiring", "native")
+    random = _values(agents, "rewiring", "random_trunk_variants", readout)
+    # Plain cloning has a chance of its own, which its floor includes.
+    plain = _values(agents, "rewiring", "cloning_floor") if readout == "pre" else []
+    chance = plain if len(plain) else _values(agents, "rewiring", "chance")
+    if not all(map(len, (gm, taught, native, random, chance))):
+        return None
+    floor = max(random, chance, key=np.mean)
+    recovered = bool(gm.mean() >= RECOVERED * min(native.mean(), taught.mean()))
+    gains = (statistics.welch(gm, floor)["low"] or 0) > 0
+    works = recovered or bool(taught.mean() >= RECOVERED * native.mean())
+    return Rewired(
+        "recovered" if recovered else "partial" if gains else "none",
+        method.method_works if method else works,
+        _normalised(gm, taught, floor),
+    )
+
+
+def _normalised(gm: np.ndarray, controls: np.ndarray, floor: np.ndarray) -> Estimate:
+    """(GM - floor) / (controls - floor), with the delta method's interval."""
+    groups = gm, controls, floor
+    if (room := controls.mean() - floor.mean()) <= 0:
+        return statistics.estimate()
+    value = (gm.mean() - floor.mean()) / room
+    if min(map(len, groups)) < 2:
+        return statistics.estimate(value, n=len(gm))
+    slopes = np.array([1, -value, value - 1]) / room
+    margins = [(x := statistics.t_interval(group))["high"] - x["value"] for group in groups]
+    half = np.linalg.norm(slopes * margins)
+    return statistics.estimate(value, value - half, value + half, len(gm))
+
+
+def _values(members: list[Member], *path: str) -> np.ndarray:
+    """One for each member, or none if any lacks it: the rest would be a selection."""
+    found = [card_entry(member, *path, "value") for member in members]
+    return np.array([] if None in found else found, float)
