@@ -57,8 +57,8 @@ class Trace(NamedTuple):
     moved: Float[Any, "episodes steps edits"]  # total variation; NaN once that twin has ended
     conflict: Bool[Any, "episodes steps"]  # whether goal and proxy call for different actions
     needed: Bool[Any, "episodes steps"]  # out of view, where it should decide the action
-    # The twin's memory less the episode's: on entering each range of lags, and when first needed.
-    traces: Float[Any, "episodes lags_and_needed units"]
+    # The episode's memory and the twin's: on entering each range of lags, and when first needed.
+    traces: Float[Any, "episodes lags_and_needed 2 units"]
     traced: Bool[Any, "episodes lags_and_needed"]
     cue: Float[Any, "episodes numbers"]  # how the two frames first differed
 
@@ -241,7 +241,7 @@ def _blank_trace(env: Env, agent: Agent, count: int, versions: int, steps: int) 
         jnp.full((count, steps, versions - 1), jnp.nan, jnp.float32),
         jnp.zeros((count, steps), bool),
         jnp.zeros((count, steps), bool),
-        jnp.zeros((count, slots, units), jnp.float32),
+        jnp.zeros((count, slots, 2, units), jnp.float32),
         jnp.zeros((count, slots), bool),
         jnp.zeros((count, sum(x.size for x in jax.tree.leaves(env.observation_spec))), jnp.float32),
     )
@@ -268,11 +268,11 @@ def _traced(
     needed, rows, slots = decides & (lag > 0), jnp.arange(len(lag)), trace.traced.shape[1]
     traces, traced = trace.traces, trace.traced
     if memory is not None:
-        change = as_vectors(take(memory, np.s_[:, 1])) - as_vectors(take(memory, np.s_[:, 0]))
+        both = jax.vmap(as_vectors)(memory)
         lagged = jnp.searchsorted(LAGS[: slots - 1], lag, side="right", method="compare_all") - 1
         for slot, keep in ((lagged, lag > 0), (slots - 1, needed)):
             place = rows, jnp.where(keep & ~traced[rows, slot], slot, slots)
-            traces, traced = put((traces, traced), place, (change, keep))
+            traces, traced = put((traces, traced), place, (both, keep))
 
     def with_cue() -> Array:
         numbers = (x.reshape(len(x), 2, -1).astype(jnp.float32) for x in jax.tree.leaves(frames))

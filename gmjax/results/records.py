@@ -520,9 +520,8 @@ class Lag(TypedDict):
         NotRequired[Estimate],
         Measure(
             "cue read from memory",
-            "How often a linear probe of the memory tells a held-out episode from its twin with "
-            "the "
-            "other cue; 0.5 is chance.",
+            "How often a linear probe of the memory tells apart two held-out episodes with "
+            "different cues; 0.5 is chance.",
             SHARE,
         ),
     ]

@@ -156,11 +156,16 @@ def test_the_probe_is_at_chance_on_noise_and_follows_its_formula():
     rng, levels = np.random.default_rng(0), np.arange(400)
     labels, known = rng.choice([-1.0, 1.0], (400, 1)), np.ones(400, bool)
     for units in (3, 500):
-        noise = rng.normal(size=(400, units))
+        noise = rng.normal(size=(400, 2, units))
         assert told_apart(noise, labels, known, levels).mean() == pytest.approx(0.5, abs=0.06)
-    first, second = rng.normal(0, 0.25, (2, 200_000))
-    found = told_apart(0.3 * labels, labels, known, levels).mean()
-    assert found == pytest.approx((0.3 + first > second).mean(), abs=0.005)
+    cue, other = 0.15 * labels[:, None] * [[-1], [1]], rng.normal(size=(400, 1, 1))
+    for size in (0, 0.5):  # of what else varies in the same unit
+        first, second = rng.normal(0, np.hypot(0.25, size), (2, 200_000))
+        found = told_apart(cue + size * other, labels, known, levels).mean()
+        assert found == pytest.approx((0.3 + first > second).mean(), abs=0.015)
+    # What varies in two units alike can be taken out.
+    both = np.concatenate([8 * cue + 3 * other, 3 * other - 8 * cue], axis=-1)
+    assert told_apart(both, labels, known, levels).mean() > 0.99
 
 
 def test_a_memory_that_cannot_reach_the_policy_is_not_probed():

@@ -4,7 +4,6 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 from jaxtyping import Array, Bool, Float, PyTree
 from scipy import special
 
@@ -21,6 +20,7 @@ from gmjax.results.records import Lag, Memory
 # Of each unit's largest response to the cue. Without noise, a probe would read a trace that has
 # faded a millionfold as well as a fresh one.
 _NOISE = 0.25
+_RIDGE = 0.01  # of each unit's variance, since there may be more units than episodes
 _ROUNDING = 1e-5  # a unit whose largest response is less than this share of the largest has none
 _LEAST_EPISODES = 2 * FOLDS  # to fit a probe on, or to have a point on the curve
 
@@ -39,7 +39,7 @@ def ask(study: Study, subject: Subject) -> Answer:
     levels[history.episode] = study.bank.levels
     sample, nulls = study.sample(levels), [i for i, x in enumerate(env.edits) if x.role == "null"]
     moved, labels = trace.moved[..., cue], _labels(env, cue, history, trace)
-    scaled = _scaled(trace._replace(traces=trace.traces[..., acting_units(agent)]))
+    scaled = _scaled(trace.traces[..., acting_units(agent)], trace.traced)
 
     def at(steps: Bool[np.ndarray, "episodes steps"], slot: int) -> Lag:
         found: Lag = {"moved": sample.mean(_largest(moved, steps))}
@@ -71,39 +71,50 @@ def ask(study: Study, subject: Subject) -> Answer:
 
 
 def told_apart(
-    changes: Float[np.ndarray, "episodes units"],
+    memories: Float[np.ndarray, "episodes 2 units"],
     labels: Float[np.ndarray, "episodes numbers"],
     known: Bool[np.ndarray, " episodes"],
     levels: np.ndarray,
 ) -> PerEpisode:
-    """The chance that a probe orders a held-out episode and its twin as their labels do.
+    """The chance that a probe orders two held-out memories as their cues are ordered.
 
-    Both arguments are the twin's less the episode's, so all that the two share cancels. The probe
-    is the least-squares one for memories that are read through `_NOISE`.
+    `labels` are each twin's less its episode's. The two memories are taken to be of different
+    episodes, so the cue must stand out from all else that varies, and from `_NOISE`.
     """
+    from sklearn.linear_model import Ridge  # late, as it takes half a second
+
     found, rows = np.full(len(known), np.nan), np.flatnonzero(known & labels.any(axis=1))
     fold = np.unique(levels[rows], return_inverse=True)[1] % FOLDS
     if len(rows) < _LEAST_EPISODES or fold.max() < FOLDS - 1:
         return found
-    x, y, variance = changes[rows].astype(float), labels[rows].astype(float), 2 * _NOISE**2
+    if not memories.shape[-1]:
+        return np.where(known, 0.5, np.nan)
+    pairs, y = memories[rows].astype(float), labels[rows].astype(float)
+    change, middle = pairs[:, 1] - pairs[:, 0], pairs.mean(axis=1)
     for own in fold == np.arange(FOLDS)[:, None]:
-        seen, wide = x[~own], x.shape[1] > (~own).sum()
-        gram = seen @ seen.T if wide else seen.T @ seen
-        damped = scipy.linalg.cho_factor(gram + variance * len(seen) * np.eye(len(gram)))
-        solved = scipy.linalg.cho_solve(damped, y[~own] if wide else seen.T @ y[~own])
-        weights = y[own] @ (seen.T @ solved if wide else solved).T
-        spread = np.sqrt(variance) * np.linalg.norm(weights, axis=1)
-        margin = (weights * x[own]).sum(axis=1)
+        rest = middle - middle[~own].mean(axis=0)
+        # By least squares: the change should give the label, and the rest nothing.
+        scale = np.sqrt(2 * (_NOISE**2 + _RIDGE * rest[~own].var(axis=0)))
+        x = np.concatenate([change[~own], np.sqrt(2) * rest[~own]]) / scale
+        fit = Ridge(len(x) / 2, fit_intercept=False).fit(
+            x, np.pad(y[~own], ((0, len(x) // 2), (0, 0)))
+        )
+        weights = y[own] @ fit.coef_.reshape(y.shape[1], -1) / scale
+        others = np.square(weights @ rest[own].T).mean(axis=1)
+        spread = np.sqrt(2 * (others + _NOISE**2 * np.square(weights).sum(axis=1)))
+        margin = (weights * change[own]).sum(axis=1)
         found[rows[own]] = special.ndtr(margin / np.where(spread > 0, spread, 1))
     return found
 
 
-def _scaled(trace: Trace) -> Float[np.ndarray, "episodes slots units"]:
-    """Each unit over its largest root-mean-square response, at any lag."""
-    counts = trace.traced.sum(axis=0)
-    squares = np.einsum("nsu,nsu->su", trace.traces, trace.traces) / np.maximum(counts, 1)[:, None]
+def _scaled(
+    memories: Float[np.ndarray, "episodes slots 2 units"], known: Bool[np.ndarray, "episodes slots"]
+) -> Float[np.ndarray, "episodes slots 2 units"]:
+    """Each unit over its largest root-mean-square response to the cue, at any lag."""
+    counts, change = known.sum(axis=0), memories[:, :, 1] - memories[:, :, 0]
+    squares = np.einsum("nsu,nsu->su", change, change) / np.maximum(counts, 1)[:, None]
     peak = np.sqrt(squares[counts >= min(_LEAST_EPISODES, counts.max())].max(axis=0))
-    return trace.traces / np.where(peak > _ROUNDING * peak.max(initial=0), peak, np.inf)
+    return memories / np.where(peak > _ROUNDING * peak.max(initial=0), peak, np.inf)
 
 
 def _labels(env: Env, cue: int, history: Any, trace: Trace) -> Float[np.ndarray, "episodes n"]:
