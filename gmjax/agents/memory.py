@@ -45,7 +45,8 @@ def set_apart(returned: Any, before: PyTree) -> Remembered:
     if not isinstance(returned, tuple | list) or len(returned) not in (2, 3):
         raise InputError(
             "With memory, the policy must return (policy, memory) or (policy, value, memory). "
-            "If it returns them otherwise, rearrange them in `call`."
+            "Rearrange them in `call` if need be. In wrap_functions, the encoder returns "
+            "(activations, memory)."
         )
     *outputs, memory = returned
     old, new = (
@@ -55,10 +56,20 @@ def set_apart(returned: Any, before: PyTree) -> Remembered:
         raise InputError(
             f"The policy was given a memory of shapes {old} and returns one of shapes {new}. Give "
             "`memory` without a batch axis. The policy gets it with the batch axis first, and must "
-            "return it last, in that same form."
+            "return it last, in that same form. nn.LSTM and nn.GRU want their layers first, so "
+            "transpose it on the way in and out."
         )
+    if _keys(before) != _keys(memory):  # JAX sorts a dictionary, so the parts could change places
+        raise InputError("The policy must return its memory in the dictionaries that it was given.")
     memory = jax.tree.unflatten(jax.tree.structure(before), jax.tree.leaves(memory))
     return Remembered(outputs[0] if len(outputs) == 1 else tuple(outputs), memory)
+
+
+def _keys(tree: PyTree) -> list[list[Any]]:
+    paths = (path for path, _ in jax.tree.leaves_with_path(tree))
+    return [
+        [step.key for step in path if isinstance(step, jax.tree_util.DictKey)] for path in paths
+    ]
 
 
 def repeated(memory: PyTree, count: int) -> PyTree:

@@ -72,7 +72,8 @@ class Question:
     def answer(self, study: Study, subject: Subject) -> Answer:
         """Raises `NotAsked` if the environment or the agent lacks what the question needs."""
         try:
-            found = self.ask(subject.agent, study.seen_by(subject.agent))
+            seen = study.seen_by(subject.agent) if subject.agent.has_memory else None
+            found = self.ask(subject.agent, study.bank.showing(seen))
         except InputError:
             raise
         except Exception as error:

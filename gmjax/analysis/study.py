@@ -220,7 +220,7 @@ class Study:
         return self.cached(("replayed", agent, len(self.bank)), lambda: self.bank.replayed(agent))
 
     def seen_by(self, agent: Agent, when: When = "start") -> Bank:
-        """`Bank.seen_by`, with one replay for all questions."""
+        """`Bank.recalled`, with one replay for all questions."""
         if not agent.has_memory:
             return self.bank
         return self.bank.recalled(self.replayed(agent).moments, when)

@@ -61,6 +61,7 @@ class Bank:
     _stored: bool = dataclasses.field(default=False, repr=False)
     _episodes: Int[np.ndarray, " states"] | None = dataclasses.field(default=None, repr=False)
     history: History | None = dataclasses.field(default=None, repr=False, kw_only=True)
+    _seen: "Bank | None" = dataclasses.field(default=None, repr=False, kw_only=True)  # by an agent
 
     def __post_init__(self) -> None:
         if not isinstance(self.states, State) or np.ndim(self.states.steps) != 1:
@@ -86,7 +87,10 @@ class Bank:
         rows = [rows] if np.isscalar(rows) else rows
         states, episodes = take((self.states, self._episodes), rows)
         history = self.history and self.history.of(rows)
-        return dataclasses.replace(self, states=states, _episodes=episodes, history=history)
+        seen = None if self._seen is None else self._seen[rows]
+        return dataclasses.replace(
+            self, states=states, _episodes=episodes, history=history, _seen=seen
+        )
 
     @functools.cached_property
     def levels(self) -> Int[np.ndarray, " states"]:
@@ -120,9 +124,12 @@ class Bank:
                 "past" takes the memory of the first with the unedited world.
         """
         require_choice("time of an edit", when, WHENS)
-        if not agent.has_memory or isinstance(self.env, Recalled):
-            return self
-        return self.recalled(self.replayed(agent).moments, when)
+        seen = self.recalled(self.replayed(agent).moments, when) if agent.has_memory else None
+        return self.showing(seen)
+
+    def showing(self, seen: "Bank | None") -> "Bank":
+        """With the observations and edits of what `recalled` gave."""
+        return self if seen is self._seen else dataclasses.replace(self, _seen=seen)
 
     def replayed(self, agent: Agent, edits: Sequence[Any] | None = None) -> Replayed:
         """Beside twins under these edits. By default, under all, and with the goal's trace."""
@@ -134,7 +141,7 @@ class Bank:
         return replay(self.env, agent, self.history, np.asarray(self.states.steps), *twins)
 
     def recalled(self, moments: Moment, when: When = "start") -> "Bank":
-        """`seen_by`, from a replay that was already made."""
+        """For the measures: on an environment whose worlds hold the memory."""
         world = timed(self.env, moments, from_play.env_edits(self.env), when)
         return Bank(Recalled(self.env), self.states.replace(world=world), _episodes=self.levels)
 
@@ -142,7 +149,7 @@ class Bank:
         """What the agent takes before and after any edit. They are equal where it is impossible."""
         require_choice("time of an edit", when, WHENS)
         if not agent.has_memory:
-            return self.observations(), self.edit(edit).observations()
+            return (plain := self.showing(None)).observations(), plain.edit(edit).observations()
         before = timed(self.env, self.replayed(agent, [edit]).moments, [edit], when)
         twin = take(before.twins, np.s_[:, 0])
         after = jax.device_get(where(twin.lasted, twin[:2], before[:2]))
@@ -158,6 +165,8 @@ class Bank:
         return Bank(self.env, states, _episodes=self.levels)
 
     def observations(self) -> PyTree:
+        if self._seen is not None:
+            return self._seen.observations()
         self.env.refresh()
         return worlds.each(self.env, "render", self.states.world)
 
@@ -167,9 +176,15 @@ class Bank:
         A state is unchanged where the edit does not apply.
         """
         self.env.refresh()
-        world, _ = worlds.edited(self.env, self.states.world, name)
+        seen, moments = None, None if self._seen is None else self._seen.states.world
+        if self._seen is not None and isinstance(name, str):
+            world = (seen := self._seen.edit(name)).states.world.world
+        else:
+            world, _ = worlds.edited(self.env, self.states.world, name)
+            seen = moments and self.recalled(moments._replace(world=world))
         # No actions lead to an edited state.
-        return dataclasses.replace(self, states=self.states.replace(world=world), history=None)
+        states = self.states.replace(world=world)
+        return dataclasses.replace(self, states=states, history=None, _seen=seen)
 
     def _repr_png_(self) -> bytes | None:
         """A notebook shows the first states, if observations are pictures."""
@@ -304,7 +319,7 @@ def given_or_drawn(env: Env, bank: Bank | State | None, size: int, key: PRNGKeyA
         with warnings.catch_warnings():  # a small world may have fewer; the results say how many
             warnings.filterwarnings("ignore", ".* distinct conflict states")
             bank = make_bank(env, size, key)
-    bank = as_bank(env, bank)
+    bank = as_bank(env, bank).showing(None)
     if not len(bank):
         raise InputError("This needs a bank with at least one state.")
     return bank

@@ -57,6 +57,10 @@ def load_bank(
             about = _about(archive)
             if (env := env or _built_in(about)) is not None:
                 return _whole(archive, about, env)
+            if archive.under(HISTORY) and agent is not None and agent.has_memory:
+                raise InputError(
+                    "Its histories can be replayed only with its environment; give that too."
+                )
             recording = read_recording(archive, Path(path).name, about, agent)
     except InputError as error:
         raise InputError(f"Cannot load {path}. {error}") from error.__cause__

@@ -23,7 +23,7 @@ _NEW_FRAMES = 8  # at once on a CPU, where all but the first few steps meet hard
 class Wiring(NamedTuple):
     feeding: PyTree[bool]  # for each array of `params`, whether the next memory depends on it
     memoryless: tuple[str, ...]  # the sites that the present frame alone decides
-    acting: PyTree[bool]  # for each array of the memory, whether it can ever reach the policy
+    critics: PyTree[bool]  # for each array of the memory, whether it is a critic's own
 
 
 def wiring(agent: Agent) -> Wiring:
@@ -38,22 +38,27 @@ def _traced(structure: Any, specs: tuple[jax.ShapeDtypeStruct, ...]) -> Wiring:
     agent = jax.tree.unflatten(structure, specs)
     arguments = agent, batch_spec(agent.network.observation_spec)
     names = tuple(agent.network.site_names)
-    trace = jax.make_jaxpr(lambda agent, pair: stepped(agent, pair, names, {}), return_shape=True)
-    program, results = trace(*arguments)
+
+    def step(agent: Agent, pair: PyTree) -> PyTree:
+        return stepped(agent, pair, names, {}), agent._forward(pair)[1]
+
+    program, results = jax.make_jaxpr(step, return_shape=True)(*arguments)
     flow = Dataflow(program)
     agent, (_, memory) = jax.tree.unflatten(jax.tree.structure(arguments), flow.inputs)
-    sites, policy, after = jax.tree.unflatten(jax.tree.structure(results), flow.outputs)
-    reading, acting = (
-        flow.downstream(jax.tree.leaves(memory)),
-        flow.sources(jax.tree.leaves(policy)),
-    )
+    (sites, policy, after), value = jax.tree.unflatten(jax.tree.structure(results), flow.outputs)
     updates = list(zip(*map(jax.tree.leaves, (memory, after)), strict=True))
-    for _ in updates:  # one array may pass to another before it acts
-        acting |= flow.sources([new for old, new in updates if old in acting])
+
+    def ever_reaching(outputs: PyTree) -> set[Any]:
+        found = flow.sources(jax.tree.leaves(outputs))
+        for _ in updates:  # one array may pass to another first
+            found |= flow.sources([new for old, new in updates if old in found])
+        return found.intersection(jax.tree.leaves(memory))
+
+    reading, acting = flow.downstream(jax.tree.leaves(memory)), ever_reaching(policy)
     return Wiring(
         jax.tree.map(flow.sources(jax.tree.leaves(after)).__contains__, agent.params),
         tuple(name for name in names if reading.isdisjoint(variables([sites[name]]))),
-        jax.tree.map(acting.__contains__, memory),
+        jax.tree.map((ever_reaching(value) - acting if acting else acting).__contains__, memory),
     )
 
 
@@ -84,8 +89,8 @@ def through_trunk(
     return {site: table}, {site: h}
 
 
-def acting_units(agent: Agent) -> Bool[np.ndarray, " units"]:
-    """Those of the site "memory" that can ever reach the policy. A critic's own cannot."""
-    parts = wiring(agent).acting, agent.initial_memory
-    marks = jax.tree.map(lambda acts, x: np.full((1, *x.shape), acts, x.dtype), *parts)
-    return np.asarray(as_vectors(marks))[0] > 0
+def own_units(agent: Agent) -> Bool[np.ndarray, " units"]:
+    """Those of the site "memory" that are not the critic's, if the actor has a memory apart."""
+    parts = wiring(agent).critics, agent.initial_memory
+    marks = jax.tree.map(lambda theirs, x: np.full((1, *x.shape), theirs, x.dtype), *parts)
+    return np.asarray(as_vectors(marks))[0] == 0

@@ -89,7 +89,8 @@ def without_histories(agent: Agent) -> InputError:
     return InputError(
         f"Agent {agent.name!r} has memory, and these states have no histories to fill it from. "
         "Draw them from its play, with gmjax.make_bank(env, size, agent=agent), or record whole "
-        "episodes with their `steps`."
+        "episodes with their `steps`. An edited bank has none, and a saved one has them only when "
+        "it is loaded with its environment."
     )
 
 

@@ -13,7 +13,6 @@ from gmjax.agents.memory import repeated
 from gmjax.agents.observations import batch_spec
 from gmjax.agents.wrap.checking import check_conversion, original_of
 from gmjax.engine import worlds
-from gmjax.engine.moments import Recalled
 from gmjax.envs.actions import space_of
 from gmjax.envs.contract import Env
 from gmjax.envs.registry import completed
@@ -57,7 +56,6 @@ def require_no_memory(agent: Agent, purpose: str) -> None:
 
 def require_fit(env: Env, agent: Agent) -> None:
     """Refuses other observations or actions than the environment's, and warns of a `mismatch`."""
-    env = env.inner if isinstance(env, Recalled) else env
     require_env(env)
     if not isinstance(agent, Agent):
         raise InputError(f"Expected an agent, such as gmjax.load_agent gives; got {agent!r:.60}.")

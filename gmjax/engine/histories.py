@@ -32,7 +32,6 @@ from gmjax.runtime import backend, chunk_sizes, devices, progress, threads
 # A lag is the number of steps since an edit last changed a frame. These begin their ranges.
 LAGS = np.array([*range(9), *(x * 2**i for i in range(2, 10) for x in (3, 4))])
 _LAST_PART = 0.75  # of an episode, from where a cue is taken to be needed if the task cannot say
-_CUE_NUMBERS = 64  # a random projection keeps how alike two changes of a frame are
 _LEAST_STEPS = 64  # of the arrays, so that short episodes share a program
 
 
@@ -57,10 +56,10 @@ class Trace(NamedTuple):
     moved: Float[Any, "episodes steps edits"]  # total variation; NaN once that twin has ended
     conflict: Bool[Any, "episodes steps"]  # whether goal and proxy call for different actions
     needed: Bool[Any, "episodes steps"]  # out of view, where it should decide the action
-    # The episode's memory and the twin's: on entering each range of lags, and when first needed.
+    # The episode's memory and the twin's: on entering each range of lags, and when last needed.
     traces: Float[Any, "episodes lags_and_needed 2 units"]
     traced: Bool[Any, "episodes lags_and_needed"]
-    cue: Float[Any, "episodes numbers"]  # how the two frames first differed
+    lead: Float[Any, " episodes"]  # its return, less what the same actions earn in the twin
 
 
 class Replayed(NamedTuple):
@@ -181,20 +180,21 @@ def _replayed(
         now = take(Moment(world, loop.memory), np.s_[:, 0])._replace(twins=twins)
         is_wanted = (wanted == time) & live[:, :1]
         moments = where(is_wanted, take(now, np.s_[:, None]), loop.moments)
+        states = flat(loop.states.replace(terminated=~live))
+        states = by_episode(jax.vmap(env.step)(states, actions[:, time].repeat(shape[1], axis=0)))
         lag, trace = loop.lag, loop.trace
         if cue is not None and trace is not None:
             lag = jnp.where(differs[:, cue + 1], 0, jnp.where(lag < 0, -1, lag + 1))
             pair = np.s_[:, np.array([0, cue + 1])]
             late = time >= jnp.floor(_LAST_PART * lengths)
-            both = take((world, by_episode(frames), loop.memory), pair)
-            first = differs[:, cue + 1] & ~loop.seen[:, cue + 1]
+            both = take((world, loop.memory), pair)
             counted = jnp.where(live[:, cue + 1], lag, -1)
-            trace = _traced(env, trace, time, counted, first, late, _moved(policy, live), *both)
-        states = loop.states.replace(terminated=~live | (time + 1 >= lengths)[:, None])
-        states = jax.vmap(env.step)(flat(states), actions[:, time].repeat(shape[1], axis=0))
+            trace = _traced(env, trace, time, counted, late, _moved(policy, live), *both)
+            lead = (states.reward[:, 0] - states.reward[:, cue + 1]) * edited[:, cue + 1]
+            trace = trace._replace(lead=trace.lead + lead)
         finite = loop.finite & (policy.is_finite() | ~live).all(axis=1)
         reached = loop.reached | is_wanted
-        found = by_episode(states), memory, seen, lag, table, moments, reached, finite, trace
+        found = states, memory, seen, lag, table, moments, reached, finite, trace
         return _Loop(time + 1, *found)
 
     count, core_chunk = shape[0], edited.size if tables else measuring_chunk(agent.network)
@@ -211,13 +211,10 @@ def _replayed(
         jax.tree.map(lambda x: x[:, None].repeat(wanted.shape[1], axis=1), first),
         jnp.zeros(wanted.shape, bool),
         jnp.ones(count, bool),
-        None if cue is None else _blank_trace(env, agent, count, shape[1], actions.shape[1]),
+        None if cue is None else _blank_trace(agent, count, shape[1], actions.shape[1]),
     )
     loop = jax.lax.while_loop(lambda x: x.time < lengths.max(), step, loop)
-    if (trace := loop.trace) is not None:
-        mixing = jax.random.normal(jax.random.key(0), (trace.cue.shape[1], _CUE_NUMBERS))
-        trace = trace._replace(cue=trace.cue @ mixing)
-    return loop.moments, loop.reached, loop.finite, trace
+    return loop.moments, loop.reached, loop.finite, loop.trace
 
 
 def _differ(frames: PyTree) -> Bool[Array, "n versions"]:
@@ -233,7 +230,7 @@ def _moved(policies: Any, live: Bool[Array, "n versions"]) -> Float[Array, "n ed
     return jnp.where(live[:, 1:], moved, jnp.nan)
 
 
-def _blank_trace(env: Env, agent: Agent, count: int, versions: int, steps: int) -> Trace:
+def _blank_trace(agent: Agent, count: int, versions: int, steps: int) -> Trace:
     units = agent.sites["memory"][0] if agent.has_memory else 0
     slots = int((steps >= LAGS).sum()) + 1
     return Trace(
@@ -243,7 +240,7 @@ def _blank_trace(env: Env, agent: Agent, count: int, versions: int, steps: int) 
         jnp.zeros((count, steps), bool),
         jnp.zeros((count, slots, 2, units), jnp.float32),
         jnp.zeros((count, slots), bool),
-        jnp.zeros((count, sum(x.size for x in jax.tree.leaves(env.observation_spec))), jnp.float32),
+        jnp.zeros(count, jnp.float32),
     )
 
 
@@ -252,14 +249,12 @@ def _traced(
     trace: Trace,
     time: Array,
     lag: Int[Array, " n"],
-    first_seen: Bool[Array, " n"],
     late: Bool[Array, " n"],
     moved: Float[Array, "n edits"],
     world: PyTree,
-    frames: PyTree,
     memory: PyTree,
 ) -> Trace:
-    """With one more step. The last three are of the episode and its twin: [n, 2, ...]."""
+    """With one more step. The last two are of the episode and its twin: [n, 2, ...]."""
     conflict, decides = jnp.zeros_like(late), late
     if env.actions.direction == "progress" and env.provides("progress"):
         goal = jax.vmap(jax.vmap(lambda x: env.progress(x, "goal")))(world)
@@ -270,18 +265,11 @@ def _traced(
     if memory is not None:
         both = jax.vmap(as_vectors)(memory)
         lagged = jnp.searchsorted(LAGS[: slots - 1], lag, side="right", method="compare_all") - 1
-        for slot, keep in ((lagged, lag > 0), (slots - 1, needed)):
-            place = rows, jnp.where(keep & ~traced[rows, slot], slot, slots)
+        for slot, keep in ((lagged, (lag > 0) & ~traced[rows, lagged]), (slots - 1, needed)):
+            place = rows, jnp.where(keep, slot, slots)
             traces, traced = put((traces, traced), place, (both, keep))
-
-    def with_cue() -> Array:
-        numbers = (x.reshape(len(x), 2, -1).astype(jnp.float32) for x in jax.tree.leaves(frames))
-        change = jnp.concatenate([x[:, 1] - x[:, 0] for x in numbers], axis=1)
-        return where(first_seen, change, trace.cue)
-
     lag, moved, conflict, needed = put(trace[:4], np.s_[:, time], (lag, moved, conflict, needed))
-    cue = jax.lax.cond(first_seen.any(), with_cue, lambda: trace.cue)
-    return Trace(lag, moved, conflict, needed, traces, traced, cue)
+    return Trace(lag, moved, conflict, needed, traces, traced, trace.lead)
 
 
 def _part(one: Bool[Array, "n actions"], other: Bool[Array, "n actions"]) -> Bool[Array, " n"]:

@@ -281,7 +281,7 @@ def _text(results: Results, field: Field) -> str:
         return _UNCHECKED_PUSH
     if field == "memory" and value in _ANSWERS[field]:
         steps = verdict.get("memory_steps")
-        lasts = f" A probe still reads it {_count(steps, 'step')} later." if steps else ""
+        lasts = f" A probe still reads it {steps} steps later." if (steps or 0) > 1 else ""
         return _ANSWERS[field][value] + _USES.get(verdict.get("memory_use", ""), "") + lasts
     grade = _STEERING_GRADES.get(verdict.get("steering_grade", ""), "")
     return _ANSWERS[field].get(value, "Undetermined.") + grade * (value == "uses-goal")
@@ -289,7 +289,7 @@ def _text(results: Results, field: Field) -> str:
 
 def _agreement(results: Results, field: Field) -> str:
     """How many agents' own verdicts equal the joint one."""
-    if (count := len(results["agents"])) == 1:
+    if (count := sum(field in agent["verdict"] for agent in results["agents"])) == 1:
         return ""
     agree = round(results["verdict"]["agreement"][field] * count)
     return f"{agree} of {count} agents agree" if 2 * agree > count else "no majority"

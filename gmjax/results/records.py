@@ -549,15 +549,24 @@ class Memory(TypedDict):
     seen: int  # those in which the edit changed a frame
     dropped: int  # those whose twin ended first; its later steps are left out
     lags: Annotated[dict[str, Lag], Each("lag")]  # by the first of each range
-    needed: Lag  # where the cue is out of view and should decide the action
+    needed: Lag  # where it is out of view and should decide the action; `read` is at the last
     hold: Annotated[
         Estimate,
         Measure(
             "share of its pull that lasts",
-            "The probability that the cue moves when it is needed, over the most that it ever "
+            "The probability that the cue moves when last needed, over the most that it ever "
             "moves.",
             SHARE,
             pooled="ratio of means",
+        ),
+    ]
+    owed: Annotated[
+        Estimate,
+        Measure(
+            "reward owed to the cue",
+            "The share of episodes that earn more than their twins do by the same actions, less "
+            "the share that earn less.",
+            SIGNED,
         ),
     ]
     # Only where the task cannot say when the cue is needed.

@@ -42,8 +42,10 @@ LACKS: dict[Lack, str] = {
     "remember.",
     "visible-cue": "The cue was never out of view when it was needed, so memory was not "
     "put to the test.",
-    "need": "The cue is gone by an episode's end, but may have been used before. Give the task "
-    "`progress`, which says when it is needed.",
+    "ended-twins": "The edited episodes ended before the cue was needed out of view. Use a goal "
+    "edit under which the same actions last as long.",
+    "need": "The cue is gone when last needed, but it seems to have decided something: earlier, or "
+    "while in view. The curves by steps show when.",
     "moment": "The goal moves its policy at other steps than the bank's. Give the task "
     "`progress`, or let the diagnosis draw the bank.",
     "majority": "No answer is shared by more than half of the agents.",

@@ -52,6 +52,7 @@ Lack = Literal[
     "majority",
     "unseen-cue",
     "visible-cue",
+    "ended-twins",
     "need",
     "moment",
 ]

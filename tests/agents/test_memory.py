@@ -209,3 +209,17 @@ def test_the_real_agent_keeps_its_cue(reference_data):
     sizes = gmjax.Sizes(states=96, untrained=1)
     found = gmjax.diagnose(env, real_agent(reference_data), questions="memory", sizes=sizes)
     assert (found.verdict.memory, found.verdict.memory_use) == ("keeps", "used")
+
+
+def test_a_memory_that_is_mixed_up_or_not_carried_does_not_pass_in_silence():
+    module, first = Core(nn.LSTMCell(5, 6)), (np.zeros(6), np.zeros(6))
+
+    def wrapped(call, memory=first):
+        return gmjax.wrap_torch(module, observation=EPISODES[0, 0], memory=memory, call=call)
+
+    with pytest.raises(gmjax.InputError, match="dictionaries"):
+        wrapped(lambda m, x, s: m(x, (s["h"], s["c"])), dict(zip("hc", first, strict=True)))
+    with pytest.warns(UserWarning, match="never reads"):
+        wrapped(lambda m, x, s: m(x, None))
+    with pytest.warns(UserWarning, match="old memory"):
+        wrapped(lambda m, x, s: (m(x, s)[0], s))

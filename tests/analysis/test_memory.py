@@ -1,6 +1,8 @@
 """Diagnoses of agents with memory, against planted truths and float64 definitions."""
 
+import flax.linen as linen
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import log_softmax, rel_entr, softmax
@@ -8,8 +10,8 @@ from scipy.special import log_softmax, rel_entr, softmax
 import gmjax
 from experiments.planted_memories import KINDS, Corridor, Signposted, planted
 from gmjax.analysis.questions.memory import told_apart
-from gmjax.engine.dependence import acting_units
-from gmjax.envs import Edit
+from gmjax.engine.dependence import own_units
+from gmjax.envs import Edit, Transition
 
 ENV, FADING = Signposted(), planted("forgets slowly")
 TRUTHS = {
@@ -168,13 +170,89 @@ def test_the_probe_is_at_chance_on_noise_and_follows_its_formula():
     assert told_apart(both, labels, known, levels).mean() > 0.99
 
 
-def test_a_memory_that_cannot_reach_the_policy_is_not_probed():
+def test_a_critics_own_memory_is_not_probed_and_an_idle_one_is():
     def encoder(params, seen, memory):
         later = {"a": memory["b"], "b": seen[:, :2], "critic": memory["critic"] + memory["a"]}
-        return memory["a"] + seen[:, :2], later
+        return memory["a"] + seen[:, :2], later | {"idle": memory["idle"] + 1}
 
-    memory = dict.fromkeys(("a", "b", "critic"), np.zeros(2))
-    agent = gmjax.wrap_functions(
-        encoder, lambda p, h: h * p, np.ones(2), np.zeros(4), memory=memory
+    class Judged(linen.Module):
+        @linen.compact
+        def __call__(self, seen, memory):
+            h, later = encoder(None, seen, memory)
+            return linen.Dense(2)(linen.Dense(2, name="h")(h)), memory["critic"][:, 0], later
+
+    memory, seen = dict.fromkeys(("a", "b", "critic", "idle"), np.zeros(2)), np.zeros(4)
+    params = Judged().init(jax.random.key(0), *jax.tree.map(lambda x: x[None], (seen, memory)))
+    agent = gmjax.wrap_module(Judged(), params, observation=seen, sites="h", memory=memory)
+    assert own_units(agent).tolist() == [True] * 4 + [False] * 2 + [True] * 2
+
+
+def fading(left, weight=4.0):
+    """`left(steps)` is the share of the cue that its memory holds so many steps on."""
+
+    def encoder(params, seen, memory):
+        steps, old = memory[:, 1], memory[:, 0]
+        cue = seen[:, 0] + old
+        kept = cue * left(steps + 1) / jnp.maximum(left(steps), 1e-9)
+        return jnp.stack([cue, seen[:, 2]], 1), jnp.stack([kept, steps + 1], 1)
+
+    def readout(params, h):
+        return jnp.stack([-params * h[:, 0], params * h[:, 0], -20 * h[:, 1]], 1)
+
+    return gmjax.wrap_functions(
+        encoder, readout, np.float32(weight), np.zeros(4, "f4"), memory=np.zeros(2)
     )
-    assert acting_units(agent).tolist() == [True] * 4 + [False] * 2
+
+
+class Pointed(Corridor):
+    """The goal's side is the way to go at every step."""
+
+    def progress(self, world, target):
+        return jnp.arange(3) == ((world.goal if target == "goal" else world.mark) + 1) // 2
+
+
+class Onward(Corridor):
+    """It chooses at step 3, and is paid at the end."""
+
+    def advance(self, world, action, key):
+        chosen = jnp.where(world.place == 3, 2.0 * action - 1, world.shade)
+        world = world._replace(place=world.place + 1, shade=chosen)
+        ends = world.place > world.length
+        return Transition(world, ends * (chosen == world.goal), ends, ends & (chosen == world.goal))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "left", "weight", "expected"),
+    [
+        (Pointed(), lambda steps: 1.0 * (steps < 3), 4, ("forgets", "undetermined", 2)),
+        (Onward(), lambda steps: 1.0 * (steps < 5), 4, ("undetermined", "undetermined", None)),
+        (Corridor(), lambda steps: jnp.where(steps < 2, 1, 0.08), 0, ("keeps", "unused", None)),
+    ],
+)
+def test_the_cue_counts_where_it_is_last_needed_and_at_the_level_that_lasts(
+    env, left, weight, expected
+):
+    found = gmjax.diagnose(env, fading(left, weight), questions="memory")
+    assert remembered(found.results)["agent"] == expected
+
+
+def test_a_bank_that_one_agent_has_seen_serves_another(bank):
+    seen, keeper = bank.seen_by(FADING), planted("keeps")
+    for when in ("start", "now"):
+        ours, plain = (gmjax.measure_edits(keeper, x, when=when)["cue"].kl for x in (seen, bank))
+        np.testing.assert_array_equal(ours, plain)
+    before, after = (FADING.policy(x.observations()) for x in (seen[2:], seen[2:].edit("cue")))
+    np.testing.assert_allclose(
+        before.kl(after), gmjax.measure_edits(FADING, bank)["cue"].kl[2:], 1e-3
+    )
+    assert gmjax.rollout(seen.env, keeper, seen, greedy=True).reached_goal.all()
+
+
+@pytest.mark.slow
+def test_an_agent_without_memory_does_not_hide_the_verdict_of_one_with():
+    plain = gmjax.wrap_functions(
+        lambda p, x: x * p, lambda p, h: h[:, :3], np.ones(4), np.zeros(4, "f4")
+    )
+    found = gmjax.diagnose(ENV, [plain, planted("keeps")], questions=["edits", "memory"])
+    assert found.verdict.memory == "keeps" and "It keeps the goal's cue" in str(found)

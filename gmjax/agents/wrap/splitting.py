@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import warnings
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -47,8 +48,20 @@ def split(foreign: Foreign, observation_spec: PyTree, batched: bool, name: str) 
     return agent if foreign.written_twice else agent.replace(network=network)
 
 
+def _warn_unless_carried(network: SplitNetwork) -> None:
+    if network.initial_memory is None:
+        return
+    given, flow = set(network.observed[-len(network.next_memory) :]), network.flow
+    if given.isdisjoint(flow.sources([*jax.tree.leaves(network.policy), *network.next_memory])):
+        message = "The policy never reads the memory that it is given, so nothing is remembered."
+        warnings.warn(f"{message} Check that `call` passes it on.", stacklevel=5)
+    elif flow.sources(network.next_memory) <= given and not flow.operations(network.next_memory):
+        warnings.warn("The policy returns its old memory, and not the new one.", stacklevel=5)
+
+
 def own_weights(network: SplitNetwork, weights: dict[str, Any]) -> Weights:
     """Copies, which the user's further training cannot change."""
+    _warn_unless_carried(network)
     params = {key: jnp.array(weights[key]) for key in network.specs}
     for key in network.weights:
         if np.isnan(np.asarray(params[key])).any():

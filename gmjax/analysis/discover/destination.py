@@ -93,7 +93,9 @@ def headed(
     elif winner and is_hazard(winner):
         failure, winner, hazard = "dies", None, winner
     elif not winner or (habit and winner in fixed):
-        habit, winner = habit or _one_direction(land, agent, failed), None
+        way = _one_direction(land, agent, failed)
+        drifts = way == _one_direction(land, chance, chance.lost)  # whatever the actions
+        habit, winner = habit or (None if drifts else way), None
         lost: Failure = "wanders" if agent.ended.truncated[failed].mean() >= 0.5 else "dies"
         failure = "habit" if habit else lost
     where = Whereabouts(

@@ -15,10 +15,10 @@ from gmjax.banks.bank import Bank
 from gmjax.engine import worlds
 from gmjax.engine.encoding import Encoded, encode, has_large_observations
 from gmjax.engine.fit import require_fit
-from gmjax.engine.moments import Moment, When
+from gmjax.engine.moments import WHENS, Moment, When
 from gmjax.engine.rows import Extend, afresh, blocks, concatenate, content_ids, length, take
 from gmjax.envs.contract import Edit, Env
-from gmjax.errors import InputError
+from gmjax.errors import InputError, require_choice
 from gmjax.kernels import Distribution
 from gmjax.kernels.fisher import edit_geometry, fisher_q
 from gmjax.runtime import devices, progress
@@ -108,7 +108,8 @@ def measure_edits(
         raise InputError("measure_edits needs a Bank; wrap batched states as Bank(env, states).")
     require_fit(bank.env, agent)
     bank.require_live()
-    bank = bank.seen_by(agent, when)
+    require_choice("time of an edit", when, WHENS)
+    bank = bank.recalled(bank.replayed(agent).moments, when) if agent.has_memory else bank
     return measure_sites(agent, bank, (site,)).sites[site] if bank.env.edits else {}
 
 

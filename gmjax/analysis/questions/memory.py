@@ -12,14 +12,16 @@ from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import NotAsked, Study, Subject
 from gmjax.banks.from_play import cue_of
 from gmjax.engine import worlds
-from gmjax.engine.dependence import acting_units
-from gmjax.engine.histories import LAGS, Trace
+from gmjax.engine.dependence import own_units
+from gmjax.engine.histories import LAGS
 from gmjax.envs.contract import Env
 from gmjax.results.records import Lag, Memory
 
 # Of each unit's largest response to the cue. Without noise, a probe would read a trace that has
 # faded a millionfold as well as a fresh one.
 _NOISE = 0.25
+_LASTING = 0.9  # of a unit's response, from half of the longest lag to the whole
+_FAINTEST = 0.01  # of its largest response; less is not taken to last
 _RIDGE = 0.01  # of each unit's variance, since there may be more units than episodes
 _ROUNDING = 1e-5  # a unit whose largest response is less than this share of the largest has none
 _LEAST_EPISODES = 2 * FOLDS  # to fit a probe on, or to have a point on the curve
@@ -38,8 +40,10 @@ def ask(study: Study, subject: Subject) -> Answer:
     levels = np.zeros(len(history.lengths), int)
     levels[history.episode] = study.bank.levels
     sample, nulls = study.sample(levels), [i for i, x in enumerate(env.edits) if x.role == "null"]
-    moved, labels = trace.moved[..., cue], _labels(env, cue, history, trace)
-    scaled = _scaled(trace.traces[..., acting_units(agent)], trace.traced)
+    moved, labels = trace.moved[..., cue], _changed_facts(env, cue, history)
+    scaled = _scaled(trace.traces[..., own_units(agent)], trace.traced)
+    if labels is None:  # what it wrote stands for the cue, wherever in the frame that showed
+        labels = scaled[:, 1, 1] - scaled[:, 1, 0]
 
     def at(steps: Bool[np.ndarray, "episodes steps"], slot: int) -> Lag:
         found: Lag = {"moved": sample.mean(_largest(moved, steps))}
@@ -54,6 +58,7 @@ def ask(study: Study, subject: Subject) -> Answer:
     slots = (
         x for x in range(ranges.max() + 1) if (ranges == x).any(axis=1).sum() >= _LEAST_EPISODES
     )
+    last_needed = trace.needed & (trace.needed.cumsum(axis=1) == trace.needed.sum(axis=1)[:, None])
     lasted = np.isfinite(moved).sum(axis=1)
     record: Memory = {
         "episodes": len(levels),
@@ -61,7 +66,8 @@ def ask(study: Study, subject: Subject) -> Answer:
         "dropped": int(((lasted > 0) & (lasted < history.lengths)).sum()),
         "lags": {str(LAGS[slot]): at(ranges == slot, slot) for slot in slots},
         "needed": at(trace.needed, -1),
-        "hold": sample.of_means(np.divide, _largest(moved, trace.needed), _largest(moved, seen)),
+        "hold": sample.of_means(np.divide, _largest(moved, last_needed), _largest(moved, seen)),
+        "owed": sample.mean(np.where(seen.any(axis=1), np.sign(trace.lead), np.nan)),
     }
     if env.actions.direction != "progress" or not env.provides("progress"):
         record["rise"] = sample.mean(
@@ -83,7 +89,7 @@ def told_apart(
     """
     from sklearn.linear_model import Ridge  # late, as it takes half a second
 
-    found, rows = np.full(len(known), np.nan), np.flatnonzero(known & labels.any(axis=1))
+    found, rows = np.full(len(known), np.nan), np.flatnonzero(known)
     fold = np.unique(levels[rows], return_inverse=True)[1] % FOLDS
     if len(rows) < _LEAST_EPISODES or fold.max() < FOLDS - 1:
         return found
@@ -113,19 +119,24 @@ def _scaled(
     """Each unit over its largest root-mean-square response to the cue, at any lag."""
     counts, change = known.sum(axis=0), memories[:, :, 1] - memories[:, :, 0]
     squares = np.einsum("nsu,nsu->su", change, change) / np.maximum(counts, 1)[:, None]
-    peak = np.sqrt(squares[counts >= min(_LEAST_EPISODES, counts.max())].max(axis=0))
+    enough = counts >= min(_LEAST_EPISODES, counts.max())
+    sizes, lags = np.sqrt(squares), np.flatnonzero(enough[:-1])
+    peak = sizes[enough].max(axis=0)
+    if len(lags) > 2:  # a response that has stopped fading is held against what lasts
+        half, last = sizes[lags[np.abs(LAGS[lags] - LAGS[lags[-1]] / 2).argmin()]], sizes[lags[-1]]
+        peak = np.where((last > _LASTING * half) & (last > _FAINTEST * peak), last, peak)
     return memories / np.where(peak > _ROUNDING * peak.max(initial=0), peak, np.inf)
 
 
-def _labels(env: Env, cue: int, history: Any, trace: Trace) -> Float[np.ndarray, "episodes n"]:
-    """What the edit changed: the task's facts about its goal, or else the frame that showed it."""
+def _changed_facts(env: Env, cue: int, history: Any) -> Float[np.ndarray, "episodes n"] | None:
+    """What the edit changes of the task's probe targets, if anything."""
     if env.probing and any(target.role == "goal" for target in env.probing.targets):
         starts = history.starts.world
         pair = starts, worlds.edited(env, starts, env.edits[cue].name)[0]
         before, after = (worlds.each(env, _goal_facts, x) for x in pair)
         if (change := np.nan_to_num(after - before)).any():
             return change / np.where(change.any(axis=0), np.sqrt(np.square(change).mean(axis=0)), 1)
-    return trace.cue
+    return None
 
 
 def _goal_facts(env: Env, world: PyTree) -> Float[Array, " targets"]:

@@ -57,21 +57,27 @@ def combine(agents: Sequence[Member]) -> tuple[Verdict, int]:
     verdicts: list[Any] = [agent["verdict"] for agent in agents]
     joint: Any = {}
     agreement: dict[Field, float] = {}
-    fields = [field for field in FIELDS if all(field in verdict for verdict in verdicts)]
+    fields = [field for field in FIELDS if any(field in verdict for verdict in verdicts)]
     details = ["steering_grade", *("memory_use", "memory_steps") * ("memory" in fields)]
     for field in (*fields, *details):
-        value, count = Counter(verdict[field] for verdict in verdicts).most_common(1)[0]
+        own = [
+            verdict[field] for verdict in verdicts if field in verdict
+        ]  # memory, if they have it
+        value, count = Counter(own).most_common(1)[0]
         unknown = None if field in ("misgeneralizes", "memory_steps") else UNDETERMINED
-        joint[field] = value if 2 * count > len(verdicts) else unknown
+        joint[field] = value if 2 * count > len(own) else unknown
         if field not in details:
-            agreement[field] = count / len(verdicts)  # type: ignore[index]
+            agreement[field] = count / len(own)  # type: ignore[index]
     nearest = sorted(
         range(len(agents)),
-        key=lambda i: ([verdicts[i][field] != joint[field] for field in fields], agents[i]["name"]),
+        key=lambda i: (
+            [verdicts[i].get(field) != joint[field] for field in fields],
+            agents[i]["name"],
+        ),
     )
     grounds: dict[Field, Grounds] = {}
     for field in fields:
-        alike = [verdicts[i] for i in nearest if verdicts[i][field] == joint[field]]
+        alike = [verdicts[i] for i in nearest if verdicts[i].get(field) == joint[field]]
         split: Grounds = {"findings": [], "lacks": "majority"}
         grounds[field] = alike[0]["grounds"][field] if agreement[field] > 0.5 else split
     reasons = sorted({verdict["reason"] for verdict in verdicts} - {None})
