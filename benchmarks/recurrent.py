@@ -72,7 +72,7 @@ def by_gmjax(agent: gmjax.Agent, bank: gmjax.Bank) -> tuple[np.ndarray, np.ndarr
 
 @torch.no_grad()
 def by_torch(net: Recalling, bank: gmjax.Bank, size: int, steps: int) -> tuple[Any, float]:
-    """The same two, and the KL; it leaves out our other measures. Also gives its own seconds."""
+    """The same, with the KL, G and D_F, but not our other measures. Also gives its own seconds."""
     env, starts = bank.env, bank.starts()
     versions = [x.states.world for x in (starts, *(starts.edit(e.name) for e in env.edits))]
     world = jax.tree.map(lambda *x: np.concatenate(x), *versions)
@@ -87,16 +87,32 @@ def by_torch(net: Recalling, bank: gmjax.Bank, size: int, steps: int) -> tuple[A
         moved.append((p[1:] - p[0]).abs().sum(-1).T / 2)
         seconds += time.perf_counter() - start
     start, before = time.perf_counter(), before.reshape(2, len(versions), len(bank), -1)
-    features, q = net.trunk(frames[: len(bank)]), []
-    (p[0] * (p[0].log() - p[1:].log())).sum(-1)
-    for version in range(1, len(versions)):
-        base, delta = before[:, 0], before[:, version] - before[:, 0]
-        slope = torch.func.jvp(
-            lambda m: net.actor(net.core(features, tuple(m))[0]), (base,), (delta,)
-        )[1]
-        q.append((p[0] * slope**2).sum(-1) - (p[0] * slope).sum(-1) ** 2)
-    found = torch.stack(moved, 1).numpy(), torch.stack(q, 1).numpy()
+    features = net.trunk(frames[: len(bank)])
+    pre = memory[0].reshape(len(versions), len(bank), -1)
+    sites = {  # each with its readout
+        "pre": (pre, lambda h, x: net.actor(h)),
+        "fc": (net.actor[:2](pre), lambda h, x: net.actor[2](h)),
+        "memory": (before.permute(1, 2, 0, 3).flatten(2), functools.partial(_from_memory, net)),
+    }
+    measures = [(p[0] * (p[0].log() - p[1:].log())).sum(-1)]
+    metric = torch.diag_embed(p[0]) - p[0][:, :, None] * p[0][:, None]
+    for h, readout in sites.values():
+        jacobian = torch.vmap(torch.func.jacrev(readout))(h[0], features)
+        delta = (h[1:] - h[0]).permute(1, 2, 0)
+        trace, slope = (metric * (jacobian @ jacobian.mT)).sum((1, 2)), jacobian @ delta
+        displacement = delta.square().sum(1) * trace[:, None] / h.shape[-1]
+        q = (slope * (metric @ slope)).sum(1)
+        measures += [trace, displacement, q / displacement, q]
+    found = torch.stack(moved, 1).numpy(), measures[-1].numpy()
     return found, seconds + time.perf_counter() - start
+
+
+def _from_memory(net: Recalling, memory: Any, features: Any) -> Any:
+    """The LSTM's own call cannot be batched by `torch.vmap`."""
+    core, (h, c) = net.core, memory.chunk(2)
+    gates = core.weight_ih @ features + core.bias_ih + core.weight_hh @ h + core.bias_hh
+    enter, keep, new, show = gates.chunk(4)
+    return net.actor(show.sigmoid() * (keep.sigmoid() * c + enter.sigmoid() * new.tanh()).tanh())
 
 
 @jax.jit

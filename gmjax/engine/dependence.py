@@ -4,20 +4,14 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, PyTree
+from jaxtyping import Bool, PyTree
 
 from gmjax.agents import Agent
 from gmjax.agents.agent import stepped
-from gmjax.agents.memory import as_vectors, repeated
-from gmjax.agents.observations import batch_spec, measuring_chunk
+from gmjax.agents.memory import as_vectors
+from gmjax.agents.observations import batch_spec
 from gmjax.agents.wrap.dataflow import Dataflow, variables
-from gmjax.engine.rows import length
-from gmjax.engine.table import Table, digests, empty_table, looked_up
-from gmjax.runtime import backend
-
-_NEW_FRAMES = 8  # at once on a CPU, where all but the first few steps meet hardly any
 
 
 class Wiring(NamedTuple):
@@ -60,33 +54,6 @@ def _traced(structure: Any, specs: tuple[jax.ShapeDtypeStruct, ...]) -> Wiring:
         tuple(name for name in names if reading.isdisjoint(variables([sites[name]]))),
         jax.tree.map((ever_reaching(value) - acting if acting else acting).__contains__, memory),
     )
-
-
-def trunk_table(agent: Agent, most: int) -> dict[str, Table]:
-    """For the last hidden site that depends on the frame alone, if there is one.
-
-    Frames repeat far more than memories do, so those layers need see each only once.
-    """
-    free = [name for name in wiring(agent).memoryless if name != "input"]
-    specs = {x: jax.ShapeDtypeStruct(agent.sites[x], jnp.float32) for x in free[-1:]}
-    return {site: empty_table(spec, most) for site, spec in specs.items()}
-
-
-def through_trunk(
-    agent: Agent, tables: dict[str, Table], frames: PyTree, needed: Bool[Array, " n"]
-) -> tuple[dict[str, Table], dict[str, Array]]:
-    """Traced: the tables after these frames, and the activations that are then known."""
-    if not tables:
-        return {}, {}
-    ((site, table),) = tables.items()
-
-    def trunk(frames: PyTree) -> Array:
-        given = agent.given(frames, repeated(agent.initial_memory, length(frames)))
-        return stepped(agent, given, (site,), {})[0][site]
-
-    chunk = min(_NEW_FRAMES if backend.on_cpu() else measuring_chunk(agent.network), len(needed))
-    table, h = looked_up(table, trunk, frames, digests(frames), needed, chunk)
-    return {site: table}, {site: h}
 
 
 def own_units(agent: Agent) -> Bool[np.ndarray, " units"]:

@@ -5,7 +5,7 @@ A twin is the same episode with its start edited, and the same actions taken.
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,21 +13,19 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from gmjax.agents import Agent
-from gmjax.agents.agent import stepped
 from gmjax.agents.memory import as_vectors, repeated
-from gmjax.agents.observations import measuring_chunk
 from gmjax.engine import worlds
-from gmjax.engine.chunks import map_chunks
-from gmjax.engine.dependence import through_trunk, trunk_table
+from gmjax.engine.chunks import device_chunks
 from gmjax.engine.encoding import not_finite
 from gmjax.engine.moments import Moment, Twins
 from gmjax.engine.player import where
-from gmjax.engine.rows import blocks, concatenate, length, take
+from gmjax.engine.rows import allocate, length, take
 from gmjax.engine.table import Table, put
+from gmjax.engine.trunks import Stepper
 from gmjax.envs.contract import Env, State
 from gmjax.errors import InputError
-from gmjax.kernels.chunking import chunked
-from gmjax.runtime import backend, chunk_sizes, devices, progress, threads
+from gmjax.runtime import backend, chunk_sizes, progress, threads
+from gmjax.runtime.callbacks import plain_errors
 
 # A lag is the number of steps since an edit last changed a frame. These begin their ranges.
 LAGS = np.array([*range(9), *(x * 2**i for i in range(2, 10) for x in (3, 4))])
@@ -67,6 +65,7 @@ class Replayed(NamedTuple):
     trace: Trace | None
 
 
+@plain_errors()
 def replay(
     env: Env,
     agent: Agent,
@@ -96,12 +95,14 @@ def replay(
     given = take((versions, edited, actions, lengths.astype(np.int32), wanted), order)
     size = _episodes_at_once(env, edited.shape[1], count)
     options: Any = {"size": size, "shared": (env, agent), "effort": worlds.drawing_effort(env)}
-    parts = []
+    whole = None
     with progress.task(f"Replaying for {agent.name}", count) as advance:
-        for block in blocks(count, 4 * size * max(threads.lanes(), devices.count())):
-            parts.append(map_chunks(_replayed, *take(given, block), cue=cue, **options))
+        for block, part in device_chunks(_replayed, *given, cue=cue, **options):
+            whole = allocate(part, count) if whole is None else whole
+            for into, rows in zip(*map(jax.tree.leaves, (whole, part)), strict=True):
+                into[order[block]] = np.asarray(rows)[: block.stop - block.start]
             advance(block.stop - block.start)
-    moments, reached, finite, trace = take(concatenate(parts), np.argsort(order))
+    moments, reached, finite, trace = cast(Any, whole)
     if not finite.all():
         raise not_finite(f"Agent {agent.name!r}")
     if not reached[history.episode, slot].all():
@@ -137,7 +138,7 @@ class _Loop(NamedTuple):
     memory: PyTree
     seen: Bool[Array, "n versions"]
     lag: Int[Array, " n"]
-    tables: dict[str, Table]
+    tables: list[Table]
     moments: Moment  # [n, wanted]
     reached: Bool[Array, "n wanted"]
     finite: Bool[Array, " n"]
@@ -154,7 +155,7 @@ def _replayed(
     wanted: Int[Array, "n wanted"],
     cue: int | None,
 ) -> tuple[Moment, Array, Array, Trace | None]:
-    shape, tables = edited.shape, trunk_table(agent, edited.size * actions.shape[1])
+    shape, stepper = edited.shape, Stepper(agent, (), edited.size)
 
     def flat(tree: PyTree) -> PyTree:
         return jax.tree.map(lambda x: x.reshape(edited.size, *x.shape[2:]), tree)
@@ -167,11 +168,8 @@ def _replayed(
         live = edited & ~loop.states.done & (time < lengths)[:, None]
         live &= live[:, :1]
         frames = jax.vmap(env.render)(flat(world))
-        table, known = through_trunk(agent, loop.tables, frames, live.ravel())
-        given = agent.given(frames, flat(loop.memory)), known
-        policy, memory = by_episode(
-            chunked(lambda x: stepped(agent, x[0], (), x[1])[1:], core_chunk, given)
-        )
+        table, (_, *outputs) = stepper(loop.tables, frames, flat(loop.memory), live.ravel())
+        policy, memory = by_episode(outputs)
         differs = live & _differ(by_episode(frames))
         seen = loop.seen | differs
         # Rounding can depend on the row, and would leave a trace of what was never seen.
@@ -197,7 +195,7 @@ def _replayed(
         found = states, memory, seen, lag, table, moments, reached, finite, trace
         return _Loop(time + 1, *found)
 
-    count, core_chunk = shape[0], edited.size if tables else measuring_chunk(agent.network)
+    count = shape[0]
     memory, unseen = by_episode(repeated(agent.initial_memory, edited.size)), jnp.zeros(shape, bool)
     twins = Twins(*take((starts.world, memory, edited, unseen, unseen), np.s_[:, 1:]))
     first = take(Moment(starts.world, memory), np.s_[:, 0])._replace(twins=twins)
@@ -207,7 +205,7 @@ def _replayed(
         memory,
         unseen,
         jnp.full(count, -1, jnp.int32),
-        tables,
+        stepper.table(edited.size * actions.shape[1]),
         jax.tree.map(lambda x: x[:, None].repeat(wanted.shape[1], axis=1), first),
         jnp.zeros(wanted.shape, bool),
         jnp.ones(count, bool),

@@ -20,13 +20,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
 from gmjax.agents import Agent
-from gmjax.agents.agent import last_two_sites, stepped
+from gmjax.agents.agent import last_two_sites
 from gmjax.agents.network import HasContext
 from gmjax.agents.observations import batch_spec
-from gmjax.engine.dependence import through_trunk
 from gmjax.engine.encoding import last_site, read_out_each, read_out_one
 from gmjax.engine.rows import length, take
-from gmjax.engine.table import Table
+from gmjax.engine.trunks import Stepper
 from gmjax.envs.actions import ActionSpace
 from gmjax.envs.contract import Env, select
 from gmjax.kernels import Distribution
@@ -164,24 +163,29 @@ class Player:
     def sees_the_world_alone(self, role: Role) -> Bool[Array, " n"]:
         return ~(_is_directed(role) | role.cue_removed | role.misled)
 
-    def see(
-        self, env: Env, tables: dict[str, Table], views: PyTree
-    ) -> tuple[dict[str, Table], Seen]:
-        """For a batch of worlds and their memories, with any tables of `trunk_table`."""
-        agent: Any = self.agent
-        frames = jax.vmap(env.render)(views[0])
-        tables, known = through_trunk(agent, tables, frames, jnp.ones(length(frames), bool))
-        return tables, self._seen(env, agent.given(frames, views[1]), known)
+    def stepper(self, count: int) -> Stepper | None:
+        agent = cast(Agent, self.agent)
+        sites = early_site(agent), self.site or last_site(agent)
+        return Stepper(agent, sites, count) if agent.has_memory else None
 
-    def _seen(self, env: Env, observation: PyTree, known: dict[str, Array]) -> Seen:
-        agent, memory = cast(Agent, self.agent), None
-        early, last, context = early_site(agent), last_site(agent), agent.context(observation)
-        if agent.has_memory:  # a push changes what this step reads, and is not remembered
-            sites, _, memory = stepped(agent, observation, (early, self.site or last), known)
+    def see(
+        self, env: Env, stepper: Stepper | None, tables: Any, views: PyTree
+    ) -> tuple[Any, Seen]:
+        """For a batch of worlds and their memories, with any tables of the `stepper`."""
+        agent, frames, memory = cast(Agent, self.agent), jax.vmap(env.render)(views[0]), None
+        early, last = early_site(agent), last_site(agent)
+        if stepper:  # a push changes what this step reads, and is not remembered
+            needed = jnp.ones(length(frames), bool)
+            tables, (sites, _, memory) = stepper(tables, frames, views[1], needed)
         elif self.site in (None, early, last):
-            sites = last_two_sites(agent, observation)
+            sites = last_two_sites(agent, frames)
         else:
-            sites = agent.encode_sites(observation, (early, self.site))
+            sites = agent.encode_sites(frames, (early, self.site))
+        return tables, self._seen(env, sites, agent.context(agent.given(frames, views[1])), memory)
+
+    def _seen(self, env: Env, sites: dict[str, Array], context: PyTree, memory: PyTree) -> Seen:
+        agent = cast(Agent, self.agent)
+        early, last = early_site(agent), last_site(agent)
         if self.site is None:
             return Seen(read_out_each(agent.readout(last), sites[last], context), memory=memory)
         seen = Seen(None, sites[self.site], context, memory=memory)

@@ -19,7 +19,6 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 from gmjax.agents.memory import repeated
 from gmjax.agents.observations import measuring_chunk
 from gmjax.engine.chunks import map_chunks
-from gmjax.engine.dependence import trunk_table
 from gmjax.engine.encoding import has_large_observations, not_finite, without_histories
 from gmjax.engine.player import Choice, Player, Role, Seen, where
 from gmjax.engine.rows import length, take
@@ -279,7 +278,7 @@ def _segment(
         (rows,) = jnp.nonzero(live(loop), size=width, fill_value=count)
         real = rows < count
         now, role, stream = take((loop.episodes, roles, noise), jnp.where(real, rows, rows[0]))
-        table, seen = _seen(env, player, loop.table, now, role, real)
+        table, seen = _seen(env, player, see, loop.table, now, role, real)
         choice = player.choose(env, seen, now.state.world, role)
         action = _actions(key, greedy, choice, stream, now.state.steps)
         state = move(env, now.state.replace(terminated=now.state.terminated | ~real), action)
@@ -302,14 +301,15 @@ def _segment(
 
     forgets = episodes.shadow is None and episodes.memory is None
     may_circle = forgets and _repeats_itself(env, take(episodes.state.world, 0))
-    table = history = None
+    table = history = see = None
     if player.agent is not None:
         chunk = min(measuring_chunk(player.agent.network), widths[0])  # so that it is traced once
         first = episodes.state.world, take(episodes.memory, np.s_[:, 0])
         # A step sees up to three views, and each call clears the table.
         most = 4 * count * (1 if move is _unmoved else _STRIDE)
-        inner = trunk_table(player.agent, most) if player.agent.has_memory else {}
-        _, seen = jax.eval_shape(player.see, env, inner, take(first, slice(chunk)))
+        see = functools.partial(player.see, env, stepper := player.stepper(chunk))
+        inner = stepper.table(most) if stepper else []
+        _, seen = jax.eval_shape(see, inner, take(first, slice(chunk)))
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), seen)
         table = empty_table(one, most)._replace(inner=inner)
     if room:
@@ -344,6 +344,7 @@ def _at_last_step(env: Env, now: _Episodes, circles: Bool[Array, " n"]) -> _Epis
 def _seen(
     env: Env,
     player: Player,
+    see: Any,
     table: Table | None,
     now: _Episodes,
     role: Role,
@@ -369,9 +370,7 @@ def _seen(
     else:  # plain play must not pay for the views of steering
         views = jax.lax.cond(player.sees_the_world_alone(role).all(), the_world_alone, all_views)
     chunk = min(measuring_chunk(player.agent.network), len(real))
-    table, seen = looked_up(
-        table, functools.partial(player.see, env), *views, needed.ravel(), chunk
-    )
+    table, seen = looked_up(table, see, *views, needed.ravel(), chunk)
     return table, jax.tree.map(lambda x: x.reshape(*needed.shape, *x.shape[1:]), seen)
 
 
