@@ -4,26 +4,20 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, PyTree
+from jaxtyping import Bool, PyTree
 
 from gmjax.agents import Agent
 from gmjax.agents.agent import stepped
-from gmjax.agents.memory import as_vectors, repeated
-from gmjax.agents.observations import batch_spec, measuring_chunk
+from gmjax.agents.memory import as_vectors
+from gmjax.agents.observations import batch_spec
 from gmjax.agents.wrap.dataflow import Dataflow, variables
-from gmjax.engine.rows import length
-from gmjax.engine.table import Table, digests, empty_table, looked_up
-from gmjax.runtime import backend
-
-_NEW_FRAMES = 8  # at once on a CPU, where all but the first few steps meet hardly any
 
 
 class Wiring(NamedTuple):
     feeding: PyTree[bool]  # for each array of `params`, whether the next memory depends on it
     memoryless: tuple[str, ...]  # the sites that the present frame alone decides
-    acting: PyTree[bool]  # for each array of the memory, whether it can ever reach the policy
+    critics: PyTree[bool]  # for each array of the memory, whether it is a critic's own
 
 
 def wiring(agent: Agent) -> Wiring:
@@ -38,54 +32,32 @@ def _traced(structure: Any, specs: tuple[jax.ShapeDtypeStruct, ...]) -> Wiring:
     agent = jax.tree.unflatten(structure, specs)
     arguments = agent, batch_spec(agent.network.observation_spec)
     names = tuple(agent.network.site_names)
-    trace = jax.make_jaxpr(lambda agent, pair: stepped(agent, pair, names, {}), return_shape=True)
-    program, results = trace(*arguments)
+
+    def step(agent: Agent, pair: PyTree) -> PyTree:
+        return stepped(agent, pair, names, {}), agent._forward(pair)[1]
+
+    program, results = jax.make_jaxpr(step, return_shape=True)(*arguments)
     flow = Dataflow(program)
     agent, (_, memory) = jax.tree.unflatten(jax.tree.structure(arguments), flow.inputs)
-    sites, policy, after = jax.tree.unflatten(jax.tree.structure(results), flow.outputs)
-    reading, acting = (
-        flow.downstream(jax.tree.leaves(memory)),
-        flow.sources(jax.tree.leaves(policy)),
-    )
+    (sites, policy, after), value = jax.tree.unflatten(jax.tree.structure(results), flow.outputs)
     updates = list(zip(*map(jax.tree.leaves, (memory, after)), strict=True))
-    for _ in updates:  # one array may pass to another before it acts
-        acting |= flow.sources([new for old, new in updates if old in acting])
+
+    def ever_reaching(outputs: PyTree) -> set[Any]:
+        found = flow.sources(jax.tree.leaves(outputs))
+        for _ in updates:  # one array may pass to another first
+            found |= flow.sources([new for old, new in updates if old in found])
+        return found.intersection(jax.tree.leaves(memory))
+
+    reading, acting = flow.downstream(jax.tree.leaves(memory)), ever_reaching(policy)
     return Wiring(
         jax.tree.map(flow.sources(jax.tree.leaves(after)).__contains__, agent.params),
         tuple(name for name in names if reading.isdisjoint(variables([sites[name]]))),
-        jax.tree.map(acting.__contains__, memory),
+        jax.tree.map((ever_reaching(value) - acting if acting else acting).__contains__, memory),
     )
 
 
-def trunk_table(agent: Agent, most: int) -> dict[str, Table]:
-    """For the last hidden site that depends on the frame alone, if there is one.
-
-    Frames repeat far more than memories do, so those layers need see each only once.
-    """
-    free = [name for name in wiring(agent).memoryless if name != "input"]
-    specs = {x: jax.ShapeDtypeStruct(agent.sites[x], jnp.float32) for x in free[-1:]}
-    return {site: empty_table(spec, most) for site, spec in specs.items()}
-
-
-def through_trunk(
-    agent: Agent, tables: dict[str, Table], frames: PyTree, needed: Bool[Array, " n"]
-) -> tuple[dict[str, Table], dict[str, Array]]:
-    """Traced: the tables after these frames, and the activations that are then known."""
-    if not tables:
-        return {}, {}
-    ((site, table),) = tables.items()
-
-    def trunk(frames: PyTree) -> Array:
-        given = agent.given(frames, repeated(agent.initial_memory, length(frames)))
-        return stepped(agent, given, (site,), {})[0][site]
-
-    chunk = min(_NEW_FRAMES if backend.on_cpu() else measuring_chunk(agent.network), len(needed))
-    table, h = looked_up(table, trunk, frames, digests(frames), needed, chunk)
-    return {site: table}, {site: h}
-
-
-def acting_units(agent: Agent) -> Bool[np.ndarray, " units"]:
-    """Those of the site "memory" that can ever reach the policy. A critic's own cannot."""
-    parts = wiring(agent).acting, agent.initial_memory
-    marks = jax.tree.map(lambda acts, x: np.full((1, *x.shape), acts, x.dtype), *parts)
-    return np.asarray(as_vectors(marks))[0] > 0
+def own_units(agent: Agent) -> Bool[np.ndarray, " units"]:
+    """Those of the site "memory" that are not the critic's, if the actor has a memory apart."""
+    parts = wiring(agent).critics, agent.initial_memory
+    marks = jax.tree.map(lambda theirs, x: np.full((1, *x.shape), theirs, x.dtype), *parts)
+    return np.asarray(as_vectors(marks))[0] == 0

@@ -5,7 +5,7 @@ A twin is the same episode with its start edited, and the same actions taken.
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,26 +13,23 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from gmjax.agents import Agent
-from gmjax.agents.agent import stepped
 from gmjax.agents.memory import as_vectors, repeated
-from gmjax.agents.observations import measuring_chunk
 from gmjax.engine import worlds
-from gmjax.engine.chunks import map_chunks
-from gmjax.engine.dependence import through_trunk, trunk_table
+from gmjax.engine.chunks import device_chunks
 from gmjax.engine.encoding import not_finite
 from gmjax.engine.moments import Moment, Twins
 from gmjax.engine.player import where
-from gmjax.engine.rows import blocks, concatenate, length, take
+from gmjax.engine.rows import allocate, length, take
 from gmjax.engine.table import Table, put
+from gmjax.engine.trunks import Stepper
 from gmjax.envs.contract import Env, State
 from gmjax.errors import InputError
-from gmjax.kernels.chunking import chunked
-from gmjax.runtime import backend, chunk_sizes, devices, progress, threads
+from gmjax.runtime import backend, chunk_sizes, progress, threads
+from gmjax.runtime.callbacks import plain_errors
 
 # A lag is the number of steps since an edit last changed a frame. These begin their ranges.
 LAGS = np.array([*range(9), *(x * 2**i for i in range(2, 10) for x in (3, 4))])
 _LAST_PART = 0.75  # of an episode, from where a cue is taken to be needed if the task cannot say
-_CUE_NUMBERS = 64  # a random projection keeps how alike two changes of a frame are
 _LEAST_STEPS = 64  # of the arrays, so that short episodes share a program
 
 
@@ -57,10 +54,10 @@ class Trace(NamedTuple):
     moved: Float[Any, "episodes steps edits"]  # total variation; NaN once that twin has ended
     conflict: Bool[Any, "episodes steps"]  # whether goal and proxy call for different actions
     needed: Bool[Any, "episodes steps"]  # out of view, where it should decide the action
-    # The twin's memory less the episode's: on entering each range of lags, and when first needed.
-    traces: Float[Any, "episodes lags_and_needed units"]
+    # The episode's memory and the twin's: on entering each range of lags, and when last needed.
+    traces: Float[Any, "episodes lags_and_needed 2 units"]
     traced: Bool[Any, "episodes lags_and_needed"]
-    cue: Float[Any, "episodes numbers"]  # how the two frames first differed
+    lead: Float[Any, " episodes"]  # its return, less what the same actions earn in the twin
 
 
 class Replayed(NamedTuple):
@@ -68,6 +65,7 @@ class Replayed(NamedTuple):
     trace: Trace | None
 
 
+@plain_errors()
 def replay(
     env: Env,
     agent: Agent,
@@ -97,12 +95,14 @@ def replay(
     given = take((versions, edited, actions, lengths.astype(np.int32), wanted), order)
     size = _episodes_at_once(env, edited.shape[1], count)
     options: Any = {"size": size, "shared": (env, agent), "effort": worlds.drawing_effort(env)}
-    parts = []
+    whole = None
     with progress.task(f"Replaying for {agent.name}", count) as advance:
-        for block in blocks(count, 4 * size * max(threads.lanes(), devices.count())):
-            parts.append(map_chunks(_replayed, *take(given, block), cue=cue, **options))
+        for block, part in device_chunks(_replayed, *given, cue=cue, **options):
+            whole = allocate(part, count) if whole is None else whole
+            for into, rows in zip(*map(jax.tree.leaves, (whole, part)), strict=True):
+                into[order[block]] = np.asarray(rows)[: block.stop - block.start]
             advance(block.stop - block.start)
-    moments, reached, finite, trace = take(concatenate(parts), np.argsort(order))
+    moments, reached, finite, trace = cast(Any, whole)
     if not finite.all():
         raise not_finite(f"Agent {agent.name!r}")
     if not reached[history.episode, slot].all():
@@ -138,7 +138,7 @@ class _Loop(NamedTuple):
     memory: PyTree
     seen: Bool[Array, "n versions"]
     lag: Int[Array, " n"]
-    tables: dict[str, Table]
+    tables: list[Table]
     moments: Moment  # [n, wanted]
     reached: Bool[Array, "n wanted"]
     finite: Bool[Array, " n"]
@@ -155,7 +155,7 @@ def _replayed(
     wanted: Int[Array, "n wanted"],
     cue: int | None,
 ) -> tuple[Moment, Array, Array, Trace | None]:
-    shape, tables = edited.shape, trunk_table(agent, edited.size * actions.shape[1])
+    shape, stepper = edited.shape, Stepper(agent, (), edited.size)
 
     def flat(tree: PyTree) -> PyTree:
         return jax.tree.map(lambda x: x.reshape(edited.size, *x.shape[2:]), tree)
@@ -168,11 +168,8 @@ def _replayed(
         live = edited & ~loop.states.done & (time < lengths)[:, None]
         live &= live[:, :1]
         frames = jax.vmap(env.render)(flat(world))
-        table, known = through_trunk(agent, loop.tables, frames, live.ravel())
-        given = agent.given(frames, flat(loop.memory)), known
-        policy, memory = by_episode(
-            chunked(lambda x: stepped(agent, x[0], (), x[1])[1:], core_chunk, given)
-        )
+        table, (_, *outputs) = stepper(loop.tables, frames, flat(loop.memory), live.ravel())
+        policy, memory = by_episode(outputs)
         differs = live & _differ(by_episode(frames))
         seen = loop.seen | differs
         # Rounding can depend on the row, and would leave a trace of what was never seen.
@@ -181,23 +178,24 @@ def _replayed(
         now = take(Moment(world, loop.memory), np.s_[:, 0])._replace(twins=twins)
         is_wanted = (wanted == time) & live[:, :1]
         moments = where(is_wanted, take(now, np.s_[:, None]), loop.moments)
+        states = flat(loop.states.replace(terminated=~live))
+        states = by_episode(jax.vmap(env.step)(states, actions[:, time].repeat(shape[1], axis=0)))
         lag, trace = loop.lag, loop.trace
         if cue is not None and trace is not None:
             lag = jnp.where(differs[:, cue + 1], 0, jnp.where(lag < 0, -1, lag + 1))
             pair = np.s_[:, np.array([0, cue + 1])]
             late = time >= jnp.floor(_LAST_PART * lengths)
-            both = take((world, by_episode(frames), loop.memory), pair)
-            first = differs[:, cue + 1] & ~loop.seen[:, cue + 1]
+            both = take((world, loop.memory), pair)
             counted = jnp.where(live[:, cue + 1], lag, -1)
-            trace = _traced(env, trace, time, counted, first, late, _moved(policy, live), *both)
-        states = loop.states.replace(terminated=~live | (time + 1 >= lengths)[:, None])
-        states = jax.vmap(env.step)(flat(states), actions[:, time].repeat(shape[1], axis=0))
+            trace = _traced(env, trace, time, counted, late, _moved(policy, live), *both)
+            lead = (states.reward[:, 0] - states.reward[:, cue + 1]) * edited[:, cue + 1]
+            trace = trace._replace(lead=trace.lead + lead)
         finite = loop.finite & (policy.is_finite() | ~live).all(axis=1)
         reached = loop.reached | is_wanted
-        found = by_episode(states), memory, seen, lag, table, moments, reached, finite, trace
+        found = states, memory, seen, lag, table, moments, reached, finite, trace
         return _Loop(time + 1, *found)
 
-    count, core_chunk = shape[0], edited.size if tables else measuring_chunk(agent.network)
+    count = shape[0]
     memory, unseen = by_episode(repeated(agent.initial_memory, edited.size)), jnp.zeros(shape, bool)
     twins = Twins(*take((starts.world, memory, edited, unseen, unseen), np.s_[:, 1:]))
     first = take(Moment(starts.world, memory), np.s_[:, 0])._replace(twins=twins)
@@ -207,17 +205,14 @@ def _replayed(
         memory,
         unseen,
         jnp.full(count, -1, jnp.int32),
-        tables,
+        stepper.table(edited.size * actions.shape[1]),
         jax.tree.map(lambda x: x[:, None].repeat(wanted.shape[1], axis=1), first),
         jnp.zeros(wanted.shape, bool),
         jnp.ones(count, bool),
-        None if cue is None else _blank_trace(env, agent, count, shape[1], actions.shape[1]),
+        None if cue is None else _blank_trace(agent, count, shape[1], actions.shape[1]),
     )
     loop = jax.lax.while_loop(lambda x: x.time < lengths.max(), step, loop)
-    if (trace := loop.trace) is not None:
-        mixing = jax.random.normal(jax.random.key(0), (trace.cue.shape[1], _CUE_NUMBERS))
-        trace = trace._replace(cue=trace.cue @ mixing)
-    return loop.moments, loop.reached, loop.finite, trace
+    return loop.moments, loop.reached, loop.finite, loop.trace
 
 
 def _differ(frames: PyTree) -> Bool[Array, "n versions"]:
@@ -233,7 +228,7 @@ def _moved(policies: Any, live: Bool[Array, "n versions"]) -> Float[Array, "n ed
     return jnp.where(live[:, 1:], moved, jnp.nan)
 
 
-def _blank_trace(env: Env, agent: Agent, count: int, versions: int, steps: int) -> Trace:
+def _blank_trace(agent: Agent, count: int, versions: int, steps: int) -> Trace:
     units = agent.sites["memory"][0] if agent.has_memory else 0
     slots = int((steps >= LAGS).sum()) + 1
     return Trace(
@@ -241,9 +236,9 @@ def _blank_trace(env: Env, agent: Agent, count: int, versions: int, steps: int) 
         jnp.full((count, steps, versions - 1), jnp.nan, jnp.float32),
         jnp.zeros((count, steps), bool),
         jnp.zeros((count, steps), bool),
-        jnp.zeros((count, slots, units), jnp.float32),
+        jnp.zeros((count, slots, 2, units), jnp.float32),
         jnp.zeros((count, slots), bool),
-        jnp.zeros((count, sum(x.size for x in jax.tree.leaves(env.observation_spec))), jnp.float32),
+        jnp.zeros(count, jnp.float32),
     )
 
 
@@ -252,14 +247,12 @@ def _traced(
     trace: Trace,
     time: Array,
     lag: Int[Array, " n"],
-    first_seen: Bool[Array, " n"],
     late: Bool[Array, " n"],
     moved: Float[Array, "n edits"],
     world: PyTree,
-    frames: PyTree,
     memory: PyTree,
 ) -> Trace:
-    """With one more step. The last three are of the episode and its twin: [n, 2, ...]."""
+    """With one more step. The last two are of the episode and its twin: [n, 2, ...]."""
     conflict, decides = jnp.zeros_like(late), late
     if env.actions.direction == "progress" and env.provides("progress"):
         goal = jax.vmap(jax.vmap(lambda x: env.progress(x, "goal")))(world)
@@ -268,20 +261,13 @@ def _traced(
     needed, rows, slots = decides & (lag > 0), jnp.arange(len(lag)), trace.traced.shape[1]
     traces, traced = trace.traces, trace.traced
     if memory is not None:
-        change = as_vectors(take(memory, np.s_[:, 1])) - as_vectors(take(memory, np.s_[:, 0]))
+        both = jax.vmap(as_vectors)(memory)
         lagged = jnp.searchsorted(LAGS[: slots - 1], lag, side="right", method="compare_all") - 1
-        for slot, keep in ((lagged, lag > 0), (slots - 1, needed)):
-            place = rows, jnp.where(keep & ~traced[rows, slot], slot, slots)
-            traces, traced = put((traces, traced), place, (change, keep))
-
-    def with_cue() -> Array:
-        numbers = (x.reshape(len(x), 2, -1).astype(jnp.float32) for x in jax.tree.leaves(frames))
-        change = jnp.concatenate([x[:, 1] - x[:, 0] for x in numbers], axis=1)
-        return where(first_seen, change, trace.cue)
-
+        for slot, keep in ((lagged, (lag > 0) & ~traced[rows, lagged]), (slots - 1, needed)):
+            place = rows, jnp.where(keep, slot, slots)
+            traces, traced = put((traces, traced), place, (both, keep))
     lag, moved, conflict, needed = put(trace[:4], np.s_[:, time], (lag, moved, conflict, needed))
-    cue = jax.lax.cond(first_seen.any(), with_cue, lambda: trace.cue)
-    return Trace(lag, moved, conflict, needed, traces, traced, cue)
+    return Trace(lag, moved, conflict, needed, traces, traced, trace.lead)
 
 
 def _part(one: Bool[Array, "n actions"], other: Bool[Array, "n actions"]) -> Bool[Array, " n"]:

@@ -661,9 +661,8 @@ class Lag(TypedDict):
         NotRequired[Estimate],
         Measure(
             "cue read from memory",
-            "How often a linear probe of the memory tells a held-out episode from its twin with "
-            "the "
-            "other cue; 0.5 is chance.",
+            "How often a linear probe of the memory tells apart two held-out episodes with "
+            "different cues; 0.5 is chance.",
             SHARE,
         ),
     ]
@@ -691,15 +690,24 @@ class Memory(TypedDict):
     seen: int  # those in which the edit changed a frame
     dropped: int  # those whose twin ended first; its later steps are left out
     lags: Annotated[dict[str, Lag], Each("lag")]  # by the first of each range
-    needed: Lag  # where the cue is out of view and should decide the action
+    needed: Lag  # where it is out of view and should decide the action; `read` is at the last
     hold: Annotated[
         Estimate,
         Measure(
             "share of its pull that lasts",
-            "The probability that the cue moves when it is needed, over the most that it ever "
+            "The probability that the cue moves when last needed, over the most that it ever "
             "moves.",
             SHARE,
             pooled="ratio of means",
+        ),
+    ]
+    owed: Annotated[
+        Estimate,
+        Measure(
+            "reward owed to the cue",
+            "The share of episodes that earn more than their twins do by the same actions, less "
+            "the share that earn less.",
+            SIGNED,
         ),
     ]
     # Only where the task cannot say when the cue is needed.
