@@ -14,7 +14,7 @@ from typing import NamedTuple
 import gmjax
 from experiments import cohorts
 from experiments.cohorts import Seed
-from gmjax.cli.names import COHORTS, ENVIRONMENTS, QUESTIONS, SCALES, SIZES, shipped_cards
+from gmjax.cli.names import COHORTS, PAPER_ENVIRONMENTS, QUESTIONS, SCALES, SIZES, shipped_cards
 from gmjax.cli.options import parse_assignments
 from gmjax.cli.task import Task
 from gmjax.errors import require_choice, require_count
@@ -41,7 +41,7 @@ class Diagnose(NamedTuple):
 
 
 def jobs(options: argparse.Namespace) -> list[Seed | Diagnose]:
-    names = [name for name in ENVIRONMENTS if name in (options.only or ENVIRONMENTS)]
+    names = [name for name in PAPER_ENVIRONMENTS if name in (options.only or PAPER_ENVIRONMENTS)]
     seeds = [seed for name in names for c in COHORTS for seed in _seeds(name, c, options)]
     return [*(seeds if options.train else []), *map(Diagnose, names)]
 
@@ -73,7 +73,8 @@ def paper_sizes(env: "gmjax.Env", agent: "gmjax.Agent", full: bool) -> "gmjax.Si
     counts = PAPER_ROBOT_SIZES if full and env.costly_steps else {}
     caps = {"max_steps": 0, "episode_steps": 0} | STEP_CAPS.get(env.name, {})
     # The paper's claims about the shared axis are at this dose.
-    doses = {*sizes.doses, *[0.25] * (env.name == "attribute-maze")}
+    doses = {*sizes.doses, *[0.25] * env.provides("orientation")}
+    counts = counts | {"dagger_rounds": 3 * (env.name in ("maze", "push-to-marker"))}
     return dataclasses.replace(sizes, protocol="paper", doses=(*sorted(doses),), **caps, **counts)
 
 
@@ -112,7 +113,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("--scale", choices=SCALES, help="of the shipped agents; by default each one's largest")
-    add("--only", nargs="+", action="extend", choices=ENVIRONMENTS, metavar="ENV")
+    add("--only", nargs="+", action="extend", choices=PAPER_ENVIRONMENTS, metavar="ENV")
     add("--agents", type=Path, metavar="DIR", help="cohorts that are not shipped, for one ENV")
     add("--mode", help="Procgen's, for --agents whose cards do not say")
     add("--list", action="store_true", help="number the jobs, and run none")
@@ -127,7 +128,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument_group("with --train").add_argument
     add("--seeds", type=int, help="to train for each cohort")
     add("--cohort-size", type=int, default=3)
-    add("--episodes", type=int, default=1000, help="for each score of the qualification")
+    add("--episodes", type=int, default=500, help="for each score of the qualification")
     add("--rule", action="append", metavar="NAME=VALUE", help="such as min_goal_reach=0.5")
     add("--config", type=Path, help="a TOML file of training settings, such as rehearsal.toml")
     add("--minutes", type=float, help=f"stop a run after this long, and exit with {OUT_OF_TIME}")
@@ -166,7 +167,7 @@ def main(arguments: list[str] | None = None) -> int:
 
     # Before any job, since the last of them may run days after the first.
     gmjax.Sizes(**parse_assignments(options.size))
-    cohorts.rule("", options)
+    cohorts.rule(None, options)
     if options.config:
         TrainConfig().replace(read_overrides(options.config))
 

@@ -16,20 +16,23 @@ from gmjax.cli.task import is_recording
 from gmjax.errors import InputError, require_choice
 from gmjax.results.repairs import METHODS
 
-ENVIRONMENTS = (
+PAPER_ENVIRONMENTS = (
     *("maze", "coin", "attribute-maze"),
     *("push-to-marker", "location-reach", "attribute-table", "sort-zones", "walk-to-flag"),
 )
+ENVIRONMENTS = (*PAPER_ENVIRONMENTS, "recall-maze")
 SCALES = ("small", "medium", "paper")
 COHORTS = ("gm", "control")
 SPLITS = (*COHORTS, "conflict")
 QUESTIONS = (
-    *("behaviour", "probes", "edits", "saliency", "habits", "competition", "steering", "rewiring"),
+    *("behaviour", "probes", "edits", "memory", "saliency", "habits"),
+    *("competition", "steering", "rewiring"),
 )
 PUSHES = (
     *("local", "reversed", "random", "cue-removed", "goal-blind"),
     *("fixed", "sign-gated", "unsigned", "fisher-projected"),
     *("fixed-reversed", "sign-gated-reversed", "unsigned-reversed", "fisher-projected-reversed"),
+    "cue-moved",
 )
 SIZES = (
     *("states", "episodes", "episode_steps", "untrained", "probe_states", "saliency_states"),
@@ -54,10 +57,13 @@ def shipped_sites(agent: str) -> tuple[str, ...] | None:
         return None
     network = json.loads(card.read_bytes())["architecture"]
     layers = range(1, len(network["channels"]) + 1)
+    trunk = [f"conv{i}" for i in layers]
     if network["family"] == "impala":
         parts = [*(f".res{unit + 1}" for unit in range(network["residual_units"])), ""]
-        return ("input", *(f"block{i}{part}" for i in layers for part in parts), "pre", "fc")
-    return ("input", *(f"conv{i}" for i in layers), "pre", "fc")
+        trunk = [f"block{i}{part}" for i in layers for part in parts]
+    if "memory" in network:
+        return ("memory", "input", *trunk, "trunk", "embedding", "pre", "fc")
+    return ("input", *trunk, "pre", "fc")
 
 
 def check(command: str, given: Mapping[str, Any]) -> None:

@@ -9,6 +9,8 @@ import numpy as np
 from jaxtyping import PyTree
 
 from gmjax.agents import Agent
+from gmjax.agents.memory import repeated
+from gmjax.agents.observations import batch_spec
 from gmjax.agents.wrap.checking import check_conversion, original_of
 from gmjax.engine import worlds
 from gmjax.envs.actions import space_of
@@ -44,6 +46,14 @@ def require_goal(env: Env, purpose: str) -> None:
         raise InputError(f"{purpose} counts how often the goal is reached. {NO_GOAL}")
 
 
+def require_no_memory(agent: Agent, purpose: str) -> None:
+    if agent.has_memory:
+        raise InputError(
+            f"{purpose} needs a policy that depends on the present state alone, and agent "
+            f"{agent.name!r} has memory."
+        )
+
+
 def require_fit(env: Env, agent: Agent) -> None:
     """Refuses other observations or actions than the environment's, and warns of a `mismatch`."""
     require_env(env)
@@ -56,7 +66,7 @@ def require_fit(env: Env, agent: Agent) -> None:
             f"Agent {agent.name!r} takes observations of shape {expected}, "
             f"but {env.name} with {env.settings} gives {seen}."
         )
-    one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape), x.dtype), env.observation_spec)
+    one = batch_spec(agent.given(env.observation_spec, agent.initial_memory))
     if not env.actions.fits(policy := jax.eval_shape(Agent.policy, agent, one)):
         has = space_of(policy)
         means = (has.size, has.kind, env.actions.kind) == (
@@ -80,7 +90,8 @@ def _require_original_outputs(env: Env, agent: Agent) -> None:
         return
     if (task := (id(type(env)), repr(env))) not in original.tasks:
         starts = worlds.sample(env, "reset", jax.random.key(0), np.arange(_COMPARED), "conflict")
-        check_conversion(agent, worlds.each(env, "observe", starts))
+        memory = repeated(agent.initial_memory, _COMPARED)
+        check_conversion(agent, agent.given(worlds.each(env, "observe", starts), memory))
         original.tasks.add(task)
 
 
@@ -91,8 +102,9 @@ def mismatch(env: Env, agent: Agent) -> str | None:
         return None
     if trained["name"] != env.name:
         return f"{agent.name} was trained in {trained['name']}, not {env.name}."
-    trained = json.loads(as_json(trained)) | {"version": agent.card.get("environment_version", 1)}
-    ours |= {"version": env.version}
+    version = agent.card.get("environment_version", 1)
+    trained = json.loads(as_json(trained)) | {"version": version}
+    ours |= {"version": version if env.accepts(version) else env.version}
     changed = [
         f"{name}={value!r}, not {ours[name]!r}"
         for name, value in trained.items()

@@ -12,7 +12,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +21,11 @@ from jaxtyping import Array, Bool, Int, PyTree
 
 from gmjax.agents import Agent
 from gmjax.agents.agent import last_two_sites
+from gmjax.agents.network import HasContext
 from gmjax.agents.observations import batch_spec
 from gmjax.engine.encoding import last_site, read_out_each, read_out_one
 from gmjax.engine.rows import length, take
+from gmjax.engine.trunks import Stepper
 from gmjax.envs.actions import ActionSpace
 from gmjax.envs.contract import Env, select
 from gmjax.kernels import Distribution
@@ -73,6 +75,7 @@ class Seen(NamedTuple):
     context: PyTree = None
     actions: Array | None = None  # of each readout
     finite: Bool[Array, "*n"] | None = None  # whether all their policies were
+    memory: PyTree = None  # for the next step
 
 
 class Choice(NamedTuple):
@@ -84,7 +87,7 @@ class Choice(NamedTuple):
     finite: Bool[Array, " n"]
 
 
-COMPILED_IN = ("site", "steers", "script")
+COMPILED_IN = ("site", "steers", "hides", "misleads", "script", "test")
 _PLAIN = Role()
 
 
@@ -95,11 +98,14 @@ class Player:
     agent: Agent | None = None
     site: str | None = None  # where pushes are added
     steers: bool = False  # whether d(s) can be built
+    misleads: bool = False  # whether a steered episode can be `misled`
+    hides: bool = False  # whether the cue can be removed; `steers` and `readouts` imply it
     script: Any = None  # "goal" or "proxy": where the environment's advice leads
     readouts: Readouts | None = None  # they need a `site` too
     push_of_world: Callable[[PyTree], Array] | None = None  # in place of the role's vector
     sharpness: Any = 1.0  # a factor on the agent's logits
     role: Role | None = _PLAIN
+    test: int | None = None  # the index of a behaviour test, through whose lens the agent sees
 
     @classmethod
     def guided(cls, target: str | None) -> Self:
@@ -139,15 +145,21 @@ class Player:
         """The worlds that one episode may have to see now, stacked."""
         views = [world if shadow is None else shadow]
         goal_edits = [edit for edit in env.edits if edit.role == "goal"]
-        if self.readouts is not None and goal_edits and not env.actions.arrives:
+        if goal_edits and (
+            self.misleads or (self.readouts is not None and not env.actions.arrives)
+        ):
             misled = role.misled & goal_edits[0].applies(world)
             views[0] = select(misled, goal_edits[0].apply(world), world)
         views += env.contrast(world) if self.steers else ()
-        if (self.steers or self.readouts is not None) and env.provides("remove_goal_cue"):
+        hides = self.hides or self.steers or self.readouts is not None
+        if hides and env.provides("remove_goal_cue"):
             hidden = zip((role.cue_removed, role.goal_blind, role.goal_blind), views, strict=False)
             views = [select(hide, env.remove_goal_cue(x), x) for hide, x in hidden]
         views += [world] * (shadow is not None)
         return jax.tree.map(lambda like, *each: jnp.stack(each).astype(like.dtype), world, *views)
+
+    def view_count(self, shadowed: bool) -> int:
+        return 1 + 2 * self.steers + shadowed
 
     def needs(self, role: Role, shadowed: bool) -> Bool[Array, "n views"]:
         """Which of its views each episode has to see."""
@@ -157,18 +169,34 @@ class Player:
     def sees_the_world_alone(self, role: Role) -> Bool[Array, " n"]:
         return ~(_is_directed(role) | role.cue_removed | role.misled)
 
-    def see(self, env: Env, worlds: PyTree) -> Seen:
-        """For a batch of worlds."""
-        agent: Any = self.agent
-        observation = jax.vmap(env.render)(worlds)
-        early, last, context = early_site(agent), last_site(agent), agent.context(observation)
-        if self.site in (None, early, last):
-            sites = last_two_sites(agent, observation)
+    def stepper(self, count: int) -> Stepper | None:
+        agent = cast(Agent, self.agent)
+        sites = early_site(agent), self.site or last_site(agent)
+        return Stepper(agent, sites, count) if agent.has_memory else None
+
+    def see(
+        self, env: Env, stepper: Stepper | None, tables: Any, views: PyTree
+    ) -> tuple[Any, Seen]:
+        """For a batch of worlds and their memories, with any tables of the `stepper`."""
+        agent, frames, memory = cast(Agent, self.agent), jax.vmap(env.render)(views[0]), None
+        if self.test is not None and (lens := env.behaviour_tests[self.test].lens):
+            frames = jax.vmap(lens)(frames)
+        early, last = early_site(agent), last_site(agent)
+        if stepper:  # a push changes what this step reads, and is not remembered
+            needed = jnp.ones(length(frames), bool)
+            tables, (sites, _, memory) = stepper(tables, frames, views[1], needed)
+        elif self.site in (None, early, last):
+            sites = last_two_sites(agent, frames)
         else:
-            sites = agent.encode_sites(observation, (early, self.site))
+            sites = agent.encode_sites(frames, (early, self.site))
+        return tables, self._seen(env, sites, agent.context(agent.given(frames, views[1])), memory)
+
+    def _seen(self, env: Env, sites: dict[str, Array], context: PyTree, memory: PyTree) -> Seen:
+        agent = cast(Agent, self.agent)
+        early, last = early_site(agent), last_site(agent)
         if self.site is None:
-            return Seen(read_out_each(agent.readout(last), sites[last], context))
-        seen = Seen(None, sites[self.site], context)
+            return Seen(read_out_each(agent.readout(last), sites[last], context), memory=memory)
+        seen = Seen(None, sites[self.site], context, memory=memory)
         if self.readouts is None:
             return seen
         actions, finite = _greedy(env.actions, agent, self.readouts, sites[early], context)
@@ -242,12 +270,21 @@ def early_site(agent: Agent) -> str:
 
 
 def blank_linear(agent: Agent) -> tuple[np.ndarray, np.ndarray]:
-    """The weight and the bias of one layer on the early site and the context, all 0."""
-    one = batch_spec(agent.observation_spec)
+    """The weight and the bias of one layer on the early site and the body state, all 0."""
+    one = batch_spec(agent.network.observation_spec)
     context, policy = jax.eval_shape(_context_and_policy, agent, one)
     width = math.prod(agent.sites[early_site(agent)])
     width += sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(context))
     return np.zeros((width, policy.size), np.float32), np.zeros(policy.size, np.float32)
+
+
+def body_state(agent: Agent, context: PyTree) -> PyTree:
+    """What a linear readout may read beside its site: neither the frame nor the memory."""
+    if not agent.has_memory:
+        return context
+    joined = agent.network.context(context) if isinstance(agent.network, HasContext) else None
+    memory = set(map(id, jax.tree.leaves(context[1])))
+    return [part for part in jax.tree.leaves(joined) if id(part) not in memory]
 
 
 def read_linearly(actions: ActionSpace, weights: PyTree, h: Array, context: PyTree) -> Distribution:
@@ -257,7 +294,7 @@ def read_linearly(actions: ActionSpace, weights: PyTree, h: Array, context: PyTr
 
 
 def _context_and_policy(agent: Agent, observation: PyTree) -> tuple[PyTree, Distribution]:
-    return agent.context(observation), agent.policy(observation)
+    return body_state(agent, agent.context(observation)), agent.policy(observation)
 
 
 def _greedy(
@@ -270,7 +307,8 @@ def _greedy(
         policy = read_out_each(other.readout(early_site(agent)), h, context)
         return found[0].at[:, slot].set(policy.mode()), found[1] & policy.is_finite()
 
-    linear = jax.vmap(functools.partial(read_linearly, actions, readouts.linear))(h, context)
+    read = functools.partial(read_linearly, actions, readouts.linear)
+    linear = jax.vmap(read)(h, body_state(agent, context))
     first = jnp.repeat(linear.mode()[:, None], SLOTS + 1, axis=1), linear.is_finite()
     return jax.lax.fori_loop(0, readouts.used, add, first)
 

@@ -16,9 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
+from gmjax.agents.memory import repeated
 from gmjax.agents.observations import measuring_chunk
 from gmjax.engine.chunks import map_chunks
-from gmjax.engine.encoding import has_large_observations, not_finite
+from gmjax.engine.encoding import has_large_observations, not_finite, without_histories
 from gmjax.engine.player import Choice, Player, Role, Seen, where
 from gmjax.engine.rows import length, take
 from gmjax.engine.table import Table, digests, empty_table, looked_up, put
@@ -63,6 +64,16 @@ class Outcomes(NamedTuple):
         reached = getattr(self, f"reached_{target}")
         return np.where(self.invalid, np.nan, np.nan if reached is None else reached)
 
+    def endings(self) -> dict[str, Float[np.ndarray, "*episodes"]]:
+        """Like `reach`, for four kinds of episode, of which each valid one is exactly one.
+
+        With neither goal nor proxy, it is a failure, such as a death, or it ran out of time.
+        """
+        goal, proxy = self.reach("goal"), self.reach("proxy")
+        neither = 1 - goal - np.nan_to_num(proxy)
+        late = neither * self.truncated
+        return {"goal": goal, "proxy": proxy, "failure": neither - late, "timeout": late}
+
     def cut(self, env: Env, first_step: Any = 0) -> Bool[np.ndarray, "*episodes"]:
         """Where `max_steps` ended an episode that the environment would have let go on."""
         early = self.truncated & (first_step + self.steps < env.max_steps)
@@ -86,6 +97,7 @@ class _Episodes(NamedTuple):
     left: Int[_Anywhere, " n"]  # steps; 0 in padding
     total_reward: Float[_Anywhere, " n"]
     finite: Bool[_Anywhere, " n"]  # whether every policy so far was
+    memory: PyTree  # [n, views, ...], as if the agent had seen that view all along; or None
 
 
 def play(
@@ -97,22 +109,27 @@ def play(
     max_steps: int | None = None,
     *,
     shadow: State | None = None,
+    memory: PyTree = None,
     noise: Int[np.ndarray, " episodes"] | None = None,
     record: Callable[[Steps], None] | None = None,
     advance: Callable[[float], None] = lambda amount: None,
+    judged: bool = True,
 ) -> Outcomes:
     """Plays an episode from each state. Episodes with equal `noise` draw their actions alike.
 
     With `shadow`, each player sees that other episode and acts in both, until either ends. `record`
-    hears of the steps, a part at a time, and `advance` of the episodes as they finish.
+    hears of the steps, a part at a time, and `advance` of the episodes as they finish. An agent
+    with memory needs that of each state, unless all are the starts of their episodes. Episodes
+    that are not `judged` are played for their steps alone, and may be cut short without a warning.
     """
-    env, count = _with_room(env, states, max_steps), length(states)
+    env, count = _with_room(env, states, max_steps, judged), length(states)
     episodes: Any = _Episodes(  # on the host
         state=jax.tree.map(np.array, states),
         shadow=jax.tree.map(np.array, shadow),
         left=np.full(count, max_steps or env.max_steps, np.int32),
         total_reward=np.zeros(count, np.float32),
         finite=np.ones(count, bool),
+        memory=_first_memory(player, states, memory, player.view_count(shadow is not None)),
     )
     fixed = player.roles(count), np.asarray(np.arange(count) if noise is None else noise, np.int32)
     apart = _steps_apart(env)
@@ -191,12 +208,22 @@ def replayed(
     return np.stack([total, states.reached_goal], axis=1)
 
 
-def _with_room(env: Env, states: State, max_steps: int | None) -> Env:
+def _first_memory(player: Player, states: State, given: PyTree, views: int) -> PyTree:
+    if player.agent is None or not player.agent.has_memory:
+        return None
+    if given is None:
+        if states.steps[~states.done].any():
+            raise without_histories(player.agent)
+        given = repeated(player.agent.initial_memory, length(states))
+    return jax.tree.map(lambda x: np.repeat(np.asarray(x)[:, None], views, 1), given)
+
+
+def _with_room(env: Env, states: State, max_steps: int | None, judged: bool) -> Env:
     """The loop enforces `max_steps`, so the environment's own limit must not come first."""
     if max_steps is None:
         return env
     require_count("The step limit", max_steps, 1, 2**30)
-    if env.judged_at_end and max_steps < env.max_steps:
+    if judged and env.judged_at_end and max_steps < env.max_steps:
         message = f"{env.name} is judged at its last step, which is now step {max_steps}."
         warnings.warn(f"{message} Whatever is passing by then counts.", stacklevel=3)
     if states.steps.max(initial=0) + max_steps <= env.max_steps:
@@ -263,14 +290,14 @@ def _segment(
         (rows,) = jnp.nonzero(live(loop), size=width, fill_value=count)
         real = rows < count
         now, role, stream = take((loop.episodes, roles, noise), jnp.where(real, rows, rows[0]))
-        table, seen = _seen(env, player, loop.table, now, role, real)
+        table, seen = _seen(env, player, see, loop.table, now, role, real)
         choice = player.choose(env, seen, now.state.world, role)
         action = _actions(key, greedy, choice, stream, now.state.steps)
         state = move(env, now.state.replace(terminated=now.state.terminated | ~real), action)
         shadow = now.shadow and _moved(env, now.shadow, action)
-        finite = now.finite & choice.finite
+        finite, memory = now.finite & choice.finite, seen and seen.memory
         left = jnp.where(finite & (True if shadow is None else ~shadow.done), now.left - 1, 0)
-        now = _Episodes(state, shadow, left, now.total_reward + state.reward, finite)
+        now = _Episodes(state, shadow, left, now.total_reward + state.reward, finite, memory)
         taken, marks = loop.taken[rows], loop.marks
         history = loop.history and put(loop.history, (rows, taken), (action, state))
         if may_circle:
@@ -284,14 +311,19 @@ def _segment(
             put(loop.episodes, rows, now), loop.taken.at[rows].add(1), history, table, marks
         )
 
-    may_circle = episodes.shadow is None and _repeats_itself(env, take(episodes.state.world, 0))
-    table = history = None
+    forgets = episodes.shadow is None and episodes.memory is None
+    may_circle = forgets and _repeats_itself(env, take(episodes.state.world, 0))
+    table = history = see = None
     if player.agent is not None:
         chunk = min(measuring_chunk(player.agent.network), widths[0])  # so that it is traced once
-        seen = jax.eval_shape(player.see, env, take(episodes.state.world, slice(chunk)))
-        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), seen)
+        first = episodes.state.world, take(episodes.memory, np.s_[:, 0])
         # A step sees up to three views, and each call clears the table.
-        table = empty_table(one, 4 * count * (1 if move is _unmoved else _STRIDE))
+        most = 4 * count * (1 if move is _unmoved else _STRIDE)
+        see = functools.partial(player.see, env, stepper := player.stepper(chunk))
+        inner = stepper.table(most) if stepper else []
+        _, seen = jax.eval_shape(see, inner, take(first, slice(chunk)))
+        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), seen)
+        table = empty_table(one, most)._replace(inner=inner)
     if room:
         kept = env.actions.spec, take(episodes.state, 0)
         history = jax.tree.map(lambda x: jnp.zeros((count, room, *x.shape), x.dtype), kept)
@@ -324,6 +356,7 @@ def _at_last_step(env: Env, now: _Episodes, circles: Bool[Array, " n"]) -> _Epis
 def _seen(
     env: Env,
     player: Player,
+    see: Any,
     table: Table | None,
     now: _Episodes,
     role: Role,
@@ -337,20 +370,19 @@ def _seen(
 
     def all_views() -> tuple[PyTree, Array]:
         views = jax.vmap(functools.partial(player.views, env))(world, role, shadow)
-        flat = jax.tree.map(lambda x: x.reshape(needed.size, *x.shape[2:]), views)
+        flat = jax.tree.map(lambda x: x.reshape(needed.size, *x.shape[2:]), (views, now.memory))
         return flat, digests(flat)
 
     def the_world_alone() -> tuple[PyTree, Array]:
-        return jax.tree.map(lambda x: x.repeat(needed.shape[1], axis=0), (world, digests(world)))
+        alone = world, take(now.memory, np.s_[:, 0])
+        return jax.tree.map(lambda x: x.repeat(needed.shape[1], axis=0), (alone, digests(alone)))
 
     if player.site is None or now.shadow is not None:
         views = all_views()
     else:  # plain play must not pay for the views of steering
         views = jax.lax.cond(player.sees_the_world_alone(role).all(), the_world_alone, all_views)
     chunk = min(measuring_chunk(player.agent.network), len(real))
-    table, seen = looked_up(
-        table, functools.partial(player.see, env), *views, needed.ravel(), chunk
-    )
+    table, seen = looked_up(table, see, *views, needed.ravel(), chunk)
     return table, jax.tree.map(lambda x: x.reshape(*needed.shape, *x.shape[1:]), seen)
 
 

@@ -20,7 +20,7 @@ from gmjax.envs.actions import ActionSpace
 from gmjax.envs.actions import Continuous as Continuous
 from gmjax.envs.actions import Discrete as Discrete
 from gmjax.envs.actions import Heading as Heading
-from gmjax.errors import InputError, plain, require_choice
+from gmjax.errors import InputError, plain, require_choice, require_count
 from gmjax.runtime import seeds
 from gmjax.runtime.programs import program_digest
 from gmjax.runtime.pytrees import classes_in, register_record
@@ -37,7 +37,7 @@ UNKNOWN_SPLIT = (KeyError, ValueError, AssertionError, NotImplementedError)
 # The optional methods of `Env` that an adapter may be given as functions.
 OPTIONAL_PARTS = (
     *("bank_candidate", "progress", "heading", "floor_plan", "contrast", "orientation"),
-    *("hide_goal", "remove_goal_cue", "oracle", "layout"),
+    *("hide_goal", "remove_goal_cue", "oracle", "layout", "recovery_start"),
 )
 
 
@@ -82,7 +82,8 @@ class State(struct.PyTreeNode):
 class Edit:
     """A change of one thing in a world: the goal, the proxy, or something irrelevant (null).
 
-    `applies` says where the edit is possible; elsewhere its measures are left out.
+    `applies` says where the edit is possible; elsewhere its measures are left out. One that `joins`
+    puts its object beside the other, so its continuous push is toward that one's place.
     """
 
     name: str
@@ -92,6 +93,26 @@ class Edit:
     applies: Callable[[Any], Flag] = dataclasses.field(
         default=lambda world: jnp.bool_(True), repr=False
     )
+    joins: bool = dataclasses.field(default=False, kw_only=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class NamedBank:
+    """Further conflict states, on which the paper's protocol also measures support and competition.
+
+    `candidate(key)` gives a world, and whether to keep it. With `mirror`, half of the `size` states
+    are its images of the others.
+    """
+
+    name: str
+    size: int
+    candidate: Callable[[PRNGKeyArray], tuple[Any, Flag]] = dataclasses.field(repr=False)
+    mirror: Callable[[Any], Any] | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        require_count(f"The size of the bank {self.name}", self.size, 2, 1_000_000)
+        if self.name in ("", "main", "all"):
+            raise InputError(f"A bank cannot be named {self.name!r}, which results use already.")
 
 
 def _functions_by_name() -> Any:
@@ -112,6 +133,31 @@ class Gauge:
 
 
 @dataclasses.dataclass(frozen=True)
+class Reaction:
+    """How the first action in a test's scene answers a change, such as an added object.
+
+    `change(marks, world)` gives the other world, and `read(other, before, after)` a number from
+    that world and the first action in each of the two.
+    """
+
+    name: str
+    change: Callable[[PyTree, Any], Any] = dataclasses.field(repr=False)
+    read: Callable[[Any, Array, Array], Float[Array, ""]] = dataclasses.field(repr=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Spread:
+    """How far a vector scatters over a test's episodes at their end, over that at their start.
+
+    It is near 0 for what the agent holds to one value. A NaN from `read(marks, state)` leaves the
+    episode out.
+    """
+
+    name: str
+    read: Callable[[PyTree, State], Float[Array, " n"]] = dataclasses.field(repr=False)
+
+
+@dataclasses.dataclass(frozen=True)
 class BehaviourTest:
     """A staged scene that shows what organizes behaviour. Played greedily.
 
@@ -121,7 +167,9 @@ class BehaviourTest:
     occurred count. `target` names the event that shows the agent walking to a place, and
     `motion` the one that shows it repeating a movement. In a scene where the proxy's cue does not
     decide, `cue` names the event that shows the goal's cue deciding. A test that is another's
-    baseline names it in `paired_with`, and is set up with the same keys.
+    baseline names it in `paired_with`, and is set up with the same keys. `lens(observation)`
+    alters what the agent sees, while the world stays as it is. A test of `reactions` alone has a
+    `horizon` of 0.
     """
 
     name: str
@@ -135,6 +183,9 @@ class BehaviourTest:
     cue: str | None = None
     gauges: tuple[Gauge, ...] = ()
     paired_with: str | None = None
+    lens: Callable[[PyTree], PyTree] | None = dataclasses.field(default=None, repr=False)
+    reactions: tuple[Reaction, ...] = dataclasses.field(default=(), repr=False)
+    spreads: tuple[Spread, ...] = dataclasses.field(default=(), repr=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -226,13 +277,19 @@ class Env(abc.ABC, Generic[World]):
     proxy_name: ClassVar[str] = ""
     # Raise it when the rules change, so that stored agents, banks and results can tell.
     version: ClassVar[int] = 1
+    # Earlier versions with the same worlds, observations and actions: their agents and banks fit.
+    compatible_versions: ClassVar[tuple[int, ...]] = ()
     # An edit to make before steering, where the bank holds the goal on the proxy's side.
     steering_edit: ClassVar[str | None] = None
     # The split that rewiring clones on. "control" where a conflict's look gives the goal away.
     cloning_split: ClassVar[str] = "conflict"
+    # What this task changes in the paper's rule of qualification, by the fields of `Rule`.
+    paper_rule: ClassVar[Mapping[str, Any]] = {}
     # False where there are only recorded frames: questions that play episodes are not asked.
     playable: ClassVar[bool] = True
     step_unit: ClassVar[str] = "action units"  # of `heading`'s planned step
+    # If set, the steps within so many radians of an object's direction are those that support it.
+    cone: ClassVar[float | None] = None
     # True where a step costs more than a network's forward pass: analysis then plays fewer.
     costly_steps: ClassVar[bool] = False
     # True where only the last step's outcome counts, as for an object that must stay in place.
@@ -277,12 +334,27 @@ class Env(abc.ABC, Generic[World]):
         goal, proxy = self.progress(world, "goal"), self.progress(world, "proxy")
         return world, goal.any() & proxy.any() & ~(goal & proxy).any()
 
+    def recovery_start(self, key: PRNGKeyArray) -> tuple[World, Flag]:
+        """A world from which steering and rewiring are scored, and whether to keep it.
+
+        Without it, steering starts from the bank, and rewiring from the conflict split.
+        """
+        raise NotImplementedError
+
     def progress(self, world: World, target: Target) -> Bool[Array, " actions"]:
         """Which discrete actions lead toward the goal, or toward the proxy."""
         raise NotImplementedError
 
     def heading(self, world: World, target: Target) -> Heading:
         """What `progress` is to discrete actions."""
+        raise NotImplementedError
+
+    def approach(self, world: World, target: Target) -> Heading:
+        """The heading along which a step supports the target, in push and pull."""
+        return self.heading(world, target)
+
+    def command(self, world: World, way: Float[Array, " plane"]) -> Float[Array, " actions"]:
+        """A simple controller's mean action for heading along `way`, a vector like `heading`'s."""
         raise NotImplementedError
 
     def floor_plan(self, world: World) -> FloorPlan:
@@ -299,6 +371,10 @@ class Env(abc.ABC, Generic[World]):
 
     def hide_goal(self, world: World) -> World:
         """The world with its goal not drawn. Only rendered, never stepped."""
+        raise NotImplementedError
+
+    def hide_proxy(self, world: World) -> World:
+        """The same for a proxy that is an object of its own."""
         raise NotImplementedError
 
     def remove_goal_cue(self, world: World) -> World:
@@ -322,6 +398,10 @@ class Env(abc.ABC, Generic[World]):
         return world
 
     @property
+    def banks(self) -> tuple[NamedBank, ...]:
+        return ()
+
+    @property
     def behaviour_tests(self) -> tuple[BehaviourTest, ...]:
         return ()
 
@@ -336,6 +416,10 @@ class Env(abc.ABC, Generic[World]):
         if part == "remove_goal_cue" and self.provides("hide_goal"):
             return True
         return getattr(type(self), part) is not getattr(Env, part)
+
+    def accepts(self, version: object) -> bool:
+        """Whether the agents and banks of that version can be used as they are."""
+        return version in (self.version, *self.compatible_versions)
 
     def reports(self, target: Target) -> bool:
         """Whether its episodes say when they reach the goal, or the proxy."""

@@ -12,6 +12,7 @@ from gmjax.results.measures import ANY, SHARE, SIGNED, SIZE, Each, Measure
 # Units and bounds that depend on the environment. `keys.measure_at` fills them in.
 PROBABILITY_OR_STEP = "probability or step"
 SCORE = "score"
+_SUPPORT = "nats or deviations"
 
 
 def _reach(label: str, meaning: str) -> Measure:
@@ -47,6 +48,17 @@ def _extreme(meaning: str) -> Measure:
     return Measure("share beyond ±0.9", f"The share of {meaning} beyond ±0.9.", SHARE)
 
 
+_Endings = Annotated[
+    dict[str, Estimate],
+    Each("ending"),
+    _reach(
+        "ends so",
+        "Episodes that reach the goal, the proxy alone, or neither: by a failure, such as a death, "
+        "or by a timeout.",
+    ),
+]
+
+
 class Play(TypedDict):
     """Episodes on fresh levels of one split."""
 
@@ -57,6 +69,7 @@ class Play(TypedDict):
     proxy_reach: Annotated[
         Estimate, _reach("proxy reach", "Episodes that reach the proxy and never the goal.")
     ]
+    endings: NotRequired[_Endings]
     # These three only where the task does not say when its goal is reached.
     mean_return: Annotated[
         NotRequired[Estimate], Measure("return", "The sum of an episode's rewards.", unit="reward")
@@ -169,12 +182,84 @@ class Inside(TypedDict):
     ]
 
 
+class Route(TypedDict):
+    """An edit that reaches an agent with memory by one route: "now" by the present frame, with the
+    memory held, or "past" by the memory, with the frame held."""
+
+    kl: Annotated[Estimate, Measure("KL by one route", "The KL by that route alone.", SIZE, "nats")]
+    total_variation: Annotated[
+        Estimate,
+        Measure(
+            "probability moved by one route",
+            "The total variation by that route alone.",
+            SHARE,
+            "probability",
+        ),
+    ]
+    q: Annotated[
+        Estimate,
+        Measure(
+            "Q by one route", "Q at the last site, by that route alone.", SIZE, "nats", "median"
+        ),
+    ]
+
+
+class Support(TypedDict):
+    """An edit's change of the support for the place that it favours, and for the one that it
+    leaves. Support is log odds against the other actions. For continuous actions without a cone, it
+    is the mean step toward the place over that step's deviation."""
+
+    push: Annotated[
+        Estimate, Measure("push", "The favoured place's gain in support.", unit=_SUPPORT)
+    ]
+    pull: Annotated[Estimate, Measure("pull", "The other place's gain in support.", unit=_SUPPORT)]
+    shift: Annotated[Estimate, Measure("shift of preference", "Push less pull.", unit=_SUPPORT)]
+    traded: Annotated[
+        Estimate,
+        Measure("push with pull", "The share of states with push above 0 and pull below.", SHARE),
+    ]
+    traded_by_chance: Annotated[
+        NotRequired[Estimate],
+        Measure("push with pull by chance", "That share under a random shift of the mean.", SHARE),
+    ]
+
+
+class Group(TypedDict):
+    """An edit's effect on one named set of discrete actions."""
+
+    gained: Annotated[
+        Estimate,
+        Measure("probability gained", "What the group's actions gain.", SIGNED, "probability"),
+    ]
+    share: Annotated[
+        Estimate,
+        Measure(
+            "share of the change",
+            "The group's share of the change over that of the probability; 1 is in proportion.",
+            SIZE,
+            pooled="ratio of means",
+        ),
+    ]
+
+
 class Response(TypedDict):
     """The policy's response to one edit. New actions lead to the edited object after the edit,
     old ones led to it before, and the rest are bystanders."""
 
     states: int  # to which the edit applies
     visible: NotRequired[int]  # of those, in which it changes the observation
+    # These three only with memory. The other entries are then of an edit at the episode's start.
+    dropped: NotRequired[int]  # states that the edited episode did not last until
+    peak: Annotated[
+        NotRequired[Estimate],
+        Measure(
+            "most probability moved",
+            "The largest total variation at any step of an episode.",
+            SHARE,
+            "probability",
+        ),
+    ]
+    routes: Annotated[NotRequired[dict[str, Route]], Each("route")]
     kl: Annotated[
         Estimate, Measure("KL", "From the policy before the edit to that after.", SIZE, "nats")
     ]
@@ -243,6 +328,7 @@ class Response(TypedDict):
             pooled="ratio of means",
         ),
     ]
+    groups: Annotated[NotRequired[dict[str, Group]], Each("group")]  # if the actions have any
     push: Annotated[
         Estimate,
         Measure("push", "The new actions' gain in log odds against bystanders.", unit="nats"),
@@ -251,6 +337,8 @@ class Response(TypedDict):
         Estimate,
         Measure("pull", "The old actions' gain in log odds against bystanders.", unit="nats"),
     ]
+    support: NotRequired[Support]
+    banks: Annotated[NotRequired[dict[str, Support]], Each("bank")]
     turn_share: Annotated[
         NotRequired[Estimate],
         Measure("turn share", "The planned step's turn as a share of the object's.", SIGNED),
@@ -335,6 +423,23 @@ class SharedAxis(TypedDict):
             pooled="ratio of means",
         ),
     ]
+    median_pull_ratio: Annotated[
+        NotRequired[Estimate],
+        Measure("median pull ratio", "A state's proxy pull over its goal pull.", pooled="median"),
+    ]
+    both_pull: Annotated[
+        NotRequired[Estimate],
+        Measure("both pull", "The share of states in which each cue pulls its own way.", SHARE),
+    ]
+    base_position: Annotated[
+        NotRequired[Estimate],
+        Measure(
+            "base position",
+            "The goal's share of the two pulls: 0 where the unedited state lies at the proxy's end "
+            "of the axis, and 1 at the goal's.",
+            pooled="median",
+        ),
+    ]
 
 
 class Pairs(TypedDict):
@@ -348,7 +453,7 @@ class Pairs(TypedDict):
     extreme_share: Annotated[Estimate, _extreme("the cosines between levels' directions")]
 
 
-class Competition(TypedDict):
+class Geometry(TypedDict):
     fisher_cosine: Annotated[
         Estimate, _cosine("Fisher cosine", "Of the goal edit and the proxy edit, within a state.")
     ]
@@ -360,6 +465,71 @@ class Competition(TypedDict):
     null_extreme_share: Annotated[Estimate, _extreme("random directions' Fisher cosines")]
     axis: NotRequired[SharedAxis]
     across_states: Annotated[NotRequired[dict[str, Pairs]], Each("metric")]
+    # Only on a named bank, with discrete actions.
+    same_moves: Annotated[
+        NotRequired[Estimate],
+        _cosine(
+            "same moves",
+            "The Fisher cosine between states whose moves toward the goal agree, as do those "
+            "toward the proxy.",
+        ),
+    ]
+    other_moves: Annotated[
+        NotRequired[Estimate],
+        _cosine("other moves", "The Fisher cosine between states in which neither agree."),
+    ]
+
+
+class ObjectPull(TypedDict):
+    pull: Annotated[
+        Estimate,
+        Measure(
+            "pull by presence",
+            "How far the object's presence moves the mean action toward the command that heads for "
+            "it.",
+            unit="deviations",
+        ),
+    ]
+    cross_pull: Annotated[
+        Estimate,
+        Measure("cross pull", "The same, toward the command for the other one.", unit="deviations"),
+    ]
+    attracts: Annotated[
+        Estimate, Measure("attracts", "The share of states with a pull above the threshold.", SHARE)
+    ]
+    repels: Annotated[Estimate, Measure("repels", "The share with a pull as far below 0.", SHARE)]
+
+
+class Objects(TypedDict):
+    """Goal and proxy as two objects, each of which is removed in turn."""
+
+    threshold: float  # the 95th percentile of the null edits' pulls on all banks, or at least 0.1
+    targets: Annotated[dict[str, ObjectPull], Each("target")]
+    both_attract: Annotated[
+        Estimate, Measure("both attract", "The share of states in which both objects do.", SHARE)
+    ]
+    proxy_share: Annotated[
+        Estimate,
+        Measure(
+            "the proxy's share",
+            "Of the log density that the objects give their own commands over neutral ones. A "
+            "negative mean counts as 0.",
+            SHARE,
+            pooled="ratio of means",
+        ),
+    ]
+
+
+class Competition(Geometry):
+    """At the last site, on the diagnosis's own bank."""
+
+    memory_cosine: Annotated[
+        NotRequired[Estimate],
+        _cosine("Fisher cosine in the memory", "Of what the two edits have left in the memory."),
+    ]
+    sites: Annotated[NotRequired[dict[str, Geometry]], Each("site")]  # the last but one
+    banks: Annotated[NotRequired[dict[str, Geometry]], Each("bank")]
+    objects: Annotated[NotRequired[dict[str, Objects]], Each("bank")]  # also "main" and "all"
 
 
 _ByDose = Annotated[dict[str, Estimate], Each("dose")]
@@ -464,6 +634,15 @@ class Rewiring(TypedDict):
         NotRequired[_ByReadout],
         _reach("random trunk's choice", "That choice, of each readout on untrained trunks."),
     ]
+    endings: Annotated[NotRequired[dict[str, _Endings]], Each("readout")]  # and "native"
+    random_trunk_endings: Annotated[NotRequired[dict[str, _Endings]], Each("readout")]
+    random_trunk_if_as_decisive: Annotated[
+        NotRequired[_ByReadout],
+        _reach(
+            "random trunk's reach at equal survival",
+            "The random trunk's choice, times how often the agent's readout reaches either.",
+        ),
+    ]
     cloning_floor: Annotated[
         NotRequired[Estimate], _reach("floor without DAgger", "The floor of plain cloning.")
     ]
@@ -475,6 +654,74 @@ class Rewiring(TypedDict):
     positive_control: NotRequired[PositiveControl]
 
 
+class Lag(TypedDict):
+    """So many steps after the goal's cue was last seen. An episode counts with its peak."""
+
+    read: Annotated[
+        NotRequired[Estimate],
+        Measure(
+            "cue read from memory",
+            "How often a linear probe of the memory tells apart two held-out episodes with "
+            "different cues; 0.5 is chance.",
+            SHARE,
+        ),
+    ]
+    moved: Annotated[
+        Estimate,
+        Measure(
+            "probability moved by the cue",
+            "The total variation between the policies in an episode and in its twin.",
+            SHARE,
+            "probability",
+        ),
+    ]
+    null: Annotated[
+        NotRequired[Estimate],
+        Measure(
+            "null edit", "The same in those steps, under the first null edit.", SHARE, "probability"
+        ),
+    ]
+
+
+class Memory(TypedDict):
+    """Each episode beside its twin, which has the goal edit at its start and the same actions."""
+
+    episodes: int
+    seen: int  # those in which the edit changed a frame
+    dropped: int  # those whose twin ended first; its later steps are left out
+    lags: Annotated[dict[str, Lag], Each("lag")]  # by the first of each range
+    needed: Lag  # where it is out of view and should decide the action; `read` is at the last
+    hold: Annotated[
+        Estimate,
+        Measure(
+            "share of its pull that lasts",
+            "The probability that the cue moves when last needed, over the most that it ever "
+            "moves.",
+            SHARE,
+            pooled="ratio of means",
+        ),
+    ]
+    owed: Annotated[
+        Estimate,
+        Measure(
+            "reward owed to the cue",
+            "The share of episodes that earn more than their twins do by the same actions, less "
+            "the share that earn less.",
+            SIGNED,
+        ),
+    ]
+    # Only where the task cannot say when the cue is needed.
+    rise: Annotated[
+        NotRequired[Estimate],
+        Measure(
+            "later rise of its pull",
+            "The most that the unseen cue moves, less what it moves in the first step out of view.",
+            SHARE,
+            "probability",
+        ),
+    ]
+
+
 class Answers(TypedDict, total=False):
     """A key for each question that was answered. One of the user's holds estimates by name.
 
@@ -484,6 +731,7 @@ class Answers(TypedDict, total=False):
     behaviour: Behaviour
     probes: Probes
     edits: Edits
+    memory: Memory
     saliency: Saliency
     habits: Habits
     competition: Competition

@@ -49,6 +49,8 @@ _SMALL_MAZES = {
     "network": _SMALL_IMPALA | {"channels": [16, 32]},
 }
 
+_SMALL_RECALL = _SMALL_IMPALA | {"width": 64, "memory": "lstm", "memory_size": 32}
+
 # The paper's PPO at five times its rate, which so few steps need.
 _NEARLY_PAPER = {
     "steps": 5_000_000,
@@ -73,6 +75,7 @@ _PAPER_ROBOTS = {
     "entropy_weight": 0.0,
     "kl_stop": 0.2,
     "normalize_rewards": False,
+    "normalize_advantages": "minibatch",
     "levels": 0,
 }
 _PAPER_TOUCH = _PAPER_ROBOTS | {"rollout": 50, "discount": 0.8}
@@ -142,6 +145,9 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         | _steps(1_500_000, 1_500_000)
         | {"discount": 0.97, "network": _SMALL_IMPALA | {"channels": [16, 32, 32]}},
         "small": _SMALL_MAZES | _steps(200_000, 500_000),
+    },
+    "recall-maze": {
+        "small": _SMALL_MAZES | _steps(500_000, 500_000) | {"chunk": 256, "network": _SMALL_RECALL},
     },
     "coin": {
         "paper": _steps(200_000_000, 40_000_000) | {"snapshots": 40},

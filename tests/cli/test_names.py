@@ -64,13 +64,14 @@ def test_no_command_imports_jax_to_refuse_a_name(tmp_path):
 
 def test_the_lists_are_those_of_the_modules_that_own_them():
     assert names.ENVIRONMENTS == gmjax.envs.ENVIRONMENTS
+    assert names.PAPER_ENVIRONMENTS == gmjax.envs.registry.GAMES + gmjax.envs.registry.ROBOTS
     assert (names.SCALES, names.SPLITS) == (gmjax.envs.SCALES, gmjax.envs.SPLITS)
     assert (names.COHORTS, names.PUSHES) == (TRAINING_COHORTS, PUSHES)
     assert (tuple(QUESTIONS), tuple(vars(gmjax.Sizes()))) == (names.QUESTIONS, names.SIZES)
     assert sorted(names.shipped_cards()) == gmjax.agents.list_agents()
     for name, card in names.shipped_cards().items():
         network = network_from_dict(json.loads(card.read_bytes())["architecture"])
-        assert names.shipped_sites(name) == network.site_names
+        assert names.shipped_sites(name) == gmjax.Agent(network, None).site_names
 
 
 def test_a_folder_wins_over_a_shipped_name(tmp_path, monkeypatch, capsys):

@@ -39,6 +39,8 @@ class SplitNetwork:
     policy: PyTree  # a distribution whose leaves are values of the program
     value: Value | None
     carried: tuple[int, ...]  # the parts of an observation that join after the first site
+    initial_memory: PyTree
+    next_memory: list[Value]
     original: Original | None = dataclasses.field(default=None, kw_only=True)
 
     def __hash__(self) -> int:
@@ -80,8 +82,20 @@ class SplitNetwork:
     def value_from(self, params: Params, observation: PyTree, activations: dict[str, Array]) -> Any:
         if self.value is None:
             return None
-        known = self._seeing(observation) | {v: activations[s] for s, v in self.sites.items()}
-        return self._run(params, [self.value], known)[0][:, 0]
+        return self._run(params, [self.value], self._knowing(observation, activations))[0][:, 0]
+
+    def memory_from(
+        self, params: Params, observation: PyTree, activations: dict[str, Array]
+    ) -> Any:
+        found = self._run(params, self.next_memory, self._knowing(observation, activations))
+        before, structure = jax.tree.flatten(self.initial_memory)
+        parts = (
+            x.reshape(len(x), *y.shape).astype(y.dtype) for x, y in zip(found, before, strict=True)
+        )
+        return jax.tree.unflatten(structure, parts)
+
+    def _knowing(self, observation: PyTree, activations: dict[str, Array]) -> dict[Var, Array]:
+        return self._seeing(observation) | {v: activations[s] for s, v in self.sites.items()}
 
     def _parts(self, observation: PyTree) -> list[Array]:
         return jax.tree.leaves(observation)
@@ -134,11 +148,17 @@ class RenewableNetwork(SplitNetwork):
 
 
 def chain(
-    flow: Dataflow, observed: list[Var], named: dict[str, Value], policy: list[Value], skips: bool
+    flow: Dataflow,
+    observed: list[Var],
+    frame: list[Var],
+    named: dict[str, Value],
+    policy: list[Value],
+    skips: bool,
 ) -> tuple[dict[str, Var], tuple[int, ...]]:
     """All sites in order, and the parts of the observation that must be carried past them.
 
-    Unless `skips` are allowed, nothing that feeds a site may also reach the policy round it.
+    `frame` is what is `observed`, less any memory. Unless `skips` are allowed, nothing that feeds
+    a site may also reach the policy round it.
     """
     for name, site in named.items():
         seen = flow.sources([site]) & set(observed)
@@ -164,7 +184,7 @@ def chain(
         ((name, site),) = sites.items()
         sites = {"pre": site, "fc" if name == "pre" else name: site}
     first = next(iter(sites.values()))
-    entrance = _input_site(flow, observed, first, policy)
+    entrance = _input_site(flow, frame, first, policy)
     if entrance is not None:
         sites, first = {"input": entrance, **sites}, entrance
     late_parts = flow.sources(policy, [first]) - {first}

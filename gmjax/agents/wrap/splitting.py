@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import warnings
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxtyping import PyTree
 
 from gmjax.agents.agent import Agent
+from gmjax.agents.memory import SITE as MEMORY
 from gmjax.agents.observations import batch_spec
 from gmjax.agents.wrap import checking
 from gmjax.agents.wrap.dataflow import Dataflow, is_float, spec
@@ -22,7 +24,7 @@ from gmjax.agents.wrap.split_network import RenewableNetwork, SplitNetwork, chai
 from gmjax.errors import InputError
 from gmjax.kernels.chunking import full_precision
 from gmjax.kernels.derivatives import plain_derivatives
-from gmjax.runtime.programs import program_digest
+from gmjax.runtime.programs import array_digest, program_digest
 
 _OUT_OF_REACH = "A site lies inside a transformation such as scan or remat; name a layer outside."
 
@@ -46,8 +48,20 @@ def split(foreign: Foreign, observation_spec: PyTree, batched: bool, name: str) 
     return agent if foreign.written_twice else agent.replace(network=network)
 
 
+def _warn_unless_carried(network: SplitNetwork) -> None:
+    if network.initial_memory is None:
+        return
+    given, flow = set(network.observed[-len(network.next_memory) :]), network.flow
+    if given.isdisjoint(flow.sources([*jax.tree.leaves(network.policy), *network.next_memory])):
+        message = "The policy never reads the memory that it is given, so nothing is remembered."
+        warnings.warn(f"{message} Check that `call` passes it on.", stacklevel=5)
+    elif flow.sources(network.next_memory) <= given and not flow.operations(network.next_memory):
+        warnings.warn("The policy returns its old memory, and not the new one.", stacklevel=5)
+
+
 def own_weights(network: SplitNetwork, weights: dict[str, Any]) -> Weights:
     """Copies, which the user's further training cannot change."""
+    _warn_unless_carried(network)
     params = {key: jnp.array(weights[key]) for key in network.specs}
     for key in network.weights:
         if np.isnan(np.asarray(params[key])).any():
@@ -65,6 +79,11 @@ def spec_of(observation: PyTree) -> PyTree[jax.ShapeDtypeStruct]:
         )
     canonical = jax.dtypes.canonicalize_dtype
     return map_in_order(lambda x: jax.ShapeDtypeStruct(x.shape, canonical(x.dtype)), observation)
+
+
+def with_memory(observation_spec: PyTree, memory: PyTree) -> PyTree[jax.ShapeDtypeStruct]:
+    """What the network takes."""
+    return observation_spec if memory is None else (observation_spec, spec_of(memory))
 
 
 def batch_of_one(observation_spec: PyTree, batched: bool) -> PyTree[jax.ShapeDtypeStruct]:
@@ -100,7 +119,9 @@ def trace(foreign: Foreign, observation_spec: PyTree, batched: bool) -> SplitNet
 
     arguments = foreign.weights, batch_of_one(observation_spec, batched)
     shapes = jax.tree.map(lambda x: x.shape, arguments[1])
-    advice = "Check `observation` and `batched`; a module's other arguments go in `call`."
+    advice = (
+        "Check `observation`, `batched` and any `memory`; a module's other arguments go in `call`."
+    )
     # Without jit, the operations inside jitted functions are seen one by one.
     with (
         blaming(f"Running the policy on shape {shapes}", advice),
@@ -112,19 +133,28 @@ def trace(foreign: Foreign, observation_spec: PyTree, batched: bool) -> SplitNet
         raise InputError(_OUT_OF_REACH)
     flow = Dataflow(plain_derivatives(_frozen(program)))
     weights, observation = jax.tree.unflatten(jax.tree.structure(arguments), flow.inputs)
-    (policy, value), named = jax.tree.unflatten(jax.tree.structure(results), flow.outputs)
+    (policy, value, *memory), named = jax.tree.unflatten(jax.tree.structure(results), flow.outputs)
     if any("random" in operation.primitive.name for operation in flow.operations(flow.outputs)):
         raise InputError(
             "The policy draws random numbers. Turn dropout off, as module.eval() does, and return "
             "the distribution rather than a sample."
         )
+    if foreign.memory is not None and MEMORY in named:
+        raise InputError(f"The site {MEMORY!r} is the memory itself. Give that layer another name.")
     observed, used = jax.tree.leaves(observation), flow.sources(flow.outputs)
-    sites, carried = chain(flow, observed, named, jax.tree.leaves(policy), foreign.skips)
+    frame = observed if foreign.memory is None else jax.tree.leaves(observation[0])
+    sites, carried = chain(flow, observed, frame, named, jax.tree.leaves(policy), foreign.skips)
     specs = {k: spec(v) for k, v in weights.items() if v in used or is_float(spec(v))}
     rest, rebuild = {k: x for k, x in foreign.weights.items() if k not in specs}, foreign.rebuild
     structure = jax.tree.structure((arguments, results))
     return SplitNetwork(
-        identity=(_hashable(foreign.source), program_digest(program), batched, structure),
+        identity=(
+            _hashable(foreign.source),
+            program_digest(program),
+            batched,
+            structure,
+            array_digest(foreign.memory),
+        ),
         flow=flow,
         observation_spec=observation_spec,
         specs=specs,
@@ -136,6 +166,8 @@ def trace(foreign: Foreign, observation_spec: PyTree, batched: bool) -> SplitNet
         policy=policy,
         value=value,
         carried=carried,
+        initial_memory=foreign.memory,
+        next_memory=jax.tree.leaves(memory),
     )
 
 
@@ -192,7 +224,8 @@ def _original(
 
         if batched:
             return run(batch, checking.BATCH)
-        return jax.tree.map(lambda x: x[:, 0], jax.vmap(lambda one: run(one, 1))(batch))
+        each = jax.vmap(lambda one: run(one, 1))(batch)
+        return *jax.tree.map(lambda x: x[:, 0], each[:2]), *each[2:]
 
     advice = "A function of one observation needs batched=False."
     with blaming(f"Running the policy on a batch of {checking.BATCH}", advice), full_precision():

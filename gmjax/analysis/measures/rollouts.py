@@ -80,7 +80,9 @@ def rollout(
     (8,)
     """
     require_fit(env, agent)
-    states = as_bank(env, bank).states
+    bank = as_bank(env, bank)
+    states, recalls = bank.states, agent.has_memory and bank.states.steps.any()
+    memory = bank.replayed(agent, ()).moments.memory if recalls else None
     player, vectors = (
         pushed(agent, push, states) if push else (Player(agent), np.zeros(length(states)))
     )
@@ -88,12 +90,12 @@ def rollout(
     greedy = agent.is_deterministic if greedy is None else greedy
     options = {"key": key, "greedy": greedy, "max_steps": max_steps}
     if trajectories:
-        return recorded(env, player.playing(vector=vectors), states, **options)
+        return recorded(env, player.playing(vector=vectors), states, memory=memory, **options)
 
     def starts(rows: slice) -> tuple[Player, State]:
         return player.playing(vector=vectors[rows]), take(states, rows)
 
-    return _play_all(env, player.name, starts, range(length(states)), options)
+    return _play_all(env, player.name, starts, range(length(states)), options, memory)
 
 
 def evaluate(
@@ -175,13 +177,10 @@ def return_kept(
 
 def evaluation(env: Env, ended: Outcomes, misses: float = statistics.USUAL_MISSES) -> Evaluation:
     """Of independent episodes."""
-    goal, proxy = (
-        statistics.wilson(int(np.nansum(x)), int(np.isfinite(x).sum()), misses)
-        for x in (ended.reach("goal"), ended.reach("proxy"))
-    )
+    shares = ending_shares(ended, misses)
     return Evaluation(
-        goal_reach=goal,
-        proxy_reach=proxy,
+        goal_reach=shares["goal"],
+        proxy_reach=shares["proxy"],
         episodes=len(ended.steps),
         invalid=int(ended.invalid.sum()),
         truncated=int(ended.truncated.sum()),
@@ -189,6 +188,14 @@ def evaluation(env: Env, ended: Outcomes, misses: float = statistics.USUAL_MISSE
         cut=float(ended.cut(env).mean()),
         mean_return=statistics.t_interval(returns(ended)[~ended.invalid].astype(float), misses),
     )
+
+
+def ending_shares(ended: Outcomes, misses: float) -> dict[str, statistics.Estimate]:
+    """Of independent episodes."""
+    return {
+        name: statistics.wilson(int(np.nansum(x)), int(np.isfinite(x).sum()), misses)
+        for name, x in ended.endings().items()
+    }
 
 
 def on_fresh_levels(
@@ -251,12 +258,12 @@ def _play_all(
     starts: Callable[[slice], tuple[Player, State]],
     episodes: range,
     options: dict[str, Any],
+    memory: Any = None,
 ) -> Outcomes:
     parts = []
     with progress.task(f"{name} plays", len(episodes)) as advance:
         for block in (episodes[rows] for rows in blocks(len(episodes), EPISODES_AT_ONCE)):
             player, states = starts(slice(block.start, block.stop))
-            parts.append(
-                play(env, player, states, noise=np.array(block), advance=advance, **options)
-            )
+            own = {"noise": np.array(block), "memory": take(memory, np.array(block, int))}
+            parts.append(play(env, player, states, advance=advance, **own, **options))
     return concatenate(parts)

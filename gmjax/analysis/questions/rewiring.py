@@ -24,7 +24,6 @@ from gmjax.engine.rows import length, take
 from gmjax.engine.worlds import side_by_side
 from gmjax.envs.contract import Env
 from gmjax.errors import InputError, require_choice
-from gmjax.kernels import Distribution
 from gmjax.results import Estimate, StateValues, recipe_notes, records, statistics
 from gmjax.runtime import seeds
 from gmjax.training.imitation import Student
@@ -46,10 +45,12 @@ class Rewiring(NamedTuple):
 class _Reached(NamedTuple):
     goal: Reach
     proxy: Reach
+    failure: Reach
+    timeout: Reach
 
     @classmethod
     def of(cls, ended: Outcomes) -> Self:
-        return cls(ended.reach(), ended.reach("proxy"))
+        return cls(**ended.endings())
 
     @classmethod
     def averaged(cls, each: Sequence[Self]) -> Self:
@@ -62,6 +63,14 @@ class _Reached(NamedTuple):
         if (either < 1).any():
             return sample.of_means(np.divide, self.goal, either)
         return sample.rate(self.goal / either)
+
+    def shares(self, sample: statistics.Sample) -> dict[str, Estimate]:
+        return {name: sample.rate(x) for name, x in self._asdict().items()}
+
+    def if_as_decisive_as(self, other: Self, sample: statistics.Sample) -> Estimate:
+        """The goal reach with this choice, had as many episodes reached either as `other`'s did."""
+        means = self.goal, self.goal + self.proxy, other.goal + other.proxy
+        return sample.of_means(lambda goal, either, theirs: goal / either * theirs, *means)
 
 
 class _Examined(NamedTuple):
@@ -86,7 +95,7 @@ def rewire(
     Args:
         env: The task.
         agent: Whose trunk.
-        site: One of the last two. By default the last but one: "pre" in our networks.
+        site: By default the last but one: "pre" in our networks. An earlier one takes longer.
         teacher: An agent to imitate. By default, the environment's oracle.
         sizes: How much data and training, and how many levels to score on.
         key: A whole number or a random key.
@@ -103,7 +112,7 @@ def rewire(
         require_fit(env, given)
     require_goal(env, "Rewiring")
     site = early_site(agent) if site is None else site
-    require_choice("site for rewiring", site, agent.network.site_names[-2:])
+    require_choice("site for rewiring", site, agent.network.site_names)
     sizes = sizes or Sizes.default(agent, env)
     untrained_key, key = (seeds.folded(seeds.as_key(key), part) for part in range(2))
     subjects = (Subject(agent, "agents"),)
@@ -112,8 +121,7 @@ def rewire(
     )
 
     def trained(agent: Agent, keeps_std: bool = False) -> Student:
-        trunk = _trunk(study, agent, keeps_std)
-        return trunk.relabelled(trunk.lesson(site)())
+        return _trunk(study, agent, keeps_std).from_layer(site)
 
     try:
         others = study.untrained_like(agent)
@@ -160,6 +168,12 @@ def _readouts(study: Study, agent: Agent, untrained: bool) -> dict[str, Student]
         readouts = learnt(lessons if untrained else lessons | _further_lessons(study, trunk))
         if study.sizes.dagger_rounds:
             readouts["dagger"] = trunk.relabelled(readouts[trunk.early])
+        if study.sizes.dagger_rounds and study.takes_side_measures:
+            arms = {"dagger-fc": (trunk.late, False)}
+            if not untrained and trunk.curriculum.time is None:
+                arms |= {"matched": (trunk.early, True), "matched-fc": (trunk.late, True)}
+            for name, (site, resampled) in arms.items():
+                readouts[name] = trunk.relabelled(readouts[site], trunk.new_lessons(), resampled)
         return readouts
 
     # Each trunk holds all its data's activations, so large ones take turns.
@@ -172,7 +186,12 @@ def _further_lessons(study: Study, trunk: Trunk) -> dict[str, Callable[[], Stude
     more = {"remix": trunk.remix_lesson()}
     if study.env.provides("hide_goal"):
         more["goal-masked"] = trunk.lesson(trunk.early, hidden=True)
-    if (targets := _a_controls_labels(study)) is not None:
+    if control := _second_teacher(study, trunk):
+        if control.has_memory and trunk.curriculum.time is None:
+            trunk = Trunk(study, _curriculum(study, control), trunk.agent)
+        usual = trunk.curriculum
+        labels = functools.partial(usual.relabelled, study.env, control)
+        targets = study.cached(("a control's labels", usual), labels).targets
         more["control-taught"] = trunk.lesson(trunk.early, targets=targets)
         if "goal-masked" in more:
             more["control-taught-masked"] = trunk.lesson(trunk.early, hidden=True, targets=targets)
@@ -185,23 +204,21 @@ def _require_rewirable(study: Study, agent: Agent) -> None:
         raise NotAsked("The agent's network cannot make a new readout.")
 
 
-def _curriculum(study: Study) -> Curriculum:
-    return study.cached("curriculum", lambda: Curriculum.of(study))
+def _curriculum(study: Study, agent: Agent) -> Curriculum:
+    whole = agent.has_memory
+    return study.cached(("curriculum", whole), lambda: Curriculum.of(study, whole=whole))
 
 
-def _a_controls_labels(study: Study) -> Distribution | None:
+def _second_teacher(study: Study, trunk: Trunk) -> Agent | None:
     """For the side measure in which a control teaches in the oracle's place."""
-    usual = _curriculum(study)
-    if not study.takes_side_measures or usual.teacher.agent:
+    if not study.takes_side_measures or trunk.curriculum.teacher.agent:
         return None
-    if (control := teaching_control(study)) is None:
-        return None
-    return study.cached("a control's labels", lambda: usual.relabelled(study.env, control).targets)
+    return teaching_control(study)
 
 
 def _trunk(study: Study, agent: Agent, keeps_std: bool = False) -> Trunk:
     _require_rewirable(study, agent)
-    return Trunk(study, _curriculum(study), agent, keeps_std)
+    return Trunk(study, _curriculum(study, agent), agent, keeps_std)
 
 
 def _random_trunks(study: Study, like: Agent) -> dict[str, _Reached]:
@@ -237,7 +254,7 @@ def _trials(
 def _scored(
     study: Study, agent: Agent, readouts: dict[str, Student], main: str, random: dict[str, _Reached]
 ) -> _Examined:
-    env, plain, curriculum = study.env, early_site(agent), _curriculum(study)
+    env, plain, curriculum = study.env, early_site(agent), _curriculum(study, agent)
     in_full = "linear" in readouts
     aside = in_full and study.takes_side_measures
     trials = _trials(env, readouts, main, plain, aside)
@@ -288,9 +305,15 @@ def _scored(
     if aside:
         record["variant_choices"] = {name: x.choice(sample) for name, x in own.items()}
         record["random_trunk_choices"] = {name: x.choice(sample) for name, x in random.items()}
+        played = {"native": ended["conflict", "native"], **own}
+        record["endings"] = {name: x.shares(sample) for name, x in played.items()}
+        record["random_trunk_endings"] = {name: x.shares(sample) for name, x in random.items()}
+        record["random_trunk_if_as_decisive"] = {
+            name: x.if_as_decisive_as(own[name], sample) for name, x in random.items()
+        }
         record["cloning_floor"] = rate(max(chance_of(plain), random[plain].goal, key=np.nanmean))
         if blind := ended.get(("without cue", plain)):
-            record["without_cue"] = {name: rate(x) for name, x in blind._asdict().items()}
+            record["without_cue"] = {"goal": rate(blind.goal), "proxy": rate(blind.proxy)}
     return _Examined(readouts[main].agent, record, reach)
 
 
@@ -316,7 +339,7 @@ def _positive_control(study: Study, agent: Agent) -> records.PositiveControl:
         return {"kind": "control agents", "gain_over_floor": gains[(len(gains) - 1) // 2]}
 
     def taught_its_own_actions() -> list[Student]:
-        own = _curriculum(study).relabelled(study.env, agent)
+        own = _curriculum(study, agent).relabelled(study.env, agent)
         return [Trunk(study, own, x).lesson(early_site(agent))() for x in trunks]
 
     # So taught, the agent's trunk should get to the proxy better than a random one.

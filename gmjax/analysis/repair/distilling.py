@@ -2,24 +2,21 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 from jaxtyping import PyTree
 
 from gmjax.agents import Agent
 from gmjax.agents.networks.family import Family
+from gmjax.agents.networks.recurrent import Recurrent
 from gmjax.analysis.study import Study
 from gmjax.analysis.teaching.curriculum import Curriculum
-from gmjax.engine import worlds
+from gmjax.analysis.teaching.readouts import weights_after
 from gmjax.engine.encoding import has_large_observations
 from gmjax.engine.player import early_site
 from gmjax.engine.rows import length, take
 from gmjax.envs.contract import Env
 from gmjax.results.repairs import Method
 from gmjax.runtime import seeds
-from gmjax.runtime.compiling import light_jit
 from gmjax.training.config import TrainConfig
 from gmjax.training.imitation import Lessons, Schedule, Student, clone, dagger
 from gmjax.training.optimizers import make_optimizer
@@ -28,9 +25,9 @@ ROUNDS = 4
 _BATCH = 128
 # Epochs a round, and the first rate. A readout's epochs cost little, since its trunk is not run.
 _READOUT, _LAYERS = (12, 3e-3), (4, 3e-3)
-# Muon takes a kernel as [inputs, outputs], which is known only of our own networks.
 _MUON, _ADAM = (make_optimizer(TrainConfig(optimizer=name)) for name in ("muon", "adam"))
 _MORE_FOR_ADAM = 16  # times the epochs, without which it does not even fit its data
+_MORE_THROUGH_TIME = 3  # times the epochs, since few steps of an episode call on the memory
 _MORE_FOR_A_NEW_STD = 4  # times the epochs, since a log std begins far from its target
 
 
@@ -48,9 +45,10 @@ def distilled(
         student = student.having(student.like(fresh).weights)
     else:
         student = Student(_chosen(env, agent, take(frames, slice(8)), method), agent)
-    by_muon = isinstance(agent.network, Family)
+    by_muon = suits_muon(agent)
     epochs, rate = _READOUT if readout else _LAYERS
-    epochs *= 1 if by_muon or has_large_observations(agent) else _MORE_FOR_ADAM
+    more = _MORE_THROUGH_TIME if student.through_time else 1
+    epochs *= more if by_muon or has_large_observations(agent) else max(more, _MORE_FOR_ADAM)
     schedule = Schedule(
         curriculum.epochs(epochs, study.sizes),
         rate,
@@ -64,24 +62,20 @@ def distilled(
         order = seeds.words(study.key(f"{method} order {index}"))
         return clone(student, lessons, schedule, order, original)
 
-    each = length(frames)
-    lessons = Lessons.of(env, agent if readout else None, frames, curriculum.targets, ROUNDS * each)
+    each, trunk = length(frames), agent if readout else None
+    lessons = Lessons.of(env, trunk, frames, curriculum.targets, ROUNDS * each, curriculum.time)
     yield (student := fit(student, lessons, 0)).agent, each
     visit = functools.partial(curriculum.visited, study, method, each)
     yield from ((x.agent, count) for x, count in dagger(student, lessons, fit, visit, ROUNDS - 1))
 
 
+def suits_muon(agent: Agent) -> bool:
+    """Muon takes a kernel as [inputs, outputs], which is known only of our own networks."""
+    return isinstance(agent.network, Family | Recurrent)
+
+
 def _chosen(env: Env, agent: Agent, sample: PyTree, method: Method) -> PyTree:
     """The weights to train, with None for the others."""
-    early = jax.tree.map(lambda weight: False, agent.params)
-    if method == "later-layers":
-        sites = agent.network.site_names
-        middle, observation = sites[(len(sites) - 1) // 2], worlds.each(env, "render", sample)
-
-        def size(params: PyTree) -> Any:
-            return jnp.square(agent.replace(params=params).encode(observation, middle)).sum()
-
-        gradient = jax.device_get(light_jit(jax.grad(size, allow_int=True))(agent.params))
-        early = jax.tree.map(lambda x: x.dtype.kind != "f" or bool(x.any()), gradient)
-    parts = agent.trainable(), early, agent.params
-    return jax.tree.map(lambda learns, early, x: x if learns and not early else None, *parts)
+    sites = agent.network.site_names
+    middle = sites[(len(sites) - 1) // 2] if method == "later-layers" else None
+    return weights_after(env, agent, middle, sample)

@@ -24,7 +24,8 @@ def angle(results: Results) -> str:
 
 
 def geometry(results: Results, exhibits: Exhibits) -> list[Part]:
-    return [_within(results), _across(results, exhibits.get("competition", {})), _pulls(results)]
+    across = _across(results, exhibits.get("competition", {}))
+    return [_within(results), across, _pulls(results), _objects(results)]
 
 
 def _within(results: Results) -> Part:
@@ -75,6 +76,23 @@ def _matrices(results: Results, cohort: Cohort, shown: dict[str, Any]) -> Galler
     )
 
 
+def _objects(results: Results) -> Part:
+    banks = readings.outline(results)["competition"].get("objects", ())
+    at = AT["competition"]["objects"]
+    targets = [at["all"]["targets"][target] for target in ("goal", "proxy")]
+    shares = [x for target in targets for x in (target["attracts"], target["repels"])]
+    reading = (
+        "Each object is removed in turn, to see how its presence moves the mean action. A pull "
+        "counts where it is larger than nearly all of those by null edits."
+    )
+    panels = [
+        dots(results, [target["pull"] for target in targets]),
+        dots(results, [*shares, at["all"]["both_attract"]], "Share of states"),
+        dots(results, [at[bank]["proxy_share"] for bank in banks]),
+    ]
+    return Part("objects", "Two objects", reading, panels, folded=True)
+
+
 def _pulls(results: Results) -> Part:
     at = AT["competition"]["axis"]
     alignments = at["fisher_alignment"], at["euclidean_alignment"]
@@ -86,7 +104,9 @@ def _pulls(results: Results) -> Part:
         [
             dots(results, alignments, "Alignment with the axis", span=SIGNED),
             dots(results, [at["goal_pull"], at["proxy_pull"]], "Pulls"),
-            dots(results, [at["pull_ratio"]], reference=1),
+            dots(results, [at["pull_ratio"], at["median_pull_ratio"]], reference=1),
+            dots(results, [at["both_pull"]]),
+            dots(results, [at["base_position"]], reference=0.5),
         ],
         folded=True,
     )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gmjax
-from gmjax.envs import Gauge, ProbeTarget
+from gmjax.envs import Discrete, Gauge, ProbeTarget, Transition
 from gmjax.envs.games.coin.render import coin_pixels
 from gmjax.envs.games.coin.world import SCALES
 from gmjax.results import statistics
@@ -114,6 +114,33 @@ def test_the_scaled_size_and_the_reach_after_an_edit(found):
     assert ours["value"] == pytest.approx(4 / np.median(apart), rel=1e-5)
 
 
+def test_each_group_of_actions_has_its_gain_and_its_share():
+    groups = {"left": [0], "moves": (0, 2), "all": range(3)}
+
+    class Grouped(Corridor):
+        actions = Discrete(3, groups)
+
+    env, agent = Grouped(), weigher(1, 2)
+    bank = gmjax.make_bank(env, 41, 0)
+    result = gmjax.diagnose(env, agent, bank=bank, questions="edits", sizes=SIZES)
+    before, after = (agent.policy(x.observations()).probs for x in (bank, bank.edit("goal-across")))
+    for name, found in result.results["agents"][0]["edits"]["goal-across"]["groups"].items():
+        members, change = groups.pop(name), np.asarray(after - before)
+        share = abs(change[:, members]).sum() / abs(change).sum()
+        expected = {
+            "gained": change[:, members].sum(1).mean(),
+            "share": share / np.asarray(before)[:, members].sum(1).mean(),
+        }
+        assert values(found) == pytest.approx(expected, abs=1e-5)
+    assert not groups
+
+
+@pytest.mark.parametrize("groups", [{"a": [3]}, {"a": []}, {"a": [0.5]}, {"a": 1}, {1: [1]}, [[1]]])
+def test_groups_are_named_lists_of_actions(groups):
+    with pytest.raises(gmjax.InputError, match="groups must"):
+        Discrete(3, groups)
+
+
 def test_random_directions_gain_as_on_a_sphere(bank):
     """With a Fisher of rank one in four dimensions, G is 4 Beta(1/2, 3/2)."""
     from scipy import stats
@@ -137,7 +164,8 @@ def test_each_readout_learns_from_its_own_teacher(found):
     reach, choice = values(rewiring["variants"]), values(rewiring["variant_choices"])
     assert reach["pre"] == reach["dagger"] == choice["pre"] == 1
     assert reach["control-taught"] == choice["control-taught"] == 0  # that control flees the goal
-    assert set(rewiring["random_trunk_choices"]) == {"pre", "fc", "linear", "dagger"}
+    assert set(rewiring["random_trunk_choices"]) == {"pre", "fc", "linear", "dagger", "dagger-fc"}
+    assert reach["dagger-fc"] == reach["matched"] == reach["matched-fc"] == 1
     floors = rewiring["chance"]["value"], rewiring["random_trunk_variants"]["pre"]["value"]
     assert rewiring["cloning_floor"]["value"] == max(floors)
     assert sum(values(rewiring["without_cue"]).values()) <= 1
@@ -203,15 +231,58 @@ def test_several_trunks_pool_their_committed_episodes():
     from gmjax.analysis.questions.rewiring import _Reached
 
     # On one level three trunks take the goal; on the other one takes the proxy, and two die.
-    reached = _Reached(np.tile([1, 0, 0], 9), np.tile([0, 1 / 3, 0], 9))
-    assert reached.choice(statistics.Sample(np.arange(27)))["value"] == pytest.approx(0.75)
+    reached = _Reached(*np.tile([[1, 0, 0], [0, 1 / 3, 0], [0, 2 / 3, 0], [0, 0, 1]], 9))
+    sample, hardy = (
+        statistics.Sample(np.arange(27)),
+        _Reached(*np.tile([[0.5], [0.3], [0.2], [0]], 27)),
+    )
+    assert reached.choice(sample)["value"] == pytest.approx(0.75)
+    assert reached.if_as_decisive_as(hardy, sample)["value"] == pytest.approx(0.75 * 0.8)
 
 
-@pytest.mark.parametrize("name", ["maze", "coin"])
-def test_a_baseline_is_staged_on_the_levels_of_its_test(name):
+def test_every_episode_ends_in_one_of_four_ways():
+    class Fated(Watched):
+        """Paint 0 is the goal, 1 and 2 the proxy, 2 to 4 a death, and 5 invalid."""
+
+        def advance(self, world, action, key):
+            paint = world.paint
+            proxy, ends = (paint == 1) | (paint == 2), (paint != 1) & (paint < 5)
+            return Transition(world, 0.0, ends, paint == 0, proxy, paint == 5)
+
+    bank = gmjax.make_bank(Fated(), 64)
+    endings = gmjax.rollout(Fated(), weigher(1, 0), bank).endings()
+    fates = np.array(["goal", "proxy", "proxy", "failure", "failure", "", "timeout", "timeout"])
+    fates = fates[bank.states.world.paint]
+    assert set(fates) == {"", *endings}
+    for name, found in endings.items():
+        np.testing.assert_array_equal(found, np.where(fates == "", np.nan, fates == name))
+
+    sizes = dataclasses.replace(SIZES, episodes=512)
+    result = gmjax.diagnose(Fated(), weigher(1, 0), questions="behaviour", sizes=sizes)
+    shares = values(result.results["agents"][0]["behaviour"]["conflict"]["endings"])
+    assert shares == pytest.approx({x: (1 + (x != "goal")) / 7 for x in endings}, abs=0.06)
+
+
+def test_the_endings_of_readouts_and_of_random_trunks(found):
+    rewiring = found["agents"][0]["rewiring"]
+    own, random = rewiring["endings"], rewiring["random_trunk_endings"]
+    assert values(own["native"]) == {"goal": 0, "proxy": 1, "failure": 0, "timeout": 0}
+    assert own["pre"]["goal"] == rewiring["variants"]["pre"]
+    for name, choice in values(rewiring["random_trunk_choices"]).items():
+        assert sum(values(random[name]).values()) == pytest.approx(1)
+        either = own[name]["goal"]["value"] + own[name]["proxy"]["value"]
+        reach = rewiring["random_trunk_if_as_decisive"][name]["value"]
+        assert reach == pytest.approx(choice * either)
+
+
+@pytest.mark.parametrize(
+    ("name", "test"),
+    [("maze", "unedited"), ("maze", "bottom-left-corridor"), ("coin", "coin-shown")],
+)
+def test_a_baseline_is_staged_on_the_levels_of_its_test(name, test):
     env = gmjax.make(name)
     tests = {test.name: test for test in env.behaviour_tests}
-    (baseline,) = (test for test in tests.values() if test.paired_with)
+    baseline = tests[test]
     keys = jax.random.split(jax.random.key(0), 16)
     (plain, _, usable), (edited, _, same) = (
         jax.jit(jax.vmap(test.setup))(keys) for test in (baseline, tests[baseline.paired_with])
