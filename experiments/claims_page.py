@@ -8,6 +8,7 @@ from pathlib import Path
 import gmjax
 from experiments import paper_rules
 from experiments.claims import OUTCOMES, Claim, Finding, by_rule, judge, read_claims
+from experiments.reproduce import SOURCES
 from gmjax.cli.names import PAPER_ENVIRONMENTS, SCALES
 from gmjax.report.charts.parts import MARKS
 from gmjax.report.charts.plots import drawing
@@ -24,6 +25,9 @@ _MAIN = {
     "rule:rewiring/pre": "Rewiring by the paper's rule",
 }
 _CPU_DEPARTURES = """\
+- **Maze's** cohorts have [a faint cheese](findings.md#maze-with-a-faint-cheese). That setup was
+  chosen after seeing diagnoses, so it shows that the paper's result can arise, and not that it
+  must. The opening table also has the medium cohorts, at full contrast, which are not counted.
 - **Scale.** Small and medium frames have at most 32 pixels a side, not 64 to 128; worlds and
   episodes are smaller. Their networks are narrower and shallower, and train for 0.1 to 9 million
   steps, not 5 to 200 million, most of them with Muon. At any scale,
@@ -44,14 +48,16 @@ _TRAINED_DEPARTURES = """\
   steered, and 115,200 cloning frames; they lack the paper's dose of 4."""
 
 
-def stored(results: Path, trained: bool) -> dict[str, Results]:
-    """Each environment's diagnosis: of the cohorts trained anew, or else at the largest scale."""
+def stored(results: Path, trained: bool, sources: Sequence[str] = SOURCES) -> dict[str, Results]:
+    """Each environment's diagnosis: of the cohorts trained anew, or else from the last source."""
     found = {}
-    for source in ["trained"] if trained else SCALES:
+    for source in ["trained"] if trained else sources:
         for env in PAPER_ENVIRONMENTS:
             if (path := results / source / f"{env}.json").exists():
                 found[env] = gmjax.Diagnosis.load(path).results
-                if found[env]["scale"] != ("paper" if trained else source):
+                if found[env]["scale"] != {"trained": "paper", "faint": "small"}.get(
+                    source, source
+                ):
                     raise gmjax.InputError(f"{path} holds results at {found[env]['scale']} scale.")
     return found
 
@@ -64,11 +70,16 @@ def name(trained: bool) -> str:
     return "reproduction-trained" if trained else "reproduction"
 
 
-def page(found: dict[str, Results], trained: bool) -> str:
+def page(found: dict[str, Results], trained: bool, plain_maze: Results | None = None) -> str:
+    """`plain_maze` stands beside a Maze with a faint cheese, and is not counted."""
     rows = findings(found)
     names = dict.fromkeys(claim.environment for claim, _ in rows)
     groups = {x: [row for row in rows if row[0].environment == x] for x in names}
     counts = [[f"[{x}](#{x})", *_setup(found.get(x)), *_counts(own)] for x, own in groups.items()]
+    main = [_main_row(x, own, found.get(x)) for x, own in groups.items()]
+    if plain_maze and plain_maze != found["maze"]:
+        main[0][0] = "maze, faint cheese"
+        main.append(_main_row("maze, full contrast", groups["maze"], plain_maze))
     setup = ["Environment", "Scale", "GM agents, controls", "Step caps", "gmjax"]
     header = ["Claim", "Source", "The paper", "Ours", "Outcome"]
     template = Path(__file__).with_name("reproduction.md").read_text(encoding="utf-8")
@@ -78,7 +89,7 @@ def page(found: dict[str, Results], trained: bool) -> str:
         figure=f"{name(trained)}.png",
         main=_table(
             ["Environment", *_MAIN.values(), "Our depth", "Our repair"],
-            (_main_row(x, own, found.get(x)) for x, own in groups.items()),
+            main,
         ),
         rewiring=_table(
             ["Environment", "From `pre`", "From `fc`", "The method works", "Normalised recovery"],
@@ -99,10 +110,11 @@ def page(found: dict[str, Results], trained: bool) -> str:
 
 def write(results: Path, trained: bool, docs: Path) -> Path:
     found = stored(results, trained)
+    plain_maze = stored(results, trained, SCALES).get("maze")
     scales = [x for x in SCALES if any(each["scale"] == x for each in found.values())]
     with files.atomic_file(docs / "images" / f"{name(trained)}.png") as draft:
         _plot(findings(found), " or ".join(scales), draft)
-    files.write_text(path := docs / f"{name(trained)}.md", page(found, trained))
+    files.write_text(path := docs / f"{name(trained)}.md", page(found, trained, plain_maze))
     return path
 
 

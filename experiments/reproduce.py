@@ -9,7 +9,7 @@ import json
 import re
 import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gmjax
 from experiments import cohorts
@@ -23,6 +23,8 @@ from gmjax.runtime.cache import cache_between_runs
 
 ROOT = Path(__file__).resolve().parent.parent
 OUT_OF_TIME = 3  # the exit status
+# From the least like the paper to the most. A faint cheese is as hard to see as the paper's.
+SOURCES = (*SCALES, "faint")
 SEEDS, MORE_SEEDS = 5, {("coin", "gm"): 8, ("attribute-maze", "gm"): 8}
 PAPER_ROBOT_SIZES = {"states": 512, "steered_states": 200, "cloning_frames": 115_200}
 # The paper's code cuts episodes short only here, as far as we know.
@@ -47,12 +49,13 @@ def jobs(options: argparse.Namespace) -> list[Seed | Diagnose]:
 
 
 def shipped(env: str, scale: str | None = None) -> tuple[str, list[str], list[str]] | None:
-    """The largest scale that has both cohorts, unless one is given, and their agents."""
+    """The last of `SOURCES` that has both cohorts, unless a scale is given, and their agents."""
     from gmjax.envs.registry import cohort_prefix
 
     names = sorted(shipped_cards())
-    for each in [scale] if scale else reversed(SCALES):
-        start = re.escape(f"{env}/{cohort_prefix({'scale': each})}")
+    for each in [scale] if scale else reversed(SOURCES):
+        prefix = cohort_prefix({"scale": each}) if each in SCALES else f"{each}-"
+        start = re.escape(f"{env}/{prefix}")
         gm, controls = ([x for x in names if re.fullmatch(rf"{start}{c}-\d+", x)] for c in COHORTS)
         if gm and controls:
             return each, gm, controls
@@ -81,18 +84,20 @@ def paper_sizes(env: "gmjax.Env", agent: "gmjax.Agent", full: bool) -> "gmjax.Si
 def diagnose(name: str, options: argparse.Namespace) -> None:
     from gmjax.analysis.second_look import GROWABLE
 
+    source = "trained" if options.train else None
     if options.train:
         agents, controls = (cohorts.selected(_seeds(name, c, options), options) for c in COHORTS)
     elif options.agents:
         agents, controls = ([gmjax.load_agent(x) for x in xs] for xs in installed(options.agents))
     elif found := shipped(name, options.scale):
         agents, controls = ([gmjax.load_agent(x) for x in group] for group in found[1:])
+        source = found[0]
     else:
         progress.note(f"{name} ships no such cohorts, so it is left out.")
         return
     env = Task(name, options.scale, options.mode).env(*agents, *controls)
     changes = parse_assignments(options.size)
-    source = "trained" if options.train else env.settings["scale"]
+    source = source or env.settings["scale"]
     folder = options.work / source / name
     result = gmjax.diagnose(
         env,
@@ -104,8 +109,14 @@ def diagnose(name: str, options: argparse.Namespace) -> None:
         resume=folder / "answers",
     )
     result.save(folder / "diagnosis", overwrite=True)
-    compact = json.dumps(result.results, separators=(",", ":"), allow_nan=False)
-    files.write_text(options.results / source / f"{name}.json", compact + "\n")
+    store(result.results, options.results / source / f"{name}.json")
+
+
+def store(results: Any, path: Path) -> None:
+    """To six digits, which halves what the repository has to carry."""
+    text = json.dumps(results, allow_nan=False)
+    rounded = json.loads(text, parse_float=lambda digits: float(f"{float(digits):.6g}"))
+    files.write_text(path, json.dumps(rounded, separators=(",", ":")) + "\n")
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:

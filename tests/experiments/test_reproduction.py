@@ -162,7 +162,10 @@ def test_dagger_is_judged_only_where_cloning_does_not_work():
 def test_the_page_is_what_the_stored_results_give():
     stored = claims_page.stored(RESULTS, trained=False)
     rows = claims_page.findings(stored)
-    assert claims_page.page(stored, False) == (ROOT / "docs/reproduction.md").read_text("utf-8")
+    plain = claims_page.stored(RESULTS, False, ["medium"])["maze"]
+    assert claims_page.page(stored, False, plain) == (ROOT / "docs/reproduction.md").read_text(
+        "utf-8"
+    )
     assert {claim.environment for claim, _ in rows} == set(PAPER_ENVIRONMENTS)
     assert len({(claim.environment, claim.measure) for claim, _ in rows}) == len(rows)
     # A mistyped path would pass for a claim that was not measured.
