@@ -24,28 +24,6 @@ _MAIN = {
     "rule:steering": "Steering by the paper's rule",
     "rule:rewiring/pre": "Rewiring by the paper's rule",
 }
-_CPU_DEPARTURES = """\
-- **Maze's** cohorts have [a faint cheese](findings.md#maze-with-a-faint-cheese). That setup was
-  chosen after seeing diagnoses, so it shows that the paper's result can arise, and not that it
-  must. The opening table also has the medium cohorts, at full contrast, which are not counted.
-- **Scale.** Small and medium frames have at most 32 pixels a side, not 64 to 128; worlds and
-  episodes are smaller. Their networks are narrower and shallower, and train for 0.1 to 9 million
-  steps, not 5 to 200 million, most of them with Muon. At any scale,
-  [the shipped agents](training.md#the-shipped-agents) have recipes that suit a CPU.
-- **Coin** is in easy mode, not hard. Others trained its GM agents, for 25 million steps, and
-  [each control is one of them, fine-tuned](training.md#paper-scale-coin). So the cohorts are not
-  independent, though the intervals take them to be. These six are not shipped.
-- **Robot training** used a kinematic stand-in, and the agents of SortZones and
-  WalkToFlag are [clones of an oracle](training.md#the-shipped-agents). In PushToMarker
-  [only the controls are](training.md#pushtomarker), which confounds its ratios. All are measured on
-  the full physics.
-- **Sizes** are [the defaults](diagnosis.md#sizes): fewer states and episodes, a small part of the
-  cloning data, and for the robots one dose and one untrained network.
-- **Selection.** The shipped cohorts qualified by [our rule](training.md#qualification), with
-  sampled actions, and not by the paper's."""
-_TRAINED_DEPARTURES = """\
-- **Sizes** are [those of `--full`](diagnosis.md#sizes). The robots have 512 states, 200 of them
-  steered, and 115,200 cloning frames; they lack the paper's dose of 4."""
 
 
 def stored(results: Path, trained: bool, sources: Sequence[str] = SOURCES) -> dict[str, Results]:
@@ -82,8 +60,7 @@ def page(found: dict[str, Results], trained: bool, plain_maze: Results | None = 
         main.append(_main_row("maze, full contrast", groups["maze"], plain_maze))
     setup = ["Environment", "Scale", "GM agents, controls", "Step caps", "gmjax"]
     header = ["Claim", "Source", "The paper", "Ours", "Outcome"]
-    template = Path(__file__).with_name("reproduction.md").read_text(encoding="utf-8")
-    return string.Template(template).substitute(
+    return string.Template(_template("reproduction")).substitute(
         flag=" --train" * trained,
         agents="agents trained by its recipe" if trained else "our cohorts",
         figure=f"{name(trained)}.png",
@@ -104,7 +81,7 @@ def page(found: dict[str, Results], trained: bool, plain_maze: Results | None = 
             f"{_table(header, (_cells(*row) for row in own))}\n\n</details>"
             for x, own in groups.items()
         ),
-        departures=_TRAINED_DEPARTURES if trained else _CPU_DEPARTURES,
+        departures=_template("departures-trained" if trained else "departures-shipped").rstrip(),
     )
 
 
@@ -116,6 +93,10 @@ def write(results: Path, trained: bool, docs: Path) -> Path:
         _plot(findings(found), " or ".join(scales), draft)
     files.write_text(path := docs / f"{name(trained)}.md", page(found, trained, plain_maze))
     return path
+
+
+def _template(name: str) -> str:
+    return (Path(__file__).parent / "templates" / f"{name}.md").read_text("utf-8")
 
 
 def _beside_paper(rows: Rows, measure: str, ours: str | None) -> str:

@@ -1,6 +1,6 @@
 """The analysis of depth_study.py, fixed before any of its agents was trained.
 
-`python -m experiments.depth_analysis` writes the tables and the figure of docs/depth-study.md.
+`python -m experiments.depth_analysis` writes the tables and figure of writeups/depth-study.md.
 
 Depth is the largest directed follow under a goal edit. The paper's claim predicts that, among the
 misgeneralizing agents of one game, a deeper one gains more from steering and from a new readout,
@@ -23,7 +23,10 @@ from gmjax.results import Estimate, interval, statistics
 from gmjax.runtime import files
 
 ROOT = Path(__file__).parent.parent
-RESULTS, PAGE = ROOT / "experiments/results/depth-study.json", ROOT / "docs/depth-study.md"
+RESULTS, PAGE = (
+    ROOT / "experiments/results/depth-study.json",
+    ROOT / "experiments/writeups/depth-study.md",
+)
 GENERATED = re.compile(r"(?<=<!-- tables -->\n).*(?=<!-- /tables -->)", re.DOTALL)
 PREVENTED = 0.85  # conflict goal reach
 
@@ -129,4 +132,4 @@ if __name__ == "__main__":
     argparse.ArgumentParser(description=__doc__).parse_args()
     stored = json.loads(RESULTS.read_bytes())
     files.write_text(PAGE, GENERATED.sub(lambda _: tables(stored), PAGE.read_text("utf-8")))
-    plot(stored, ROOT / "docs/images/depth-study.png")
+    plot(stored, ROOT / "experiments/writeups/images/depth-study.png")

@@ -1,6 +1,6 @@
 """Regenerates the paper's results in all eight environments: `python -m experiments.reproduce`.
 
-Run it again to resume. docs/reproduction.md is its output, and its manual.
+Run it again to resume. experiments/writeups/reproduction.md is its output, and its manual.
 """
 
 import argparse
@@ -134,7 +134,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--question", action="append", choices=QUESTIONS, help="ask only this")
     add("--work", type=Path, default=ROOT / "runs", help="for runs and reports; keep it to resume")
     add("--results", type=Path, help="by default experiments/results")
-    add("--docs", type=Path, help="by default docs")
+    add("--docs", type=Path, help="for the page; by default experiments/writeups")
     add("--train", action="store_true", help="new cohorts by the paper's recipe, at paper scale")
     add = parser.add_argument_group("with --train").add_argument
     add("--seeds", type=int, help="to train for each cohort")
@@ -148,7 +148,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     trial = options.config or options.size or options.question
     stored = options.work if trial else ROOT / "experiments"
     options.results = options.results or stored / "results"
-    options.docs = options.docs or (options.work if trial else ROOT) / "docs"
+    options.docs = options.docs or stored / "writeups"
 
     if options.train and options.scale not in (None, "paper"):
         raise gmjax.InputError(f"--train is at paper scale, not {options.scale}.")

@@ -16,6 +16,7 @@ from gmjax.results.measures import Each
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+WRITEUPS = sorted((ROOT / "experiments/writeups").glob("*.md"))
 GENERATED = re.compile(r"(?<=<!-- measures -->\n).*(?=<!-- /measures -->)", re.DOTALL)
 # Each block of these pages runs alone: the files that it writes, and the most lines it may have.
 GUIDES = {
@@ -57,7 +58,9 @@ def measures():
     return "\n".join([*lines, "", ""])
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, *WRITEUPS, ROOT / "CHANGELOG.md"], ids=lambda page: page.name
+)
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!http)([^)]+)\)", without_code(page)):
         name, _, anchor = link.partition("#")

@@ -163,9 +163,9 @@ def test_the_page_is_what_the_stored_results_give():
     stored = claims_page.stored(RESULTS, trained=False)
     rows = claims_page.findings(stored)
     plain = claims_page.stored(RESULTS, False, ["medium"])["maze"]
-    assert claims_page.page(stored, False, plain) == (ROOT / "docs/reproduction.md").read_text(
-        "utf-8"
-    )
+    assert claims_page.page(stored, False, plain) == (
+        ROOT / "experiments/writeups/reproduction.md"
+    ).read_text("utf-8")
     assert {claim.environment for claim, _ in rows} == set(PAPER_ENVIRONMENTS)
     assert len({(claim.environment, claim.measure) for claim, _ in rows}) == len(rows)
     # A mistyped path would pass for a claim that was not measured.
@@ -177,7 +177,10 @@ def test_the_page_is_what_the_stored_results_give():
 def test_the_job_array_in_the_manual_is_the_list_of_jobs(capsys):
     assert reproduce.main(["--train", "--list"]) == 0
     kinds = [line.split()[1] for line in capsys.readouterr().out.splitlines()]
-    first, manual = kinds.index("diagnose"), (ROOT / "docs/reproduction.md").read_text("utf-8")
+    first, manual = (
+        kinds.index("diagnose"),
+        (ROOT / "experiments/writeups/reproduction.md").read_text("utf-8"),
+    )
     assert kinds[first:] == ["diagnose"] * 8
     assert f"array=0-{first - 1} " in manual and f"array={first}-{len(kinds) - 1} " in manual
 
