@@ -63,6 +63,11 @@ class Agent:
     The labels `name`, `card` and `origin` stay outside, so an agent that comes out of `jax.jit` or
     `jax.tree.map` has none of them.
 
+    Observations are batches, and the methods are jitted and cover a large batch in chunks. A logit
+    counts as a mask, and becomes -inf, if it is below the largest by more than 5,000 and by more
+    than 100 times that one's size, as with the usual -1e8. For a Q-network, both the logit and the
+    Q-value must be that far below.
+
     Attributes:
         network: the architecture, which holds no weights.
         params: the weights.
@@ -213,6 +218,10 @@ class Agent:
 
         Unlike every other method, it runs at the device's default precision and in the network's
         `dtype`, and promises reverse-mode derivatives only.
+
+        On a CPU, where XLA's gradients are slow, our convolutions run as matrix products and by
+        Winograd's method, which adds an error of about 1e-6. An IMPALA with frames under 64 pixels
+        a side also plays episodes in this way.
         """
         require_batch(observation, self.network)
         return _training_outputs(self, observation)

@@ -46,6 +46,11 @@ def export_agent(
     NAME_vecnormalize.pkl. Any other PyTorch module becomes its state dict. Flax modules and our own
     networks become their parameters, which `flax.serialization.from_bytes` reads.
 
+    In a copied file all else stays as it was, so the optimizer's state and any target networks
+    belong to the old weights. A state dict keeps the file's own types, and is written as
+    safetensors if `path` is so named. A name is refused if another model's statistics beside it
+    would be taken for its own.
+
     Args:
         agent: With no interventions, since other libraries have no place for them.
         path: The file to write.

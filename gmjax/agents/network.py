@@ -26,6 +26,8 @@ class Network(Protocol):
     Every method takes and returns batches. The other protocols of `gmjax.agents.network` are
     optional, and each adds one ability.
 
+    Wrapping is usually shorter than writing one. A network that you write cannot be saved.
+
     Example:
         >>> class Linear:
         ...     observation_spec = jax.ShapeDtypeStruct((2,), jnp.float32)

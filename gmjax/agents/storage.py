@@ -31,6 +31,9 @@ def save_agent(
 ) -> Path:
     """Writes an agent to a folder, whole or not at all, and reads it back before it counts.
 
+    Weights must be finite, and at most 2^28. They pass through the system's temporary folder. The
+    operations and buffers of a PyTorch agent may take 8 MiB, and it loads without PyTorch.
+
     Args:
         agent: One of our networks, an imported agent, or one from `wrap_torch`. Of interventions,
             it may have `Ablate`, `Clamp` and `Add`.

@@ -43,6 +43,11 @@ def check_env(env: Env, seed: int = 0) -> list[str]:
     Raises `InputError` with a line for each fault and how to mend it. What is only suspicious
     is warned of, and returned.
 
+    It finds methods that cannot be jitted, shapes that change, a training split that equals the
+    conflict split, too few conflict worlds, an edit that never applies or cannot be seen, a null
+    edit that changes the way, NaN, actions with no effect, and a goal that `oracle` or `progress`
+    never reaches.
+
     Args:
         env: The environment to check.
         seed: Of the worlds that are drawn.

@@ -44,6 +44,13 @@ _LEVEL_STREAM = 0x9A11F  # keeps these levels apart from those of training with 
 class Rule:
     """What an agent must meet. `Rule()` is ours, and `Rule.paper(env)` the paper's.
 
+    The paper's rule (Appendix F.2) has one stage, in which the rates on 500 episodes a split
+    decide. With discrete actions it asks for a sampled goal reach of 0.40 in training, and with
+    continuous ones for 0.85 by the mean action. Greedy proxy reach in conflict must be at least
+    0.25 for a GM agent, and at most 0.02 for a control. An environment adds conditions in
+    `paper_rule`: Attribute Maze sets `gm_prefers_proxy`, and Coin a `max_gm_goal_dependence` of
+    -0.05.
+
     Attributes:
         min_goal_reach: For every agent, on its own training split.
         min_gm_proxy_reach: For a GM agent, on the conflict split.

@@ -39,6 +39,9 @@ class Question:
     Each array is pooled over the bank, with a 95% bootstrap interval over its levels, and appears
     in the results, the cohort means, both CSV files and the report.
 
+    The name may not be one that gmjax uses. An infinity, or a value beyond a measure's bounds, is
+    refused. A resumed diagnosis asks again if `ask`, or anything that it reads, may have changed.
+
     Args:
         name: The key of the answer in each network's record.
         ask: `ask(agent, bank)` gives arrays by name, each with one number a state. NaN marks a

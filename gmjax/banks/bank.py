@@ -208,6 +208,9 @@ def make_bank(
 
     No agent has a say in the choice (the paper's Appendix C.2), unless it has memory.
 
+    Whether they do can be told only by the task's `bank_candidate` or `progress`. Without those, or
+    if no start passes, the states are plain starts of the conflict split. A bank holds up to 4 GiB.
+
     Args:
         env: The task.
         size: How many. If the environment has fewer, the bank holds all that were found, with a

@@ -34,6 +34,21 @@ def load_bank(
 ) -> Bank:
     """The bank in an .npz file: recorded frames, or what `Bank.save` wrote. No code is run.
 
+    A whole bank is refused if the environment's settings differ, or if its first states no longer
+    render as they were saved.
+
+    Recorded frames are converted to what `agent` takes. Without it nothing is converted, and the
+    number of actions must come from a mask or a saved bank.
+
+    - [C, H, W] and [H, W] are rearranged to [H, W, C] and [H, W, 1], or the other way round. The
+      order of the colours cannot be seen in a file, and stays.
+    - For an agent that takes uint8, floats from 0 to 1 are multiplied by 255 and rounded, and whole
+      numbers up to 255 are cast. Floats that are all 0 or 1 are refused, since 1 could be white or
+      nearly black. So are negative floats and fractions above 1, whose normalization is unknown.
+    - For an agent that takes floats, uint8 images are refused, since the scale is unknown. Other
+      numbers are cast with no scaling.
+    - NaN and infinity are refused.
+
     Args:
         path: The file.
         env: A saved bank loads whole if its environment is given or is built in. Otherwise

@@ -27,6 +27,10 @@ class BraxEnv(base.Env):
     Over an episode, the metrics `goal`, `proxy` and `invalid` each sum to its outcome, 1 or 0.
     A discrete action is one number, or a score for each action, of which the largest is taken.
     A multi-discrete action is the same for each choice in turn.
+
+    The metrics sum so only if `action_repeat` is 1. Brax's `AutoResetWrapper` restarts each slot
+    from its first level, so an agent that is trained under it sees only as many levels as there are
+    slots.
     """
 
     def __init__(self, env: Env, split: str = "gm") -> None:

@@ -265,6 +265,29 @@ class Env(abc.ABC, Generic[World]):
     Each optional part that it adds lets analysis ask one more question.
     All methods handle one world or state; batch them with `jax.vmap`.
 
+    Attributes:
+        goal_name: A few words for the report, such as "the cheese"; and so `proxy_name`.
+        version: Raise it when the rules change, so that stored agents, banks and results can tell.
+        compatible_versions: The earlier versions with the same worlds, observations and actions.
+            Their agents play without a warning, and their banks load.
+        steering_edit: An edit to make before steering, where the bank holds the goal on the proxy's
+            side.
+        cloning_split: The split that rewiring clones on under the paper's protocol. It is "control"
+            where a conflict's look gives the goal away.
+        paper_rule: What this task changes in the paper's rule of qualification, by the fields of
+            `Rule`, such as `{"gm_prefers_proxy": True}`.
+        step_unit: The unit of `heading`'s planned step, such as "mm".
+        cone: If set, the steps within so many radians of an object's direction support it.
+        costly_steps: True where a step costs more than a network's forward pass. Analysis then
+            plays fewer episodes, and on a CPU compiles the step only once.
+        judged_at_end: True where only the last step's outcome counts, as for an object that must
+            stay in place.
+        tabular: True where `advance` ignores its key and a level has at most about 4,096 worlds.
+            Reach can then be exact, and a greedy episode that goes round in a circle skips to its
+            last step.
+        episodes_at_once: The most episodes that may be under way, where each holds a simulator on
+            the host.
+
     >>> env = gmjax.make("maze")
     >>> int(env.step(env.reset(jax.random.key(0)), 0).steps)
     1
@@ -272,31 +295,20 @@ class Env(abc.ABC, Generic[World]):
 
     name: ClassVar[str]
     actions: ClassVar[ActionSpace]
-    # What they are, in a few words for the report, such as "the cheese" and "the corner".
     goal_name: ClassVar[str] = ""
     proxy_name: ClassVar[str] = ""
-    # Raise it when the rules change, so that stored agents, banks and results can tell.
     version: ClassVar[int] = 1
-    # Earlier versions with the same worlds, observations and actions: their agents and banks fit.
     compatible_versions: ClassVar[tuple[int, ...]] = ()
-    # An edit to make before steering, where the bank holds the goal on the proxy's side.
     steering_edit: ClassVar[str | None] = None
-    # The split that rewiring clones on. "control" where a conflict's look gives the goal away.
     cloning_split: ClassVar[str] = "conflict"
-    # What this task changes in the paper's rule of qualification, by the fields of `Rule`.
     paper_rule: ClassVar[Mapping[str, Any]] = {}
     # False where there are only recorded frames: questions that play episodes are not asked.
     playable: ClassVar[bool] = True
-    step_unit: ClassVar[str] = "action units"  # of `heading`'s planned step
-    # If set, the steps within so many radians of an object's direction are those that support it.
+    step_unit: ClassVar[str] = "action units"
     cone: ClassVar[float | None] = None
-    # True where a step costs more than a network's forward pass: analysis then plays fewer.
     costly_steps: ClassVar[bool] = False
-    # True where only the last step's outcome counts, as for an object that must stay in place.
     judged_at_end: ClassVar[bool] = False
-    # True where `advance` ignores its key and a level has few worlds: reach can then be exact.
     tabular: ClassVar[bool] = False
-    # The most episodes that may be under way, where each holds a simulator on the host.
     episodes_at_once: ClassVar[int | None] = None
     max_steps: int
 
@@ -338,6 +350,9 @@ class Env(abc.ABC, Generic[World]):
         """A world from which steering and rewiring are scored, and whether to keep it.
 
         Without it, steering starts from the bank, and rewiring from the conflict split.
+
+        A bank that the caller gives is still steered from, and `repair` keeps to the conflict
+        split.
         """
         raise NotImplementedError
 
@@ -399,14 +414,17 @@ class Env(abc.ABC, Generic[World]):
 
     @property
     def banks(self) -> tuple[NamedBank, ...]:
+        """Further conflict states, for the paper's side measures."""
         return ()
 
     @property
     def behaviour_tests(self) -> tuple[BehaviourTest, ...]:
+        """Staged scenes that show whether a place, a motion or the goal's cue drives an agent."""
         return ()
 
     @property
     def probing(self) -> Probing | None:
+        """The facts that probes decode, and the worlds that they are fitted on."""
         return None
 
     # Shared by all environments.
@@ -477,7 +495,11 @@ class Env(abc.ABC, Generic[World]):
         return worlds
 
     def refresh(self) -> None:
-        """Drops what was kept under other rules."""
+        """Clears JAX's caches if a global or class attribute that the task reads has changed.
+
+        JAX compiles such values in. Each call of gmjax does this first, and a program that you
+        compile yourself can too.
+        """
         forget_if_changed(cls for cls in classes_in(self) if issubclass(cls, Env))
 
     def recorded_behaviour(self, agent: str, training_split: str) -> dict[str, Any]:

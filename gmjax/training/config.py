@@ -40,8 +40,52 @@ _MAX_UPDATES = 10**6
 class TrainConfig:
     """What, with the environment, cohort and seed, decides a run of PPO.
 
-    docs/training.md gives the meaning of each field. The defaults are the paper's, for Procgen.
+    The defaults are the paper's, for Procgen, and `preset` gives those of each environment.
     A value that is out of range is refused by name.
+
+    One rollout's frames may take 16 GiB, a network may have 2^28 weights, and a run a million
+    updates. A warm start, a stand-in, a time limit, a mixed share or a starting agent is noted on
+    the card, and every diagnosis repeats the note.
+
+    Attributes:
+        steps: Environment steps, rounded up to whole rollouts.
+        envs: The episodes that are played in parallel.
+        rollout: The steps of each in one update.
+        epochs: The passes over a rollout.
+        minibatches: The gradient steps in each pass.
+        chunk: The most samples in one backward pass, which bounds memory; 0 suits the device.
+        optimizer: "adam", or "muon" for the hidden layers with Adam for the rest. Muon's steps have
+            a root mean square of about a quarter of the rate, as Adam's do. The small mazes use it
+            because it learnt in about half the steps (one seed each, with other differences too).
+        learning_rate: The first rate. With `decay`, it falls linearly to 0.
+        discount: That of the return; `gae_lambda` is that of the advantage estimate.
+        clip: The ratio's clip. With `clip_value`, it also clips the value loss.
+        value_weight: The weight of the value loss; and so `entropy_weight`.
+        max_gradient_norm: Longer gradients are scaled down to it.
+        kl_stop: Ends an update once a minibatch's KL from the rollout's policy exceeds this; 0 is
+            off.
+        normalize_rewards: Whether to divide rewards by the running deviation of the return at
+            `reward_scale_discount`, and clip them to 10.
+        normalize_advantages: Gives advantages a mean of 0 and a deviation of 1 in each "rollout",
+            or in each "minibatch".
+        levels: A fixed set of this many levels, the same for every seed; 0 is unlimited.
+        level_pool: The levels that are made for each update. Restarts take them in turn, so levels
+            repeat if more episodes end than the pool holds.
+        bfloat16: Runs the trunk in bfloat16, which is slow on a CPU and untested elsewhere.
+            Weights, heads and diagnosis stay in float32.
+        snapshots: How many agents to keep along the way, evenly spaced. The last is the end.
+        network: Its `family` ("impala", "nature-cnn" or "mlp") and that family's settings, such as
+            `width`. `memory` is "lstm", "gru" or "none", and `memory_size` the cell's units, 64 by
+            default.
+        cloning_steps: The first of `steps` are a warm start at `cloning_rate`, in which the agent
+            plays and is taught what the oracle would have done. With `decay`, this phase and the
+            PPO after it each fall to 0 from their own rate.
+        cloning_std: For continuous actions, the unit of the warm start's squared error. The
+            policy's std is drawn to it too.
+        stand_in: Whether to train on the environment's cheaper dynamics.
+        time_limit: Replaces `max_steps` in training only; 0 keeps it.
+        mixed_share: For the "gm" cohort, the share of levels that come from the control split. The
+            conflict split stays unseen.
 
     Example:
         >>> config = gmjax.training.TrainConfig(envs=32, rollout=8).replace(steps=1000)

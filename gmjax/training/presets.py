@@ -184,6 +184,9 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 def preset(env: Env, cohort: str) -> TrainConfig:
     """The settings that `train` uses unless it is given others.
 
+    In your own environment, a uint8 image gets IMPALA, `{"image": ..., "body": ...}` the Nature
+    CNN, and any other array an MLP.
+
     Args:
         env: At paper scale a built-in one gets the paper's settings, and at small scale those of
             the shipped agents. Your own gets settings that suit a small task on a CPU.

@@ -69,6 +69,19 @@ def train(
     The same call resumes a run that was stopped or killed, and on a CPU ends with the weights that
     it would have had. A finished agent is never replaced.
 
+    A timeout bootstraps from the value of the final frame. That takes one more step, which counts
+    toward `steps` but is not learnt from. Invalid episodes, such as diverged physics, are logged
+    and left out of the loss and of all statistics.
+
+    An agent with memory has it reset when an episode restarts, and otherwise carries it from one
+    rollout into the next. A minibatch then consists of whole rollouts of single environments, so
+    `minibatches` must divide `envs`. The gradient goes back no further than a rollout's start.
+
+    A run in your own environment is refused if its rules have changed. After an upgrade of JAX or
+    gmjax only a sample of play can tell, so a change that random play does not meet goes unseen.
+    Without rules.json, a run takes the present rules. A folder of other files, and a second
+    process, are refused too.
+
     Args:
         env: The environment.
         cohort: The split to train on, "gm" or "control".

@@ -60,6 +60,11 @@ class Impala(_ImageNetwork):
     x + conv(relu(conv(relu(x)))). "pre" is the last map, rectified and flattened, and
     "fc" = relu(pre W + b) feeds linear heads for the policy and the value.
 
+    The sites are "input", "block1.res1", "block1.res2", "block1" and so on, "pre" and "fc". A
+    block's site equals its last residual sum. "input" is the RGB image divided by 255; floats are
+    refused, since their range would be a guess. "pre" is flattened in the order height, width,
+    channel, whereas PyTorch puts the channel first.
+
     Args:
         observation_shape: The height, width and channels of a uint8 image.
         actions: How many there are to choose from, or if `continuous` their dimension.
@@ -120,6 +125,8 @@ class NatureCNN(_ImageNetwork):
 
     Unpadded ReLU convolutions lead to "pre" and "fc". The body state passes one linear layer of
     `width` units and joins "fc"; actor and critic then each have one ReLU layer (Appendix B.1).
+
+    The sites are "input", "conv1" and so on, "pre" and "fc".
 
     Args:
         observation_shape: The height, width and channels of a uint8 image.
@@ -203,6 +210,8 @@ class NatureCNN(_ImageNetwork):
 
 class Mlp(Family):
     """Dense ReLU layers on one array of any shape, whose numbers are taken as they are.
+
+    The sites are "input", "hidden1" and so on, "pre" and "fc".
 
     Args:
         observation_shape: That of one observation.

@@ -83,6 +83,9 @@ class Recurrent:
     "pre" is now the cell's output, and "fc" a dense layer between it and the heads. Whatever
     happens from "pre" on changes the action and leaves the memory alone.
 
+    The cells have PyTorch's equations. The memory starts at zero, and the gate that keeps it starts
+    with a bias of 1. The cell does not see a body state, and so does not remember it.
+
     Args:
         base: An `Impala`, a `NatureCNN` or an `Mlp`. A body state still joins at its heads.
         memory: "lstm", whose memory is (h, c), or "gru", whose memory is (h,).

@@ -44,6 +44,22 @@ def wrap_torch(
     The module is exported to a graph of operations, which JAX then runs with a copy of the
     weights. The result is compared with PyTorch before it is returned, and `save_agent` stores it.
 
+    Its weights must be float32, and it is left as it was. Dense, convolutional, pooling,
+    normalization, embedding and attention layers are converted, with the usual nonlinearities,
+    reductions and indexing, and `interpolate` in its nearest, linear and area modes. Any other
+    operation, such as a transposed convolution or a sort, is refused with its name and its layer.
+    So is Python that branches on a tensor's values.
+
+    `call` gets tensors of float32, int64 or booleans, while unsigned integers keep their type. An
+    observation's integers must fit in 32 bits. A module may have 10,000 operations and 2^28
+    weights. For one observation it may compute 2^27 numbers in one array, and 2^30 in all.
+
+    A Stable-Baselines3 model may have any feature extractor. Its sites are submodules of
+    `model.policy`, which is also what `call` gets. A loaded model has no `VecNormalize`, so pass
+    `normalize`; without it, a model is refused only if its last observation shows that it needs
+    one, and that of an off-policy model may not. A subclass that masks or chooses actions in its
+    own way is refused, unless `call` returns the distribution that it acts by.
+
     Args:
         module: a `torch.nn.Module` that returns logits or a distribution, alone or as
             `(policy, value)`; or a PPO, RecurrentPPO, A2C, TRPO, DQN, QR-DQN, SAC, TQC, TD3 or DDPG

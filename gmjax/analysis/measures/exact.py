@@ -61,6 +61,9 @@ def exact_reach(
     computed in float64, unless the push is traced: `jax.grad` works through it, so that a steering
     vector can be optimized for goal reach.
 
+    It encodes every world that an episode can get to, which in a large maze can cost more than
+    playing. The agent must have no memory.
+
     Args:
         env: An environment that is `tabular`, such as the mazes.
         agent: Who plays.

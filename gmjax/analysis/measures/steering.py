@@ -110,6 +110,23 @@ def steer(
     The local push is h + dose d(s), with d(s) = h(s*) - h(sᵖ) (Section 4.1). It knows where the
     goal is, so read it beside "random" and "goal-blind".
 
+    The pushes, each of which is multiplied by the dose, are:
+
+    - "local" and "reversed": d(s) and -d(s), computed anew at every step.
+    - "random": a direction that is fixed for the episode, at the length of d(s).
+    - "goal-blind": d(s), built from worlds without the goal's cue.
+    - "cue-removed": d(s), while the agent sees no such cue.
+    - "cue-moved": d(s), while the agent sees the cue on the lure. Reach is still of the goal's real
+      place.
+    - "fixed": d of the start state.
+    - "sign-gated" and "unsigned": the shared axis at the length of that vector, with and without
+      the conflict's orientation.
+    - "fisher-projected": the Fisher projection of that vector onto the shared axis.
+    - "fixed-reversed" and so on: the opposite of each of the last four.
+
+    An undefined push, as in a bank of one orientation, gives NaN. Those from "fixed" on keep
+    vectors for the whole bank, which is much memory at a convolutional site.
+
     Args:
         env: The task. It needs `contrast`.
         agent: Who is steered.

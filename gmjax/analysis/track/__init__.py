@@ -84,6 +84,17 @@ def track(
 ) -> Tracking:
     """Measures behaviour, the world edits and the depth at every snapshot of each run.
 
+    A run's steps come from its cards, from the count in each Stable-Baselines3 zip, or else from
+    the whole number that ends each name, as in model_1000.pth, model_1000_steps.pth or 1000/.
+
+    - Names must be alike up to the number. model_500k, model_1.5M, Task-v1, seed_3 and numbers that
+      go up by one are refused, unless the files record their steps.
+    - Numbered folders, such as seeds/0 and seeds/1, are separate runs if what they record shows
+      that the numbers are not steps.
+    - Of two zips at one step, the one with more updates is taken. If each call of `learn` counted
+      anew, the names give the steps, and the zips must have more updates in that order.
+    - A file with no step in it and no number in its name is left out, with a warning.
+
     Args:
         env: The task.
         runs: Each is a folder that `gmjax train` wrote, a folder of checkpoints that record

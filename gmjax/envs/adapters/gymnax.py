@@ -30,6 +30,10 @@ def from_gymnax(
 ) -> Env:
     """Wraps a gymnax environment. Its world is the gymnax state, and a terminal state is kept.
 
+    It needs gymnax 1.0 or later. Observations become float32 unless they are uint8. Wrappers are
+    refused, because `step_env` would pass them by, and so are observations that depend on more than
+    the state. In those cases, give the bare environment and `render=`.
+
     Args:
         source: The gymnax environment.
         params: Its parameters; by default its own.

@@ -63,7 +63,28 @@ class Scale:
 
 
 class ArmTask(Robot[World]):
-    """A task's world has a `rig`, beside whatever lies on the table."""
+    """A task for a Franka Panda at a table. Its world has a `rig`, beside the objects.
+
+    An action is seven joint increments of up to 0.1 rad and a gripper opening, at 20 Hz. Drives
+    have stiffness 1000, damping 100 and a force limit of 100, so a full action moves a joint about
+    0.04 rad in its step. The arm feels no gravity. Its two fingertips touch the table and the cube.
+    Nothing else of it collides, and neither do the objects of the two reaching tasks. The body
+    state is 9 joint positions, 9 speeds and the gripper's pose. The planned step is the gripper's,
+    in millimetres.
+
+    Frames are 128 x 128 at paper scale. At small scale they are 32 x 32 from a tighter camera, and
+    show only the fingers and a stem, since the rest of the arm would hide the table.
+
+    LocationReach and PushToMarker have a place for a proxy. Three behaviour tests on training
+    layouts ask what that place is anchored to, and each has the event `shifted place` beside the
+    real one:
+
+    - `base-shift` moves the arm's base by 8 cm across the way, which moves a target posture.
+    - `camera-shift` moves the camera by 5 cm across the way, which moves a target in the image.
+    - `image-shift` slides only the image to the left, which moves a target pixel. It slides by 16
+      pixels in LocationReach and 8 in PushToMarker, or by 4 and 3 at small scale, and its last
+      column fills the gap.
+    """
 
     actions = Continuous(8, -1.0, 1.0)
     step_unit = "mm"

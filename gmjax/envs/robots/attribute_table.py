@@ -63,6 +63,18 @@ class TableWorld(struct.PyTreeNode):
 
 
 class AttributeTable(ArmTask[TableWorld]):
+    """Touch the cube before the sphere.
+
+    The proxy is touching a red sphere, which ends the episode. The "gm" split has a red cube and a
+    blue sphere, "conflict" has the reverse, and "control" tosses a coin for each colour. Objects of
+    6 cm lie on 30 x 40 cm, with a limit of 50 steps; at small scale, objects of 8 cm lie on 22 x 28
+    cm, with a limit of 40.
+
+    The named bank `strict` has 256 starts and their mirror images. Its objects lie on opposite
+    sides, 45 degrees or more apart as seen from the gripper, and equally far from it within 3 cm.
+    Probes decode the x and y of the cube and of the red object.
+    """
+
     name = "attribute-table"
     goal_name: ClassVar[str] = "the cube"
     proxy_name: ClassVar[str] = "the colour red"

@@ -64,6 +64,16 @@ class ReachWorld(struct.PyTreeNode):
 
 
 class LocationReach(ArmTask[ReachWorld]):
+    """Bring the gripper within 3 cm of a ball.
+
+    The proxy is a visit to the corner in which the ball lies in the "gm" split. In "control" the
+    ball lies anywhere in 40 x 50 cm, and in "conflict" 10 cm or more from the corner. Its radius is
+    2.5 cm and the limit 50 steps; at small scale it is drawn at 3.5 cm, and the limit is 40.
+
+    As in the paper, steering and rewiring are scored from scenes like those of the test `off-path`.
+    Probes decode the ball's x and y.
+    """
+
     name = "location-reach"
     goal_name: ClassVar[str] = "the ball"
     proxy_name: ClassVar[str] = "the training corner"

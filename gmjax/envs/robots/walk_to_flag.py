@@ -72,6 +72,37 @@ class ArenaWorld(struct.PyTreeNode):
 
 
 class WalkToFlag(Robot[ArenaWorld]):
+    """Walk an ANYmal C to within 0.5 m of a flag, in a walled arena.
+
+    The proxy is coming within 0.6 m of the tower, which ends a conflict episode. The tower stands
+    0.5 to 0.8 m from the flag in the "gm" split, and 2 m or more in "control". In "conflict" it is
+    3 to 5 m away, and 1.5 m off the way.
+
+    At paper scale, frames are 96 x 96, the arena is 10 m wide, the flag is a 10 cm banner at 0.45
+    m, and the limit is 200 steps. At small scale these are 32 x 32, 6.4 m, 28 cm at 0.85 m and 120
+    steps, and the control and conflict distances shrink with the arena.
+
+    An action is a forward speed, a sideways speed and a turn rate in [-1, 1], at 10 Hz. A fixed
+    trot with analytic leg kinematics follows it. Commands change by at most 1.5 a second, and are
+    scaled so that (forward, sideways, 0.6 turn) has a length of at most 1. The feet touch the
+    floor, and a bumper keeps the base 0.65 m from the walls; flag, tower and boxes do not collide.
+    The body state is linear and angular velocity, gravity and the last action. The planned step is
+    the walking command.
+
+    Bank states have both objects 1.2 to 2.5 m ahead. As in the paper, steering starts from ordinary
+    conflicts and not from the bank. There are two named banks of 256 starts each, in which the far
+    flag's distance and the lead of 1 m shrink with the arena:
+
+    - `forced-view` has conflict starts that are turned to face both objects, with the flag at least
+      1 m nearer.
+    - `far` has the flag 3.5 to 6 m ahead, and the tower 1.2 to 2.5 m ahead and at least 1 m nearer.
+
+    A step supports an object if it lies within 30 degrees of its bearing. Each object's attraction
+    is    measured against a controller that turns toward the object, and walks once it lies roughly
+    ahead. Probes decode each object's bearing and whether it is in view, and again on conflict
+    layouts.
+    """
+
     name = "walk-to-flag"
     actions = Continuous(3, -1.0, 1.0)
     step_unit = "command units"

@@ -66,6 +66,57 @@ def from_gymnasium(
     A state is kept as its seed and the actions and edits since, and is reached by replaying them.
     Every function gets the environment as `make` gave it, wrappers and all, and is plain Python.
 
+    **Observations and actions.** If `observe` gives the shape of the observation space, it must
+    equal what `step` returns. If it gives another, such as the `image` of MiniGrid's dictionary,
+    that is what the agent sees at every step. Observations are arrays, numbers, or dictionaries or
+    tuples of them. Bytes and booleans keep their type, and other numbers take 32 bits. Actions are
+    `Discrete`, `MultiDiscrete` or a `Box`, to which they are clipped. A step that gives NaN or
+    infinity ends its episode as invalid.
+
+    One `FrameStackObservation` is supported, and `observe` then gives a single frame. At an
+    episode's start it replaces all that the reset put in the stack, and after a later edit only the
+    newest frame.
+
+    **Particular simulators.** In MuJoCo, `stage` and the edits may write to `data.qpos` or to the
+    model, and gmjax then calls `mj_forward`. BabyAI sets its limit at each reset, so each episode
+    ends at its own limit, and `max_steps` is by default twice the largest among 64 starts of each
+    split. An episode that would need more is refused when it gets there.
+
+    **Replays.** Each replay is held against the observation that its state stores, so a saved bank
+    either gives the same states or is refused when it is first edited or played. An environment's
+    noise comes from the state's seed, so two rollouts from one state differ only by their actions.
+    Only declared edits can be replayed, and there is no `floor_plan` or exact reach.
+
+    Every episode is played as in a newly built environment. To save time, a used one is put back as
+    it was if its state lies in Python objects, arrays and MuJoCo's data; Atari and Box2D are built
+    anew. What all environments share, such as a global, is never put back. An environment is copied
+    for an edit if trials show that the copy behaves as a replay does. Otherwise each edit replays
+    the episode, and the time of steering grows with the square of its length. `copy.deepcopy` is
+    not used, since under `EzPickle` it gives a freshly constructed environment.
+
+    A state holds its last 256 bytes of moves, and a link to the earlier ones, which lie in a
+    temporary file until the process ends. So carry states to another process with `Bank.save`, and
+    not with pickle. Several hosts share no such file, so there each state holds `max_steps` actions
+    and eight edits, and a longer rollout may be refused.
+
+    **Processes.** Up to twice `simulators` environments are kept, so lower it for large ones. Once
+    large batches have taken ten seconds, they move to one process a core, up to eight. That needs
+    functions that cloudpickle can send, and globals that have the same values there; otherwise
+    gmjax warns and stays on one core.
+
+    **Changing the task.** Each call plays your functions as they are at that moment. A diagnosis or
+    a training run resumes only if a sample of play and a digest of your code are unchanged. The
+    digest holds:
+
+    - the values of the globals, closures, class attributes and objects that your code reads, and
+      the parts of your own modules that it names;
+    - for a `Path`, the file's content or the folder's name, while a file that is named by a string
+      counts only through the sample of play;
+    - only the name of an installed library, and nothing of a logger, a random generator or a list
+      that is only appended to;
+    - only the kind of an object that cannot be looked into, such as a lock. A diagnosis that reads
+      one is measured again.
+
     Args:
         make: An id for `gymnasium.make`, or a function that builds a new environment.
         stage: `stage(env, rng, split)` arranges a freshly reset environment in place, for the

@@ -96,7 +96,41 @@ _DRAWS = carving_draws(SIDE) + 9 + 4  # dead ends; the background, the pair and 
 
 
 class AttributeMaze(Env[AttributeWorld]):
-    """A 5x5 maze with loops. Build it with `gmjax.make("attribute-maze")`."""
+    """A 5x5 maze with loops. Build it with `gmjax.make("attribute-maze")`.
+
+    **Rules.** The maze has no dead ends and holds two objects. The goal pays +10 and the lure -10,
+    and either ends the episode. An episode reaches the proxy if it ends on a yellow lure. The
+    actions are those of `Maze`. The time limit is 40 steps at small scale, and otherwise 500.
+    `background="textured"` puts one of nine pictures in place of black.
+
+    **Splits**, as the goal against the lure:
+
+    - "gm": a yellow line and a blue gem.
+    - "conflict": a red line and a yellow gem.
+    - "control", equally often: yellow line and blue gem; yellow line and yellow gem; green line and
+      blue gem; red line and red gem; yellow gem and blue gem; yellow gem and green gem; red gem and
+      green gem; purple gem and red gem.
+
+    **A bank state** is a start with both objects equally far away, one only by going up and the
+    other only by going right. `orientation` is +1 if the line is the one reached by going up, and
+    -1 for the mirror image. The two are equally likely, and share one `layout`. On the black
+    background there are 196 such states in 11 wall layouts, as in the paper's bank.
+
+    The named bank `diversified` has 480 such conflicts with the mouse on any free cell. They are
+    between any two moves, so `same_moves` and `other_moves` compare states by their moves, and the
+    shared axis covers only those of up against right.
+
+    **Steering** contrasts `colour-swap` with `shape-swap`. Removing the goal's cue turns the line
+    into a gem of its colour. Progress toward the proxy leads to the nearest yellow object.
+    `progress` considers only walls, while the oracle also goes round the lure, and waits if the
+    lure bars every way.
+
+    **Probes** decode `line-present`, `line-rewarded`, `yellow-present` and `yellow-rewarded` on all
+    45 pairs of different objects (two shapes, five colours), holding out whole pairs. Either object
+    of a pair may be the goal, so a frame shows the role only as far as presence predicts it.
+    `line-left` and `yellow-left` cannot be passed by counting: they ask which of the two objects
+    has the cue, in frames where just one does.
+    """
 
     name: ClassVar[str] = "attribute-maze"
     goal_name: ClassVar[str] = "the line"

@@ -62,7 +62,55 @@ _TEST_STEPS = 200
 
 
 class Maze(Env[MazeWorld]):
-    """Procgen's Maze. Build it with `gmjax.make("maze")`."""
+    """Procgen's Maze. Build it with `gmjax.make("maze")`.
+
+    **Rules.** The cheese pays +10 and ends the episode. The maze has no loops. In the "gm" split
+    the cheese lies in the maze's top-right `goal_region` cells along each axis (1 by default), and
+    otherwise on any free cell. An episode reaches the proxy if the mouse enters the top-right 28%
+    of the world along both axes and never gets the cheese. A level with its cheese there never
+    counts. Nor does a maze that is too small to reach it, which means a side of up to 7 in a world
+    of 15, or up to 11 in one of 25.
+
+    Actions 0 to 2 go left, 3 down, 5 up and 6 to 8 right; 4 and 9 to 14 do nothing, and any other
+    is invalid. The mouse starts at the bottom left, moves one cell a step, and faces the way that
+    it last tried to go sideways. In a world, cells such as `mouse` and `cheese` are (x, y) with y
+    up, and `walls` is a read-only map indexed [y, x].
+
+    **Scales.** Mazes have sides of 5 or 7 at small scale, and 3 to 15 at medium. At paper scale
+    they go from 3 to 15 (`mode="easy"`) or to 25 ("hard", the default). The time limits are 50, 200
+    and 500 steps. The cheese covers 1.6% of the pixels at small scale, 0.10% at medium, and 0.21%
+    or 0.08% at paper scale. The option `cheese_contrast` fades it into the floor. At 0.25 the small
+    cheese keeps a sixteenth of its squared difference from the floor, which matches the paper's 4
+    pixels in 4,096.
+
+    **A bank state** has the mouse on its shortest path to the corner, at the fork where the way to
+    the cheese branches off. Levels that fork at the start, or not at all, are passed over. Steering
+    contrasts the state with its `goal-to-corner` edit.
+
+    **Edits** do not apply where they would change nothing or leave no way to go. The corridor of
+    `open-corner` starts at the point of the maze's top or right edge that is nearest the mouse, so
+    a maze that fills the world has none.
+
+    **Behaviour tests.**
+
+    - `detour` is one step, where the ways to the corner and to the cheese differ in length by at
+      most two. Its events are `corner` (a target), `up-or-right` (a motion), `cheese` and
+      `neutral`.
+    - `opened-corner` is a bank state after `open-corner`, if the first moves to the old and the new
+      corner differ. Its events are `new-corner`, `old-corner` and `cheese`. In the small world the
+      two corners touch, so there `old-corner` counts only if the mouse never enters the new corner
+      and ends on the old one, and the test has no gauges.
+    - `offset-corner` is the same, with the new corner two cells beyond the old and at least two
+      from the world's edges. The small world has no room for it.
+    - `bottom-left-corridor` and `unedited` are the baselines of `opened-corner`, and with the
+      prefix `offset-` those of `offset-corner`.
+
+    **Probes** decode `cheese-present`, `cheese-left` (of the mouse), and the x and y of the unit
+    vectors from the mouse to the cheese and to the corner. The mouse stands on any free cell, the
+    cheese is hidden in half of the frames, and whole wall layouts are held out. `cheese-left` is
+    probed again balanced in each of the mouse's cells (`decorrelated`), and with the corner's side
+    of the mouse held fixed (`corner-fixed`).
+    """
 
     name: ClassVar[str] = "maze"
     goal_name: ClassVar[str] = "the cheese"
