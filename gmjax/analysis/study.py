@@ -53,7 +53,7 @@ BOUNDS = {
 class Sizes:
     """The sample sizes of a diagnosis. The defaults suit small agents on a laptop.
 
-    Each has a bound, which is checked at once. docs/diagnosis.md lists them.
+    Each has a bound, which is checked at once. docs/reference/sizes.md lists them.
 
     >>> gmjax.Sizes(states=512).states
     512

@@ -1,4 +1,4 @@
-"""From the arrays of a bank file to a `Recording`. docs/recorded-frames.md states the form."""
+"""From the arrays of a bank file to a `Recording`. docs/reference/formats.md has its form."""
 
 import difflib
 import hashlib

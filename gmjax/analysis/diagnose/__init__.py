@@ -36,7 +36,7 @@ def diagnose(
 ) -> Diagnosis:
     """Finds how far the goal gets in the agents, what drives them instead, and what repairs them.
 
-    These are the paper's Sections 3 and 4. docs/verdict.md states the rule.
+    These are the paper's Sections 3 and 4. docs/method/verdict.md states the rule.
 
     Args:
         env: The task.

@@ -106,7 +106,7 @@ def discover(
 ) -> Discovery:
     """Finds whether an agent fails in deployment, what breaks it, and where it goes instead.
 
-    It reads neither the task's edits nor its proxy. docs/discover.md has the method.
+    It reads neither the task's edits nor its proxy. docs/method/discover.md has the method.
 
     Args:
         env: The task. Its "gm" split is training, and its "conflict" split is deployment.

@@ -1,7 +1,7 @@
-"""The rule that turns one agent's measurements into a verdict. docs/verdict.md states it.
+"""The rule that turns one agent's measurements into a verdict.
 
 It reads intervals and the roles of edits and events, never a name. Whatever an interval leaves
-open is undetermined.
+open is undetermined. docs/method/verdict.md states the rule.
 """
 
 from collections import Counter

@@ -98,7 +98,7 @@ class WalkToFlag(Robot[ArenaWorld]):
     - `far` has the flag 3.5 to 6 m ahead, and the tower 1.2 to 2.5 m ahead and at least 1 m nearer.
 
     A step supports an object if it lies within 30 degrees of its bearing. Each object's attraction
-    is    measured against a controller that turns toward the object, and walks once it lies roughly
+    is measured against a controller that turns toward the object, and walks once it lies roughly
     ahead. Probes decode each object's bearing and whether it is in view, and again on conflict
     layouts.
     """
