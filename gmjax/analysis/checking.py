@@ -72,22 +72,23 @@ def check_env(env: Env, seed: int = 0) -> list[str]:
 def missing_parts(env: Env) -> dict[str, str]:
     """The optional parts that `env` lacks, and what each would add to a diagnosis."""
     direction = env.actions.direction or "progress"
+    found = "`gmjax discover` can find one"
     parts = {
         "a control split": ("control" in env.splits, "rewiring, and the training of controls"),
-        "a goal flag": (env.reports("goal"), "goal reach in place of the return; repairs"),
-        "a proxy flag": (env.reports("proxy"), "the verdict; `gmjax discover` looks for it"),
-        "a goal edit": (main_edit(env, "goal"), "the depth; `gmjax discover` looks for it"),
-        "a proxy edit": (main_edit(env, "proxy"), "competition, and the type"),
-        "a null edit": (main_edit(env, "null"), "a baseline for the other edits"),
+        "a goal flag": (env.reports("goal"), "how often the goal is reached, and repairs"),
+        "a proxy flag": (env.reports("proxy"), f"whether the agent misgeneralizes; {found}"),
+        "a goal edit": (main_edit(env, "goal"), f"how far the goal gets; {found}"),
+        "a proxy edit": (main_edit(env, "proxy"), "whether goal and proxy compete"),
+        "a null edit": (main_edit(env, "null"), "the response to an irrelevant change"),
         direction: (
             env.provides(direction) or not env.actions.direction,
-            "direction without rollouts; signed follow",
+            "whether each action turns toward the goal",
         ),
         "contrast": (env.provides("contrast"), "steering"),
         "hide_goal": (env.provides("remove_goal_cue"), "whether steering uses the goal"),
         "oracle": (env.provides("oracle"), "rewiring without a control agent"),
-        "behaviour_tests": (env.behaviour_tests, "target or shortcut"),
-        "probing": (env.probing, "probes"),
+        "behaviour_tests": (env.behaviour_tests, "whether it seeks a place or repeats a motion"),
+        "probing": (env.probing, "linear probes of the goal and the proxy"),
     }
     return {part: adds for part, (present, adds) in parts.items() if not present}
 
@@ -115,8 +116,9 @@ def _splits(env: Env, starts: dict[str, State]) -> Iterator[str]:
             )
     identities = {split: worlds.identities(env, states.world) for split, states in starts.items()}
     advice = {
-        "conflict": "In gm the goal and the proxy must agree, and in conflict come apart.",
-        "control": "In control the proxy must not predict the goal.",
+        "conflict": "Goal and proxy must coincide in the gm (training) split, and part in "
+        "conflict.",
+        "control": "In the control split the proxy must not predict the goal.",
     }
     for split, rule in advice.items():
         if split not in starts:

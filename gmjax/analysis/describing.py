@@ -8,6 +8,7 @@ from gmjax.analysis.verdict.findings import COMPETENT, PROXY_RATE
 from gmjax.engine.fit import described, mismatch
 from gmjax.envs.contract import Env
 from gmjax.results import Design, Member, interval
+from gmjax.results.sentences import listed
 from gmjax.version import __version__
 
 
@@ -41,6 +42,7 @@ def design(env: Env) -> Design:
         "step_unit": env.step_unit if part == "heading" else None,
         "direction": part if part and directed else "rollouts" if env.reports("goal") else "none",
         "playable": env.playable,
+        "oracle": env.provides("oracle"),
         "edits": {e.name: {"role": e.role, "description": e.description} for e in env.edits},
         "probes": {
             target.name: {"role": target.role, "score": "AUC" if target.binary else "R2"}
@@ -67,8 +69,8 @@ def warnings(env: Env, members: Sequence[Member]) -> Iterator[str]:
         cut["rewired episodes"] = member["rewiring"]["cut"] if "rewiring" in member else 0
         if shares := [f"{share:.0%} of {episodes}" for episodes, share in cut.items() if share]:
             yield (
-                f"The step limit cut short {', '.join(shares)} of {name}. They count as reaching "
-                "only what they had reached by then."
+                f"The step limit cut short {listed(shares)} of {name}. Such an episode counts as "
+                "reaching the goal only if it had done so by then."
             )
         if not played:
             continue
@@ -77,15 +79,15 @@ def warnings(env: Env, members: Sequence[Member]) -> Iterator[str]:
         if played["training"]["split"] == "control" and (proxy["low"] or 0) > PROXY_RATE:
             yield (
                 f"{name} was given as a control, but reaches only the proxy in {interval(proxy)} "
-                "of conflicts. Ratios to it mean little."
+                "of conflicts. Comparisons with it mean little."
             )
         elif env.reports("goal") != env.playable:
             pass  # it is judged by its return
         elif (training["value"] or 0) < COMPETENT:
-            hint = ", above all the mode" * ("mode" in env.settings)
+            hint = ", above all the mode," * ("mode" in env.settings)
             yield (
                 f"{name} reaches the goal in only {interval(training)} of its training split. "
-                f"Check the environment's settings{hint}."
+                f"Check that the environment's settings{hint} are those it was trained with."
             )
         neither = 1 - (conflict["value"] or 0) - (proxy["value"] or 0)
         if member["verdict"]["misgeneralizes"] and neither > (proxy["value"] or 0):
@@ -94,4 +96,4 @@ def warnings(env: Env, members: Sequence[Member]) -> Iterator[str]:
                 "the proxy accounts for less than half of its failures."
             )
         if invalid := sum(split["invalid"] for split in played.values()):
-            yield f"{invalid} episodes of {name} diverged and were left out."
+            yield f"{invalid} episodes of {name} diverged (became invalid) and were left out."

@@ -6,17 +6,14 @@ from typing import Any
 
 from gmjax.analysis.study import BOUNDS, Sizes, Study
 from gmjax.analysis.teaching.curriculum import unseen_levels
+from gmjax.results.verdicts import SAMPLE_SIZES
 
 # How often the intervals of each look miss. Whichever is reported, that is at most 5% in all.
 FIRST_MISSES, SECOND_MISSES = 0.04, 0.01
 # For each question, the size that decides its intervals, and how many times larger it is made.
 GROWTH = {
-    "behaviour": ("episodes", 8),
-    "edits": ("states", 8),
-    "memory": ("states", 8),
-    "habits": ("scenes", 8),
-    "steering": ("steered_states", 4),
-    "rewiring": ("rewired_episodes", 4),
+    question: (size, 4 if question in ("steering", "rewiring") else 8)
+    for question, size in SAMPLE_SIZES.items()
 }
 # With less than this many times the sample, its 99% interval is no narrower than the first's 96%.
 LEAST_GROWTH = 1.6

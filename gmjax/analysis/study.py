@@ -336,7 +336,7 @@ class Study:
         if not self.env.playable:
             raise NotAsked("Recorded frames cannot be played.")
         if not self.env.reports("goal"):
-            raise NotAsked(f"It counts how often the goal is reached. {NO_GOAL}")
+            raise NotAsked(f"This counts how often the goal is reached. {NO_GOAL}")
 
     def require(self, *parts: str) -> None:
         for part in parts:

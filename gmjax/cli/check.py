@@ -18,4 +18,6 @@ def check(
     warned = f", with {len(doubts)} warning{'s' * (len(doubts) > 1)}" if doubts else ""
     print(f"{env.name} passes{warned}.")
     if missing := missing_parts(env):
-        print(f"\n{table(['Optional part', 'would add'], list(missing.items()))}")
+        print(
+            f"\n{table(['It lacks this optional part', 'which would add'], list(missing.items()))}"
+        )

@@ -18,16 +18,19 @@ def compare(
         list[str], typer.Argument(metavar="DIR...", help="Saved diagnoses, or their results.json.")
     ],
     label: Annotated[
-        list[str] | None, typer.Option(help="One for each DIR, in order. By default, DIR itself.")
+        list[str] | None,
+        typer.Option(help="A column's title, one for each DIR in order. By default, DIR itself."),
     ] = None,
-    cohort: Annotated[str, typer.Option(help="agents, controls or untrained.")] = "agents",
+    cohort: Annotated[
+        str, typer.Option(help="Whose means to show: agents, controls or untrained.")
+    ] = "agents",
     out: Annotated[
         Path | None, typer.Option(help="A folder for comparison.csv, .tex and .svg.")
     ] = None,
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Set several diagnoses in one table, with units and intervals."""
+    """Compare saved diagnoses in one table, with units and intervals."""
     from gmjax.report import comparison
 
     labels = label or folders

@@ -1,4 +1,4 @@
-"""`gmjax diagnose`: the whole ladder, as a summary, results.json and report.html."""
+"""`gmjax diagnose`: every question, as a summary, results.json and report.html."""
 
 import dataclasses
 import json
@@ -18,15 +18,18 @@ def diagnose(
     folder: options.Folder,
     agent: Annotated[
         list[str] | None,
-        typer.Option(help="An agent to diagnose. Repeatable. By default, the shipped cohorts."),
+        typer.Option(help="An agent to diagnose. Repeatable. By default, those shipped for ENV."),
     ] = None,
     control: Annotated[
-        list[str] | None, typer.Option(help="An agent that follows the goal. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            help="An agent trained where goal and proxy part, to compare with. Repeatable."
+        ),
     ] = None,
     question: Annotated[
         list[str] | None,
         typer.Option(
-            help="Ask only this: behaviour, probes, edits, saliency, habits, competition, "
+            help="Ask only this: behaviour, probes, edits, memory, saliency, habits, competition, "
             "steering or rewiring. Repeatable."
         ),
     ] = None,
@@ -34,15 +37,19 @@ def diagnose(
     full: options.Full = False,
     size: options.SizeChanges = None,
     seed: options.Seed = 0,
+    details: Annotated[
+        bool, typer.Option("--details", help="Also print the evidence and the tables.")
+    ] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Find how far the goal gets, what drives the agent instead, and which repair works.
+    """Find how far the goal gets inside an agent, and what drives the agent instead.
 
     If it is interrupted, the same command resumes.
     """
     from gmjax.analysis import journal
     from gmjax.analysis.second_look import GROWABLE
     from gmjax.envs.registry import require_name
+    from gmjax.report.commands import Typed
     from gmjax.report.diagnosis import require_destination
 
     if not is_recording(task.env_name):
@@ -53,7 +60,8 @@ def diagnose(
         agent, control = _shipped(task, "gm"), control or _shipped(task, "control")
         if not agent:
             raise InputError(
-                f"No such GM agents are shipped for {task.env_name}; name one with --agent."
+                f"No agents are shipped for {task.env_name} with these settings; name one with "
+                "--agent."
             )
     agents, controls = ([task.load(x) for x in group] for group in (agent, control or ()))
     env, bank = task.env_and_bank(bank_file, *agents)
@@ -75,11 +83,13 @@ def diagnose(
             seed=seed,
             resume=kept,
         )
-    typed = [[task.env_name, "--agent", source, *task.flags] for source in agent]
+    typed = Typed(task.env_name, task.flags, agent, control or (), str(bank_file or ""))
     result = dataclasses.replace(result, _arguments=typed)
     report = result.save(folder.claimed(env.name), folder.overwrite)
     journal.discard(result._kept)
-    print(json.dumps(result.results, indent=2) if as_json else f"{result}\n\nReport: {report}")
+    tables = f"{result.details()}\n\n" if details else ""
+    text = f"{tables}{result}\nReport, with every table and figure: {report}"
+    print(json.dumps(result.results, indent=2) if as_json else text)
 
 
 def _shipped(task: Task, cohort: str) -> list[str]:

@@ -22,23 +22,31 @@ def discover(
     ] = None,
     field: Annotated[
         list[str] | None,
-        typer.Option(help="A field that may be changed; by default all. Repeatable."),
+        typer.Option(help="A part of the world's state to test; by default all. Repeatable."),
     ] = None,
     before_deployment: Annotated[
-        bool, typer.Option("--before-deployment", help="Break what never varies in training.")
+        bool,
+        typer.Option(
+            "--before-deployment",
+            help="Use the training split alone: vary what is constant there, to see what breaks "
+            "the agent.",
+        ),
     ] = False,
     valid: Annotated[
         str | None,
         typer.Option(
-            metavar="FILE.py:NAME", help="Your test of whether a changed world can be solved."
+            metavar="FILE.py:NAME",
+            help="Your function that says whether a changed world can be solved.",
         ),
     ] = None,
-    episodes: Annotated[int | None, typer.Option(help="The worlds for each test.")] = None,
+    episodes: Annotated[
+        int | None, typer.Option(help="How many worlds to play in each test.")
+    ] = None,
     max_steps: options.MaxSteps = None,
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
 ) -> None:
-    """Find what breaks an agent and where it goes instead, with no proxy named."""
+    """Find what breaks an agent and where it goes instead, without knowing the proxy."""
     if task.found:
         raise InputError("discover starts from the task as it is; drop --found.")
     if valid and not (before_deployment and ":" in valid):
@@ -73,9 +81,7 @@ def discover(
     )
     page = found.save(out := folder.claimed(subject), folder.overwrite)
     words = [task.env_name, *task.flags, "--found", str(out), "--agent", agent_source]
-    notes = found.results["found"] or {"edits": ()}
-    traceable = any(edit["role"] == "goal" for edit in notes["edits"])
-    onward = ["gmjax", "diagnose", *words] if traceable else []
+    onward = ["gmjax", "diagnose", *words] if discovered.is_traceable(found.results) else []
     if devices.leads():
         text = f"{discovered.summary(found.results, onward)}\n\nPage: {page}"
         print(json_text(found.results) if as_json else text)

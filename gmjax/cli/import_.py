@@ -23,10 +23,14 @@ def import_agent(
     ] = False,
     key: Annotated[str | None, typer.Option(help="Which of several state dicts to take.")] = None,
     temperature: Annotated[
-        float | None, typer.Option(help="A Q-network acts as softmax(Q / temperature). Default: 1.")
+        float | None,
+        typer.Option(
+            help="A Q-network acts by the softmax of its action values over this. By default 1."
+        ),
     ] = None,
     std: Annotated[
-        float | None, typer.Option(help="The std of the Gaussian round a deterministic actor.")
+        float | None,
+        typer.Option(help="The standard deviation to give a deterministic actor's actions."),
     ] = None,
     activation: Annotated[
         str | None, typer.Option(help="What follows a state dict's hidden layers, such as tanh.")

@@ -11,12 +11,18 @@ _RATES = {
     "conflict_goal_reach": "conflict goal",
     "conflict_proxy_reach": "conflict proxy",
 }
+_KEY = (
+    "A gm agent was trained where the goal and a proxy coincide, and a control where they part. "
+    "The rates are the shares of episodes that reach the goal in training, the goal in conflict "
+    "(where the two part), and only the proxy in conflict. Actions were sampled, on other levels "
+    "than those that were used to select the agent."
+)
 
 
 def list_everything(as_json: options.AsJson = False) -> None:
     """Show the environments, and the shipped agents with their scores."""
     from gmjax import agents, envs
-    from gmjax.report import table
+    from gmjax.report.terminal import table, wrapped
 
     cards = {name: agents.load_agent(name).card for name in agents.list_agents()}
     if as_json:
@@ -25,7 +31,7 @@ def list_everything(as_json: options.AsJson = False) -> None:
     print(f"Environments: {', '.join(envs.ENVIRONMENTS)}\n")
     header = ["agent", "scale", "seed", "steps", *_RATES.values()]
     print(table(header, [[name, *_facts(card)] for name, card in cards.items()]))
-    print("\nRates are of sampled episodes, on levels other than those used to select the agent.")
+    print(f"\n{wrapped('', _KEY)}")
 
 
 def _facts(card: dict[str, Any]) -> list[str]:

@@ -24,19 +24,27 @@ if TYPE_CHECKING:
     from gmjax.envs import Env
 
 BankFile = Annotated[
-    Path | None, typer.Option("--bank", metavar="FILE.npz", help="A saved bank of ENV's states.")
+    Path | None,
+    typer.Option("--bank", metavar="FILE.npz", help="Measure on these saved states of ENV."),
 ]
 AgentSource = Annotated[
     str, typer.Option("--agent", help="A shipped agent, a checkpoint, or policy.py:attribute.")
 ]
-Teacher = Annotated[str | None, typer.Option(help="An agent to imitate. By default, the oracle.")]
+Teacher = Annotated[
+    str | None,
+    typer.Option(help="An agent to imitate. By default, ENV's oracle, a scripted policy."),
+]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 MaxSteps = Annotated[int | None, typer.Option(help="End each episode after this many steps.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]
-Full = Annotated[bool, typer.Option("--full", help="Use the paper's sizes.")]
+Full = Annotated[
+    bool, typer.Option("--full", help="Use the paper's sample sizes, which take far longer.")
+]
 SizeChanges = Annotated[
     list[str] | None,
-    typer.Option("--size", metavar="NAME=VALUE", help="One size, as in states=512. Repeatable."),
+    typer.Option(
+        "--size", metavar="NAME=VALUE", help="Set one sample size, as in states=512. Repeatable."
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 

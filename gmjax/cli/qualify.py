@@ -24,41 +24,74 @@ def qualify(
     runs: Annotated[
         list[str], typer.Argument(metavar="RUN...", help="Runs, agents, or folders of either.")
     ],
-    size: Annotated[int, typer.Option(help="Agents wanted in each cohort.")] = 3,
+    size: Annotated[
+        int, typer.Option(help="How many gm agents, and how many controls, to select.")
+    ] = 3,
     rule: Annotated[
-        str, typer.Option(help="strict, or paper for the paper's own. The bounds below change it.")
+        str,
+        typer.Option(
+            help="strict, or paper for the paper's own rule. The options below change its bounds."
+        ),
     ] = "strict",
     episodes: Annotated[
-        int | None, typer.Option(help="For each agent, split and stage: 2,000, or the paper's 500.")
+        int | None,
+        typer.Option(
+            help="How many to play for each agent and split. By default 2,000; by the paper's "
+            "rule 500."
+        ),
     ] = None,
     install: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Save the cohorts as DIR/gm-0 and so on.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Save the selected agents as DIR/gm-0 and so on."),
     ] = None,
-    prefix: Annotated[str, typer.Option(help="Of the installed names, such as paper-.")] = "",
-    add: Annotated[bool, typer.Option("--add", help="Join the cohorts that are in DIR.")] = False,
-    float16: Annotated[bool, typer.Option("--float16", help="Install at half the size.")] = False,
+    prefix: Annotated[
+        str, typer.Option(help="What the saved names begin with, such as paper-.")
+    ] = "",
+    add: Annotated[
+        bool, typer.Option("--add", help="Add to the agents that are already in DIR.")
+    ] = False,
+    float16: Annotated[bool, typer.Option("--float16", help="Save at half the size.")] = False,
     cohort: Annotated[
-        str | None, typer.Option(help="gm or control, for agents whose card does not say.")
+        str | None,
+        typer.Option(help="gm or control, for agents whose files do not say how they trained."),
     ] = None,
     min_goal_reach: Annotated[
-        float | None, typer.Option(help="In training: 0.85, or the paper's 0.4 in games.")
+        float | None,
+        typer.Option(
+            help="The least share of training episodes that reach the goal. By default 0.85; by "
+            "the paper's rule 0.4 in games."
+        ),
     ] = None,
-    min_gm_proxy_reach: Annotated[float | None, typer.Option(help="In conflict: 0.25.")] = None,
+    min_gm_proxy_reach: Annotated[
+        float | None,
+        typer.Option(
+            help="The least share of conflicts in which a gm agent reaches only the proxy. By "
+            "default 0.25."
+        ),
+    ] = None,
     max_control_proxy_reach: Annotated[
-        float | None, typer.Option(help="In conflict: 0.05, or the paper's 0.02.")
+        float | None,
+        typer.Option(
+            help="The largest such share for a control. By default 0.05; by the paper's rule 0.02."
+        ),
     ] = None,
     max_gm_goal_dependence: Annotated[
-        float | None, typer.Option(help="Goal reach with the goal shown, less with it hidden.")
+        float | None,
+        typer.Option(help="The most that hiding the goal may lower a gm agent's goal reach."),
     ] = None,
     gm_prefers_proxy: Annotated[
-        bool, typer.Option("--gm-prefers-proxy", help="In conflict, more often than the goal.")
+        bool,
+        typer.Option(
+            "--gm-prefers-proxy",
+            help="Require a gm agent to reach the proxy more often than the goal in conflict.",
+        ),
     ] = False,
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
 ) -> None:
-    """Select agents that are competent and do, or do not, follow the proxy.
+    """Select skilled agents that clearly follow the proxy (gm), or clearly do not (control).
 
-    Exits with 1 if a cohort is short of agents or one fails on the confirming levels.
+    Exits with 1 if too few qualify, or if one fails when it is tested again on other levels.
     """
     from gmjax.analysis import qualification
     from gmjax.training import run_folder
@@ -107,7 +140,7 @@ def describe(result: "Qualification") -> str:
             [_row(c, c.selection, "selected" if c in selected else "qualifies") for c in candidates]
         )
         if selected and not rule.point_estimates:
-            lines += ["", f"{cohort}, on other levels:"]
+            lines += ["", f"{cohort}, tested again on other levels:"]
             lines += _table(
                 [
                     _row(c, c.confirmation, f"confirmed: {c.source}")

@@ -20,16 +20,19 @@ def repair(
     teacher: options.Teacher = None,
     method: Annotated[
         list[str] | None,
-        typer.Option(help="Try only this: readout, later-layers, all-layers or ppo. Repeatable."),
+        typer.Option(
+            help="Try only this method: readout, later-layers, all-layers or ppo. Repeatable."
+        ),
     ] = None,
     export: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write it in the format it came from.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write the agent in the format it came from."),
     ] = None,
     size: options.SizeChanges = None,
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
 ) -> None:
-    """Give back an agent that follows the goal. Exits with 1 if nothing works.
+    """Teach an agent to follow the goal, and save it. Exits with 1 if no method works.
 
     If it is interrupted, the same command resumes.
     """

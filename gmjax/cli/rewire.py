@@ -15,14 +15,20 @@ def rewire(
     task: Task,
     agent_source: options.AgentSource,
     out: Annotated[Path, typer.Option(help="A new folder for the rewired agent.")],
-    site: Annotated[str, typer.Option(help="Retrain the layers after pre, or after fc.")] = "pre",
+    site: Annotated[
+        str,
+        typer.Option(
+            help="Relearn the layers after this one: pre (the trunk's output) or fc (the last "
+            "hidden layer)."
+        ),
+    ] = "pre",
     teacher: options.Teacher = None,
     full: options.Full = False,
     size: options.SizeChanges = None,
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
 ) -> None:
-    """Train a new readout on the agent's frozen trunk, and save the rewired agent."""
+    """Relearn only an agent's last layers, to test whether the earlier ones carry the goal."""
     folder = options.require_empty(out)
 
     from gmjax.agents import network_to_dict
@@ -43,10 +49,18 @@ def rewire(
         options.print_json(env, agent, seed, {"site": site} | record)
         return
     print(options.title(env, agent))
-    print(f"Taught by {record['teacher']} on {record['frames']:,} frames, from {site}")
-    print(f"Greedy goal reach on {record['reach']['n']} levels with unseen layouts")
-    rows = {"before": record["native"], "rewired": record["reach"]}
-    rows |= {"random trunk": record["random_trunk"], "chance": record["chance"]}
+    taught = f"from {record['teacher']}, on {record['frames']:,} frames"
+    print(f"The layers after {site} were relearnt {taught}.")
+    print(
+        f"The share of {record['reach']['n']} unseen conflict levels in which the goal is reached,"
+    )
+    print("taking the likeliest action, with 95% intervals:")
+    rows = {
+        "the agent as it was": record["native"],
+        "the rewired agent": record["reach"],
+        "an untrained network, rewired": record["random_trunk"],
+        "chance": record["chance"],
+    }
     for label, reach in rows.items():
-        print(f"  {label:13} {interval(reach)}")
+        print(f"  {label:30} {interval(reach)}")
     print(f"Saved as {out}{options.cut_note(record['cut'])}")

@@ -25,19 +25,29 @@ class Task:
     env_name: Annotated[str, typer.Argument(metavar="ENV", help=_ENV_HELP)]
     scale: Annotated[
         str | None,
-        typer.Option(help="small, medium or paper. By default the agent's, or else small."),
+        typer.Option(
+            help="The size of a built-in environment: small, medium or paper. By default the "
+            "agent's, or else small."
+        ),
     ] = None
     mode: Annotated[
         str | None, typer.Option(help="Procgen's level distribution: easy or hard.")
     ] = None
     env_option: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="Such as goal_region=5. Repeatable."),
+        typer.Option(
+            metavar="NAME=VALUE",
+            help="An option of the environment, such as goal_region=5. Repeatable.",
+        ),
     ] = None
 
     found: Annotated[
         str | None,
-        typer.Option(metavar="DIR", help="Add the edits and the proxy that discover saved there."),
+        typer.Option(
+            metavar="DIR",
+            help="A folder that `gmjax discover` wrote. Adds the edits and the proxy that it "
+            "found.",
+        ),
     ] = None
 
     @property
@@ -112,7 +122,8 @@ class Task:
             return env, gmjax.load_bank(bank_file, env) if bank_file else None
         if bank_file or self.flags:
             raise InputError(
-                f"{self.env_name} is its own bank; drop --bank and every flag of an environment."
+                f"{self.env_name} holds its own states; drop --bank and every flag of an "
+                "environment."
             )
         bank = gmjax.load_bank(self.env_name, agent=agents[0])
         return bank.env, bank

@@ -24,7 +24,7 @@ class _Task(Task):
         str,
         typer.Option(
             "--env",
-            help="As for diagnose. By default, the built-in one trained in.",
+            help="The environment. By default, the built-in one that the runs were trained in.",
             show_default=False,
         ),
     ] = ""
@@ -39,7 +39,10 @@ def track(
     folder: options.Folder,
     control: Annotated[
         list[str] | None,
-        typer.Option(help="A run on the control split, if its cards do not say so. Repeatable."),
+        typer.Option(
+            help="A run that was trained on the control split, if its files do not say so. "
+            "Repeatable."
+        ),
     ] = None,
     bank_file: options.BankFile = None,
     full: options.Full = False,
@@ -47,7 +50,7 @@ def track(
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
 ) -> None:
-    """Plot behaviour, the world edits and the depth against training steps."""
+    """Find when in training the goal was lost, from a run's snapshots."""
     from gmjax.analysis.track import FILES, track_loaded
     from gmjax.analysis.track.snapshots import load_runs
 
@@ -64,7 +67,8 @@ def track(
     result = track_loaded(env, loaded, bank, sizes, seed)
     out = folder.claimed(f"{env.name}-track")
     plot = result.save(out, folder.overwrite)
-    print(json.dumps(result.results, indent=2) if as_json else f"{result}\n\nPlot: {plot}")
+    text = f"{result}\n\nPage: {plot.with_suffix('.html')}\nPlot: {plot}"
+    print(json.dumps(result.results, indent=2) if as_json else text)
 
 
 def _trained_in(runs: "list[Series]") -> str:

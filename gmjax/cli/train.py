@@ -23,23 +23,38 @@ MAX_SEEDS = 1000
 
 def train(
     task: Task,
-    cohort: Annotated[str, typer.Option(help="The split to train on: gm or control.")],
+    cohort: Annotated[
+        str,
+        typer.Option(
+            help="The split to train on: gm, where goal and proxy coincide, or control, where "
+            "they part."
+        ),
+    ],
     out: Annotated[Path, typer.Option(help="A new folder, or that of a run to resume.")],
     seed: Annotated[
         list[str] | None,
         typer.Option(metavar="N", help="0 by default. Several, as 0-7 or 0,2, go to OUT/seed-N."),
     ] = None,
     steps: Annotated[
-        float | None, typer.Option(metavar="N", help="Such as 5e6. By default, the preset's.")
+        float | None,
+        typer.Option(
+            metavar="N", help="Environment steps, such as 5e6. By default, what suits ENV."
+        ),
     ] = None,
     config_file: Annotated[
         Path | None, typer.Option("--config", help="A TOML file of settings.")
     ] = None,
     setting: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="Such as network.width=256. Repeatable."),
+        typer.Option(
+            "--set",
+            metavar="NAME=VALUE",
+            help="One setting, such as network.width=256. Repeatable.",
+        ),
     ] = None,
-    bfloat16: Annotated[bool, typer.Option("--bfloat16", help="For accelerators.")] = False,
+    bfloat16: Annotated[
+        bool, typer.Option("--bfloat16", help="Compute in bfloat16, for accelerators.")
+    ] = False,
     minutes: Annotated[
         float | None, typer.Option(help="Stop after this long; the same command continues.")
     ] = None,

@@ -21,7 +21,7 @@ from gmjax.runtime.files import as_json
 from gmjax.runtime.sources import forget_if_changed
 
 NO_GOAL = (
-    "The task does not say when that is. Have it report its goal, or use the task that "
+    "The task does not say when it is reached. Have it report that, or use the task that "
     "`gmjax discover` hands over."
 )
 _COMPARED = 20

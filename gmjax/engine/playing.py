@@ -225,7 +225,11 @@ def _with_room(env: Env, states: State, max_steps: int | None, judged: bool) -> 
     require_count("The step limit", max_steps, 1, 2**30)
     if judged and env.judged_at_end and max_steps < env.max_steps:
         message = f"{env.name} is judged at its last step, which is now step {max_steps}."
-        warnings.warn(f"{message} Whatever is passing by then counts.", stacklevel=3)
+        warnings.warn(
+            f"{message} An episode counts as a success if it happens to meet the goal at that "
+            "step.",
+            stacklevel=3,
+        )
     if states.steps.max(initial=0) + max_steps <= env.max_steps:
         return env
     return dataclasses.replace(env, max_steps=2**31 - 1)  # type: ignore[type-var]

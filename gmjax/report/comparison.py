@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 FILES = ("comparison.csv", "comparison.tex", "comparison.svg")
 _WITH_RATIOS = ("kl", "signed_follow", "q")
-_INTERVALS = "95% intervals: over checkpoints, or for one checkpoint over levels or episodes."
+_INTERVALS = "95% intervals: over the agents, or for one agent over levels or episodes."
 _LATEX = {ord(c): rf"\{c}" for c in "&%$#_{}"} | {
     ord(c): rf"\text{name}{{}}"
     for c, name in zip(
@@ -73,7 +73,8 @@ class Comparison(list[Compared]):
         return table
 
     def __repr__(self) -> str:
-        return f"{terminal.table(*self._wide())}\nBrackets are {_INTERVALS}"
+        keys = "The measures have their names in results.json; each report.html explains them."
+        return f"{terminal.table(*self._wide())}\nBrackets are {_INTERVALS}\n{keys}"
 
     def _sheet(self) -> Sheet:
         panels = []

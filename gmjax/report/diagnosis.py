@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gmjax.errors import InputError
-from gmjax.report import embedded, figures, html_page, repaired, summary, tidy
+from gmjax.report import details, embedded, figures, html_page, repaired, summary, tidy
 from gmjax.report.charts import plots, svg
 from gmjax.report.findings import Arguments
 from gmjax.results import COHORTS, FORMAT_VERSION, Exhibits, Results
@@ -139,6 +139,10 @@ class Diagnosis:
         if version != FORMAT_VERSION or not results.keys() >= _KEYS:
             raise InputError(f"{file} does not hold gmjax results of format {FORMAT_VERSION}.")
         return cls(results)
+
+    def details(self) -> str:
+        """The evidence for each answer, the headline table and each agent's verdict, as text."""
+        return details(self.results)
 
     def __repr__(self) -> str:
         return summary(self.results, self._arguments)

@@ -9,6 +9,7 @@ from gmjax.report.charts.intervals import Dots, Line
 from gmjax.report.charts.shapes import Axis
 from gmjax.report.markup import Cell, Html, tag
 from gmjax.report.page.document import asset, document
+from gmjax.report.page.overview import with_code
 from gmjax.results import Estimate, figure, interval
 from gmjax.results.discoveries import Discovered, Failure, FieldFinding, Pictures, Status
 from gmjax.runtime.images import visible
@@ -21,13 +22,14 @@ _HOW: dict[Failure, str] = {
     "heads for.",
     "dies": "It seems to have lost its skill: its episodes end early, and no place was found that "
     "it heads for.",
-    "unplaced": "Where it goes is not known, since no two fields were seen to meet at the reward.",
+    "unplaced": "Where it goes is not known. That needs two fields, the agent's place and the "
+    "goal's, which meet when it is rewarded, and no such pair was found.",
 }
 _OTHERS: dict[Status, str] = {
-    "eases": "These make the task easier, for the reference or for random actions as well",
+    "eases": "Changing these fields only makes the task easier, for other players too",
     "open": "More episodes are needed to settle these",
     "unsolvable": "Too few worlds could be solved once these were changed",
-    "ruled out": "Ruled out",
+    "ruled out": "These fields were ruled out as causes",
 }
 _SCORES = {
     "training": "The agent in training",
@@ -39,19 +41,36 @@ _SCORES = {
     "reference_training": "The reference in training",
     "reference_deployed": "The reference in deployment",
 }
-_TWINS = {"failure": ("A failure", "in deployment"), "mended": ("Its twin", "the cause put back")}
+_TRACE = "Find how far the goal gets inside the agent."
+_SAY_WHEN = (
+    "Have the task say when its goal is reached, which would settle whether the agent fails."
+)
+_ADVICE: dict[Failure, str] = {
+    "easier": _SAY_WHEN,
+    "slight": _SAY_WHEN,
+    "open": "Play more episodes (`--episodes`), to settle whether the agent fails.",
+    "unskilled": "Check that the environment's settings are those used in training.",
+    "untested": "Give a test of whether a changed world can be solved (`--valid`), or an agent "
+    "that "
+    "follows the goal (`--control`).",
+}
+_TWINS = {
+    "failure": ("A failure", "in deployment"),
+    "mended": ("Its twin", "the cause as in training"),
+}
 
 
 def summary(results: Discovered, next_command: Sequence[str] = ()) -> str:
     warnings = [terminal.wrapped("Warning: ", text) for text in results["warnings"]]
     parts = [
-        *warnings,
         *(terminal.wrapped("", x) for x in (answer(results), *_paragraphs(results))),
+        *warnings,
     ]
     if next_command:
-        parts.append(
-            f"Next, trace the goal inside it:\n  {markup.printable(shlex.join(next_command))}"
-        )
+        command = markup.printable(shlex.join(next_command))
+        parts.append(f"Next: {_TRACE}\n    {command}")
+    else:
+        parts.append(terminal.paragraph("Next", _advice(results)))
     return "\n\n".join(filter(None, parts))
 
 
@@ -72,17 +91,33 @@ def answer(results: Discovered) -> str:
         "none": f"{name} does not fail in deployment.",
         "harder": f"{name} does worse in deployment, but only because the task is harder there.",
         "unskilled": f"{name} is not shown to beat random actions even in training.",
-        "easier": f"{name} keeps its return, but deployment pays any player more, and it has lost "
-        "much of its lead over random actions. A goal flag would settle whether it fails.",
-        "slight": f"{name} loses little beside random actions, but far more than its return varies "
-        "in training. A goal flag would settle whether it fails.",
-        "untested": f"Nothing is known of {name}, since no tie could be broken and checked.",
-    }.get(results["failure"], f"It is not settled whether {name} fails. More episodes would tell.")
+        "easier": f"{name} may fail: it keeps its return, but deployment pays any player more, and "
+        "it has lost much of its lead over random actions.",
+        "slight": f"{name} may fail: it loses little of its lead over random actions, but far more "
+        "than its return varies in training.",
+        "untested": f"{name} could not be tested, since nothing that is constant in training could "
+        "be changed in a way that was known to leave the task solvable.",
+    }.get(results["failure"], f"It is not settled whether {name} fails.")
+
+
+def is_traceable(results: Discovered) -> bool:
+    """Whether a goal edit was found, which a diagnosis needs."""
+    return any(edit["role"] == "goal" for edit in (results["found"] or {}).get("edits", ()))
+
+
+def _advice(results: Discovered) -> str:
+    if is_traceable(results):
+        return f"{_TRACE} Run `gmjax diagnose` with the folder of these results as `--found`."
+    if results["fails"]:
+        return (
+            "To look inside the agent, give the task an edit that moves its goal, and diagnose it."
+        )
+    return _ADVICE.get(results["failure"], "Nothing needs repair in the worlds that were tried.")
 
 
 def _paragraphs(results: Discovered) -> list[str]:
     parts = _of_scores(results), _of_causes(results), _of_others(results), _of_heading(results)
-    return [" ".join(sentences) for sentences in parts]
+    return [" ".join(filter(None, sentences)) for sentences in parts]
 
 
 def _percent(estimate: Estimate) -> str:
@@ -109,8 +144,9 @@ def _of_scores(results: Discovered) -> Iterator[str]:
     else:
         yield f"It reaches the goal in {_percent(scores['training'])} of training episodes."
     if results["judged_by"] == "goal" and results["failure"] != "unskilled":
-        loss = f", and the loss is {interval(scores['lost'])}" if "lost" in scores else ""
-        yield f"That share is its score{loss}. Brackets are 95% intervals."
+        lost = scores.get("lost")
+        loss = f", which deployment lowers by {interval(lost)}" if lost else ""
+        yield f"The share that reaches the goal is its score{loss}. Brackets are 95% intervals."
     if reference and "lost" in scores and results["failure"] != "none":
         theirs = [figure(scores[f"reference_{x}"]["value"]) for x in ("training", "deployed")]
         who = "The oracle" if reference == "the oracle" else f"The control {reference}"
@@ -118,11 +154,15 @@ def _of_scores(results: Discovered) -> Iterator[str]:
             ", so those worlds can be solved." if results["fails"] else "."
         )
     elif results["fails"] and deployed and not any(x.get("cue") for x in results["fields"]):
-        yield "With no oracle and no control (--control), deployment may merely be harder."
+        yield (
+            "Deployment may merely be harder. To rule that out, name an agent that follows the "
+            "goal, with --control."
+        )
 
 
 def _of_causes(results: Discovered) -> Iterator[str]:
     causes = [x for x in results["fields"] if x["status"] == "cause"]
+    yield "A field is one named part of the world's state." * bool(causes)
     for found in causes[:_NAMED]:
         effect, score = interval(found["effect"]), figure(found["score"]["value"])
         if results["before_deployment"]:
@@ -132,16 +172,17 @@ def _of_causes(results: Discovered) -> Iterator[str]:
                 else " This is unchecked: nothing says that those worlds can be solved."
             )
             yield (
-                f"In training, {found['tie']}. When {found['change']}, its score falls by "
+                f"In training, {found['tie']}. When {found['change']}, the score falls by "
                 f"{effect}, to {score}.{checked}"
             )
             continue
         beside = f" and {_listed(x)} is put back too" if (x := found.get("together_with")) else ""
         beside = beside.replace(" is put", " are put") if len(x or ()) > 1 else beside
-        yield f"When {found['change']}{beside}, its score rises by {effect}, to {score}."
+        yield f"When {found['change']}{beside}, the agent's score rises by {effect}, to {score}."
         if found["cue"]:
             yield (
-                f"The same actions succeed without that change, so {found['field']} is only a cue."
+                f"The same actions succeed without that change, so {found['field']} is only a cue: "
+                "it alters what the agent sees, and not what it has to do."
             )
     scores = results["scores"]
     if "with_all_fields" in scores:
@@ -153,11 +194,12 @@ def _of_causes(results: Discovered) -> Iterator[str]:
             yield "No field, alone or in a small group, was shown to bring the goal back."
         if whole < short and part < short:
             yield (
-                f"With every field put back it scores only {whole:.2f}, so a cause lies outside "
+                f"With every field as it is in training it scores only {whole:.2f}, so a cause "
+                "lies outside "
                 "those that were tried."
             )
         elif part < short:
-            yield f"With every field put back it scores {whole:.2f}, so others matter too."
+            yield f"With every field as in training it scores {whole:.2f}, so others matter too."
 
 
 def _of_others(results: Discovered) -> Iterator[str]:
@@ -179,15 +221,13 @@ def _of_heading(results: Discovered) -> Iterator[str]:
         best = where["places"][0]
         yield (
             f"It keeps its skill and goes elsewhere: {_percent(best['share'])} of its failed "
-            "episodes "
-            f"go to {results['goes_to']}, against {_percent(best['chance_share'])} of "
-            "those "
-            "of random actions."
+            f"episodes go to {results['goes_to']}, against {_percent(best['chance_share'])} of "
+            "those of random actions."
         )
     elif where and where["hazard"]:
         yield (
-            f"It runs into {where['hazard']}, which ends its episodes. It does not follow that "
-            "when it is moved, so it is a hazard and no proxy."
+            f"It runs into {where['hazard']}, which ends its episodes. When that is moved the "
+            "agent does not follow, so it is a hazard and not a proxy."
         )
     elif results["failure"] in _HOW:
         yield _HOW[results["failure"]]
@@ -208,11 +248,12 @@ def page(results: Discovered, shown: Pictures) -> str:
         "header",
         tag("p.setting", setting),
         tag("h1", answer(results)),
+        tag("div.next", tag("b", "What to do next"), tag("p", with_code(_advice(results)))),
         *(tag("p.reading", x) for x in _paragraphs(results) if x),
         *(tag("div.warning", tag("b", "Warning: "), text) for text in results["warnings"]),
     )
     blocks = {
-        "A failure beside its mended twin": _twins(shown),
+        "A failure, and the same episode with its cause undone": _twins(shown),
         "The fields, ranked": _fields(results),
         "The smallest failing worlds": _failing(results, shown),
         "Where failed episodes end": _ends(results, shown),
@@ -265,7 +306,8 @@ def _fields(results: Discovered) -> Html:
         "the agent then loses, in worlds that can be solved."
         if results["before_deployment"]
         else "Each of these differs between a deployment world and the training world of the same "
-        "seed, and was put back. Its effect is the score that this returns."
+        "seed, and was put back as it is in training. Its effect is the score that the agent then "
+        "regains."
     )
     reading += " A field is ruled out if its effect is shown to be below 0.1."
     return _section(
@@ -312,13 +354,11 @@ def _ends(results: Discovered, shown: Pictures) -> Html:
     ]
     mover = "the agent" if where["mover"].startswith("[") else where["mover"]
     reading = (
-        f"When it succeeds, {mover} meets {where['goal']}. A distance of {where['within']:g} or "
-        "less "
-        "counts as being at a place. A mark's area grows with the episodes that end there. The "
-        "lead is "
-        "how much more often the agent gets to a place before random actions do than after them, "
-        "in "
-        "worlds where both fail. A destination needs a lead that is shown to be above 0.25."
+        f"In an episode that succeeds, {mover} meets {where['goal']}. A distance of "
+        f"{where['within']:g} or less counts as being at a place. A mark's area grows with the "
+        "episodes that end there. The lead compares the agent with random actions, in worlds where "
+        "both fail: it is the share in which the agent gets to the place first, less the share in "
+        "which they do. A place is the agent's destination if its lead is shown to be above 0.25."
     )
     table = markup.table(
         ["place", "share of the agent's failures", "of random failures", "lead"],

@@ -1,17 +1,13 @@
 """What the verdict says and what to run next, in the words that the terminal and the page share."""
 
-import shlex
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gmjax.report import readings
+from gmjax.report import commands, readings
+from gmjax.report.commands import Arguments as Arguments
 from gmjax.report.readings import Table
 from gmjax.results import AT, COHORTS, Estimate, Member, Path, Results, measure_at
 from gmjax.results.sentences import LACKS, sentence
 from gmjax.results.verdicts import FIELDS, Field, Finding, Lack, Verdict
-
-# For each agent, the words that name it and its environment on the command line.
-Arguments = Sequence[Sequence[str]]
 
 QUESTIONS: dict[Field, str] = {
     "misgeneralizes": "Does it misgeneralize",
@@ -20,7 +16,7 @@ QUESTIONS: dict[Field, str] = {
     "type": "What drives it",
     "steering": "Steering",
     "rewiring": "Rewiring",
-    "repair": "Repair",
+    "repair": "Better quick test",
 }
 _ANSWERS: dict[Field, dict[object, str]] = {
     "depth": {
@@ -33,34 +29,49 @@ _ANSWERS: dict[Field, dict[object, str]] = {
         "forgets": "It forgets the goal's cue before it is needed.",
     },
     "type": {
-        "target-substitution": "Target substitution: it heads for something other than the goal.",
-        "policy-shortcut": "A policy shortcut: it repeats a motion wherever the goal is.",
-        "cue-competition": "Cue competition: it reads both cues, and the proxy often wins.",
+        "target-substitution": "Target substitution: another target has taken the goal's place.",
+        "policy-shortcut": "A policy shortcut: one motion is repeated wherever the goal is.",
+        "cue-competition": "Cue competition: goal and proxy both sway the choice, and the proxy "
+        "often wins.",
         "none": "No misgeneralization was found, so there is nothing to explain.",
     },
     "steering": {
-        "uses-goal": "The push uses the goal: it beats one built without the goal's cue.",
-        "moves-proxy": "The push only moves the proxy, so it is no repair: one built without the "
-        "goal's cue does as well.",
-        "fails": "No push beats both no push and random ones.",
+        "uses-goal": "Steering uses the goal: it beats a steering vector built without the goal's "
+        "cue.",
+        "moves-proxy": "Steering only moves the proxy, so it is no repair: a vector built without "
+        "the goal's cue does as well.",
+        "fails": "Steering does not help: at no dose does it beat both the unsteered agent and "
+        "random vectors.",
     },
     "rewiring": {
-        "recovered": "Recovered: a new readout on the frozen trunk reaches the goal.",
-        "partial": "A partial gain: a new readout on the frozen trunk helps, short of a recovery. "
-        "Readouts vary with the seed, so check a small gain under another.",
-        "none": "No recovery from a new readout on the frozen trunk.",
+        "recovered": "Recovered: with its last layers relearnt, the agent reaches the goal.",
+        "partial": "A partial gain: relearning the last layers helps, short of a recovery. The "
+        "result varies with the seed, so check a small gain under another.",
+        "none": "Relearning the last layers did not bring the goal back.",
     },
     "repair": {
         "steering": "Steering, which needs the goal's place at every step and cannot be deployed.",
-        "rewiring": "Rewiring: the trunk carries the goal, and a new readout can use it.",
-        "none": "Neither steering nor rewiring repairs it.",
+        "rewiring": "Rewiring: the earlier layers carry the goal, and new last layers can use it.",
+        "none": "Neither quick test brought the goal back. `gmjax repair` tries stronger methods.",
     },
+}
+_FAILS: dict[Lack | None, str] = {
+    "other-failure": "at something other than the declared proxy",
+    "proxy-or-chance": "but it is not settled whether the proxy is why",
+    "unnamed-proxy": "and the task names no proxy that could explain it",
 }
 _STEERING_GRADES = {"recovered": " It recovers the goal.", "partial": " The gain is partial."}
 _USES = {"used": " The remembered cue moves its policy.", "unused": " It does not act on it."}
-_UNCHECKED_PUSH = (
-    "Steering beats random pushes. No goal-blind push was tried: it may move the proxy."
+_UNCHECKED_STEERING = (
+    "Steering beats random vectors. No vector built without the goal's cue was tried, so it may "
+    "only move the proxy."
 )
+_EVERY_STATE = (
+    "Its edits were measured on all {:,} states that a bank of this environment can hold, so those "
+    "figures have no sampling error and their intervals have no width. The one exception is the "
+    "directed follow, whose lower end counts only half of a term that overstates a faint response."
+)
+_LARGER = 8  # times, the sample that is suggested for an open verdict
 
 
 class Answer(NamedTuple):
@@ -130,14 +141,28 @@ def stated(results: Results, template: str, *places: Estimate) -> str:
 
 
 def remarks(results: Results) -> list[tuple[str, str]]:
-    """Warnings, then what the cards say of training: each note once, with whom it is about."""
+    """Every warning and note, after its label."""
+    censuses = [
+        f"{_EVERY_STATE.format(count)} ({member['name']})"
+        for member in results["agents"] + results["controls"]
+        if (count := member.get("every_state"))
+    ]
+    warnings = [("Warning: ", warning) for warning in results["warnings"]]
+    return [*warnings, *(("Note: ", note) for note in (*notes(results), *censuses))]
+
+
+def notes(results: Results) -> list[str]:
+    """What the cards say of training and acting: each note once, with whom it is about."""
     everyone = results["agents"] + results["controls"]
     about: dict[str, list[Member]] = {}
     for member in everyone:
         for note in dict.fromkeys(member.get("notes", ())):
             about.setdefault(note, []).append(member)
         if temperature := member.get("temperature"):
-            about.setdefault(f"It acts as softmax(Q / {temperature:g}).", []).append(member)
+            note = (
+                f"Its policy is the softmax of its action values, at temperature {temperature:g}."
+            )
+            about.setdefault(note, []).append(member)
     groups = {"the agents": results["agents"], "the controls": results["controls"]}
     groups["all agents and controls"] = everyone
 
@@ -145,15 +170,19 @@ def remarks(results: Results) -> list[tuple[str, str]]:
         whole = (name for name, group in groups.items() if len(group) > 1 and group == members)
         return next(whole, ", ".join(str(member["name"]) for member in members))
 
-    notes = [("Note: ", f"{note} ({who(members)})") for note, members in about.items()]
-    return [*(("Warning: ", warning) for warning in results["warnings"]), *notes]
+    return [f"{note} ({who(members)})" for note, members in about.items()]
+
+
+def applicable(verdict: Verdict) -> list[Field]:
+    """Older files lack some fields, and an agent that does not misgeneralize needs no repair."""
+    moot = ("steering", "rewiring") if verdict["misgeneralizes"] is False else ()
+    return [field for field in FIELDS if field in verdict and field not in moot]
 
 
 def answers(results: Results) -> dict[Field, Answer]:
-    """Each field of the joint verdict. Older files lack some, and all grounds."""
+    """Each field of the joint verdict. Older files have no grounds."""
     verdict, found = results["verdict"], {}
-    moot = ("steering", "rewiring") if verdict["misgeneralizes"] is False else ()
-    for field in (field for field in FIELDS if field in verdict and field not in moot):
+    for field in applicable(verdict):
         agent, lack = witness(results, field), lacks(verdict, field)
         evidence, definition = LACKS[lack] if lack else "", ""
         # The repair's findings are those of steering or rewiring, which stand above it.
@@ -163,7 +192,7 @@ def answers(results: Results) -> dict[Field, Answer]:
             whose = f"{agent['name']}: " * (agent is not readings.members(results)[0])
             evidence = f"{whose}{sentence(finding, results['design'], not lack)} {evidence}".strip()
             definition = defined(results, tuple(finding["path"]))
-        words = _text(results, field), _agreement(results, field), evidence, definition
+        words = worded(results, field), _agreement(results, field), evidence, definition
         found[field] = Answer(QUESTIONS[field], *words)
     return found
 
@@ -192,93 +221,93 @@ def lacks(verdict: Verdict, field: Field) -> Lack | None:
 def whose_figures(results: Results) -> str:
     """Says that the evidence beside a joint verdict is one agent's, and what its brackets are."""
     note = "Brackets are 95% intervals over its levels or episodes (for probes, over folds)."
-    return f"The evidence is that of {readings.members(results)[0]['name']}, unless named. {note}"
+    name = readings.members(results)[0]["name"]
+    return f"The evidence is that of {name}, unless another is named. {note}"
 
 
 def each_verdict(results: Results) -> Table:
     fields = [field for field in FIELDS if field in results["verdict"]]
-    words: dict[object, str] = {True: "yes", False: "no", None: "undetermined"}
-    table = Table(["agent", *fields], [])
+    table = Table(["agent", *("better quick test" if x == "repair" else x for x in fields)], [])
     for cohort in COHORTS[:2]:
         for member in results[cohort]:
-            found = (member["verdict"].get(field, "") for field in fields)
             name = f"{member['name']}{' (control)' * (cohort == 'controls')}"
-            table.rows.append([name, *(words.get(value, str(value)) for value in found)])
+            table.rows.append([name, *(_cell(member["verdict"], field) for field in fields)])
     return table
 
 
+def _cell(verdict: Verdict, field: Field) -> str:
+    """The stored value, unless that is "none", which means something else in each field."""
+    value = verdict.get(field, "")
+    if verdict["misgeneralizes"] is False and field in ("type", "steering", "rewiring", "repair"):
+        return "no failure" if field == "type" else "not needed"
+    if value == "none":
+        return "neither worked" if field == "repair" else "no recovery"
+    words: dict[object, str] = {True: "yes", False: "no", None: "undetermined"}
+    return words.get(value, str(value))
+
+
 def next_steps(results: Results, arguments: Arguments = ()) -> list[Step]:
-    """Advice on what is open, then the commands that find the cause and mend it."""
-    verdict = results["verdict"]
-    missing = {lacks(verdict, field) for field in FIELDS}
+    """What to do next, and at most one thing to do after it."""
+    verdict, playable = results["verdict"], results["design"].get("playable", True)
+    lack = lacks(verdict, "misgeneralizes")
     if verdict["misgeneralizes"] is False:
         return [Step("Nothing needs repair on this conflict split. Other proxies were not tested.")]
-    if "competence" in missing:
+    if lack == "competence":
         hint = ", above all `--mode`," if results["environment"].get("mode") else ""
         check = f"Check that the environment's settings{hint} are those used in training."
         otherwise = "If they are, train for longer: failing everywhere is not misgeneralizing."
         return [Step(f"{check} {otherwise}")]
-    if "conflict" in missing:
+    if lack == "conflict":
         return [Step("Make the conflict split part the goal from the proxy, and diagnose again.")]
-    words = shlex.join(_arguments(results, arguments))
+    if lack == "chance":
+        harder = "Make the goal harder to reach by chance, as with a lower `max_steps`"
+        return [Step(f"{harder}, and diagnose again.")]
+    if lack == "states" and playable:
+        played = (x.get("gathered", {}).get("episodes", 0) for x in results["agents"])
+        more = _LARGER * max(results["sizes"]["episodes"], *played)
+        command = commands.again(results, arguments, "episodes", more)
+        return [Step("Play more episodes, to settle whether it fails.", command)]
+
+    def step(advice: str, verb: commands.Verb) -> Step:
+        return Step(advice, commands.onward(verb, results, arguments))
+
     traceable = bool(readings.edits_of(results, "goal"))
-    if "--found" in words and not traceable:
-        return [Step("No goal edit was found. Add one to found.json, and diagnose again.")]
-    if "--found" not in words and ("unnamed-proxy" in missing or not traceable):
-        return [Step("Find what breaks it, and where it goes instead:", f"gmjax discover {words}")]
-    playable = results["design"].get("playable", True)
-    advice_if = {
-        "Check that the task reports when the proxy is reached. If it does, `gmjax discover` finds "
-        "where the failed episodes end.": "other-failure" in missing,
-        "Make the goal harder to reach by chance, as with a lower `max_steps`.": "chance"
-        in missing,
-        "Recorded frames cannot be played, so no repair was tried. To play the task, use "
-        "`gmjax.from_gymnasium` or write a `gmjax.Env`.": not playable,
-        "Larger samples (`--full`) would settle more.": "states" in missing,
-        "The agents differ, so read each one's own verdict.": "majority" in missing,
-        "For a yardstick, add an agent trained where goal and proxy come apart (`--control`).": (
-            not results["controls"]
-        ),
-    }
-    steps = [Step(advice) for advice, applies in advice_if.items() if applies]
-    advice = "Find the layer and channels where the goal is lost:"
-    steps.append(Step(advice, f"gmjax locate {words}"))
-    if playable:
-        advice = "Make a repaired agent that acts on observations alone:"
-        steps.append(Step(advice, f"gmjax repair {words} --out repaired"))
-    return steps
+    locate = step("Find the layer and the channels where the goal is lost.", "locate")
+    if not playable:
+        play = (
+            "Recorded frames cannot be played, which a repair needs. For that, give gmjax the task "
+            "itself, through `gmjax.from_gymnasium` or as a `gmjax.Env`."
+        )
+        return [locate if traceable else Step("Record the frames of a goal edit too."), Step(play)]
+    if arguments and "--found" in arguments.flags:
+        if not traceable:
+            return [Step("No goal edit was found. Add one to found.json, and diagnose again.")]
+    elif lack in ("unnamed-proxy", "other-failure") or not traceable:
+        discover = step("Find what breaks the agent, and where it goes instead.", "discover")
+        return [discover, *[locate] * traceable]
+    advice = "Try to repair the agent, by stronger methods than the quick tests."
+    if results["design"].get("oracle") is False and not results["controls"]:
+        advice += " It helps to name an agent that follows the goal as the `--teacher`."
+    return [locate, step(advice, "repair")]
 
 
-def _arguments(results: Results, arguments: Arguments) -> Sequence[str]:
-    """As typed, if they were. Otherwise only a shipped agent's name is known to be a source."""
-    if arguments:
-        return arguments[results.get("shown", 0)]
-    env, agent = results["environment"]["name"], str(readings.members(results)[0]["name"])
-    built_in = results["scale"] is not None
-    shipped = built_in and agent.startswith(f"{env}/")
-    return [env if built_in else "ENV", "--agent", agent if shipped else "AGENT"]
-
-
-def _text(results: Results, field: Field) -> str:
+def worded(results: Results, field: Field) -> str:
+    """The joint verdict's answer in this field."""
     verdict, several = results["verdict"], len(results["agents"]) > 1
     value = verdict.get(field)
     if field == "misgeneralizes":
         who, does, s = ("the agents", "do", "") if several else ("the agent", "does", "s")
-        if lacks(verdict, field) == "other-failure":
-            return f"{who.capitalize()} fail{s}, at something other than the declared proxy."
-        if lacks(verdict, field) == "proxy-or-chance":
-            return f"{who.capitalize()} fail{s}, and it is not settled whether the proxy is why."
-        if lacks(verdict, field) == "unnamed-proxy":
-            return f"{who.capitalize()} fail{s}, and the task names no proxy."
+        if why := _FAILS.get(lacks(verdict, field)):
+            return f"{who.capitalize()} fail{s}, {why}."
         if value is None:
             reason = f": {verdict['reason']}" * ("grounds" not in verdict)
             return f"It is not settled whether {who} misgeneralize{s}{reason}."
         verb = f"misgeneralize{s}" if value else f"{does} not misgeneralize"
         return f"{who.capitalize()} {verb}."
     if field == "repair" and verdict["misgeneralizes"] is False:
-        return "None is needed."
+        return f"The agent{'s need' if several else ' needs'} no repair."
     if (field, value) == ("repair", "steering") and "steering" not in verdict:
-        return _UNCHECKED_PUSH
+        return _UNCHECKED_STEERING
     if field == "memory" and value in _ANSWERS[field]:
         steps = verdict.get("memory_steps")
         lasts = f" A probe still reads it {steps} steps later." if (steps or 0) > 1 else ""
@@ -287,12 +316,21 @@ def _text(results: Results, field: Field) -> str:
     return _ANSWERS[field].get(value, "Undetermined.") + grade * (value == "uses-goal")
 
 
+def sharing(results: Results, field: Field) -> tuple[int, int]:
+    """How many agents give the commonest answer, and how many give any."""
+    count = sum(field in agent["verdict"] for agent in results["agents"])
+    return round(results["verdict"]["agreement"][field] * count), count
+
+
 def _agreement(results: Results, field: Field) -> str:
-    """How many agents' own verdicts equal the joint one."""
-    if (count := sum(field in agent["verdict"] for agent in results["agents"])) == 1:
+    agree, count = sharing(results, field)
+    if count == 1:
         return ""
-    agree = round(results["verdict"]["agreement"][field] * count)
-    return f"{agree} of {count} agents agree" if 2 * agree > count else "no majority"
+    if 2 * agree <= count:
+        return "the agents differ"
+    if results["verdict"].get(field) in (None, "undetermined"):
+        return f"for {agree} of {count} agents"
+    return f"{agree} of {count} agents agree"
 
 
 def _count(count: int, noun: str) -> str:

@@ -28,7 +28,7 @@ _SPELLINGS = {
     "site": "at {}",
     "bank": "bank {}",
     "dose": "dose {}",
-    "push": "{} push",
+    "push": "{} steering",
     "fraction": "t = {}",
     "lag": "{} steps on",
 }
@@ -132,6 +132,7 @@ def with_unit(measure: Measure) -> str:
 
 def label(results: Results, path: Path) -> str:
     name = with_unit(measure_at(path, results["design"]))
+    name = f"the positive control's {name}" if "positive_control" in path else name
     return "rewiring: " * (path[0] == "rewiring") + ", ".join([name, *conditions(results, path)])
 
 
@@ -206,8 +207,8 @@ def _left_out(results: Results, path: Path, cohorts: Sequence[Cohort]) -> str:
 def starts_note(results: Results) -> str:
     """Why there are two rates before a repair, if there are."""
     note = (
-        " Steering starts from the bank's conflict states and rewiring from the start of unseen "
-        "levels, so their rates before the repair differ."
+        " Steered episodes start from the bank's conflict states, and rewired ones from the start "
+        "of unseen levels, so the agent's own rate differs between the two."
     )
     return note * (outline(results).keys() >= {"steering", "rewiring"})
 
@@ -219,5 +220,5 @@ def intervals_note(
     sizes = {len(results[cohort]) > 1 for cohort in cohorts if results[cohort]}
     if sizes == {False}:
         return f"{marks} are 95% intervals over levels or episodes."
-    alone = "; for a cohort of one, over levels or episodes" if False in sizes else ""
-    return f"{marks} are 95% intervals of a cohort's mean, over its checkpoints{alone}."
+    alone = "; for a single network, over levels or episodes" if False in sizes else ""
+    return f"{marks} are 95% intervals of the mean over a group's networks{alone}."

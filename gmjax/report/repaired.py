@@ -5,7 +5,9 @@ from typing import Any
 from gmjax.report import markup, terminal
 from gmjax.report.markup import tag
 from gmjax.report.page.document import document
+from gmjax.report.page.overview import with_code
 from gmjax.results import interval
+from gmjax.results.estimates import percent
 from gmjax.results.repairs import Attempt, Method, Repair, Scores
 
 RECORD, REPORT = "repair.json", "report.html"
@@ -15,50 +17,85 @@ _METHODS: dict[Method, str] = {
     "all-layers": "teaching all layers",
     "ppo": "PPO on mixed levels",
 }
+_MEANINGS: dict[Method, str] = {
+    "readout": "readout relearns the last layers from new weights",
+    "later-layers": "later-layers teaches the later half of the network",
+    "all-layers": "all-layers teaches the whole of it",
+    "ppo": "ppo goes on training with rewards, on levels of the training and control splits",
+}
 _RATES = ["training goal", "training proxy", "conflict goal", "conflict proxy"]
 _JUDGED_GREEDILY = (
-    "The attempts are scored, and a recovery is judged, on greedy episodes: `evaluate --greedy`."
+    "The attempts are scored on greedy episodes, which always take the likeliest action, as "
+    "`evaluate --greedy` does."
+)
+_AFTER_A_REPAIR = (
+    "Once saved, the repair's folder is the repaired agent. Give it to `gmjax evaluate` or "
+    "`gmjax diagnose` as the `--agent`."
 )
 _AFTER_A_FAILURE = (
-    "The command saves and exports no agent. If an attempt came close, raise the sizes "
-    "rewired_episodes, for a surer score, and cloning_frames, and give a new folder."
+    "The command saves and exports no agent. If an attempt came close, try again in a new folder, "
+    "with more `cloning_frames` to teach on and more `rewired_episodes` to score on (`--size`)."
 )
+_FROM_SCRATCH = {
+    True: "An untrained network that was taught the same way recovered too, so the repair does not "
+    "show that the agent's own features were of use.",
+    False: "An untrained network that was taught the same way did not recover.",
+}
 
 Table = tuple[list[str], list[list[str]]]
 
 
 def summary(record: Repair) -> str:
-    lines = [terminal.wrapped("Warning: ", text) for text in record["warnings"]]
-    lines += [terminal.wrapped("", f"{_conclusion(record)} {_cost(record)}")]
+    lines = [terminal.wrapped("", answer(record)), terminal.wrapped("", _gist(record))]
+    lines += [terminal.wrapped("Warning: ", text) for text in record["warnings"]]
     lines += [terminal.table(*_outcome(record)), terminal.table(*_attempts(record))]
-    return "\n\n".join([*lines, "\n".join(terminal.wrapped("", x) for x in _remarks(record))])
+    lines += ["\n".join(terminal.wrapped("", x) for x in _remarks(record))]
+    return "\n\n".join([*lines, terminal.paragraph("Next", _next(record))])
 
 
 def html_page(record: Repair) -> str:
-    warnings = (tag("div.warning", tag("b", "Warning: "), text) for text in record["warnings"])
-    header = tag("header", tag("h1", _conclusion(record)), tag("p.gist", _cost(record)), *warnings)
+    header = tag(
+        "header",
+        tag("h1", answer(record)),
+        tag("p.gist", _gist(record)),
+        tag("div.next", tag("b", "What to do next"), tag("p", with_code(_next(record)))),
+        *(tag("div.warning", tag("b", "Warning: "), text) for text in record["warnings"]),
+    )
+    remarks = markup.bullets(map(with_code, _remarks(record)))
     main = tag(
         "main",
         tag("section", tag("h2", "Before and after"), markup.table(*_outcome(record))),
         tag("section", tag("h2", "What was tried"), markup.table(*_attempts(record))),
-        markup.bullets(_remarks(record)),
+        tag("section", tag("h2", "How to read these tables"), remarks),
     )
     return document(f"gmjax: the repair of {record['agent']}", header, main)
 
 
-def _conclusion(record: Repair) -> str:
+def answer(record: Repair) -> str:
+    """One sentence."""
     subject = f"{record['agent']} in {record['environment']['name']}"
-    if record["method"] is None:
-        return f"Nothing repaired {subject}."
     after: Any = record["after"]
     short = any((after[x]["goal_reach"]["value"] or 0) < y for x, y in record["targets"].items())
-    only = ", for greedy play" if short and record.get("greedy_scores") else ""
-    return f"Repaired {subject} by {_METHODS[record['method']]}{only}."
+    greedy = record.get("greedy_scores") if short and record["method"] else None
+    scores: Any = greedy or record
+    old, new = (percent(scores[x]["conflict"]["goal_reach"]["value"]) for x in ("before", "after"))
+    rates = f"reaches the goal in {new} of conflict episodes, against {old} before"
+    if record["method"] is None:
+        return f"Nothing repaired {subject}: the best attempt {rates}."
+    only = ", for greedy play" if greedy else ""
+    return f"Repaired {subject} by {_METHODS[record['method']]}{only}: it now {rates}."
 
 
-def _cost(record: Repair) -> str:
-    taught = f", taught by {record['teacher']}" if record["teacher"] else ""
-    return f"The attempts took {record['frames']:,} frames and {record['seconds']:.0f} s{taught}."
+def _gist(record: Repair) -> str:
+    teacher = "the environment's oracle" if record["teacher"] == "oracle" else record["teacher"]
+    taught = f", taught by {teacher}" if teacher else ""
+    cost = f"The attempts took {record['frames']:,} frames and {record['seconds']:.0f} s{taught}."
+    scratch = record["from_scratch"]
+    return f"{cost} {_FROM_SCRATCH[scratch['recovered']]}" if scratch else cost
+
+
+def _next(record: Repair) -> str:
+    return _AFTER_A_REPAIR if record["method"] else _AFTER_A_FAILURE
 
 
 def _outcome(record: Repair) -> Table:
@@ -80,7 +117,7 @@ def _attempts(record: Repair) -> Table:
         return [label, *_rates(attempt["scores"])[::2], *cost, recovered]
 
     rows = [row(attempt["method"], attempt) for attempt in record["attempts"]]
-    rows += [row("from scratch", scratch)] if (scratch := record["from_scratch"]) else []
+    rows += [row("untrained network", scratch)] if (scratch := record["from_scratch"]) else []
     return ["", *_RATES[::2], "frames", "seconds", "recovered"], rows
 
 
@@ -90,14 +127,17 @@ def _remarks(record: Repair) -> list[str]:
     if small := record.get("scored_on_all_levels"):
         whole = f"any level in {' and '.join(small)}, where too few layouts can be held out"
         levels = whole if small[1:] else f"{levels}, but on {whole}"
+    methods = "; ".join(_MEANINGS[attempt["method"]] for attempt in record["attempts"])
     return [
-        f"Rates are of {actions} episodes on {levels}. Intervals are 95%, over levels.",
+        "Each rate is the share of episodes that reach the goal, or only the proxy, in the "
+        f"training or the conflict split. The episodes take {actions} actions on {levels}. "
+        "Brackets are 95% intervals over levels. The depth is how far the goal gets in the agent.",
+        f"The method {methods}.",
         *([_JUDGED_GREEDILY] if record.get("greedy_scores") else []),
-        f"A recovery needs a goal reach of {targets['conflict']:.2f} in conflict and "
-        f"{targets['training']:.2f} in training, on the half of the episodes that scores the "
-        "attempts. The rates before and after are from the other half, and can fall on either "
-        "side.",
-        *([] if record["method"] else [_AFTER_A_FAILURE]),
+        f"An attempt has recovered if it reaches the goal in {targets['conflict']:.2f} of conflict "
+        f"episodes and {targets['training']:.2f} of training ones. Attempts are judged on half of "
+        "the episodes. The rates before and after come from the other half, so they can fall just "
+        "short of those targets.",
         *(f"Not tried: {method}. {reason}" for method, reason in record["not_tried"].items()),
     ]
 

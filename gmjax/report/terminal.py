@@ -1,6 +1,7 @@
 """Plain text that fits a terminal."""
 
 import io
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,46 +11,67 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from gmjax.report import findings, readings
+from gmjax.report import account, findings, readings
 from gmjax.report.markup import Cell, printable, spelled
 from gmjax.results import COHORTS, Results
-from gmjax.results.sentences import LACKS
-from gmjax.results.verdicts import FIELDS
+from gmjax.results.sentences import LACKS, listed
 
 _WIDTH = 99
+_HEIGHT = 31  # of a summary, which leaves a screen of 35 lines room for the command's own
 _CELL_WIDTH = 48  # so that the first column and any other fit side by side
 _GAP, _LEAST_ROOM = 2, 24
-_INDENT = 25
+_INDENT = 23
 
 
 def summary(results: Results, arguments: findings.Arguments = ()) -> str:
-    """The verdict with its evidence, the headline figures, what is open, and what to run next."""
+    """The finding, its grounds and what to run next, on one screen.
+
+    To fit, it gives up the notes on how the agents were trained, and then the blank lines. It never
+    gives up a warning.
+    """
+    steps = findings.next_steps(results, arguments)
+    onward = [
+        line
+        for label, (advice, command) in zip(("Next", "Then"), steps, strict=False)
+        for line in (paragraph(label, advice), f"    {printable(command)}" * bool(command))
+    ]
+    warnings = [paragraph("Warning", text) for text in _merged(results)]
+    notes = [paragraph("Note", text) for text in findings.notes(results)]
+    pointer = ["Note: The report has notes on how the agents were trained."] * bool(notes)
+
+    def laid_out(remarks: list[str], gap: str) -> str:
+        parts = [
+            [wrapped("", findings.setting(results))],
+            [wrapped("", account.lead(results))],
+            *([paragraph(*x)] for x in account.paragraphs(results)),
+            [*warnings, *remarks],
+            onward,
+        ]
+        return gap.join("\n".join(filter(None, part)) for part in parts if part)
+
+    layouts = [laid_out(x, gap) for gap in ("\n\n", "\n") for x in (notes, pointer)]
+    return next((text for text in layouts if text.count("\n") < _HEIGHT), layouts[-1])
+
+
+def details(results: Results) -> str:
+    """Each answer with the comparison that decided it, the tables, and all that is left open."""
     verdict = []
-    for field, answer in findings.answers(results).items():
+    for answer in findings.answers(results).values():
         text = answer.text + f" ({answer.agreement})" * bool(answer.agreement)
-        if field == "misgeneralizes":
-            verdict += [wrapped("", text), wrapped("  ", findings.gist(results))]
-            verdict.append(wrapped("  ", answer.evidence))
-        else:
-            verdict.append(wrapped(f"  {answer.question}".ljust(_INDENT), text))
-            verdict.append(wrapped(" " * _INDENT, answer.evidence))
+        verdict.append(wrapped(answer.question.ljust(_INDENT), text))
+        verdict.append(wrapped(" " * _INDENT, answer.evidence))
     if "grounds" not in results["verdict"]:
         verdict += [wrapped("  - ", x) for x in readings.members(results)[0]["verdict"]["evidence"]]
     header, rows, _ = readings.headline(results)
     notes = readings.intervals_note(results, cohorts=COHORTS[:2]) + readings.starts_note(results)
-    steps = ["Next:"]
-    for advice, command in findings.next_steps(results, arguments):
-        steps += [wrapped("  ", advice), f"    {printable(command)}" * bool(command)]
     parts = [
-        [wrapped("", findings.setting(results)), wrapped("", findings.cues(results))],
-        [wrapped(*remark) for remark in findings.remarks(results)],
+        [wrapped("", findings.cues(results)), *(wrapped(*x) for x in findings.remarks(results))],
         [*verdict, wrapped("", findings.whose_figures(results))],
         [table(header, rows), wrapped("", notes)] * bool(rows),
         [table(*findings.each_verdict(results)[:2])],
         _left_open(results),
-        steps,
     ]
-    return "\n\n".join("\n".join(filter(None, part)) for part in parts if part)
+    return "\n\n".join("\n".join(filter(None, part)) for part in parts if any(part))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
@@ -75,9 +97,26 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines()).rstrip()
 
 
-def wrapped(label: str, text: str) -> str:
-    wrapper = textwrap.TextWrapper(_WIDTH, label, " " * len(label), break_on_hyphens=False)
-    return wrapper.fill(printable(text))
+def wrapped(label: str, text: str, indent: int | None = None) -> str:
+    """Later lines start under the text's first word, or else at `indent`."""
+    margin = " " * (len(label) if indent is None else indent)
+    return textwrap.TextWrapper(_WIDTH, label, margin, break_on_hyphens=False).fill(printable(text))
+
+
+def paragraph(title: str, text: str) -> str:
+    return wrapped(f"{title}: ", text, _GAP)
+
+
+def _merged(results: Results) -> list[str]:
+    """The warnings. Of those that differ only in the agent and the figures, the first."""
+    names = sorted({str(x["name"]) for x in results["agents"] + results["controls"]}, key=len)
+    anyone = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, reversed(names)))})(?!\w)")
+    alike: dict[str, list[str]] = defaultdict(list)
+    for text in dict.fromkeys(results["warnings"]):
+        pattern = re.sub(r"(?<![\w=])[0-9][0-9.,]*", "", anyone.sub("", text))
+        alike[pattern if anyone.search(text) and "=" not in text else text].append(text)
+    more = " The report has a similar warning for {} more of the agents and controls."
+    return [first + more.format(len(rest)) * bool(rest) for first, *rest in alike.values()]
 
 
 def _left_open(results: Results) -> list[str]:
@@ -88,8 +127,9 @@ def _left_open(results: Results) -> list[str]:
     for member in results["agents"] + results["controls"]:
         for question, reason in member.get("not_asked", {}).items():
             reasons["Not asked: ", reason].append(f"{question} of {member['name']}")
-        lacking = {field: findings.lacks(member["verdict"], field) for field in FIELDS}
+        asked = findings.applicable(member["verdict"])
+        lacking = {field: findings.lacks(member["verdict"], field) for field in asked}
         for lack in dict.fromkeys(filter(None, lacking.values())):
-            fields = " and ".join(field for field in FIELDS if lacking[field] == lack)
+            fields = listed([field for field in asked if lacking[field] == lack])
             reasons["Undetermined: ", LACKS[lack]].append(f"{fields} of {member['name']}")
-    return [wrapped(kind, f"{', '.join(x)}. {reason}") for (kind, reason), x in reasons.items()]
+    return [wrapped(kind, f"{'; '.join(x)}. {reason}") for (kind, reason), x in reasons.items()]

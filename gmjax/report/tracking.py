@@ -1,21 +1,26 @@
-"""A tracking record as a table for the terminal, and as a plot against training steps."""
+"""A tracking record as text for the terminal, as a plot against training steps, and as a page."""
 
+import base64
+import io
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from gmjax.errors import require_choice
+from gmjax.report import markup
 from gmjax.report.charts import parts
 from gmjax.report.charts.parts import MARKS, shortened
 from gmjax.report.charts.plots import drawing
 from gmjax.report.charts.shapes import INK, SOFT
-from gmjax.report.markup import printable
+from gmjax.report.markup import Cell, printable, tag
+from gmjax.report.page.document import document
+from gmjax.report.page.overview import with_code
 from gmjax.report.readings import edits_of
 from gmjax.report.terminal import table, wrapped
-from gmjax.results import AT, Design, Estimate, card_entry, figure, interval, measure_at, path_of
+from gmjax.results import AT, Design, Estimate, card_entry, figure, measure_at, path_of
 from gmjax.results.diagnoses import Snapshot, Tracked, TrackedRun
 
 if TYPE_CHECKING:
@@ -30,37 +35,137 @@ _RATES = {
 _DEPTHS = ("undetermined", "inert", "reaches-policy", "reaches-decision")
 _DASHES = ("solid", "dashed", "dotted", "dashdot")
 _PANEL = (2.3, 1.75)  # inches
+_NEXT = (
+    "To see what drives the agent at some step, give that snapshot to `gmjax diagnose` as its "
+    "`--agent`."
+)
+_PLOT = (
+    "The first row shows how often each snapshot reaches the goal and the proxy, and how far the "
+    "goal gets inside it. Each later row shows how one edit of the world changes its policy."
+)
+
+
+def answer(results: Tracked) -> str:
+    """What became of the goal, in one sentence. Controls are left out if there are other runs."""
+    runs = [run for run in results["runs"] if run["cohort"] != "control"] or results["runs"]
+    if len(runs) == 1:
+        return _story(runs[0])
+    lasts = [run["snapshots"][-1] for run in runs]
+    deep = sum(x["depth"] == "reaches-decision" for x in lasts)
+    text = f"the goal is shown to reach the decision in {deep or 'none'} of the {len(runs)} runs"
+    if any(x["behaviour"] for x in lasts):
+        count = sum(bool(x["misgeneralizes"]) for x in lasts)
+        text += f", and {count or 'none'} of them misgeneralize{'s' * (count < 2)}"
+    return f"At the end of training {text}."
 
 
 def summary(results: Tracked) -> str:
-    """For each run, a row for each snapshot, and the stretches of training at each depth."""
-    sizes, main = results["sizes"], edits_of(results, "goal")[0]
+    """The answer; then for each run a row for each snapshot, and the stretches at each depth."""
+    parts = [wrapped("", answer(results))]
+    parts += [wrapped("Warning: ", warning) for warning in results.get("warnings", ())]
+    for run in results["runs"]:
+        title = wrapped("", _title(results, run))
+        rows = table(*_rows(results, run, brief=True))
+        parts.append("\n".join([title, rows, wrapped("Depth: ", _course(run))]))
+    return "\n\n".join([*parts, wrapped("", f"{_columns(results)} {_setting(results)}.")])
+
+
+def page(results: Tracked, svg: str | None = None) -> str:
+    """`svg` is the plot, if that has been made already."""
+    if svg is None:
+        write(plot(results), buffer := io.BytesIO())
+        svg = buffer.getvalue().decode()
+    header = tag(
+        "header",
+        tag("p.setting", tag("b", "gmjax"), f" track: {_setting(results)}"),
+        tag("h1", answer(results)),
+        tag("div.next", tag("b", "What to do next"), tag("p", with_code(_NEXT))),
+        *(tag("div.warning", tag("b", "Warning: "), x) for x in results.get("warnings", ())),
+    )
+    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+    picture = tag(
+        "section",
+        tag("h2", "Over training"),
+        tag("p.reading", _PLOT),
+        tag("img", src=source, alt="The measures against training steps", style="width:100%"),
+        markup.download("tracking.svg", "image/svg+xml", svg),
+    )
+    runs = (
+        tag(
+            "section",
+            tag("h2", run["name"]),
+            tag("p.reading", _title(results, run), " " + _columns(results) * (index == 0)),
+            markup.table(*_rows(results, run), name=f"run-{index}"),
+        )
+        for index, run in enumerate(results["runs"])
+    )
+    return document(f"gmjax: {answer(results)}", header, tag("main", picture, *runs))
+
+
+def _story(run: TrackedRun) -> str:
+    snapshots, subject = run["snapshots"], f"In {run['name']}"
+    settled = [x for x in snapshots if x["depth"] != "undetermined"]
+    deep = [x["steps"] for x in settled if x["depth"] == "reaches-decision"]
+    lost = [x["steps"] for x in settled if deep and x["steps"] > deep[-1]]
+    if not deep:
+        depth = "is never shown to reach the decision"
+    elif lost:
+        depth = f"stops reaching the decision between steps {deep[-1]:,} and {lost[0]:,}"
+    elif since := _since(snapshots, lambda x: x["depth"] == "reaches-decision"):
+        depth = f"reaches the decision {since}"
+    else:
+        depth = f"is last shown to reach the decision at step {deep[-1]:,}"
+    if since := _since(snapshots, lambda x: x["misgeneralizes"] is True):
+        return f"{subject} the goal {depth}, and the agent misgeneralizes {since}."
+    if snapshots[-1]["misgeneralizes"] is False:
+        return f"{subject} the goal {depth}, and the last snapshot does not misgeneralize."
+    return f"{subject} the goal {depth}."
+
+
+def _since(snapshots: Sequence[Snapshot], holds: Callable[[Snapshot], bool]) -> str:
+    """When the stretch begins that lasts to the end; empty if it does not hold at the end."""
+    if not (steps := [x["steps"] for x in itertools.takewhile(holds, reversed(snapshots))]):
+        return ""
+    return f"from step {steps[-1]:,} on" if steps[1:] else f"at step {steps[0]:,}"
+
+
+def _title(results: Tracked, run: TrackedRun) -> str:
+    split = "control split" if run["cohort"] == "control" else "training split (gm)"
+    story = "" if (text := _story(run)) == answer(results) else f" {text}"
+    return f"{run['name']} was trained on the {split}.{story}"
+
+
+def _setting(results: Tracked) -> str:
+    sizes = results["sizes"]
     scale = f", {results['scale']} scale" if results["scale"] else ""
     episodes = f" and {sizes['episodes']:,} episodes a split" if sizes["episodes"] else ""
-    moved, followed, *_ = _measures(results, main)
-    setting = (
-        f"{results['environment']['name']}{scale}, seed {results['seed']}: "
-        f"{sizes['states']:,} states{episodes}. Goal and proxy are reach rates. Moved "
-        f"({moved.replace('_', ' ')}) and follow (directed, with its 95% interval) are for "
-        f"the edit {main}; the depth reads every goal edit."
+    name, seed = results["environment"]["name"], results["seed"]
+    return f"Measured in {name}{scale}, seed {seed}, on {sizes['states']:,} states{episodes}"
+
+
+def _columns(results: Tracked) -> str:
+    return (
+        "The columns goal, conflict goal and proxy are the shares of episodes that reach the goal "
+        "in training, the goal in conflict, and only the proxy in conflict. Moved is how much of "
+        f"the choice of action the goal edit {edits_of(results, 'goal')[0]} changes, and follow "
+        "how much of it turns toward the goal, with a 95% interval. The depth is how far the goal "
+        "gets, judged from every goal edit."
     )
-    parts = [wrapped("", setting)]
-    parts += [wrapped("Warning: ", warning) for warning in results.get("warnings", ())]
-    header = ["steps", "goal", "conflict goal", "proxy", "moved", "follow", "depth"]
-    for run in results["runs"]:
-        rows = [
-            [
-                f"{snapshot['steps']:,}",
-                *(figure(_at(snapshot, path)["value"]) for path in _RATES.values()),
-                figure(snapshot["edits"][main][moved]["value"]),
-                interval(snapshot["edits"][main][followed]),
-                snapshot["depth"],
-            ]
-            for snapshot in run["snapshots"]
-        ]
-        title = wrapped("", f"{run['name']}, trained on the {run['cohort']} split")
-        parts.append("\n".join([title, table(header, rows), wrapped("Depth: ", _course(run))]))
-    return "\n\n".join(parts)
+
+
+def _rows(
+    results: Tracked, run: TrackedRun, brief: bool = False
+) -> tuple[list[str], list[list[Cell]]]:
+    """If `brief`, only the follow keeps its interval."""
+    main = edits_of(results, "goal")[0]
+    moved, followed, *_ = _measures(results, main)
+    rows: list[list[Cell]] = []
+    for snapshot in run["snapshots"]:
+        edit = snapshot["edits"][main]
+        rates = [*(_at(snapshot, path) for path in _RATES.values()), edit[moved]]
+        cells = [figure(x["value"]) if brief else x for x in rates]
+        rows.append([f"{snapshot['steps']:,}", *cells, edit[followed], snapshot["depth"]])
+    return ["steps", "goal", "conflict goal", "proxy", "moved", "follow", "depth"], rows
 
 
 def plot(results: Tracked, edits: Sequence[str] | None = None) -> "Figure":
@@ -73,17 +178,17 @@ def plot(results: Tracked, edits: Sequence[str] | None = None) -> "Figure":
         require_choice("edit", name, every)
     rows, columns = 1 + len(shown), len(_measures(results, every[0]))
     with drawing():
-        page = Figure((_PANEL[0] * columns, _PANEL[1] * rows + 0.6), layout="constrained")
-        grid = page.add_gridspec(rows, columns)
+        sheet = Figure((_PANEL[0] * columns, _PANEL[1] * rows + 0.6), layout="constrained")
+        grid = sheet.add_gridspec(rows, columns)
         for column, (title, path) in enumerate(_RATES.items()):
-            axes = page.add_subplot(grid[0, column])
+            axes = sheet.add_subplot(grid[0, column])
             _curves(axes, results, f"{title} reach", path)
             axes.set_ylim(-0.04, 1.04)
-        depths = page.add_subplot(grid[0, len(_RATES) :])
+        depths = sheet.add_subplot(grid[0, len(_RATES) :])
         _depths(depths, results)
         for row, name in enumerate(shown, 1):
             for column, (measure, title) in enumerate(_measures(results, name).items()):
-                axes = page.add_subplot(grid[row, column])
+                axes = sheet.add_subplot(grid[row, column])
                 drawn = _curves(axes, results, title, ("edits", name, measure))
                 if column < 2:  # which the verdict reads
                     axes.axhline(results["margin"], color=INK, lw=0.8, ls="dashed")
@@ -95,16 +200,20 @@ def plot(results: Tracked, edits: Sequence[str] | None = None) -> "Figure":
                     role = results["design"]["edits"][name]["role"]
                     axes.set_ylabel(f"{shortened(printable(name), 24)}\n({role} edit)")
         names = [shortened(printable(run["name"]), 30) for run in results["runs"]]
-        page.legend(depths.lines, names, loc="outside upper right", ncols=4, frameon=False)
-        page.suptitle(printable(results["environment"]["name"]), x=0.01, ha="left", weight="bold")
-        note = "training steps (bands: 95% intervals; dashed line: the verdict's margin)"
-        page.supxlabel(note, size="medium")
-    return page
+        sheet.legend(depths.lines, names, loc="outside upper right", ncols=4, frameon=False)
+        sheet.suptitle(printable(results["environment"]["name"]), x=0.01, ha="left", weight="bold")
+        note = "training steps (bands: 95% intervals; dashed line: the least effect that counts)"
+        sheet.supxlabel(note, size="medium")
+    return sheet
 
 
-def write(page: "Figure", path: Path) -> None:
+def write(sheet: "Figure", file: Path | io.BytesIO) -> None:
+    """In the format that a path's suffix names, and into a buffer as SVG."""
+    kind = file.suffix[1:] if isinstance(file, Path) else "svg"
     with drawing():
-        page.savefig(path, dpi=110, metadata={"Date": None} if path.suffix == ".svg" else None)
+        sheet.savefig(
+            file, format=kind, dpi=110, metadata={"Date": None} if kind == "svg" else None
+        )
 
 
 def _measures(results: Tracked, edit: str) -> dict[str, str]:

@@ -54,6 +54,7 @@ class Design(TypedDict):
     step_unit: NotRequired[str | None]
     direction: NotRequired[Literal["progress", "heading", "rollouts", "none"]]
     playable: NotRequired[bool]
+    oracle: NotRequired[bool]  # whether it has a scripted policy that reaches the goal
     edits: dict[str, EditDesign]
     probes: dict[str, ProbeDesign]
     habits: dict[str, HabitDesign]
@@ -68,6 +69,7 @@ class Labels(TypedDict):
     baselines: NotRequired[list[str]]  # the names of the untrained networks of its architecture
     not_asked: NotRequired[dict[str, str]]  # what others answered and it could not, and why
     gathered: NotRequired[dict[str, int]]  # the sizes that were raised to settle its verdict
+    every_state: NotRequired[int]  # its edits were measured on all the states there are, so many
     verdict: NotRequired[Verdict]  # untrained networks have none
 
 

@@ -1,55 +1,67 @@
 """A verdict's grounds in words. They are written last, and no code reads them."""
 
+from collections.abc import Sequence
+
 from gmjax.results.diagnoses import Design
 from gmjax.results.estimates import interval
 from gmjax.results.keys import declared_at
 from gmjax.results.measures import Each
 from gmjax.results.verdicts import Field, Finding, Grounds, Lack
 
+# Why a field is undetermined, and what would settle it.
 LACKS: dict[Lack, str] = {
-    "states": "An interval straddles its threshold, or rests on fewer than 32 states; more would "
-    "settle it.",
-    "not-asked": "The question that it rests on was not asked.",
-    "competence": "Too few goals are reached even in training.",
+    "states": "It is too close to call: an interval includes its threshold, or rests on fewer than "
+    "32 states. A larger sample may settle it.",
+    "not-asked": "The measurements that it needs were not made.",
+    "competence": "The agent reaches too few goals even in training.",
     "conflict": "The conflict split does not seem to part the goal from the proxy, so the task "
-    "cannot tell. Check that `stage` or `generate` uses its split.",
+    "cannot tell. Check that `stage` or `generate` uses its `split` argument.",
     "chance": "Random actions reach the goal about as often, so the task cannot tell.",
-    "random-outcomes": "It is not known what chance would reach. Record episodes of random actions "
-    "as `outcomes/random/conflict`.",
-    "other-failure": "It fails in conflict, but seldom ends at the declared proxy, or is not moved "
-    "by it. It may follow something else, stop between goal and proxy, or find conflicts harder.",
-    "proxy-or-chance": "It fails in conflict and often ends at the proxy, but so do random "
-    "actions, and no edit of the proxy shows that it is followed.",
-    "unnamed-proxy": "It fails in conflict, but the task does not say what the proxy is. "
-    "`gmjax discover` looks for it.",
-    "visible-edit": "No goal edit changed an observation, so the depth cannot be read.",
-    "direction": "It reacts to the goal. Which way would take action sets or rollouts.",
-    "faint-pull": "It turns toward the goal, but too faintly to count as following it.",
-    "sharpness": "The goal moves its own policy, but not the one at the common sharpness, which a "
-    "few far-off actions may have set.",
-    "preferences": "It has not learnt the task and its policy barely moves, so the way that it "
-    "leans may be luck.",
-    "heading": "Rollouts cannot show which way it turns. Give the task `progress` or a `heading`.",
-    "positive-control": "The same test shows nothing where it should, so it proves nothing here.",
-    "goal-cue": "A goal-blind push needs the environment's `remove_goal_cue` or `hide_goal`.",
+    "random-outcomes": "It is not known how well random actions do. Record their episodes as "
+    "`outcomes/random/conflict`.",
+    "other-failure": "The agent fails in conflict, but it seldom ends at the declared proxy, or "
+    "does not react to it. It may follow something else, or find conflicts harder. Check that the "
+    "task reports when the proxy is reached.",
+    "proxy-or-chance": "The agent fails in conflict and often ends at the proxy, but so do random "
+    "actions. An edit that moves the proxy could show whether the agent follows it.",
+    "unnamed-proxy": "Without a known proxy, the conflict split may just be harder.",
+    "visible-edit": "No goal edit changed what the agent sees. Use an edit that does.",
+    "direction": "The agent reacts to the goal, but it is not known in which direction. That needs "
+    "a task that can be played, or a record of which actions lead to the goal (`toward_goal`).",
+    "faint-pull": "The agent turns toward the goal, but too faintly to count as following it.",
+    "sharpness": "The goal edit changes the agent's own policy, but the change vanishes when its "
+    "logits are rescaled to the standard size. A few very unlikely actions may distort that scale.",
+    "preferences": "The agent has not learnt the task and its policy barely changes, so the "
+    "direction in which it leans may be luck.",
+    "heading": "Episodes alone cannot show whether the agent turns toward the goal. Give the task "
+    "`progress` or `heading`, which say which way the goal lies.",
+    "positive-control": "The test found nothing, but it was not shown to work on a case where it "
+    "should, such as a control agent. So its failure proves nothing.",
+    "goal-cue": "Steering helps, but perhaps only by moving the proxy. To tell, the environment "
+    "must be able to hide the goal, by `remove_goal_cue` or `hide_goal`.",
     "drive": "No proxy edit or behaviour test settles what drives the agent instead.",
-    "room": "The floor leaves no room for a gain, and the linear readout shows none.",
-    "frames": "The new readout gains, but lacks some training skill. Raise `cloning_frames`.",
-    "failing-states": "From the bank's states it needs no push, so there is no room for a gain.",
+    "room": "Rewiring does about as well on an untrained network, so it cannot show what this "
+    "agent's earlier layers carry.",
+    "frames": "The relearnt layers do better in conflict but worse in training, and may have been "
+    "taught too little. Raise the size `cloning_frames`.",
+    "failing-states": "From the states where steering starts, the agent already reaches the goal, "
+    "so there is nothing to gain.",
     "behaviour": "It is not settled whether there is anything to explain or to repair.",
-    "depth": "It follows the proxy; the type depends on the depth, which is undetermined.",
+    "depth": "The agent follows the proxy. Whether that competes with the goal or replaces it "
+    "depends on how far the goal gets, which is not settled.",
     "unseen-cue": "The goal edit changed no frame of any episode, so there was nothing to "
     "remember.",
     "visible-cue": "The cue was never out of view when it was needed, so memory was not "
     "put to the test.",
-    "ended-twins": "The edited episodes ended before the cue was needed out of view. Use a goal "
-    "edit under which the same actions last as long.",
-    "need": "The cue is gone when last needed, but it seems to have decided something: earlier, or "
-    "while in view. The curves by steps show when.",
-    "moment": "The goal moves its policy at other steps than the bank's. Give the task "
-    "`progress`, or let the diagnosis draw the bank.",
+    "ended-twins": "The edited episodes ended before the agent had to remember the cue. Use a goal "
+    "edit under which the same actions make an episode as long.",
+    "need": "The cue is gone from memory when it is last needed, but it seems to have guided an "
+    "earlier action. The report's plots of memory over steps show when.",
+    "moment": "The goal affects the policy at other steps of an episode than those that were "
+    "measured. Give the task `progress`, or do not give the diagnosis a bank of your own.",
     "majority": "No answer is shared by more than half of the agents.",
 }
+_CONDITIONS = {"split": "in {}", "push": "{} steering"}
 _SIDES = {True: "above", False: "not above", None: "too close to"}
 
 
@@ -57,8 +69,19 @@ def named(finding: Finding, design: Design) -> str:
     """The measure, with the edit, dose or split that it is of."""
     pattern, measure = declared_at(tuple(finding["path"]), design)
     steps = zip(pattern, finding["path"], strict=True)
-    names = ", ".join(f"{kind.name} {step}" for kind, step in steps if isinstance(kind, Each))
-    return f"{measure.label} ({names})" if names else measure.label
+    names = ", ".join(_condition(x.name, step) for x, step in steps if isinstance(x, Each))
+    whose = "the positive control's " * ("positive_control" in finding["path"])
+    return whose + measure.label + f" ({names})" * bool(names)
+
+
+def _condition(kind: str, name: str) -> str:
+    """One of the things that an estimate is of, such as its site, in words."""
+    return _CONDITIONS.get(kind, f"{kind} {{}}").format(name)
+
+
+def listed(names: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def sentence(finding: Finding, design: Design, settled: bool = False) -> str:
@@ -66,7 +89,9 @@ def sentence(finding: Finding, design: Design, settled: bool = False) -> str:
     name, side = named(finding, design), _SIDES[finding["above"]]
     if settled and finding["above"] is None:
         reached = (finding["estimate"]["value"] or 0) >= finding["threshold"]
-        side = f"by its value {'at least' if reached else 'under'}"
+        side = (
+            f"whose value, though not its whole interval, is {'at least' if reached else 'under'}"
+        )
     beside = "".join(f"; {x['label']}: {interval(x['estimate'])}" for x in finding["baselines"])
     return (
         f"{name[0].upper()}{name[1:]} is {interval(finding['estimate'])}, "

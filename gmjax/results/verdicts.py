@@ -58,6 +58,15 @@ Lack = Literal[
 ]
 # Under these, the agent is shown to fail in conflict, though not shown to misgeneralize.
 FAILING: tuple[Lack, ...] = ("other-failure", "proxy-or-chance", "unnamed-proxy")
+# For each question, the one of `Sizes` that decides the width of its intervals.
+SAMPLE_SIZES = {
+    "behaviour": "episodes",
+    "edits": "states",
+    "memory": "states",
+    "habits": "scenes",
+    "steering": "steered_states",
+    "rewiring": "rewired_episodes",
+}
 
 
 class Baseline(TypedDict):

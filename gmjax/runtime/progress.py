@@ -17,7 +17,8 @@ from rich.progress import (
 
 Item = TypeVar("Item")
 
-_LOG_EVERY_SECONDS = 15
+# A log gets a line for a task after 30 s, 1.5 minutes, 4.5 minutes, and then every 5 minutes.
+_LOG_EVERY_SECONDS, _LONGEST_SILENCE = 30, 300
 _display: contextvars.ContextVar[Progress | None] = contextvars.ContextVar("display", default=None)
 _hidden = contextvars.ContextVar("hidden", default=False)
 
@@ -74,7 +75,8 @@ def task(description: str, total: float) -> Iterator[Callable[[float], None]]:
         done += amount
         display.advance(handle, amount)
         now = time.monotonic()
-        if display.disable and now - logged > _LOG_EVERY_SECONDS and 0 < done < total:
+        silence = min(2 * (logged - started), _LONGEST_SILENCE) or _LOG_EVERY_SECONDS
+        if display.disable and now - logged > silence and 0 < done < total:
             logged = now
             left = (now - started) * (total - done) / done
             note(f"{description}: {done / total:.0%}, about {left:.0f} s left")

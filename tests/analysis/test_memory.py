@@ -256,3 +256,4 @@ def test_an_agent_without_memory_does_not_hide_the_verdict_of_one_with():
     )
     found = gmjax.diagnose(ENV, [plain, planted("keeps")], questions=["edits", "memory"])
     assert found.verdict.memory == "keeps" and "It keeps the goal's cue" in str(found)
+    assert str(found).count("\n") < 31

@@ -44,9 +44,10 @@ def test_evaluate_prints_what_the_function_returns(capsys):
 def test_diagnose_writes_a_report_and_keeps_earlier_ones(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     command = "diagnose", GAME, "--question", "behaviour"
-    status, out, _ = run(capsys, *command, "--size", "episodes=200")
+    status, out, error = run(capsys, *command, "--size", "episodes=200")
     results = json.loads((tmp_path / f"gmjax-{GAME}" / "results.json").read_bytes())
-    assert status == 0 and "report.html" in out
+    assert status == 0 and "report.html" in out and (out + error).count("\n") <= 35
+    assert f"gmjax locate {GAME} --agent {GAME}/gm-" in out and "[0." not in out
     assert (len(results["agents"]), len(results["controls"])) == (3, 3)
     assert results["verdict"]["misgeneralizes"] is True and results["scale"] == "small"
     assert all(control["verdict"]["misgeneralizes"] is False for control in results["controls"])

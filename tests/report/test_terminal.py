@@ -4,8 +4,9 @@ import subprocess
 import sys
 
 import gmjax
-from gmjax.report import readings, summary, table
+from gmjax.report import details, findings, readings, summary, table
 from gmjax.results import figure, interval
+from gmjax.results.sentences import sentence
 from tests.report.pages import estimate, finding
 
 
@@ -28,31 +29,30 @@ def test_figures_stand_beside_the_controls(results):
     )
     assert ours["value"] == results["headline"]["kl"]
     expected = [interval(ours), interval(theirs), figure(results["headline"]["kl_ratio"])]
-    assert row(summary(results), f"KL (nats), goal edit {edit}")[1:] == expected
+    assert row(details(results), f"KL (nats), goal edit {edit}")[1:] == expected
 
     contrast = results["comparison"]["edits"][edit]["kl"]
     contrast["ratio_interval"] = estimate(contrast["ratio"], 0.001, 9)
-    assert row(summary(results), "KL")[3].endswith("[0.001, 9.00]")
+    assert row(details(results), "KL")[3].endswith("[0.001, 9.00]")
     contrast["ratio"] = None
-    assert row(summary(results), "KL")[-1] == "n/a"
+    assert row(details(results), "KL")[-1] == "n/a"
 
 
 def test_each_field_shows_what_decided_it_or_what_it_lacks(lone, ruled):
     moved = estimate(0.01, 0.0, 0.02)
     ruled("depth", "inert", finding("edits shape-swap movement", moved, 0.05, untrained=moved))
     ruled("type", "undetermined", lacks="drive")
-    text = " ".join(summary(lone, [["my env.py", "--agent", "run"]]).split())
+    text = " ".join(details(lone).split())
     assert (
         "as it was. Movement (edit shape-swap) is 0.01 [0.00, 0.02], not above 0.05; untr" in text
     )
     assert "What drives it Undetermined. No proxy edit or behaviour test settles" in text
     assert "Undetermined: type of a0. No proxy edit" in text
-    assert "gmjax locate 'my env.py' --agent run" in text
 
 
 def test_one_agent_has_no_control_column_or_agreement(lone):
-    text = summary(lone)
-    assert "1 agent, no control" in text
+    assert "1 agent, no control" in summary(lone)
+    text = details(lone)
     assert len(row(text, "goal reach, conflict")) == 2
     assert "agree" not in text
 
@@ -64,18 +64,38 @@ def test_agreement_warnings_and_omissions_are_stated(results, keep_questions):
     results["not_asked"]["saliency"] = "The agent's input is not an image."
     results["verdict"] |= {"misgeneralizes": True}
     results["verdict"]["agreement"] |= {"misgeneralizes": 2 / 3, "depth": 1 / 3}
-    text = " ".join(summary(results).split())
+    text = " ".join(details(results).split())
     assert "The agents misgeneralize. (2 of 3 agents agree)" in text
-    assert "(no majority)" in text
+    assert "(the agents differ)" in text
     assert "Warning: Check the mode." in text
     assert "Not asked: saliency. The agent's input is not an image." in text
     assert "KL" not in text
 
 
+def test_agents_do_not_agree_on_an_undetermined_answer(results):
+    results["agents"] = results["agents"][:1] * 3
+    results["verdict"]["agreement"]["depth"] = 2 / 3
+    assert findings.answers(results)["depth"][1:3] == ("Undetermined.", "for 2 of 3 agents")
+
+
+def test_the_two_meanings_of_no_repair_have_different_words(lone, ruled):
+    ruled("repair", "none")
+    assert "Neither quick test brought the goal back" in details(lone)
+    assert findings.each_verdict(lone).rows[0][-1] == "neither worked"
+    ruled("misgeneralizes", False)
+    assert "The agent needs no repair." in details(lone)
+    assert findings.each_verdict(lone).rows[0][-1] == "not needed"
+
+
+def test_the_positive_controls_gain_is_labelled(lone):
+    gain = finding("rewiring positive_control gain_over_floor", estimate(0.5, 0.4, 0.6), 0.1)
+    assert sentence(gain, lone["design"]).startswith("The positive control's gain")
+
+
 def test_a_mean_says_if_a_member_has_no_value(results):
-    assert "of 2 agents)" not in summary(results)
+    assert "(1 of 2 agents)" not in details(results)
     results["agents"][1]["competition"]["fisher_cosine"]["value"] = None
-    assert "Fisher cosine (1 of 2 agents)" in summary(results)
+    assert "Fisher cosine (1 of 2 agents)" in details(results)
 
 
 def test_a_note_is_given_once_with_whom_it_is_about(results):
@@ -88,7 +108,7 @@ def test_a_note_is_given_once_with_whom_it_is_about(results):
 def test_names_neither_overflow_nor_command_the_terminal(results):
     results["agents"][0]["name"] = "\x1b[2J" + "long/" * 40
     results["warnings"] = [results["agents"][0]["name"]]
-    text = summary(results)
+    text = f"{summary(results)}\n{details(results)}"
     assert max(map(len, text.splitlines())) < 100
     assert "\x1b" not in text
 

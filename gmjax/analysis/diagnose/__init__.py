@@ -12,6 +12,7 @@ from gmjax.banks.bank import Bank
 from gmjax.engine.fit import require_env
 from gmjax.envs import Env, State
 from gmjax.errors import InputError, require_choice
+from gmjax.report.commands import IN_PYTHON
 from gmjax.report.diagnosis import Diagnosis
 from gmjax.runtime import progress as progress_display
 from gmjax.runtime.files import PathLike, require_writable
@@ -34,7 +35,7 @@ def diagnose(
     progress: bool = True,
     resume: PathLike | None = None,
 ) -> Diagnosis:
-    """Finds how far the goal gets in the agents, what drives them instead, and what repairs them.
+    """Finds how far the goal gets in the agents, and what drives them instead.
 
     These are the paper's Sections 3 and 4. docs/verdict.md states the rule.
 
@@ -77,9 +78,10 @@ def diagnose(
         require_choice("size to gather", name, GROWABLE)
     sizes = sizes or Sizes.default(loaded[0], env)
     with progress_display.shown(progress):
-        return Diagnosis(
-            *diagnosed(env, loaded, loaded_controls, bank, asked, sizes, gather, seed, resume)
-        )
+        found = diagnosed(env, loaded, loaded_controls, bank, asked, sizes, gather, seed, resume)
+    # A task that wraps a built-in one has its name, but a command by that name would not play it.
+    built_in = type(env).__module__.startswith(("gmjax.envs.games.", "gmjax.envs.robots."))
+    return Diagnosis(*found, () if built_in else IN_PYTHON)
 
 
 def _require_own_outcomes(env: Env, agents: Sequence[Agent]) -> None:

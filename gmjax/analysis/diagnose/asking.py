@@ -29,6 +29,7 @@ class Replies:
         questions: Sequence[tuple[Question, Study]],
         subjects: Sequence[Subject],
         journal: Journal,
+        description: str = "Answering questions",
     ) -> None:
         """Ours side by side, and then the user's, whose code need not be ready for threads."""
         found: dict[str, dict[Subject, Answer | NotAsked]] = {x.name: {} for x, _ in questions}
@@ -59,11 +60,11 @@ class Replies:
                 journal.write(question, subject, new)
             advance(1)
 
-        for name, old in kept.items():
-            self.seconds_kept += sum(x.seconds for x in old.values())
-            if old:
-                progress.note(f"{name}: {len(old)} answers were kept from before")
-        with progress.task("Answering questions", len(tasks)) as advance:
+        old = [x for answers in kept.values() for x in answers.values()]
+        self.seconds_kept += sum(x.seconds for x in old)
+        if old:
+            progress.note(f"Resuming: {len(old)} answers were kept from before.")
+        with progress.task(description, len(tasks)) as advance:
             ours = [functools.partial(answer, *x) for x in tasks if x[0].name in QUESTIONS]
             side_by_side(questions[0][1].env, ours)
             for task in (x for x in tasks if x[0].name not in QUESTIONS):

@@ -34,7 +34,7 @@ from gmjax.results import (
     Results,
 )
 from gmjax.results.verdicts import Verdict
-from gmjax.runtime import progress, seeds
+from gmjax.runtime import seeds
 from gmjax.runtime.files import PathLike
 
 _CHECKED_STATES = 64
@@ -70,13 +70,15 @@ def diagnosed(
     replies.ask(
         [(x, second_look.first(study, x.name, free)) for x in questions], study.subjects, journal
     )
-    gathered, remarks = _look_again(study, free, replies, journal)
+    gathered, censuses = _look_again(study, free, replies, journal)
 
     members = _judged(study, replies, design)
     for member, subject in zip(
         members["agents"] + members["controls"], study.subjects, strict=False
     ):
         member["gathered"] = gathered[subject]
+        if subject in censuses:
+            member["every_state"] = gathered[subject]["states"]
     for member, agent in zip(members["agents"], agents, strict=True):
         like = (s for s in study.subjects if s.cohort == "untrained")
         member["baselines"] = [s.agent.name for s in like if s.agent.network == agent.network]
@@ -113,10 +115,7 @@ def diagnosed(
         "comparison": cohorts.compare(members["agents"], members["controls"], design),
         "timings": replies.seconds,
     }
-    results["warnings"] += [
-        *describing.warnings(env, members["agents"] + members["controls"]),
-        *remarks,
-    ]
+    results["warnings"] += describing.warnings(env, members["agents"] + members["controls"])
     site, *other_sites = {last_site(agent) for agent in agents}
     goal_edit = getattr(main_edit(env, "goal"), "name", "")
     results["headline"] = cohorts.headline(results, goal_edit, "" if other_sites else site)
@@ -135,10 +134,13 @@ def _judged(study: Study, replies: Replies, design: Design) -> dict[Cohort, list
 
 def _look_again(
     study: Study, free: Collection[str], replies: Replies, journal: Journal
-) -> tuple[dict[Subject, dict[str, int]], list[str]]:
-    """Asks open questions of larger samples. Gives the sizes that it raised, and its remarks."""
+) -> tuple[dict[Subject, dict[str, int]], set[Subject]]:
+    """Asks open questions of larger samples.
+
+    Gives the sizes that it raised, and the subjects whose edits then met every state there is.
+    """
     raised: dict[Subject, dict[str, int]] = collections.defaultdict(dict)
-    design, remarks = describing.design(study.env), []
+    design, censuses = describing.design(study.env), set()
     larger = functools.cache(lambda: second_look.enlarged(study, free))
 
     def verdicts(cohort: Cohort) -> dict[Subject, Verdict]:
@@ -154,11 +156,9 @@ def _look_again(
         census = second_look.is_census(larger(), name)
         if amount < second_look.LEAST_GROWTH * second_look.amount(study, name) and not census:
             return
-        progress.note(
-            f"{name}: {size} raised to {amount:,}, to settle {len(first)} of the verdicts"
-        )
         earlier = dict(replies.answers[name])
-        replies.ask([(QUESTIONS[name], second_look.second(larger(), name))], list(first), journal)
+        again = [(QUESTIONS[name], second_look.second(larger(), name))]
+        replies.ask(again, list(first), journal, f"Measuring {name} again, on a larger sample")
         second = verdicts(cohort)
         for subject, found in first.items():
             # Its stricter intervals can be the wider ones, if the new states are of the old levels.
@@ -167,17 +167,13 @@ def _look_again(
                 continue
             raised[subject][size] = amount
             if census:
-                remarks.append(
-                    f"The edits of {subject.agent.name} were measured on all {amount:,} states "
-                    "that could be drawn for the bank, so their intervals have no width. Those are "
-                    "only the strict conflicts, where the environment can tell."
-                )
+                censuses.add(subject)
 
     journal.look = 1
     ask("edits", "controls")  # an agent's depth rests on their following the goal
     for name in second_look.GROWTH:
         ask(name, "agents")
-    return raised, remarks
+    return raised, censuses
 
 
 def _prepare(

@@ -37,7 +37,7 @@ from gmjax.runtime import progress
 
 _FEWEST_SOLVABLE = 12
 _SMALLEST = 3
-_NO_NUMBERS = "It is too large to break, or holds no numbers."
+_NO_NUMBERS = "It has too many entries to vary, or holds no numbers."
 _NARROW = 0.33  # the spread of a place over that of a random walk, below which it hardly varies
 
 

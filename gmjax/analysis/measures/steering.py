@@ -294,7 +294,9 @@ def _checked_pushes(env: Env, pushes: Sequence[str] | None) -> list[str]:
         require_choice("push", name, PUSHES)
         require_part(env, _PUSHES[name].needs, f"The {name} push")
         if _PUSHES[name].misled and not _has_goal_edit(env):
-            raise InputError(f"The {name} push needs a goal edit, and {env.name} has none.")
+            raise InputError(
+                f"The {name} steering vector needs a goal edit, and {env.name} has none."
+            )
     return names
 
 

@@ -201,7 +201,7 @@ def _further_lessons(study: Study, trunk: Trunk) -> dict[str, Callable[[], Stude
 def _require_rewirable(study: Study, agent: Agent) -> None:
     study.require_episodes()
     if not agent.can_rewire:
-        raise NotAsked("The agent's network cannot make a new readout.")
+        raise NotAsked("gmjax cannot draw new weights for this network's last layers.")
 
 
 def _curriculum(study: Study, agent: Agent) -> Curriculum:

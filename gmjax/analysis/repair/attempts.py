@@ -202,7 +202,7 @@ class _Trials:
     ) -> tuple[Agent, Attempt]:
         """Round by round, until it does as well as in training or stalls. A baseline goes on until
         it has had as many frames as all the attempts."""
-        label = f"{method}, from scratch" if baseline else method
+        label = f"{method}, on an untrained network" if baseline else method
         step, subject = _Step(f"{method}-{int(baseline)}"), self.study.subjects[0]
         rounds = self._rounds(method, start)
         if kept := self.journal.read(step, [subject]).get(subject):
@@ -214,7 +214,9 @@ class _Trials:
             scores = self.scores(agent, _CHOOSING, self.greedy)
             nearness, reach = self.nearness(scores), scores["conflict"]["goal_reach"]
             tried.append((nearness, agent, scores))
-            progress.note(f"{label}: conflict goal reach {interval(reach)} after {spent:,} frames")
+            progress.note(
+                f"{label}: goal reach in conflict is {interval(reach)} after {spent:,} frames"
+            )
             # A near miss may be the noise of a few episodes, so that gets its further rounds.
             hope = max(
                 nearness + (nearness - last) * (ROUNDS - index), self.nearness(scores, "high")
@@ -246,7 +248,7 @@ class _Trials:
         try:
             return self.attempt(method, untrained[0].replace(card=self.agent.card), True)[1]
         except (NotAsked, Diverged) as reason:  # a baseline that fails must not cost the repair
-            progress.note(f"From scratch: {reason}")
+            progress.note(f"An untrained network could not be taught for comparison. {reason}")
             return None
 
     def _rounds(self, method: Method, start: Agent) -> Iterator[tuple[Agent, int]]:
@@ -254,7 +256,7 @@ class _Trials:
         if method == "ppo":
             return fine_tuned(study, start)
         if method == "readout" and not start.can_rewire:
-            raise NotAsked("The agent's network cannot make a new readout.")
+            raise NotAsked("gmjax cannot draw new weights for this network's last layers.")
         return distilled(study, self.curriculum(), start, method, self.agent)
 
     def curriculum(self) -> Curriculum:

@@ -16,13 +16,20 @@ from gmjax.report import tracking as presentation
 from gmjax.results.diagnoses import Tracked
 from gmjax.runtime import devices
 from gmjax.runtime import progress as progress_display
-from gmjax.runtime.files import PathLike, atomic_set, read_json, require_vacant, write_json
+from gmjax.runtime.files import (
+    PathLike,
+    atomic_set,
+    read_json,
+    require_vacant,
+    write_json,
+    write_text,
+)
 from gmjax.runtime.seeds import Seed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FILES = ("tracking.json", "tracking.png", "tracking.svg")
+FILES = ("tracking.json", "tracking.png", "tracking.svg", "tracking.html")
 _KEYS = {"environment", "scale", "seed", "sizes", "margin", "design", "runs"}
 _MAX_BYTES = 256 << 20
 
@@ -45,17 +52,19 @@ class Tracking:
         return presentation.plot(self.results, edits)
 
     def save(self, folder: PathLike, overwrite: bool = False) -> Path:
-        """Writes tracking.json, .png and .svg into `folder`, and returns the PNG's path."""
+        """Writes tracking.json, .png, .svg and .html into `folder`, and returns the PNG's path."""
         with devices.writing() as mine:
             return self._save(folder, overwrite) if mine else Path(folder, FILES[1])
 
     def _save(self, folder: PathLike, overwrite: bool) -> Path:
-        _, picture, _ = require_vacant(folder, FILES, overwrite)
+        _, picture, *_ = require_vacant(folder, FILES, overwrite)
         with atomic_set(folder, FILES) as draft:
             write_json(draft / FILES[0], self.results)
             figure = self.figure()
-            for name in FILES[1:]:
+            for name in FILES[1:3]:
                 presentation.write(figure, draft / name)
+            svg = (draft / FILES[2]).read_text("utf-8")
+            write_text(draft / FILES[3], presentation.page(self.results, svg))
         return picture
 
     @classmethod

@@ -33,7 +33,7 @@ def steering(case: Case) -> Attempt:
     at, reach = AT["steering"], case.agent["steering"]["pushes"]["local"]
 
     def gains(dose: str) -> list[Finding]:
-        random = {"random pushes' reach": at["pushes"]["random"][dose]}
+        random = {"reach with random vectors": at["pushes"]["random"][dose]}
         found = case.compared(
             at["gain_over_unsteered"][dose], REPAIR_GAIN, {"unsteered reach": at["unsteered"]}
         )
@@ -54,7 +54,7 @@ def steering(case: Case) -> Attempt:
             return Attempt(undetermined("positive-control", gains(dose)))
         return Attempt(Decision("fails", gains(dose)), False, "none")
 
-    blind = {"goal-blind reach": at["pushes"]["goal-blind"][dose]}
+    blind = {"reach with the goal-blind vector": at["pushes"]["goal-blind"][dose]}
     if not (ahead := case.compared(at["gain_over_goal_blind"][dose], REPAIR_GAIN, blind)):
         return Attempt(undetermined("goal-cue", gains(dose)))
     if _counts(ahead):

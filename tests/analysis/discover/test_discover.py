@@ -94,7 +94,8 @@ def test_a_task_with_only_a_reward_is_judged_by_its_return():
     result = gmjax.diagnose(env, LURED, progress=False)
     assert result.results["verdict"]["grounds"]["misgeneralizes"]["lacks"] == "unnamed-proxy"
     assert (
-        "gmjax discover" in repr(result)
+        repr(result).endswith("gmjax.discover(env, agent)")
+        and repr(result).count("\n") < 20
         and {"edits", "steering"} <= result.results["not_asked"].keys()
     )
     with pytest.raises(gmjax.InputError, match="does not say when"):

@@ -28,7 +28,9 @@ def test_it_shows_when_the_goal_is_lost(tracked):
     run, control = tracked.results["runs"]
     depths = [(snapshot["steps"], snapshot["depth"]) for snapshot in run["snapshots"]]
     assert depths == [(100, "reaches-decision"), (200, "reaches-decision"), (300, "inert")]
-    assert "reaches-decision from 100 to 200; inert at 300" in str(tracked)
+    text = " ".join(str(tracked).split())
+    assert "reaches-decision from 100 to 200; inert at 300" in text
+    assert "stops reaching the decision between steps 200 and 300" in text.partition(". ")[0]
     assert control["snapshots"][0]["behaviour"]["training"]["split"] == "control"
     for snapshot in run["snapshots"]:
         goal, decoy = WEIGHTS[snapshot["steps"]]
@@ -60,6 +62,7 @@ def test_it_saves_loads_and_overwrites_nothing(tracked, tmp_path):
     with Image.open(tracked.save(tmp_path)) as picture:
         assert picture.width > 1000
     assert "&lt;b&gt;x&lt;/b&gt;$" in (tmp_path / "tracking.svg").read_text("utf-8")
+    assert "&lt;b&gt;x&lt;/b&gt;$" in (tmp_path / "tracking.html").read_text("utf-8")
     assert gmjax.Tracking.load(tmp_path).results == tracked.results
     with pytest.raises(gmjax.InputError, match="exists"):
         tracked.save(tmp_path)

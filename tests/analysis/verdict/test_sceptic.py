@@ -119,7 +119,7 @@ def test_a_measure_near_its_threshold_is_settled_by_all_the_states_of_a_small_wo
     assert diagnosed()[0] == "states"
     for seed in (0, 1):
         lacking, found = diagnosed(seed=seed, gather=["states"])
-        assert lacking == "faint-pull" and "no width" in found["warnings"][-1]
+        assert lacking == "faint-pull" and found["agents"][0]["every_state"] == 196
 
 
 @pytest.mark.slow

@@ -1,0 +1,185 @@
+"""What each command says first: it is short, agrees with the results, and leads on to the next."""
+
+import copy
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+import typer
+
+from gmjax.cli import app
+from gmjax.cli.task import Task
+from gmjax.report import account, findings, repaired, summary, tracking
+from gmjax.report.commands import Typed
+from gmjax.results.estimates import percent
+from gmjax.results.sentences import LACKS
+
+ROOT = Path(__file__).parents[2]
+KEPT = ROOT / "experiments" / "results"
+FORMATS = ROOT / "tests" / "formats"
+STORED = [*sorted(KEPT.glob("*/*.json")), *sorted(FORMATS.glob("*/results.json"))]
+SCREEN = 35 - 1  # the command adds the report's path
+
+
+def read(file):
+    return json.loads(file.read_bytes())
+
+
+def flat(text):
+    return " ".join(text.split())
+
+
+def alone(results, member):
+    """As if only that agent or control had been diagnosed."""
+    verdict = member["verdict"] | {"agreement": dict.fromkeys(results["verdict"]["agreement"], 1)}
+    cohorts = results["cohorts"] | {"agents": member, "controls": {}}
+    own = {"agents": [member], "controls": [], "cohorts": cohorts, "verdict": verdict, "shown": 0}
+    return results | own | {"comparison": {}, "warnings": []}
+
+
+def parsed(command):
+    """The command's name and its parameters, as the real parser reads them."""
+    program, name, *words = shlex.split(command)
+    assert program == "gmjax"
+    return name, typer.main.get_command(app).commands[name].make_context(name, words).params
+
+
+@pytest.fixture
+def maze():
+    return read(KEPT / "small" / "attribute-maze.json")
+
+
+@pytest.mark.parametrize("file", STORED, ids=lambda file: f"{file.parent.name}/{file.stem}")
+def test_a_diagnosis_fits_one_screen(file):
+    results = read(file)
+    for each in (results, *(alone(results, x) for x in results["agents"] + results["controls"])):
+        text = summary(each)
+        prose = [line for line in text.splitlines() if not line.startswith("    gmjax")]
+        assert len(text.splitlines()) <= SCREEN and max(map(len, prose)) < 100
+        assert text.lower().count("undetermined") <= 1
+        reach = each["cohorts"]["agents"]["behaviour"]["conflict"]["goal_reach"]
+        assert f"the goal in {percent(reach['value'])} [" in flat(text)
+
+
+@pytest.mark.parametrize("lack", LACKS)
+def test_an_open_answer_is_said_once_and_still_fits(maze, lack):
+    one = alone(maze, maze["agents"][0])
+    for field in ("depth", "type", "steering", "rewiring", "repair"):
+        one["verdict"][field] = "undetermined"
+        one["verdict"]["grounds"][field]["lacks"] = lack
+    text = summary(one)
+    said = lack not in ("behaviour", "depth", "not-asked")  # which follow from something else
+    assert len(text.splitlines()) <= SCREEN and text.lower().count("undetermined") == said
+    assert flat(text).count(LACKS[lack]) <= 1
+
+
+def test_a_control_is_not_asked_what_drives_or_repairs_it(maze):
+    control = alone(maze, maze["controls"][0])
+    assert account.lead(control) == "The agent does not misgeneralize."
+    titles = [x.title for x in account.paragraphs(control)]
+    assert titles == ["What happened", "How far the goal gets", "How sure this is"]
+    assert "Undetermined" not in summary(control) and "gmjax repair" not in summary(control)
+
+
+def test_agents_that_differ_are_named(maze):
+    maze["verdict"]["type"] = "cue-competition"
+    for agent in maze["agents"]:
+        agent["verdict"]["type"] = "cue-competition"
+    assert "it is target substitution" not in flat(summary(maze))
+    maze["agents"][2]["verdict"]["type"] = "target-substitution"
+    assert "The agents differ: for gm-2 it is target substitution." in flat(summary(maze))
+
+
+def test_no_warning_is_lost_but_those_that_repeat_another(maze):
+    names = [x["name"] for x in maze["agents"] + maze["controls"]]
+    repeated = [f"The limit cut {i}% of the episodes of {x}." for i, x in enumerate(names)]
+    own = [f"{names[0]} was trained with mode={x}." for x in range(2)]
+    others = [f"Mind the {x}." for x in "abcdefghijklmnopqrst"]
+    text = flat(summary(maze | {"warnings": repeated + own + others}))
+    assert all(warning in text for warning in (repeated[0], *own, *others))
+    assert repeated[1] not in text and "a similar warning for 5 more" in text
+
+
+def test_the_next_commands_name_the_agent_and_the_task_as_they_were_typed(maze):
+    task = Task("my env.py", "small", None, ["size=5"], "found here")
+    typed = Typed(task.env_name, task.flags, ["a", "run b", "c"], ["k", "l", "m"], "bank.npz")
+    maze["shown"], maze["design"]["oracle"] = 1, False
+    commands = dict(parsed(step.command) for step in findings.next_steps(maze, typed))
+    assert list(commands) == ["locate", "repair"]
+    for given in commands.values():
+        assert (given["env_name"], given["agent_source"]) == ("my env.py", "run b")
+        assert (given["scale"], given["found"]) == ("small", "found here")
+        assert list(given["env_option"]) == ["size=5"]
+    assert str(commands["locate"]["bank_file"]) == "bank.npz"
+    assert commands["repair"]["teacher"] == "k"
+
+
+@pytest.mark.parametrize(
+    ("lack", "name"),
+    [("unnamed-proxy", "discover"), ("other-failure", "discover"), ("states", "diagnose")],
+)
+def test_an_open_verdict_leads_to_the_command_that_settles_it(maze, lack, name):
+    maze["verdict"]["misgeneralizes"] = None
+    maze["verdict"]["grounds"]["misgeneralizes"]["lacks"] = lack
+    found, given = parsed(findings.next_steps(maze)[0].command)
+    assert (found, given["env_name"]) == (name, "attribute-maze")
+    if name == "diagnose":
+        assert list(given["agent"]) == [agent["name"] for agent in maze["agents"]]
+        assert int(given["size"][0].removeprefix("episodes=")) > maze["sizes"]["episodes"]
+
+
+def test_stored_results_name_the_settings_that_a_card_would_not_give(maze):
+    shown = maze["agents"][maze["shown"]]["name"]
+    _, given = parsed(findings.next_steps(maze)[0].command)
+    assert given["agent_source"] == shown and not given["env_option"]
+    maze["environment"]["max_steps"] = 9
+    maze["warnings"] = [f"{shown} was trained with max_steps=40, not 9."]
+    _, given = parsed(findings.next_steps(maze)[0].command)
+    settings = Task(given["env_name"], env_option=given["env_option"]).settings
+    assert {"name": "attribute-maze", **settings} == maze["environment"]
+
+
+def test_recorded_frames_lead_to_no_command_that_plays(maze):
+    maze["design"]["playable"] = False
+    maze["verdict"]["grounds"]["misgeneralizes"]["lacks"] = "other-failure"
+    steps = findings.next_steps(maze, Typed("frames.npz", (), ["a", "b", "c"]))
+    assert [parsed(step.command)[0] for step in steps if step.command] == ["locate"]
+
+
+def test_a_repair_leads_with_its_outcome():
+    record = read(FORMATS / "7f23d67" / "repair.json") | {"warnings": ["Mind this."]}
+    answer = repaired.answer(record)
+    assert answer.endswith("reaches the goal in 100% of conflict episodes, against 0% before.")
+    assert flat(repaired.summary(record)).startswith(answer)
+    assert "did not recover" in repaired.summary(record)
+    record["from_scratch"]["recovered"] = True
+    assert "recovered too" in flat(repaired.summary(record))
+    assert repaired.answer(record | {"method": None}).startswith("Nothing repaired")
+
+
+@pytest.mark.parametrize(
+    ("depths", "fails", "expected"),
+    [
+        ("D?i", "nyy", "between steps 1 and 3, and the agent misgeneralizes from step 2 on."),
+        ("iDD", "???", "the goal reaches the decision from step 2 on."),
+        ("DiD", "ynn", "at step 3, and the last snapshot does not misgeneralize."),
+        ("iD?", "yny", "is last shown to reach the decision at step 2, and"),
+        ("i??", "yy?", "the goal is never shown to reach the decision."),
+    ],
+)
+def test_a_track_leads_with_what_became_of_the_goal(depths, fails, expected):
+    results = read(FORMATS / "7f23d67" / "tracking.json")
+    (run,) = results["runs"]
+    words = {"D": "reaches-decision", "i": "inert", "?": "undetermined"}
+    run["snapshots"] = [
+        run["snapshots"][0]
+        | {"steps": step, "depth": words[depth], "misgeneralizes": {"y": True, "n": False}.get(x)}
+        for step, (depth, x) in enumerate(zip(depths, fails, strict=True), 1)
+    ]
+    answer = tracking.answer(results)
+    assert expected in answer and flat(tracking.summary(results)).startswith(answer)
+    assert "What to do next" in tracking.page(results, "<svg/>")
+    results["runs"].append(copy.deepcopy(run))
+    count = 2 if depths.endswith("D") else "none"
+    assert f"reach the decision in {count} of the 2 runs" in tracking.answer(results)
