@@ -88,7 +88,7 @@ def diagnose(
     report = result.save(folder.claimed(env.name), folder.overwrite)
     journal.discard(result._kept)
     tables = f"{result.details()}\n\n" if details else ""
-    text = f"{tables}{result}\nReport, with every table and figure: {report}"
+    text = f"{tables}{result}\n\nReport, with every table and figure: {report}"
     print(json.dumps(result.results, indent=2) if as_json else text)
 
 

@@ -21,6 +21,7 @@ _HEIGHT = 31  # of a summary, which leaves a screen of 35 lines room for the com
 _CELL_WIDTH = 48  # so that the first column and any other fit side by side
 _GAP, _LEAST_ROOM = 2, 24
 _INDENT = 23
+_ESTIMATE = re.compile(r" \[[-\d.e%]+, [-\d.e%]+\]")  # its interval stays on its line
 
 
 def summary(results: Results, arguments: findings.Arguments = ()) -> str:
@@ -100,7 +101,9 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
 def wrapped(label: str, text: str, indent: int | None = None) -> str:
     """Later lines start under the text's first word, or else at `indent`."""
     margin = " " * (len(label) if indent is None else indent)
-    return textwrap.TextWrapper(_WIDTH, label, margin, break_on_hyphens=False).fill(printable(text))
+    whole = _ESTIMATE.sub(lambda found: found[0].replace(" ", "\0"), printable(text))
+    lines = textwrap.TextWrapper(_WIDTH, label, margin, break_on_hyphens=False).fill(whole)
+    return lines.replace("\0", " ")
 
 
 def paragraph(title: str, text: str) -> str:

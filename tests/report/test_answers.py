@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 KEPT = ROOT / "experiments" / "results"
 FORMATS = ROOT / "tests" / "formats"
 STORED = [*sorted(KEPT.glob("*/*.json")), *sorted(FORMATS.glob("*/results.json"))]
-SCREEN = 35 - 1  # the command adds the report's path
+SCREEN = 35 - 2  # the command adds a blank line and the report's path
 
 
 def read(file):
