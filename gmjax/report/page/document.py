@@ -24,6 +24,7 @@ from gmjax.report.markup import (
     tag,
 )
 from gmjax.report.page.overview import overview, with_code
+from gmjax.report.page.terms import explained
 from gmjax.report.sections import Section, sections
 from gmjax.results import COHORTS, Exhibits, Member, Results
 
@@ -73,7 +74,10 @@ def html_page(
 
 
 def document(title: str, *body: str, script: str = "") -> str:
-    """A page in the report's light and dark style, which may load nothing and run only `script`."""
+    """A page in the report's light and dark style, which may load nothing and run only `script`.
+
+    The glossary's terms are explained in the header or section that first uses them.
+    """
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = _POLICY + f"; script-src 'sha256-{digest}'" * bool(script)
     head = tag(
@@ -84,7 +88,7 @@ def document(title: str, *body: str, script: str = "") -> str:
         tag("title", title),
         tag("style", asset("style.css")),
     )
-    content = tag("body", *body, tag("script", Html(script)) if script else "")
+    content = tag("body", explained(join(body)), tag("script", Html(script)) if script else "")
     return f"<!DOCTYPE html>\n{tag('html', head, content, lang='en')}\n"
 
 
