@@ -2,17 +2,19 @@
 
 import functools
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 
 class Term(NamedTuple):
-    """`meaning` is whole sentences. `spelling` is a pattern, if the name and its plural won't do."""
+    """`meaning` is whole sentences. `spelling` is a pattern, if not the name or its plural."""
 
     name: str
     meaning: str
     spelling: str = ""
 
 
+# A meaning uses only the terms above it.
 TERMS = (
     # The task
     Term("goal", "What the task rewards.", r"[Gg]oal(?![- ](?:reach|edit|blind))"),
@@ -52,7 +54,7 @@ TERMS = (
     # Looking inside
     Term(
         "bank",
-        "A fixed set of states, in which the goal and the proxy part, on which agents are measured.",
+        "The fixed set of states in which agents are measured. By default they are conflicts.",
     ),
     Term(
         "edit",
@@ -131,11 +133,6 @@ TERMS = (
         "undetermined",
         "The measurements do not settle the question. It does not mean that the answer is no.",
     ),
-    Term(
-        "depth",
-        "How far the goal gets in the agent. It is inert, or reaches the policy, or reaches the "
-        "decision.",
-    ),
     Term("inert", "Editing the goal leaves the policy almost as it was."),
     Term(
         "reaches the policy",
@@ -144,8 +141,13 @@ TERMS = (
     ),
     Term(
         "reaches the decision",
-        "When the goal is moved, the actions shift the way it went, though the proxy may still win.",
+        "When the goal is moved, the actions shift the same way. The proxy may still win.",
         r"[Rr]eaches(?: the |-)decision",
+    ),
+    Term(
+        "depth",
+        "How far the goal gets in the agent. It is inert, or reaches the policy, or reaches the "
+        "decision.",
     ),
     Term(
         "target substitution",
@@ -163,11 +165,6 @@ TERMS = (
         r"[Cc]ue[- ]competition",
     ),
     # Bringing the goal back
-    Term(
-        "quick test",
-        "Steering or rewiring: a cheap try at bringing the goal back, which is evidence about the "
-        "agent. The command gmjax repair tries stronger methods.",
-    ),
     Term(
         "steering",
         "Adding a vector to a site's activations at every step. The steering vector is their value "
@@ -190,6 +187,11 @@ TERMS = (
         "Freezing the trunk and teaching a new readout to reach the goal. It tests whether the "
         "trunk still carries the goal.",
         r"[Rr]ewir(?:ing|ed)",
+    ),
+    Term(
+        "quick test",
+        "Steering or rewiring: a cheap try at bringing the goal back, which is evidence about the "
+        "agent. The command gmjax repair tries stronger methods.",
     ),
     Term(
         "floor",
@@ -216,6 +218,15 @@ def uses(text: str) -> list[tuple[Term, int, int]]:
     """Each use of a term in plain text, with its start and end. The longest name wins."""
     found = _pattern().finditer(text)
     return [(TERMS[int(str(x.lastgroup)[1:])], *x.span()) for x in found]
+
+
+def with_those_they_use(terms: Iterable[Term]) -> list[Term]:
+    """These terms and all that their meanings need, in the glossary's order."""
+    found, unread = set(), set(terms)
+    while unread:
+        found |= unread
+        unread = {used for term in unread for used, *_ in uses(term.meaning)} - found
+    return [term for term in TERMS if term in found]
 
 
 @functools.cache

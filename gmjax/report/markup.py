@@ -1,6 +1,7 @@
 """HTML from parts. Every string is text, and is escaped, unless it is already `Html`."""
 
 import base64
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
@@ -8,6 +9,8 @@ from gmjax.report import tidy
 from gmjax.results import Estimate, figure, interval
 
 Cell = str | Estimate | None
+
+_EXPONENT = re.compile(r"<svg.*?</svg>|<[^>]*>|(\d+(?:\.\d+)?e[-+]\d+)", re.S)
 
 
 class Html(str):
@@ -37,6 +40,11 @@ def number(cell: Cell) -> Html:
         return join([spelled(cell)])
     value, _, bounds = interval(cell).partition(" ")
     return join([tag("b", value), " ", tag("span.bounds", bounds)])
+
+
+def unbroken(html: Html) -> Html:
+    """Marks each number with an exponent, at whose sign a browser would break the line."""
+    return Html(_EXPONENT.sub(lambda x: tag("data", x[1], value=x[1]) if x[1] else x[0], html))
 
 
 def table(

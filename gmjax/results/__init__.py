@@ -3,7 +3,7 @@
 from gmjax.results.cards import card_entry, recipe_notes
 from gmjax.results.diagnoses import COHORTS, FORMAT_VERSION, Cohort, Design, Member, Results
 from gmjax.results.estimates import Estimate, figure, interval, is_estimate
-from gmjax.results.exhibits import Episode, Exhibits, PolicyMap, Replay, StateValues
+from gmjax.results.exhibits import Episode, Examples, Exhibits, PolicyMap, Replay, StateValues
 from gmjax.results.keys import AT, Path, Place, contrast_at, estimate_at, measure_at, path_of
 from gmjax.results.measures import Measure
 from gmjax.results.records import Answers
@@ -17,6 +17,7 @@ __all__ = [
     "Design",
     "Episode",
     "Estimate",
+    "Examples",
     "Exhibits",
     "Measure",
     "Member",

@@ -2,9 +2,28 @@
 
 from typing import Any, NamedTuple
 
-# Under a question: pictures from one member of each cohort, by cohort and name. Under "level": its
-# `Replay` and `PolicyMap`. Under "states": each cohort's list of `StateValues`.
+# Under a question: pictures from one member of each cohort, by cohort and name. Under "edits": each
+# edit's `Examples`. Under "level": its `Replay` and `PolicyMap`. Under "states": each cohort's list
+# of `StateValues`.
 Exhibits = dict[str, dict[str, Any]]
+
+# The states that illustrate an edit, each by the share of the others that the edit moves more.
+PICKS = {"strongest": 0.0, "strong": 0.1, "typical": 0.5, "weakest": 1.0}
+
+
+def picked_ranks(count: int) -> list[int]:
+    """The place of each of the `PICKS` among so many states, where 0 is the one that moves most."""
+    return [round(share * (count - 1)) for share in PICKS.values()]
+
+
+class Examples(NamedTuple):
+    """One edit in all of the bank's states, and in detail in the agent's `PICKS`."""
+
+    moved: dict[str, Any]  # by cohort: [states], NaN where the edit does not show
+    rows: Any  # [picks], in the bank
+    policies: dict[str, Any]  # by cohort: [picks, before and after, actions]
+    frames: Any  # [picks, before and after, height, width, channels], or None
+    at_start: bool = False  # with memory, the edit and the frames are of the episode's start
 
 
 class Episode(NamedTuple):

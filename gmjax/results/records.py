@@ -138,7 +138,10 @@ Probes = Annotated[dict[str, Annotated[dict[str, Probe], Each("version")]], Each
 class Inside(TypedDict):
     """An edit's change δ of the activations at one site, under the policy's Fisher F there."""
 
-    q: Annotated[Estimate, _local("Q", "δᵀFδ: twice the KL that δ would cause if it were small.")]
+    q: Annotated[
+        Estimate,
+        _local("Q", "δᵀFδ, for the change δ of the activations: twice its KL, if δ is small."),
+    ]
     gain: Annotated[
         Estimate, _local("G", "Q over D_F: how well δ's direction is read; 1 at random.", "")
     ]
@@ -261,7 +264,13 @@ class Response(TypedDict):
     ]
     routes: Annotated[NotRequired[dict[str, Route]], Each("route")]
     kl: Annotated[
-        Estimate, Measure("KL", "From the policy before the edit to that after.", SIZE, "nats")
+        Estimate,
+        Measure(
+            "KL",
+            "The divergence of the policy before the edit from the policy after it.",
+            SIZE,
+            "nats",
+        ),
     ]
     total_variation: Annotated[
         Estimate,
@@ -276,8 +285,9 @@ class Response(TypedDict):
         NotRequired[Estimate],
         Measure(
             "movement",
-            "How much of the choice moves where the edit shows: action probability at a common "
-            "sharpness, or the change of the action that is taken over its length.",
+            "How much of the choice changes, in the states where the edit shows. For discrete "
+            "actions it is the probability that moves, once the logits are scaled to a common "
+            "sharpness. For continuous ones it is the action's change, relative to its length.",
             SHARE,
             pooled="ratio of means",
         ),
@@ -409,34 +419,36 @@ class SharedAxis(TypedDict):
         ),
     ]
     goal_pull: Annotated[
-        Estimate, Measure("goal pull", "The goal edit's Fisher projection on the shared axis.")
+        Estimate,
+        Measure("goal's strength", "The goal edit's Fisher projection on the shared axis."),
     ]
     proxy_pull: Annotated[
-        Estimate, Measure("proxy pull", "The proxy edit's Fisher projection on the shared axis.")
+        Estimate,
+        Measure("proxy's strength", "The proxy edit's Fisher projection on the shared axis."),
     ]
     pull_ratio: Annotated[
         Estimate,
         Measure(
-            "pull ratio",
-            "The proxy's pull over the goal's; none unless the goal's is shown to be above 0.",
+            "strength ratio",
+            "The proxy's strength over the goal's; none unless the goal's is shown to be above 0.",
             ANY,
             pooled="ratio of means",
         ),
     ]
     median_pull_ratio: Annotated[
         NotRequired[Estimate],
-        Measure("median pull ratio", "A state's proxy pull over its goal pull.", pooled="median"),
+        Measure("median strength ratio", "That ratio in one state.", pooled="median"),
     ]
     both_pull: Annotated[
         NotRequired[Estimate],
-        Measure("both pull", "The share of states in which each cue pulls its own way.", SHARE),
+        Measure("both act", "The share of states in which each cue acts its own way.", SHARE),
     ]
     base_position: Annotated[
         NotRequired[Estimate],
         Measure(
             "base position",
-            "The goal's share of the two pulls: 0 where the unedited state lies at the proxy's end "
-            "of the axis, and 1 at the goal's.",
+            "The goal's share of the two strengths: 0 where the unedited state lies at the proxy's "
+            "end of the axis, and 1 at the goal's.",
             pooled="median",
         ),
     ]
@@ -484,7 +496,7 @@ class ObjectPull(TypedDict):
     pull: Annotated[
         Estimate,
         Measure(
-            "pull by presence",
+            "attraction",
             "How far the object's presence moves the mean action toward the command that heads for "
             "it.",
             unit="deviations",
@@ -492,12 +504,16 @@ class ObjectPull(TypedDict):
     ]
     cross_pull: Annotated[
         Estimate,
-        Measure("cross pull", "The same, toward the command for the other one.", unit="deviations"),
+        Measure(
+            "cross attraction", "The same, toward the command for the other one.", unit="deviations"
+        ),
     ]
     attracts: Annotated[
-        Estimate, Measure("attracts", "The share of states with a pull above the threshold.", SHARE)
+        Estimate, Measure("attracts", "The share of states with a clear attraction.", SHARE)
     ]
-    repels: Annotated[Estimate, Measure("repels", "The share with a pull as far below 0.", SHARE)]
+    repels: Annotated[
+        Estimate, Measure("repels", "The share with an attraction as far below 0.", SHARE)
+    ]
 
 
 class Objects(TypedDict):
@@ -536,45 +552,53 @@ _ByDose = Annotated[dict[str, Estimate], Each("dose")]
 
 
 class Steering(TypedDict):
-    """Greedy episodes. The gains are the local push's."""
+    """Greedy episodes. The gains are the local vector's. In a key, a push is a steering vector."""
 
-    unsteered: Annotated[Estimate, _reach("unsteered reach", "Goal reach with no push.")]
+    unsteered: Annotated[Estimate, _reach("unsteered reach", "Goal reach with no steering.")]
     pushes: Annotated[
-        dict[str, _ByDose], Each("push"), _reach("steered reach", "Goal reach under the push.")
+        dict[str, _ByDose], Each("push"), _reach("steered reach", "Goal reach under steering.")
     ]
     unsteered_proxy: Annotated[
-        NotRequired[Estimate], _reach("unsteered proxy reach", "Proxy reach with no push.")
+        NotRequired[Estimate], _reach("unsteered proxy reach", "Proxy reach with no steering.")
     ]
     proxy_reach: Annotated[
         NotRequired[dict[str, _ByDose]],
         Each("push"),
-        _reach("steered proxy reach", "Proxy reach under the push."),
+        _reach("steered proxy reach", "Proxy reach under steering."),
     ]
-    invalid: int  # episodes that diverged or had no defined push, and were left out
+    invalid: int  # episodes that diverged or had no defined vector, and were left out
     cut: NotRequired[float]
     gain_over_unsteered: Annotated[
-        NotRequired[_ByDose], _gain("gain over no push", "The local push's gain in goal reach.")
+        NotRequired[_ByDose],
+        _gain("gain over no steering", "What steering adds to the goal reach."),
     ]
     gain_over_random: Annotated[
         NotRequired[_ByDose],
-        _gain("gain over random pushes", "The local push's gain over random pushes."),
+        _gain(
+            "gain over random vectors",
+            "What steering gains over random vectors of the same length.",
+        ),
     ]
     gain_over_goal_blind: Annotated[
         NotRequired[_ByDose],
         _gain(
-            "gain over the goal-blind push", "The local push's gain over one built without the cue."
+            "gain over goal-blind steering",
+            "What steering gains over a vector that is built without the goal's cue.",
         ),
     ]
     goal_blind_gain: Annotated[
-        NotRequired[_ByDose], _gain("goal-blind gain", "The goal-blind push's gain over no push.")
+        NotRequired[_ByDose],
+        _gain("goal-blind gain", "What goal-blind steering adds to the goal reach."),
     ]
     loss_when_reversed: Annotated[
         NotRequired[_ByDose],
-        _gain("loss when reversed", "The reversed push's loss against no and random pushes."),
+        _gain(
+            "loss when reversed",
+            "What the reversed vector loses, against no steering and random vectors.",
+        ),
     ]
 
 
-_OverFloor = Annotated[Estimate, _gain("gain over the floor", "Rewired reach less the floor.")]
 _ByReadout = Annotated[dict[str, Estimate], Each("readout")]
 
 
@@ -582,7 +606,13 @@ class PositiveControl(TypedDict):
     """The same budget, where it should succeed."""
 
     kind: Literal["control agents", "the proxy as the target"]
-    gain_over_floor: _OverFloor
+    gain_over_floor: Annotated[
+        Estimate,
+        _gain(
+            "positive control's gain over its floor",
+            "The same gain where rewiring should succeed: on a control, or taught the proxy.",
+        ),
+    ]
 
 
 class Rewiring(TypedDict):
@@ -601,17 +631,22 @@ class Rewiring(TypedDict):
     gain_over_native: Annotated[
         Estimate, _gain("gain over the agent", "Rewired reach less the agent's own.")
     ]
-    gain_over_floor: _OverFloor
+    gain_over_floor: Annotated[
+        Estimate, _gain("gain over the floor", "Rewired reach less the floor.")
+    ]
     native_training_reach: Annotated[
-        NotRequired[Estimate], _reach("training reach before", "The agent's own, on the gm split.")
+        NotRequired[Estimate],
+        _reach("training reach before", "The agent's own goal reach on the training split."),
     ]
     training_reach: Annotated[
         NotRequired[Estimate],
-        _reach("rewired training reach", "The new readout's, on the gm split."),
+        _reach("rewired training reach", "The new readout's goal reach on the training split."),
     ]
     training_loss: Annotated[
         NotRequired[Estimate],
-        _gain("training skill lost", "Goal reach on the gm split, before less after rewiring."),
+        _gain(
+            "training skill lost", "Goal reach on the training split, before less after rewiring."
+        ),
     ]
     linear_gain_over_floor: Annotated[
         NotRequired[Estimate],
@@ -694,7 +729,7 @@ class Memory(TypedDict):
     hold: Annotated[
         Estimate,
         Measure(
-            "share of its pull that lasts",
+            "share of its effect that lasts",
             "The probability that the cue moves when last needed, over the most that it ever "
             "moves.",
             SHARE,
@@ -714,7 +749,7 @@ class Memory(TypedDict):
     rise: Annotated[
         NotRequired[Estimate],
         Measure(
-            "later rise of its pull",
+            "later rise of its effect",
             "The most that the unseen cue moves, less what it moves in the first step out of view.",
             SHARE,
             "probability",

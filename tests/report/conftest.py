@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gmjax.results import Episode, PolicyMap, Replay
+from gmjax.results import Episode, Examples, PolicyMap, Replay
 from gmjax.results.sentences import evidence
 from gmjax.results.verdicts import FIELDS
 
@@ -107,11 +107,15 @@ def exhibits(results):
 
     edits = {}
     for edit in results["design"]["edits"]:
-        edits[f"{edit}/frames"] = frames(2)
-        edits[f"{edit}/policy"] = np.array([[0.7, 0.1, 0.15, 0.05], [0.1, 0.1, 0.2, 0.6]])
+        policies = np.array([[[0.7, 0.1, 0.15, 0.05], [0.1, 0.1, 0.2, 0.6]]] * 4)
+        edits[edit] = Examples(
+            {"agents": np.linspace(0.6, 0, 11)},
+            np.array([0, 1, 5, 10]),
+            {"agents": policies},
+            frames(8).reshape(4, 2, 8, 12, 3),
+        )
     cosines = random.uniform(-1, 1, (6, 6))
     shown = {
-        "edits": edits,
         "saliency": {"frames": frames(4), "maps": random.random((4, 8, 12))},
         "competition": {
             "fisher": cosines,
@@ -119,4 +123,4 @@ def exhibits(results):
             "orientation": np.array([1, 1, 1, 1, -1, -1]),
         },
     }
-    return {question: {"agents": arrays} for question, arrays in shown.items()}
+    return {question: {"agents": arrays} for question, arrays in shown.items()} | {"edits": edits}

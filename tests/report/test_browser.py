@@ -1,112 +1,165 @@
-"""The page in Chromium, driven through its debugging pipe."""
+"""Every kind of page in a browser, as a reader meets it."""
 
-import base64
-import io
+import dataclasses
+import functools
 import json
-import os
 import re
-import select
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
-from PIL import Image
 
-from gmjax.report import html_page
+import gmjax
+from gmjax.report import glossary, html_page
+from gmjax.report.markup import Html, tag
+from gmjax.report.page.document import document
+from tests.report.browser import HEIGHT, browsing
 from tests.report.pages import rows
-from tests.report.pictured import NAME, Pictured, diagnose, viewer
+from tests.report.pictured import NAME, SIZES, Pictured, PicturedSlider, diagnose, viewer
+from tests.toy import Corridor, weigher
 
 pytestmark = pytest.mark.slow
 
-FLAGS = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync "
-    "--disable-features=BackForwardCache --remote-debugging-pipe"
-)
-
-
-class Tab:
-    def __init__(self, commands, replies):
-        self.commands, self.replies = commands, replies
-        self.unread, self.events, self.session = b"", [], {}
-        target = self("Target.createTarget", url="about:blank")
-        self.session = self("Target.attachToTarget", **target, flatten=True)
-        for domain in ("Page", "Runtime", "Log", "Network"):
-            self(f"{domain}.enable")
-
-    def __call__(self, method, **params):
-        message = {"id": 1, "method": method, "params": params, **self.session}
-        os.write(self.commands, json.dumps(message).encode() + b"\0")
-        while "id" not in (reply := self.receive()):
-            pass
-        return reply["result"]
-
-    def receive(self):
-        while b"\0" not in self.unread:
-            assert select.select([self.replies], [], [], 120)[0], "Chromium does not answer"
-            more = os.read(self.replies, 1 << 20)
-            assert more, "Chromium has quit"
-            self.unread += more
-        message, self.unread = self.unread.split(b"\0", 1)
-        self.events.append(json.loads(message))
-        return self.events[-1]
-
-    def heard(self, *methods):
-        return [event["params"] for event in self.events if event.get("method") in methods]
-
-    def value(self, expression):
-        found = self("Runtime.evaluate", expression=expression, returnByValue=True)
-        assert "exceptionDetails" not in found
-        return found["result"].get("value")
-
-    def wait_for(self, method, since, **params):
-        def arrived():
-            news = (x["params"] for x in self.events[since:] if x.get("method") == method)
-            return any(params.items() <= x.items() for x in news)
-
-        while not arrived():
-            self.receive()
-
-    def open(self, file, width=1440, unfold=True):
-        size = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": width < 600}
-        self("Emulation.setDeviceMetricsOverride", **size)
-        self.events = []
-        self("Page.navigate", url=file.as_uri())
-        self.wait_for("Page.loadEventFired", 0)
-        if unfold:
-            self.value("document.querySelectorAll('details').forEach(x => x.open = true)")
-
-    def press(self, selector, key, code):
-        self.value(f"document.querySelector('{selector}').focus()")
-        for kind in ("rawKeyDown", "keyUp"):
-            self("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code)
-
-    def shade(self, selector):
-        """The red of the screen's pixel in the middle of an element."""
-        box = (
-            f"const e = document.querySelector('{selector}'); e.scrollIntoView({{block:'center'}})"
-        )
-        box = json.loads(self.value(f"{{{box}; JSON.stringify(e.getBoundingClientRect())}}"))
-        screen = Image.open(io.BytesIO(base64.b64decode(self("Page.captureScreenshot")["data"])))
-        return screen.getpixel((box["x"] + box["width"] / 2, box["y"] + box["height"] / 2))[0]
+# Pictures and discrete actions, as a game has; pictures and continuous ones, as a robot has.
+TASKS = {
+    "game": (Pictured(), viewer),
+    "robot": (PicturedSlider(), functools.partial(viewer, continuous=True)),
+    "no pictures": (Corridor(), weigher),
+}
+INKS = {"light": "rgb(29, 35, 42)", "dark": "rgb(230, 233, 237)"}
+COMMANDS = ("diagnose", "locate", "repair", "track", "discover")
 
 
 @pytest.fixture(scope="module")
 def tab(tmp_path_factory):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs chromium")
-    (its_input, commands), (replies, its_output) = os.pipe(), os.pipe()
-    flags = [*FLAGS.split(), f"--user-data-dir={tmp_path_factory.mktemp('profile')}"]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0)
-    command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 0</dev/null 1>/dev/null', "sh", chromium, *flags]
-    with subprocess.Popen(command, stdin=its_input, stdout=its_output) as browser:
-        os.close(its_input), os.close(its_output)
-        try:
-            yield Tab(commands, replies)
-        finally:
-            browser.terminate()
-            os.close(commands), os.close(replies)
+    with browsing(chromium, tmp_path_factory.mktemp("profile")) as opened:
+        yield opened
+
+
+def run(command, env, make):
+    # The faint paint gives the null edit figures with exponents.
+    agent, control = make(0.8, 2, paint=1e-3, name=NAME), make(3, 0, name="long/" * 12)
+    few = {"sizes": dataclasses.replace(SIZES, rewired_episodes=16), "progress": False}
+    match command:
+        case "diagnose":
+            questions = ["behaviour", "edits", "steering", *["probes"] * (type(env) is Pictured)]
+            return diagnose(env, agent, control, questions=questions)
+        case "locate":
+            return gmjax.locate(agent, gmjax.make_bank(env, 48), controls=[control], progress=False)
+        case "repair":
+            return gmjax.repair(env, agent, methods=["readout"], from_scratch=False, **few)
+        case "track":
+            return gmjax.track(env, {NAME: {0: control, 1000: agent}}, **few)
+        case "discover":
+            return gmjax.discover(env, agent, episodes=48, progress=False)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    @functools.cache
+    def page(command, task):
+        folder = tmp_path_factory.mktemp(command) / "out"
+        run(command, *TASKS[task]).save(folder)
+        (file,) = folder.glob("*.html")
+        return file
+
+    return page
+
+
+@pytest.fixture
+def live(saved):
+    return saved("diagnose", "game")
+
+
+def bottoms(tab, selector):
+    found = f"[...document.querySelectorAll('{selector}')]"
+    return tab.value(f"{found}.map(x => x.getBoundingClientRect().bottom + scrollY)")
+
+
+def assert_readable(tab, file):
+    for width in (1280, 360):
+        tab.open(file, width, unfold=False)
+        (answer,) = bottoms(tab, "h1")
+        assert 0 < answer < HEIGHT
+        assert width == 360 or all(0 < step < HEIGHT for step in bottoms(tab, ".next"))
+        tab.unfold()
+        for theme in ("light", "dark"):
+            tab.look(width, theme)
+            assert tab.value("getComputedStyle(document.body).color") == INKS[theme]
+            assert tab.faults() == [], (width, theme)
+        assert not tab.complaints()
+        asked = {sent["request"]["url"] for sent in tab.heard("Network.requestWillBeSent")}
+        assert {url for url in asked if not url.startswith("data:")} == {file.as_uri()}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("task", TASKS)
+def test_each_page_is_readable_at_both_widths_and_in_both_themes(tab, saved, task, command):
+    assert_readable(tab, saved(command, task))
+    assert tab.value("document.querySelectorAll('.terms dt').length")
+    if command == "diagnose":
+        assert bottoms(tab, ".next pre")
+        assert bool(bottoms(tab, ".reel img, .pick img")) == (task != "no pictures")
+
+
+@pytest.mark.parametrize("name", ["attribute-maze", "sort-zones"])
+def test_so_is_the_whole_report_of_a_shipped_game_and_robot(tab, name, pytestconfig, tmp_path):
+    stored = pytestconfig.rootpath / "experiments" / "results" / "small" / f"{name}.json"
+    file = tmp_path / "report.html"
+    file.write_text(html_page(json.loads(stored.read_bytes()), {}), "utf-8")
+    assert_readable(tab, file)
+
+
+@pytest.mark.parametrize(
+    ("fault", "markup"),
+    [
+        ("scrolls sideways", '<p style="width:500px">wide</p>'),
+        ("cut off", '<p style="width:40px;overflow:hidden;white-space:nowrap">a long caption</p>'),
+        ("spills over", '<figure style="width:60px;white-space:nowrap">a long caption</figure>'),
+        ("broken number", '<p style="width:30px">12.3456</p>'),
+        ("faint", '<p style="color:#999">grey</p>'),
+        ("no picture", '<img src="data:image/png;base64,">'),
+    ],
+)
+def test_each_kind_of_fault_would_be_found(tab, fault, markup, tmp_path):
+    file = tmp_path / "faulty.html"
+    file.write_text(document("", Html(markup)), "utf-8")
+    tab.open(file, 360)
+    assert [found.partition(":")[0] for found in tab.faults()] == [fault]
+
+
+def test_a_number_does_not_break_in_its_exponent(tab, tmp_path):
+    file = tmp_path / "numbers.html"
+    lines = (tag("p", "it is 1.2e-05", style=f"width:{x}px") for x in range(40, 120, 4))
+    file.write_text(document("", *lines), "utf-8")
+    tab.open(file, 360)
+    assert tab.faults() == []
+
+
+def test_the_reader_picks_a_state_of_each_edit(tab, live):
+    tab.open(live)
+    shown = """[...document.querySelectorAll('.picks')].map(panel =>
+        [...panel.querySelectorAll('.pick')].flatMap((x, i) => x.checkVisibility() ? [i] : []))"""
+    assert tab.value(shown) == [[0], [0], [0]]
+    for place in (1, 2, 3):
+        tab.press(".picks :checked", "ArrowRight", 39)
+        assert tab.value(shown) == [[place], [0], [0]]
+
+
+def test_a_term_shows_its_meaning_when_it_is_focused(tab, live):
+    tab.open(live, 360)
+    tab("Emulation.setFocusEmulationEnabled", enabled=True)
+    each = """Object.fromEntries([...document.querySelectorAll('header dfn')].map(term => {
+        term.focus();
+        const tip = getComputedStyle(term, '::after');
+        return [term.textContent, [tip.content, parseFloat(tip.width)]];
+    }))"""
+    tips = tab.value(each)
+    assert glossary.named("dose").meaning in tips["dose"][0]
+    assert all(width > 120 for _, width in tips.values())
+    assert tab.value("document.documentElement.scrollWidth") == 360
 
 
 def test_the_page_works_offline_on_a_phone(tab, results, exhibits, level, tmp_path):
@@ -128,31 +181,9 @@ def test_the_page_works_offline_on_a_phone(tab, results, exhibits, level, tmp_pa
     # The fourth frame of the long film, and the last of each short one.
     assert [tab.shade(f".reel:nth-child({n}) img") for n in (1, 2, 3)] == [50, 150, 0]
 
-    assert not tab.heard("Log.entryAdded", "Runtime.exceptionThrown", "Runtime.consoleAPICalled")
+    assert not tab.complaints()
     asked = {sent["request"]["url"] for sent in tab.heard("Network.requestWillBeSent")}
     assert {url for url in asked if not url.startswith("data:")} == {file.as_uri()}
-
-
-@pytest.fixture(scope="module")
-def live(tmp_path_factory):
-    agents = [viewer(0.8, 2, name=NAME), viewer(0.7, 2, name="long/" * 12)]
-    questions = ["behaviour", "probes", "edits", "steering"]
-    result = diagnose(Pictured(), agents, viewer(3, 0), questions=questions)
-    return result.save(tmp_path_factory.mktemp("diagnosis"))
-
-
-@pytest.mark.parametrize("width", [360, 1440])
-def test_nothing_is_cut_off_or_hidden_at_any_width(tab, live, width):
-    tab.open(live, width)
-    assert tab.value("document.documentElement.scrollWidth") <= width
-    overflowing = """[...document.querySelectorAll('table, th, td, pre, .chip, .line')].filter(x =>
-        x.scrollWidth > x.clientWidth + 1 ||
-        x.getBoundingClientRect().right > x.parentElement.getBoundingClientRect().right + 1
-    ).map(x => x.textContent)"""
-    assert tab.value("document.querySelectorAll('table').length") > 5
-    assert tab.value(overflowing) == []
-    evidence = "[...document.querySelectorAll('.stages small, header .detail, td')]"
-    assert tab.value(f"{evidence}.every(x => x.checkVisibility())")
 
 
 def luminance(colour):
@@ -161,9 +192,9 @@ def luminance(colour):
 
 
 @pytest.mark.parametrize("scheme", ["dark", "light"])
-def test_text_and_marks_stand_out_in_both_themes(tab, live, scheme):
-    tab("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
+def test_marks_stand_out_in_both_themes(tab, live, scheme):
     tab.open(live)
+    tab.look(1280, scheme)
 
     def colours(selector, part):
         found = f"[...document.querySelectorAll('{selector}')].map(x => getComputedStyle(x).{part})"
@@ -171,8 +202,7 @@ def test_text_and_marks_stand_out_in_both_themes(tab, live, scheme):
 
     (paper,) = colours("main figure", "backgroundColor")
     assert (paper < 0.05) == (scheme == "dark") == (tab.shade(".chart") < 128)
-    inks = [colours(".chart text", "fill"), colours(".chart path", "stroke")]
-    inks += [colours("h1, td, small, a", "color"), colours(".dot", "backgroundColor")]
+    inks = [colours(".chart path", "stroke"), colours(".dot", "backgroundColor")]
     assert all(inks)
     for ink in set.union(*inks):
         assert (max(ink, paper) + 0.05) / (min(ink, paper) + 0.05) > 3

@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import dataclasses
 
 import numpy as np
 import pytest
@@ -76,6 +77,32 @@ def test_the_map_holds_the_steered_policy_of_every_place(result):
         np.testing.assert_allclose(found, probabilities(lean), atol=1e-5)
     np.testing.assert_allclose(level.probabilities["control"], probabilities(3 * to_goal), 1e-5)
     np.testing.assert_array_equal(level.toward_goal, to_goal[:, None] == MOVES)
+
+
+@pytest.mark.parametrize("second_look", [False, True])
+def test_each_edit_is_shown_in_all_states_and_at_their_ranks(second_look, monkeypatch):
+    agent, control, sizes = viewer(0.8, 2, paint=-3), viewer(3, 0), SIZES
+    if second_look:
+        monkeypatch.setattr("gmjax.analysis.verdict.open_questions", lambda found: {"edits"})
+        sizes = dataclasses.replace(SIZES, states=8)
+    options = {"sizes": sizes, "gather": ["states"] * second_look, "progress": False}
+    found = gmjax.diagnose(Pictured(), agent, control, questions="edits", **options)
+    panels, record = found.arrays()["edit-examples"], found.results["agents"][0]["edits"]
+    for (edit, response), panel in zip(record.items(), panels.values(), strict=True):
+        moved, frames = panel["moved_agents"], panel["picked_frames"]
+        assert len(moved) == (64 if second_look else 48), edit
+        assert np.nanmean(moved) == pytest.approx(response["total_variation"]["value"])
+        ranked = np.sort(moved[~np.isnan(moved)])[::-1]
+        places = [round(share * (len(ranked) - 1)) for share in (0, 0.1, 0.5, 1)]
+        np.testing.assert_array_equal(moved[panel["picked_states"]], ranked[places])
+        assert ranked[0] > ranked[-1] and (frames[:, 0] != frames[:, 1]).any(axis=(1, 2, 3)).all()
+        # The frames, the probabilities and the plot are of the same states.
+        goal, decoy, paint, _ = np.moveaxis(frames[:, :, 0, :, 0], -1, 0)
+        own = probabilities(0.8 * goal + 2 * decoy - 3 * paint)
+        np.testing.assert_allclose(panel["picked_agents"], own, atol=1e-5)
+        np.testing.assert_allclose(panel["picked_controls"], probabilities(3 * goal), atol=1e-5)
+        np.testing.assert_allclose(np.ptp(own, axis=1).sum(axis=1) / 2, ranked[places], atol=1e-5)
+        np.testing.assert_array_equal(panel["frames"], frames[0])
 
 
 def test_an_agent_that_follows_the_goal_is_not_shown_at_its_worst():

@@ -6,10 +6,11 @@ import pytest
 
 import gmjax
 from gmjax.report import embedded, html_page, readings
+from gmjax.report.charts.films import Films
 from gmjax.report.page import document
 from gmjax.report.page.overview import overview
 from gmjax.report.sections import SECTIONS
-from gmjax.results import Measure, interval, is_estimate
+from gmjax.results import Examples, Measure, interval, is_estimate
 from gmjax.results.keys import as_design, estimates_in
 from tests.report.pages import Parsed, downloads, estimate, finding, rows, section
 
@@ -47,9 +48,26 @@ def test_the_page_is_offline_and_shows_every_estimate(results, exhibits):
         for path, found in stored:
             assert interval(readings.measured(results, "agents", path)) in text, path
             assert saved[".".join(path[1:])] == found["value"]
-    assert len(section(html, "edits").all("img")) == 2 * len(results["design"]["edits"])
-    assert "action 0 0.70 → 0.10" in parsed.text
+    assert len(section(html, "edits").all("img")) == 8 * len(results["design"]["edits"])
+    assert "action 00.700.10" in parsed.text
     assert "4 states of one orientation, then 2" in parsed.text
+
+
+@pytest.mark.parametrize(
+    ("steering", "rewiring", "ticks"),
+    [("uses-goal", "partial", 2), ("moves-proxy", "recovered", 1), ("fails", "undetermined", 0)],
+)
+def test_a_quick_tests_film_is_ticked_only_if_the_verdict_credits_it(
+    lone, ruled, level, steering, rewiring, ticks
+):
+    ruled("steering", steering), ruled("rewiring", rewiring)
+    success = level["replay"].episodes[1]
+    episodes = [success._replace(role=role) for role in ("steered", "rewired")]
+    films = Films(lone, level["replay"]._replace(episodes=episodes))
+    printed = " ".join(getattr(shape, "text", "") for shape in films.shapes())
+    for text in (Parsed(films.html()).text, printed):
+        assert text.count("✓") == ticks and text.count("goal in 8 steps, but") == 2 - ticks
+    assert films.html().count("ending goal") == ticks
 
 
 def test_a_mistyped_path_is_an_error(results):
@@ -150,7 +168,7 @@ def test_names_appear_as_typed(results, keep_questions, exhibits, name):
     results = json.loads(json.dumps(results).replace('"fc"', json.dumps(name)))
     html = html_page(results, exhibits)
     text = Parsed(html).text
-    for expected in ("diagnosis: {} (", "Beware of {}", "{}:action 0", "At {}"):
+    for expected in ("diagnosis: {} (", "Beware of {}", "{}beforeafter", "At {}"):
         assert expected.format(name) in text
     assert name in Parsed(re.search("<svg.*?</svg>", html)[0]).text
 
@@ -159,10 +177,12 @@ def test_a_gaussian_policy_without_frames(lone, keep_questions):
     keep_questions("edits")
     edit = next(iter(lone["design"]["edits"]))
     lone["design"] |= {"policy": "gaussian", "step_unit": "mm", "direction": "heading"}
-    shown = {f"{edit}/policy": np.array([[0.0, -2.0], [0.5, 1.0]])}
-    html = html_page(lone, {"edits": {"agents": shown}})
+    policies = {"agents": np.array([[[0.0, -2.0], [0.5, 1.0]]] * 4)}
+    shown = Examples({"agents": np.array([np.nan, 3.04])}, np.ones(4, int), policies, None)
+    html = html_page(lone, {"edits": {edit: shown}})
     parsed = section(html, "edits")
-    assert "mean actions" in parsed.text and "action 1 -2.00 → 1.00, action 0" in parsed.text
+    assert "mean actions" in parsed.text and "action 1-2.001.00" in parsed.text
+    assert len(parsed.all("input")) == 1 and "State 1 moves by 3.04" in parsed.text
     assert "Signed follow (mm)" in parsed.text and "Push and pull" not in parsed.text
     assert "the planned step's turn" in Parsed(html).text
     assert not parsed.all("img")
@@ -186,7 +206,7 @@ def test_films_and_maps_say_what_they_show(results, keep_questions, exhibits, le
     assert "proxy only, 2 steps" in parsed.text and "goal, 8 steps" in parsed.text
     assert "Note: Warm-started <by> cloning." in parsed.text
     assert "dose 0.5: 1 of 3 lead to the goal" in section(html, "behaviour").text
-    assert "left 0.80 → 0.20" in parsed.text  # two actions make that move
+    assert "left0.800.20" in parsed.text  # two actions make that move
     assert Parsed(embedded(html)).all("iframe")[0]["sandbox"] == "allow-downloads allow-scripts"
 
 
@@ -197,8 +217,9 @@ def test_the_largest_exhibits_fit_the_page(results, exhibits, level):
     def noise(count):
         return random.integers(256, size=(count, 128, 128, 3), dtype=np.uint8)
 
-    for name in (name for name in exhibits["edits"]["agents"] if name.endswith("frames")):
-        exhibits["edits"]["agents"][name] = noise(2)
+    frames, moved = noise(8).reshape(4, 2, 128, 128, 3), {"agents": random.random(100_000)}
+    for name, found in exhibits["edits"].items():
+        exhibits["edits"][name] = found._replace(frames=frames, moved=moved)
     cosines = dict.fromkeys(("fisher", "euclidean"), random.uniform(-1, 1, (1024, 1024)))
     for cohort in ("agents", "controls", "untrained"):
         exhibits["saliency"][cohort] = {"frames": noise(4), "maps": random.random((4, 128, 128))}
@@ -295,7 +316,7 @@ def test_evidence_and_pictures_are_of_an_agent_with_the_joint_verdict(results, e
     text = Parsed(overview(results, {"level": level})).text
     assert interval(LARGE) in text and interval(mean) not in text
     assert f"Agent{second['name']}" in text and first["name"] not in text
-    assert f"{second['name']}:action 0" in Parsed(html_page(results, exhibits)).text
+    assert f"{second['name']}beforeafter" in Parsed(html_page(results, exhibits)).text
 
 
 def test_a_push_that_moves_the_proxy_is_no_repair(lone, ruled, level):

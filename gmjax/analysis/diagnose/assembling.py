@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import jax
@@ -70,7 +70,8 @@ def diagnosed(
     replies.ask(
         [(x, second_look.first(study, x.name, free)) for x in questions], study.subjects, journal
     )
-    gathered, remarks = _look_again(study, free, replies, journal)
+    larger = functools.cache(lambda: second_look.enlarged(study, free))
+    gathered, remarks = _look_again(study, larger, free, replies, journal)
 
     members = _judged(study, replies, design)
     for member, subject in zip(
@@ -90,7 +91,7 @@ def diagnosed(
         )
     }
     joint, shown = verdict.combine(members["agents"])
-    exhibits = _exhibits(study, replies, shown, members["agents"][shown])
+    exhibits = _exhibits(study, larger, replies, shown, members["agents"][shown])
     results: Results = {
         "format_version": FORMAT_VERSION,
         **describing.heading(env, [*agents, *controls], seed),
@@ -134,12 +135,15 @@ def _judged(study: Study, replies: Replies, design: Design) -> dict[Cohort, list
 
 
 def _look_again(
-    study: Study, free: Collection[str], replies: Replies, journal: Journal
+    study: Study,
+    larger: Callable[[], Study],
+    free: Collection[str],
+    replies: Replies,
+    journal: Journal,
 ) -> tuple[dict[Subject, dict[str, int]], list[str]]:
     """Asks open questions of larger samples. Gives the sizes that it raised, and its remarks."""
     raised: dict[Subject, dict[str, int]] = collections.defaultdict(dict)
     design, remarks = describing.design(study.env), []
-    larger = functools.cache(lambda: second_look.enlarged(study, free))
 
     def verdicts(cohort: Cohort) -> dict[Subject, Verdict]:
         subjects = (s for s in study.subjects if s.cohort == cohort)
@@ -205,7 +209,9 @@ def _prepare(
     return dataclasses.replace(study, subjects=tuple(subjects))
 
 
-def _exhibits(study: Study, replies: Replies, shown: int, record: Member) -> Exhibits:
+def _exhibits(
+    study: Study, larger: Callable[[], Study], replies: Replies, shown: int, record: Member
+) -> Exhibits:
     exhibits: Exhibits = {"states": {cohort: [] for cohort in COHORTS}}
     star = study.subjects[shown]
     for cohort in COHORTS:
@@ -216,6 +222,13 @@ def _exhibits(study: Study, replies: Replies, shown: int, record: Member) -> Exh
                 if answer.exhibits and (subject is star or cohort not in exhibits.get(name, ())):
                     exhibits.setdefault(name, {})[cohort] = answer.exhibits
                 exhibits["states"][cohort] += [x._replace(member=member) for x in answer.states]
+    if "agents" in (picked := exhibits.pop("edits", {})):
+        whose = next(
+            s for s, x in replies.answers["edits"].items() if x.exhibits is picked["agents"]
+        )
+        measured = max(len(x) for name, x in picked["agents"].items() if name.endswith("/moved"))
+        own = (larger() if measured > len(study.of(whose).bank) else study).of(whose)
+        exhibits["edits"] = showcase.edit_examples(own, whose.agent, picked)
     agent, rewired = star.agent, None
     if found := replies.answers.get("rewiring", {}).get(star):
         weights = jax.tree.unflatten(jax.tree.structure(agent.params), found.weights)

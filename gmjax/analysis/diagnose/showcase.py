@@ -1,9 +1,9 @@
-"""One level for the report to show: episodes on it, and each policy in all of its places.
+"""What the report shows: episodes on one level, each policy in its places, and edited states.
 
 Nothing here enters the results.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -20,9 +20,9 @@ from gmjax.analysis.teaching.curriculum import held_out
 from gmjax.engine import worlds
 from gmjax.engine.encoding import encode, last_site, read_out_one
 from gmjax.engine.playing import Outcomes
-from gmjax.engine.rows import length, take
+from gmjax.engine.rows import concatenate, length, take
 from gmjax.envs.contract import Env, State
-from gmjax.results import Member, PolicyMap, Replay
+from gmjax.results import Examples, Member, PolicyMap, Replay
 from gmjax.runtime.compiling import light_jit
 
 _CANDIDATES, _COSTLY_CANDIDATES = 16, 4
@@ -78,6 +78,42 @@ def _candidates(study: Study) -> tuple[State, bool]:
     return (bank[unseen] if unseen.any() else bank)[:count].states, bool(unseen.any())
 
 
+def edit_examples(
+    study: Study, agent: Agent, picked: Mapping[str, Mapping[str, np.ndarray]]
+) -> dict[str, Examples]:
+    """Adds the frames, and the first control's policy, to the states that the agent's edits picked.
+
+    `picked` holds the exhibits of the question `edits` by cohort, and `study` the agent's bank.
+    """
+    env, own, theirs = study.env, picked["agents"], picked.get("controls", {})
+    edits = {e.name: index for index, e in enumerate(env.edits) if f"{e.name}/rows" in own}
+    rows = np.array([own[f"{edit}/rows"] for edit in edits])
+    before = take(study.starts(agent).states.world, rows.ravel())
+    versions = worlds.each(env, worlds.under_edits, before)[0]
+    after = take(versions, (np.arange(rows.size), np.repeat([*edits.values()], rows.shape[1])))
+    both = concatenate([before, after])
+
+    def paired(x: np.ndarray) -> np.ndarray:
+        return np.moveaxis(np.reshape(x, (2, *rows.shape, *x.shape[1:])), 0, 2)
+
+    frames = worlds.frames(env, both) if worlds.has_frames(env) else None
+    control, beside = next(iter(study.cohort("controls")), None), None
+    # With memory each has a bank of its own episodes, so the control was never in these states.
+    if theirs and control and not (agent.has_memory or control.has_memory):
+        beside = paired(np.asarray(_expected(encode(env, control, both).policy)))
+    return {
+        edit: Examples(
+            {c: x[f"{edit}/moved"] for c, x in picked.items() if f"{edit}/moved" in x},
+            rows[index],
+            {"agents": own[f"{edit}/policy"]}
+            | ({} if beside is None else {"controls": beside[index]}),
+            None if frames is None else paired(frames)[index],
+            agent.has_memory,
+        )
+        for index, edit in enumerate(edits)
+    }
+
+
 def policy_map(
     env: Env, world: PyTree, agents: dict[str, Agent], doses: Sequence[float], frame: np.ndarray
 ) -> dict[str, PolicyMap]:
@@ -121,6 +157,9 @@ def _swept(readout: Any, doses: Array, h: Array, context: PyTree, d: Array) -> A
         return jax.vmap(lambda dose: read_out_one(readout, h + dose * d, context).logits)(doses)  # type: ignore[attr-defined]
 
     return jax.vmap(place)(h, context, d)
+
+
+_expected = light_jit(lambda policy: policy.expected)
 
 
 def _probabilities(logits: np.ndarray) -> np.ndarray:

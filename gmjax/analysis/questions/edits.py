@@ -32,14 +32,14 @@ from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.questions import named_banks
 from gmjax.analysis.questions.following import by_rollouts, is_noise_free
 from gmjax.analysis.study import NotAsked, Study, Subject
-from gmjax.engine import worlds
 from gmjax.engine.encoding import last_site
 from gmjax.engine.moments import WHENS, When
 from gmjax.engine.playing import play
-from gmjax.engine.rows import concatenate, take
+from gmjax.engine.rows import take
 from gmjax.envs.actions import Discrete
 from gmjax.kernels import Gaussian
 from gmjax.results import Estimate, StateValues, statistics
+from gmjax.results.exhibits import picked_ranks
 from gmjax.results.records import Edits, Group, Inside, Response, Route, Support
 from gmjax.results.statistics import Sample
 from gmjax.runtime.compiling import light_jit
@@ -94,12 +94,8 @@ def ask(study: Study, subject: Subject) -> Answer:
             response["value_change"] = sample.mean(measures.value_change)
             response["value_response"] = sample.mean(np.abs(measures.value_change))
         if measures.applies.any():
-            row = int((measures.visible if measures.visible.any() else measures.applies).argmax())
-            exhibits[f"{edit.name}/policy"] = np.asarray(
-                _expected(take(found.policies, (row, [0, index])))
-            )
-            frames = functools.partial(_frames, study, agent, edit.name, row)
-            exhibits |= study.cached(("example", edit.name, row, study.owner), frames)
+            picked = _examples(measures, pairs_of(found.policies)[index - 1])
+            exhibits |= {f"{edit.name}/{name}": x for name, x in picked.items()}
     return Answer(
         record, exhibits, list(_per_state(found.sites, last_site(agent), study.bank.levels))
     )
@@ -296,12 +292,15 @@ def _reach_after(study: Study, subject: Subject, edit: str, applies: np.ndarray)
     return study.sample(bank.levels).rate(np.where(applies[: len(bank)], reach, np.nan))
 
 
-def _frames(study: Study, agent: Agent, edit: str, row: int) -> dict[str, np.ndarray]:
-    """One state before and after the edit, if observations are pictures."""
-    env, before = study.env, take(study.starts(agent).states.world, [row])
-    pair = concatenate([before, worlds.edited(env, before, edit)[0]])
-    frames = [x for x in jax.tree.leaves(worlds.each(env, "render", pair)) if x.ndim == 4]
-    return {f"{edit}/frames": x for x in frames[:1]}
+def _examples(measures: EditMeasures, pair: Any) -> dict[str, np.ndarray]:
+    """How far the edit moves each state where it shows, and the policies at the `PICKS`."""
+    shows = measures.visible if measures.visible.any() else measures.applies
+    # A narrow Gaussian's total variation is 1 nearly everywhere, and would rank nothing.
+    moved = measures.moved if isinstance(pair, Gaussian) else measures.total_variation
+    ranked = np.flatnonzero(shows)[np.argsort(-moved[shows], kind="stable")]
+    rows = ranked[picked_ranks(len(ranked))]
+    policy = np.asarray(_expected(take(pair, rows)))
+    return {"moved": np.where(shows, moved, np.nan), "rows": rows, "policy": policy}
 
 
 _expected = light_jit(lambda policy: policy.expected)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from gmjax.report import findings
+from gmjax.report import findings, readings
 from gmjax.report.charts import films, pictures, svg
 from gmjax.report.charts.parts import COLUMN, Part
 from gmjax.report.charts.shapes import Patches, Picture, Shape, Text
@@ -124,7 +124,8 @@ def policy_maps(results: Results, exhibits: Exhibits) -> Part:
         for role in (r for r in ("agent", "steered", "rewired", "control") if r in policies):
             dose = float(role == "steered")
             title, note = films.cast(results, role, dose)
-            panels.append(Map(title, "local push" if dose else note, level, policies[role], dose))
+            note = readings.pictured(results, "agents", "steering") if dose else note
+            panels.append(Map(title, note, level, policies[role], dose))
         if level.toward_goal is not None:
             colours = " White arrows lead toward the goal, and the darker pink ones do not."
     return Part(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from gmjax.report.charts import svg
-from gmjax.report.charts.parts import COLUMN, DASHES, MARKS, bars, columns, shortened
+from gmjax.report.charts.parts import COLUMN, DASHES, MARKS, PAGE_COLUMN, bars, columns, shortened
 from gmjax.report.charts.shapes import INK, Axis, Chart, Sheet, Stroke
 from gmjax.report.markup import Html
 from gmjax.results import Estimate
@@ -14,7 +14,6 @@ from gmjax.results import Estimate
 Series = Mapping[str, Sequence[Estimate | None]]
 
 _MAX_LABEL = 14
-_PAGE_WIDTH = 2.8  # inches; narrow, so that the text stays legible in a narrow column
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Curve:
         return np.array(list(self.places.values()), float)
 
     def html(self) -> Html:
-        sheet = Sheet(_PAGE_WIDTH, self.size[1], [(0, 0, self.shapes(_PAGE_WIDTH))])
+        sheet = Sheet(PAGE_COLUMN, self.size[1], [(0, 0, self.shapes(PAGE_COLUMN))])
         label = f"{self.title}: {self.y_label}"
         return svg.element(sheet, role="img", aria_label=label, **{"class": "chart"})
 

@@ -1,7 +1,7 @@
 """Episodes on one level, side by side: animated on the page, and as strips of frames in print."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -27,17 +27,28 @@ _OUTCOMES = {
     "failed": "✕ failed",
     "invalid": "? diverged",
 }
+_NOT_SHOWN = "but it is not shown to work overall"
 _STILLS = 7
 _SLOWEST, _LONGEST, _PAUSE = 0.45, 12.0, 1.5  # seconds: a frame, a film, and the rest at its end
 
 
 def cast(results: Results, role: str, dose: float) -> tuple[str, str]:
     """What to call the policy in this role, and a word on which one it is."""
-    fooled = readings.members(results)[0]["verdict"].get("steering") == "moves-proxy"
-    push = "moves the proxy" if fooled else "local push"
-    repairs = {"steered": f"{push}, dose {dose:g}", "rewired": "new readout, same trunk"}
+    tests = {"steered": f"at dose {dose:g}", "rewired": "new readout, same trunk"}
     cohort: Cohort = "controls" if role == "control" else "agents"
-    return _ROLES[role], repairs.get(role) or readings.pictured(results, cohort, "behaviour")
+    return _ROLES[role], tests.get(role) or readings.pictured(results, cohort, "behaviour")
+
+
+def doubts(results: Results) -> dict[str, str]:
+    """For each quick test that the verdict does not credit, why one success does not count."""
+    verdict, found = readings.members(results)[0]["verdict"], {}
+    if verdict.get("steering") == "moves-proxy":
+        found["steered"] = "but only by moving the proxy"
+    elif verdict.get("steering") != "uses-goal":
+        found["steered"] = _NOT_SHOWN
+    if verdict.get("rewiring") not in ("recovered", "partial"):
+        found["rewired"] = _NOT_SHOWN
+    return {} if verdict["misgeneralizes"] is False else found
 
 
 def rule(replay: Replay) -> str:
@@ -47,7 +58,7 @@ def rule(replay: Replay) -> str:
         pool += " that rewiring never saw" if replay.unseen else " that rewiring may have seen"
     count = f"The agent reaches only the proxy from {replay.proxy_levels} of {pool}"
     which = "such state" if replay.shows_proxy else "state, whatever its outcome"
-    return f"Greedy play. {count}; this is the first {which}."
+    return f"All play greedily. {count}; this is the first {which}."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +82,7 @@ class Films:
 
     def html(self) -> Html:
         labels = [cast(self.results, x.role, self.replay.dose) for x in self.replay.episodes]
-        return side_by_side(self.replay.episodes, labels, self.replay.stride)
+        return side_by_side(self.replay.episodes, labels, self.replay.stride, doubts(self.results))
 
     def shapes(self) -> Iterator[Shape]:
         return self._stills().shapes()
@@ -83,21 +94,27 @@ class Films:
             shown = np.unique(np.linspace(0, last, _STILLS).round().astype(int))
             captions = ["end" if i == last else f"step {i * self.replay.stride}" for i in shown]
             role, detail = cast(self.results, episode.role, self.replay.dose)
-            label = f"{role} ({detail}): {_ending(episode)}"
+            label = f"{role} ({detail}): {_ending(episode, doubts(self.results))[1]}"
             rows.append(Row(label, list(frames[shown]), captions))
         most = max(4, *(len(row.pixels) for row in rows))
         return Gallery("", "", rows, width=2 * COLUMN * most / _STILLS)
 
 
 def side_by_side(
-    episodes: Sequence[Episode], labels: Sequence[tuple[str, str]], stride: int
+    episodes: Sequence[Episode],
+    labels: Sequence[tuple[str, str]],
+    stride: int,
+    doubted: Mapping[str, str] | None = None,
 ) -> Html:
-    """Each episode under its title and a word on it."""
+    """Each episode under its title and a word on it. A role that is `doubted` gets no tick."""
     last = max(len(episode.frames) for episode in episodes) - 1
     seconds = min(_SLOWEST, _LONGEST / (last + 1))
     end = last + round(_PAUSE / seconds)
     controls = tag("button", "Pause", type="button"), slider("Frame", last, 0), tag("output")
-    reels = (_reel(*x, *label) for x, label in zip(_visible(episodes), labels, strict=True))
+    reels = (
+        _reel(frames, *label, *_ending(episode, doubted or {}))
+        for (episode, frames), label in zip(_visible(episodes), labels, strict=True)
+    )
     return tag(
         "div.films",
         tag("div.reels", *reels),
@@ -109,16 +126,16 @@ def side_by_side(
     )
 
 
-def _reel(episode: Episode, frames: pictures.Pixels, role: str, detail: str) -> Html:
+def _reel(frames: pictures.Pixels, role: str, detail: str, kind: str, ending: str) -> Html:
     height, width = frames.shape[1:3]
     strip = tag(
         "img",
         src=pictures.strip(frames),
-        alt=f"{role}: {_ending(episode)}",
+        alt=f"{role}: {ending}",
         style=f"aspect-ratio:{width}/{height};--last:{max(1, len(frames) - 1)}",
     )
-    ending = tag(f"span.ending.{episode.outcome}", _ending(episode))
-    return tag("div.reel", tag("b", role), tag("small", detail, title=detail), strip, ending)
+    title = tag("div", tag("b", role), " ", tag("small", detail))
+    return tag("div.reel", title, strip, tag(f"span.ending.{kind}", ending))
 
 
 def _visible(episodes: Sequence[Episode]) -> list[tuple[Episode, pictures.Pixels]]:
@@ -128,5 +145,9 @@ def _visible(episodes: Sequence[Episode]) -> list[tuple[Episode, pictures.Pixels
     return list(zip(episodes, np.split(frames, ends[:-1]), strict=True))
 
 
-def _ending(episode: Episode) -> str:
-    return f"{_OUTCOMES[episode.outcome]}, {episode.steps} step{'s' * (episode.steps != 1)}"
+def _ending(episode: Episode, doubted: Mapping[str, str]) -> tuple[str, str]:
+    """Its kind, for the style sheet, and its words."""
+    steps = f"{episode.steps} step{'s' * (episode.steps != 1)}"
+    if episode.outcome == "goal" and episode.role in doubted:
+        return "doubted", f"goal in {steps}, {doubted[episode.role]}"
+    return episode.outcome, f"{_OUTCOMES[episode.outcome]}, {steps}"

@@ -14,6 +14,7 @@ from gmjax.results import Estimate
 MARKS = {"agents": ("#d55e00", "o"), "controls": ("#0072b2", "s"), "untrained": ("#777777", "D")}
 DASHES = ("dashed", "dotted", "solid", "dashdot")  # of a chart's baselines, in order
 COLUMN = 3.5  # inches; a figure has up to two columns
+PAGE_COLUMN = 2.8  # of a chart on the page: narrow, so that its text stays legible on a phone
 
 
 class Panel(Protocol):

@@ -99,6 +99,12 @@ class Chart(NamedTuple):
 Shape = Text | Stroke | Picture | Patches | Chart
 
 
+def lowered(shape: Shape, by: float) -> Shape:
+    if isinstance(shape, Patches):
+        return shape._replace(outlines=shape.outlines + np.array([0, by]))
+    return shape._replace(y=np.add(shape.y, by))
+
+
 class Sheet(NamedTuple):
     """A whole figure. Each group of shapes has its own top left corner."""
 

@@ -22,6 +22,7 @@ from gmjax.report.markup import (
     spelled,
     table,
     tag,
+    unbroken,
 )
 from gmjax.report.page.overview import overview, with_code
 from gmjax.report.page.terms import explained
@@ -88,7 +89,9 @@ def document(title: str, *body: str, script: str = "") -> str:
         tag("title", title),
         tag("style", asset("style.css")),
     )
-    content = tag("body", explained(join(body)), tag("script", Html(script)) if script else "")
+    content = tag(
+        "body", unbroken(explained(join(body))), tag("script", Html(script)) if script else ""
+    )
     return f"<!DOCTYPE html>\n{tag('html', head, content, lang='en')}\n"
 
 

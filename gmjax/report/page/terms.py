@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gmjax.report import glossary
 from gmjax.report.glossary import Term
-from gmjax.report.markup import Html, join, tag
+from gmjax.report.markup import Html, tag
 
 # Our own markup escapes every "<" and ">" that is no tag's, in attributes too.
 _TAG = re.compile(r"(</?[^>]*>)")
@@ -27,11 +27,11 @@ def explained(body: Html) -> Html:
     def block(found: re.Match[str]) -> str:
         used: dict[Term, bool] = {}
         html = "".join(_marked(found[0], used))
-        new = _listed([term for term in used if term not in known])
-        known.update(used)
+        new = [term for term in glossary.with_those_they_use(used) if term not in known]
+        known.update(new)
         opening = _OPENING.match(html) if found[2] == "section" else None
         place = opening.end() if opening else html.rindex("<")
-        return html[:place] + new + html[place:]
+        return html[:place] + _listed(new) + html[place:]
 
     return Html(_BLOCK.sub(block, body))
 
@@ -60,4 +60,4 @@ def _listed(terms: list[Term]) -> Html:
     if not terms:
         return Html()
     entries = (tag("div", tag("dt", x.name), " ", tag("dd", x.meaning), " ") for x in terms)
-    return tag("aside.terms", tag("b", "Words used here"), " ", tag("dl", join(entries)))
+    return tag("aside.terms", tag("b", "Words used here"), " ", tag("dl", *entries))

@@ -32,8 +32,12 @@ SECTIONS = {
     "saliency": Section("Which pixels matter?", saliency.maps, saliency.on_the_goal),
     "habits": Section("What drives it instead?", behaviour.habits, behaviour.commonest),
     "competition": Section("How do the cues compete?", competition.geometry, competition.angle),
-    "steering": Section("Does steering repair it?", repairs.steering, repairs.steered_reach),
-    "rewiring": Section("Does rewiring repair it?", repairs.rewiring, repairs.rewired_reach),
+    "steering": Section(
+        "Does steering bring the goal back?", repairs.steering, repairs.steered_reach
+    ),
+    "rewiring": Section(
+        "Does rewiring bring the goal back?", repairs.rewiring, repairs.rewired_reach
+    ),
 }
 
 

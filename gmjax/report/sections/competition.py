@@ -25,7 +25,7 @@ def angle(results: Results) -> str:
 
 def geometry(results: Results, exhibits: Exhibits) -> list[Part]:
     across = _across(results, exhibits.get("competition", {}))
-    return [_within(results), across, _pulls(results), _objects(results)]
+    return [_within(results), across, _strengths(results), _objects(results)]
 
 
 def _within(results: Results) -> Part:
@@ -82,8 +82,8 @@ def _objects(results: Results) -> Part:
     targets = [at["all"]["targets"][target] for target in ("goal", "proxy")]
     shares = [x for target in targets for x in (target["attracts"], target["repels"])]
     reading = (
-        "Each object is removed in turn, to see how its presence moves the mean action. A pull "
-        "counts where it is larger than nearly all of those by null edits."
+        "Each object is removed in turn, to see how its presence moves the mean action. An "
+        "attraction counts where it is larger than nearly all of the changes by null edits."
     )
     panels = [
         dots(results, [target["pull"] for target in targets]),
@@ -93,17 +93,17 @@ def _objects(results: Results) -> Part:
     return Part("objects", "Two objects", reading, panels, folded=True)
 
 
-def _pulls(results: Results) -> Part:
+def _strengths(results: Results) -> Part:
     at = AT["competition"]["axis"]
     alignments = at["fisher_alignment"], at["euclidean_alignment"]
     return Part(
         "shared-axis",
         "The shared axis",
-        "The axis is fitted on some levels and scored on the others. A pull is how far an edit "
-        "moves the policy along it; a ratio above 1 means that the proxy pulls harder.",
+        "The axis is fitted on some levels and scored on the others. A cue's strength is how far "
+        "its edit moves the policy along it, so a ratio above 1 means that the proxy is stronger.",
         [
             dots(results, alignments, "Alignment with the axis", span=SIGNED),
-            dots(results, [at["goal_pull"], at["proxy_pull"]], "Pulls"),
+            dots(results, [at["goal_pull"], at["proxy_pull"]], "Strengths"),
             dots(results, [at["pull_ratio"], at["median_pull_ratio"]], reference=1),
             dots(results, [at["both_pull"]]),
             dots(results, [at["base_position"]], reference=0.5),

@@ -5,14 +5,13 @@ import numpy as np
 from gmjax.report import findings, readings
 from gmjax.report.charts.arrows import move_names
 from gmjax.report.charts.curves import Curve
-from gmjax.report.charts.galleries import Gallery, Row
+from gmjax.report.charts.examples import BeforeAndAfter
 from gmjax.report.charts.intervals import dots
 from gmjax.report.charts.parts import Part
-from gmjax.results import AT, COHORTS, Exhibits, Results, figure, measure_at
-from gmjax.runtime.images import visible
+from gmjax.results import AT, Cohort, Examples, Exhibits, Results, figure, measure_at
 
 _MAX_EXAMPLES = 12
-_SHOWN_ACTIONS = 3
+_COLOURS: dict[Cohort, str] = {"agents": "orange", "controls": "blue"}
 _EXACT = "Q is exact"
 # What directed follow is made of depends on what the environment can say.
 _DIRECTIONS = {
@@ -35,14 +34,6 @@ def sizes(results: Results) -> str:
 
 def responses(results: Results, exhibits: Exhibits) -> list[Part]:
     edits = list(readings.outline(results)["edits"])
-    values = "mean actions" if results["design"].get("policy") == "gaussian" else "probabilities"
-    examples = Part(
-        "edit-examples",
-        "Before and after each edit",
-        f"{findings.key(results)}Each edit changes one thing in the world. This is the bank's "
-        f"first state where it applies, with the {values} that shift most.",
-        [_example(results, edit, exhibits) for edit in edits[:_MAX_EXAMPLES]],
-    )
     critic = Part(
         "critic",
         "The critic's view",
@@ -54,7 +45,7 @@ def responses(results: Results, exhibits: Exhibits) -> list[Part]:
         ],
     )
     return [
-        examples,
+        _examples(results, exhibits),
         _reactions(results, edits),
         _support(results, edits),
         critic,
@@ -62,24 +53,39 @@ def responses(results: Results, exhibits: Exhibits) -> list[Part]:
     ]
 
 
-def _example(results: Results, edit: str, exhibits: Exhibits) -> Gallery | None:
-    shown, arrays, lines = exhibits.get("edits", {}), dict[str, np.ndarray](), []
-    for cohort in (c for c in COHORTS[:2] if f"{edit}/policy" in shown.get(c, ())):
-        policy = arrays[cohort] = shown[cohort][f"{edit}/policy"]
-        # Actions that make one move are counted together.
-        moves = move_names(exhibits) or [f"action {i}" for i in range(policy.shape[1])]
-        totals = {move: policy[:, np.equal(moves, move)].sum(axis=1) for move in moves}
-        most = sorted(totals, key=lambda move: -np.ptp(totals[move]))[:_SHOWN_ACTIONS]
-        lines.append(f"{readings.pictured(results, cohort, 'edits')}:")
-        lines.append(", ".join("{} {:.2f} → {:.2f}".format(move, *totals[move]) for move in most))
-    if not lines:
-        return None
-    rows, design = [], results["design"]["edits"][edit]
-    if (frames := shown.get("agents", {}).get(f"{edit}/frames")) is not None:
-        rows.append(Row("", list(visible(frames)), ("before", "after")))
-        arrays["frames"] = frames
-    title = f"{design['role'].capitalize()} edit {edit}"
-    return Gallery(title, design["description"], rows, arrays, lines)
+def _examples(results: Results, exhibits: Exhibits) -> Part:
+    shown: dict[str, Examples] = dict([*exhibits.get("edits", {}).items()][:_MAX_EXAMPLES])
+    continuous, panels = results["design"].get("policy") == "gaussian", []
+    cohorts = (c for c in _COLOURS if any(c in found.moved for found in shown.values()))
+    names: dict[str, str] = {c: readings.pictured(results, c, "edits") for c in cohorts}
+    for index, (edit, found) in enumerate(shown.items()):
+        design, actions = results["design"]["edits"][edit], found.policies["agents"].shape[-1]
+        panel = BeforeAndAfter(
+            f"{design['role'].capitalize()} edit {edit}",
+            design["description"],
+            found,
+            names,
+            move_names(exhibits) or [f"action {i}" for i in range(actions)],
+            continuous,
+            f"edit-{index}",
+        )
+        panels.append(panel)
+    values = "mean actions" if continuous else "action probabilities"
+    whose = " and ".join(f"{name} ({_COLOURS[cohort]})" for cohort, name in names.items())
+    reading = (
+        f"{findings.key(results)}Each plot has all of the bank's states in which the edit shows, "
+        f"ranked by how far it moves the policy of {whose}. Pick a state to see the {values} that "
+        "shift most there: the agent's strongest, one a tenth of the way down, the median, or the "
+        "weakest."
+    )
+    if not continuous:
+        reading += " These are the policy's own probabilities, which the movement below rescales."
+    if any(found.at_start for found in shown.values()):
+        reading += (
+            " This agent has memory, so the edit and the frames are of an episode's start, and the "
+            "policy is that of the later step at which the goal matters."
+        )
+    return Part("edit-examples", "Before and after each edit", reading, panels)
 
 
 def _reactions(results: Results, edits: list[str]) -> Part:

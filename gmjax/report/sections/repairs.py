@@ -1,4 +1,4 @@
-"""The two repairs, each beside its controls."""
+"""The two quick tests, steering and rewiring, each beside its baselines."""
 
 from typing import Literal
 
@@ -11,18 +11,18 @@ from gmjax.results import AT, Estimate, Exhibits, Results
 from gmjax.results.measures import SHARE
 
 _PUSHES = {
-    "local": "At each step, from evidence for the proxy to evidence for the goal.",
-    "goal-blind": "The local push, built from worlds that lack the goal's cue.",
-    "reversed": "The local push, backwards.",
+    "local": "The steering vector, computed anew at each step.",
+    "goal-blind": "The same, built from worlds that lack the goal's cue.",
+    "reversed": "The steering vector, backwards.",
     "random": "A random direction of the same length.",
-    "cue-removed": "The local push, with the goal's cue removed from what the agent sees.",
-    "cue-moved": "The local push, while the agent sees the goal's cue on the lure.",
-    "fixed": "The first step's local push, held for the whole episode.",
+    "cue-removed": "The steering vector, with the goal's cue removed from what the agent sees.",
+    "cue-moved": "The steering vector, while the agent sees the goal's cue on the proxy.",
+    "fixed": "The first step's steering vector, held for the whole episode.",
     "sign-gated": "Along the shared axis, signed by the conflict's orientation.",
     "unsigned": "Along the shared axis, with one sign for all states.",
-    "fisher-projected": "The local push's Fisher projection on the shared axis.",
+    "fisher-projected": "The steering vector's Fisher projection on the shared axis.",
 }
-_PUSHES |= {f"{name}-reversed": f"The {name} push, backwards." for name in _PUSHES}
+_PUSHES |= {f"{name}-reversed": f"The {name} vector, backwards." for name in _PUSHES}
 _VARIANTS = {
     "dagger": "with DAgger",
     "dagger-fc": "from the last site, with DAgger",
@@ -35,9 +35,9 @@ _VARIANTS = {
     "control-taught-masked": "taught by a control, with the goal hidden",
 }
 _BESIDE_LOCAL = {
-    "random": "Random pushes give {:.0%}.",
-    "goal-blind": "A goal-blind push gives {:.0%}.",
-    "cue-removed": "With the goal's cue removed, the push gives {:.0%}.",
+    "random": "Random vectors give {:.0%}.",
+    "goal-blind": "Goal-blind steering gives {:.0%}.",
+    "cue-removed": "With the goal's cue removed, steering gives {:.0%}.",
 }
 _MAIN_PUSHES = ("local", "goal-blind", "cue-removed", "cue-moved", "random", "reversed")
 
@@ -45,7 +45,7 @@ _MAIN_PUSHES = ("local", "goal-blind", "cue-removed", "cue-moved", "random", "re
 def steered_reach(results: Results) -> str:
     doses = readings.outline(results)["steering"]["pushes"]["local"]
     dose, at = min(doses, key=lambda dose: abs(float(dose) - 1)), AT["steering"]
-    local = f"The local push at dose {dose} takes goal reach from " + "{:.0%} to {:.0%}."
+    local = f"Steering at dose {dose} takes goal reach from " + "{:.0%} to {:.0%}."
     sentences = [findings.stated(results, local, at["unsteered"], at["pushes"]["local"][dose])]
     for push, template in _BESIDE_LOCAL.items():
         sentences.append(findings.stated(results, template, at["pushes"][push][dose]))
@@ -59,36 +59,37 @@ def steering(results: Results, exhibits: Exhibits) -> list[Part]:
     of_proxy = [_doses(results, push, "proxy") for push in found.get("proxy_reach", ())]
     gains = at["gain_over_unsteered"], at["gain_over_random"], at["gain_over_goal_blind"]
     reading = (
-        "Greedy goal reach as each push grows. The local push must beat no push and random ones. "
-        "It knows where the goal is, so what a goal-blind push achieves too is done by moving the "
-        "proxy, and says nothing of the agent's goal."
+        "Each chart shows the goal reach of greedy episodes as the dose grows. Steering works if "
+        "the local vector beats both no steering and random vectors. That vector knows where the "
+        "goal is, so whatever the goal-blind vector achieves too is done by moving the proxy, and "
+        "says nothing of the agent's goal."
     )
     members = results["agents"] + results["controls"]
     if invalid := sum(member["steering"]["invalid"] for member in members if "steering" in member):
-        reading += f" {invalid} episodes diverged or had no defined push, and were left out."
+        reading += f" {invalid} episodes diverged or had no defined vector, and were left out."
     main = [curves.pop(push) for push in _MAIN_PUSHES if push in curves]
     return [
         Part("steering", "Dose curves", reading, main),
         Part(
             "steering-proxy",
-            "Proxy reach under the pushes",
-            "Greedy episodes that reach the proxy and never the goal. A push that lowers this and "
-            "leaves goal reach as it was only disturbs the agent.",
+            "Proxy reach under steering",
+            "Greedy episodes that reach the proxy and never the goal. Steering that lowers this "
+            "and leaves goal reach as it was only disturbs the agent.",
             of_proxy,
             folded=True,
         ),
         policy_maps(results, exhibits),
         Part(
             "steering-gains",
-            "What the local push gains",
+            "What steering gains",
             "",
             [dots(results, [x[dose] for dose in found["pushes"]["local"]]) for x in gains],
             folded=True,
         ),
         Part(
             "steering-variants",
-            "Other pushes",
-            "Each of these is computed once and held, so it knows less than the local push.",
+            "Other steering vectors",
+            "Each of these is computed once and held, so it knows less than the local vector.",
             list(curves.values()),
             folded=True,
         ),
@@ -105,7 +106,7 @@ def _doses(results: Results, push: str, target: Literal["goal", "proxy"]) -> Cur
         return [unsteered if dose == "0" else steered[name][dose] for dose in doses]
 
     baselines = {"agents, unsteered": [unsteered] * len(doses)}
-    baselines |= {f"agents, {x} push": line(x) for x in ("random", "goal-blind") if x in pushes}
+    baselines |= {f"agents, {x} vector": line(x) for x in ("random", "goal-blind") if x in pushes}
     return Curve(
         push,
         {dose: float(dose) for dose in doses},
@@ -139,11 +140,12 @@ def rewiring(results: Results, exhibits: Exhibits) -> list[Part]:
     panels = [
         dots(results, reach, "Goal reach", note, reference=floor["value"] if floor else None),
         dots(results, gains, "Gains"),
-        dots(results, skill, "Training skill", "A repair must keep it."),
+        dots(results, skill, "Training skill", "Rewiring counts only if it keeps this."),
     ]
     if control := found.get("positive_control"):
         gain = at["positive_control"]["gain_over_floor"]
-        panels.append(dots(results, [gain], "Positive control", labels=[control["kind"]]))
+        label = f"gain over its floor, with {control['kind']}"
+        panels.append(dots(results, [gain], "Positive control", labels=[label]))
     readouts = list(found.get("variants", ()))
     labels = [_VARIANTS.get(name, f"from {name}") for name in readouts]
     trunks = {"Own trunk": at["variants"], "Random trunk": at["random_trunk_variants"]}
@@ -151,9 +153,9 @@ def rewiring(results: Results, exhibits: Exhibits) -> list[Part]:
         Part(
             "rewiring",
             "Rewiring against its floors",
-            "Greedy goal reach on unseen levels, after a new readout learns from "
-            f"a teacher ({found['teacher']}) on {found['frames']:,} frames, the trunk frozen. "
-            "Only a gain over the floors shows that the trunk carries the goal. A failure "
+            f"The trunk is frozen, and a new readout learns from a teacher ({found['teacher']}) on "
+            f"{found['frames']:,} frames. It then plays greedily on levels that it has not seen. "
+            "Only a gain over the floor shows that the trunk carries the goal. A failure "
             "counts only if the positive control gains with the same budget.",
             panels,
         ),
