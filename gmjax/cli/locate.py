@@ -18,31 +18,38 @@ def locate(
     task: Task,
     agent_source: options.AgentSource,
     folder: options.Folder,
-    edit: Annotated[str | None, typer.Option(help="By default, the first goal edit.")] = None,
+    edit: Annotated[
+        str | None, typer.Option(help="The edit to follow; by default the first goal edit.")
+    ] = None,
     now: Annotated[
         bool,
         typer.Option("--now", help="With memory: edit the present state, not the episode's start."),
     ] = False,
     site: Annotated[
-        list[str] | None, typer.Option(help="A site to patch; by default all. Repeatable.")
+        list[str] | None, typer.Option(help="A layer to look at; by default all. Repeatable.")
     ] = None,
     ablate: Annotated[
         list[str] | None,
-        typer.Option(help="A site whose carriers to zero; by default the narrowest. Repeatable."),
+        typer.Option(
+            help="A site at which to zero the channels that carry the edit, and play episodes; "
+            "by default the hidden site that has fewest. Repeatable."
+        ),
     ] = None,
     control: Annotated[
         list[str] | None, typer.Option(help="An agent to compare with, site by site. Repeatable.")
     ] = None,
     quick: Annotated[
-        bool, typer.Option("--quick", help="Only the estimate from gradients.")
+        bool, typer.Option("--quick", help="Only rank the channels, from gradients.")
     ] = False,
-    states: Annotated[int | None, typer.Option(help=f"To draw; by default {_STATES}.")] = None,
+    states: Annotated[
+        int | None, typer.Option(help=f"How many states to draw; by default {_STATES}.")
+    ] = None,
     bank_file: options.BankFile = None,
     max_steps: options.MaxSteps = None,
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
 ) -> None:
-    """Find the layers and channels that carry an edit, and where it falls away."""
+    """Find the layer where the goal is lost, and the channels that carry it."""
     if states is not None:
         require_count("--states", states, 1, 1_000_000)
         if bank_file or is_recording(task.env_name):
@@ -79,4 +86,4 @@ def locate(
     with devices.writing() as mine:
         if mine:
             page = report.save(out, results, found.activity, folder.overwrite)
-            print(json_text(results) if as_json else f"{report.summary(results)}\n\nPage: {page}")
+            print(json_text(results) if as_json else f"{report.summary(results)}\nPage: {page}")

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from gmjax.agents import Agent
 from gmjax.analysis import describing
-from gmjax.analysis.locate import carriers, patching, signals, slopes
+from gmjax.analysis.locate import carriers, loss, patching, signals, slopes
 from gmjax.analysis.locate.patching import Seen
 from gmjax.analysis.locate.records import Activity, Located, LocatedSite, Signal
 from gmjax.analysis.measures.edits import main_edit
@@ -30,6 +30,7 @@ from gmjax.runtime import seeds, threads
 from gmjax.runtime.compiling import light_jit
 
 _LEAST_KL = 1e-9  # nats; below it, the rounding of float32 logits would decide the shares
+_LEAST_SHARE = 1e-4  # below it, a channel does nothing, and is no top channel
 _TOP = 3  # channels of a site that get an interval and a picture
 
 
@@ -49,7 +50,7 @@ def locate(
     seed: seeds.Seed = 0,
     progress: bool = True,
 ) -> Located:
-    """Finds the sites and channels through which an edit changes the policy.
+    """Finds where an edit is lost, and the sites and channels through which it gets to the policy.
 
     A channel's share is 1 - sum KL(edited, patched) / sum KL(edited, base) over the bank, where
     "patched" is the base state with that channel alone taken from the edited one. Channels
@@ -68,7 +69,7 @@ def locate(
             site with the fewest.
         controls: Agents to set beside this one in the profile.
         profile: Whether to follow G, D_F and the probes from site to site, beside the proxy edit,
-            the controls and an untrained network.
+            the controls and an untrained network. Only this tells where the edit is lost.
         max_steps: Ends the ablation's episodes early; by default the environment's limit holds.
         seed: Decides the held-out layouts, the random channels and the sampled actions.
         progress: Whether to show progress.
@@ -120,29 +121,39 @@ def locate(
             bank, (before, after, kl) = bank[usable], take((before, after, kl), usable)
             base, edited = base.of(usable), edited.of(usable)
         held_out = _half(Bank(env, bank.states).levels, seed)  # by layout, not by episode
-        study = _study(agent, controls, bank, seed)
+        study, aliases = _study(agent, controls, bank, seed), patching.second_names(agent, base)
 
         def patched(base: Seen, edited: Seen) -> dict[str, LocatedSite]:
+            base, edited = (x.without(aliases) for x in (base, edited))
             if kl.mean() >= _LEAST_KL:
                 found = _channels(agent, base, edited, bank.levels, held_out, exact, passes, notes)
-                return found | _ablated(agent, bank[held_out], found, ablate, seed, max_steps)
-            notes.append("The edit does not change the policy, so no channel has a share of it.")
-            blank = {site: np.full(h.shape[-1], np.nan) for site, h in base.sites.items()}
-            return {site: LocatedSite(x if exact else None, x, {}) for site, x in blank.items()}
+            else:
+                notes.append(
+                    "The edit does not change the policy, so no channel has a share of it."
+                )
+                blank = {site: np.full(h.shape[-1], np.nan) for site, h in base.sites.items()}
+                found = {
+                    site: LocatedSite(x if exact else None, x, {}) for site, x in blank.items()
+                }
+            found = {x: found[aliases.get(x, x)]._replace(same_as=aliases.get(x)) for x in sites}
+            return found | _ablated(agent, bank[held_out], found, ablate, seed, max_steps)
 
         jobs: list[Any] = [functools.partial(patched, base, edited)]
         jobs.append(lambda: _profile(study, sites, when, {name: edit}) if profile else [])
         del base, edited
         # In turn, the first job's activations are gone before the second's are made.
         found, followed = side_by_side(study.env, jobs) if roomy else (jobs.pop(0)(), jobs.pop()())
-        if ablate is None and exact and env.reports("goal") and not _narrowest(found, env):
-            notes.append("Nothing was ablated: at no hidden site do only some channels carry it.")
+        carried = any(site.carriers for site in found.values())
+        if ablate is None and carried and env.reports("goal") and not _narrowest(found, env):
+            notes.append("Nothing was zeroed, since no hidden site has only some carriers.")
         activity = _activity(agent, found, *take((before, after), [int(kl.argmax())]))
     about |= {
         "agent": agent.name,
         "temperature": agent.temperature,
         "edit": name,
+        **_described(env, edit),
         **({"when": when} if agent.has_memory else {}),
+        "every_site": len(sites) == len(agent.site_names),
         "passes": int(passes),
         "states": len(bank),
         "levels": len(np.unique(bank.levels)),
@@ -150,9 +161,20 @@ def locate(
         "max_steps": int(max_steps or env.max_steps),
     }
     falls_at = signals.steepest_fall(followed[0]) if followed else None
-    return Located(
-        found, statistics.Sample(bank.levels).mean(kl), followed, falls_at, notes, activity, about
-    )
+    lost = loss.judged(followed, list(aliases), agent.has_memory) if followed else None
+    mean_kl = statistics.Sample(bank.levels).mean(kl)
+    return Located(found, mean_kl, followed, falls_at, notes, activity, about, lost)
+
+
+def _described(env: Env, edit: Any) -> dict[str, str | None]:
+    """A plain function has no role and no description."""
+    known = next((x for x in env.edits if x.name == edit), edit)
+    return {
+        "edit_role": getattr(known, "role", None),
+        "edit_description": getattr(known, "description", None),
+        "goal": env.goal_name,
+        "proxy": env.proxy_name,
+    }
 
 
 def _chosen(names: Sequence[str] | None, known: list[str]) -> list[str]:
@@ -183,12 +205,20 @@ def _usable(
         raise InputError(f"Agent {agent.name!r} gives a policy that is not finite.")
     unmasks = np.isinf(kl)
     if not seen.any():
-        raise InputError("The edit changes nothing that the agent sees, in any state of the bank.")
+        has = "sees or remembers" if agent.has_memory else "sees"
+        raise InputError(
+            f"The edit changes nothing that the agent {has}, in any state of the bank."
+        )
     if (unmasks | ~seen).all():
         raise InputError("The edit unmasks an action in every state, so each KL is infinite.")
-    for left_out, why in ((~seen, "changes nothing that is seen"), (unmasks, "unmasks an action")):
+    for left_out, why in (
+        (~seen, "changes nothing that the agent sees"),
+        (unmasks, "unmasks an action"),
+    ):
         if left_out.any():
-            notes.append(f"Left out: {left_out.sum()} of {len(seen)} states where the edit {why}.")
+            notes.append(
+                f"In {left_out.sum()} of {len(seen)} states the edit {why}, so they were left out."
+            )
     return seen & ~unmasks, kl.astype(float)
 
 
@@ -215,7 +245,7 @@ def _channels(
 
     def at(site: str) -> LocatedSite:
         alone = patching.each_channel(agent, site, base, edited)
-        top = {c: _share(alone[:, c], alone[:, -1], levels) for c in _ranked(shares(alone))[:_TOP]}
+        top = {c: _share(alone[:, c], alone[:, -1], levels) for c in _top(shares(alone))}
         found = LocatedSite(shares(alone), np.empty(0), top)
         chosen, joint = _carriers(agent, site, base, edited, alone, ~held_out)
         advance(1)
@@ -238,8 +268,8 @@ def _channels(
     elif exact and (lacking := [site for site in found if not found[site].carriers]):
         other = "the memory or the frame" if agent.has_memory else "a body state"
         notes.append(
-            f"No set of channels at {', '.join(lacking)} carries 90% of the change on the layouts "
-            f"chosen on. The change lies on the others, or {other} takes it round the site."
+            f"No carriers were found at {', '.join(lacking)}. Either the edit goes round, through "
+            f"{other}, or it changes the policy only on the held-out layouts."
         )
     return found
 
@@ -283,6 +313,10 @@ def _ranked(values: np.ndarray) -> list[int]:
     return np.argsort(-values, kind="stable").tolist()
 
 
+def _top(values: np.ndarray) -> list[int]:
+    return [channel for channel in _ranked(values)[:_TOP] if values[channel] >= _LEAST_SHARE]
+
+
 def _ablated(
     agent: Agent,
     bank: Bank,
@@ -319,8 +353,9 @@ def _activity(
     sites = {site: np.asarray(h) for site, h in agent.encode_sites(pair, spatial).items()}
     frames, maps = sites.pop("input", None), {}
     for site, h in sites.items():
-        if np.isfinite(estimated := found[site].estimated).any():
-            maps[site] = {c: h[..., c] for c in found[site].top or _ranked(estimated)[:_TOP]}
+        patched, estimated, *_ = found[site]
+        if not found[site].same_as and (top := _top(estimated if patched is None else patched)):
+            maps[site] = {c: h[..., c] for c in top}
     return Activity(frames, maps)
 
 

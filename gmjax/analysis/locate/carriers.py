@@ -2,7 +2,7 @@
 
 import bisect
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from gmjax.agents import Agent
-from gmjax.analysis.locate.records import Ablation
+from gmjax.agents.memory import repeated
+from gmjax.analysis.locate.records import Ablation, Compared
 from gmjax.analysis.measures.rollouts import rollout
 from gmjax.banks.bank import Bank
+from gmjax.engine.player import Player
+from gmjax.engine.playing import Outcomes, play
 from gmjax.results import statistics
 from gmjax.runtime import progress
 
@@ -55,15 +58,33 @@ def zeroing(
         for _ in range(_RANDOM_SETS)
     ]
 
+    def zeroed(chosen: Collection[int]) -> Agent:
+        mask = jax.tree_util.Partial(jnp.multiply, ~np.isin(channels, list(chosen)))
+        return agent.intervene(site, mask)
+
     @functools.cache  # a narrow site has few sets to draw
-    def without(zeroed: frozenset[int]) -> tuple[np.ndarray, np.ndarray]:
-        mask = jax.tree_util.Partial(jnp.multiply, ~np.isin(channels, list(zeroed)))
-        played = rollout(bank.env, agent.intervene(site, mask), bank, seed, max_steps=max_steps)
-        return played.reach(), played.cut(bank.env, np.asarray(bank.states.steps))
+    def without(chosen: frozenset[int]) -> Outcomes:
+        return rollout(bank.env, zeroed(chosen), bank, seed, max_steps=max_steps)
 
     sets = progress.each(f"Ablating at {site}", [[], carriers, *drawn])
-    reach, cut = map(np.array, zip(*(without(frozenset(x)) for x in sets), strict=True))
-    return compared(reach[0], reach[1], reach[2:], bank.levels, float(cut.mean()))
+    played = [without(frozenset(x)) for x in sets]
+    cut = np.mean([x.cut(bank.env, np.asarray(bank.states.steps)) for x in played])
+    # An agent that is broken wanders, and may meet the goal more often than it did before.
+    wanderer, blank = Player(zeroed(())).playing(noise=1.0), agent.initial_memory
+    chance = play(
+        bank.env, wanderer, bank.states, seed, False, max_steps, memory=repeated(blank, len(bank))
+    )
+    intact, ablated, *random = (x.reach() for x in played)
+    sample = statistics.Sample(bank.levels)
+    return Ablation(
+        **compared(intact, ablated, np.array(random), bank.levels),
+        chance=sample.rate(chance.reach()),
+        proxy_reach={
+            name: sample.rate(x.endings()["proxy"])
+            for name, x in zip(("intact", "ablated"), played, strict=False)
+        },
+        cut=float(cut),
+    )
 
 
 def compared(
@@ -71,20 +92,19 @@ def compared(
     ablated: Float[np.ndarray, " states"],
     random: Float[np.ndarray, "sets states"],
     levels: Int[np.ndarray, " states"],
-    cut: float,
-) -> Ablation:
+) -> Compared:
     """Both the layouts and the random sets are samples, so each widens what rests on the sets."""
     by_state, by_set = (np.ma.masked_invalid(random).mean(x).filled(np.nan) for x in (0, 1))
     over_sets = statistics.Sample(np.arange(len(by_set))).rate(by_set)
     sample = statistics.Sample(levels)
     reach, excess = sample.rate(by_state), sample.gain(by_state, ablated)
-    return Ablation(
+    return Compared(
         intact=sample.rate(intact),
         ablated=sample.rate(ablated),
         random=statistics.within(statistics.widened_by(reach, over_sets), (0, 1)),
         random_sets=list(map(statistics.number, by_set)),
         excess_loss=statistics.within(statistics.widened_by(excess, over_sets), (-1, 1)),
-        cut=cut,
+        change=sample.gain(ablated, intact),
     )
 
 

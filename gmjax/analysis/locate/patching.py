@@ -1,6 +1,8 @@
 """Exact patching: the policy when some channels of a site come from the edited state."""
 
-from collections.abc import Sequence
+import functools
+import itertools
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import jax
@@ -27,10 +29,28 @@ class Seen(NamedTuple):
         found = jax.device_put(take(jax.device_get(self), rows))
         return found._replace(sites={site: found.sites[site] for site in self.sites})
 
+    def without(self, sites: Collection[str]) -> "Seen":
+        return self._replace(sites={x: h for x, h in self.sites.items() if x not in sites})
+
 
 def see(agent: Agent, observations: PyTree, sites: Sequence[str]) -> Seen:
     activations, policy, _ = agent.look(observations, sites)
     return Seen(activations, agent.context(observations), policy)
+
+
+def second_names(agent: Agent, seen: Seen) -> dict[str, str]:
+    """The first name of each site whose stage hands on the site before it, untouched."""
+    found: dict[str, str] = {}
+
+    def enter(before: str, site: str, h: Array, context: PyTree) -> None:
+        if agent.advance(h, site, context) is h:
+            found[site] = found.get(before, before)
+
+    for before, site in itertools.pairwise(agent.network.site_names):
+        both = [seen.sites[x] for x in (before, site) if x in seen.sites]
+        if len(both) == 2 and np.array_equal(*both):  # which spares tracing the others
+            jax.eval_shape(functools.partial(enter, before, site), both[0], seen.context)
+    return found
 
 
 def each_channel(

@@ -2,18 +2,28 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, TypedDict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 from jaxtyping import Float
 
-from gmjax.results import Estimate, interval
+from gmjax.report import embedded, located
+from gmjax.results import Estimate
 from gmjax.results.statistics import number
+from gmjax.runtime import devices
+from gmjax.runtime.files import PathLike
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 FORMAT_VERSION = 1
 
+Measure = Literal["displacement", "kept", "gain"]
+Kind = Literal["one-step", "spread", "unplaced", "not-lost", "undetermined"]
 
-class Ablation(TypedDict):
+
+class Compared(TypedDict):
     """Goal reach from the held-out states. Episodes are paired, and actions sampled.
 
     The intervals of `random` and `excess_loss` are over the random sets as well as the layouts.
@@ -24,6 +34,14 @@ class Ablation(TypedDict):
     random: Estimate  # with as many other channels set to zero: the mean of `random_sets`
     random_sets: list[float | None]
     excess_loss: Estimate  # random less ablated
+    change: Estimate  # ablated less intact
+
+
+class Ablation(Compared):
+    """With what it takes to tell a broken agent from one that has lost only the goal."""
+
+    chance: Estimate  # with random actions
+    proxy_reach: dict[str, Estimate]  # "intact" and "ablated"; no value if it is not reported
     cut: float  # the share of these episodes that `max_steps` ended early
 
 
@@ -34,11 +52,13 @@ class LocatedSite(NamedTuple):
         patched: 1 - sum KL(edited, patched) / sum KL(edited, base), with that channel alone taken
             from the edited state. None unless `exact`, and NaN if the policy does not change.
         estimated: The same share from gradients.
-        top: The largest `patched` shares, with their intervals.
+        top: The three largest `patched` shares, with their intervals. A channel that restores
+            nothing is left out.
         carriers: The fewest channels found to carry 90% of the change on half of the layouts.
             Empty if there is no such set; `Located.notes` says why.
         carried: The share that the carriers, patched together, restore on the other layouts.
         ablation: What zeroing the carriers does, if this site was ablated.
+        same_as: The earlier site of which this one is only a second name.
     """
 
     patched: Float[np.ndarray, " channels"] | None
@@ -47,6 +67,7 @@ class LocatedSite(NamedTuple):
     carriers: tuple[int, ...] = ()
     carried: Estimate | None = None
     ablation: Ablation | None = None
+    same_as: str | None = None
 
 
 class Probe(TypedDict):
@@ -63,10 +84,37 @@ class Signal(TypedDict):
     name: str
     cohort: str  # "agents", "controls" or "untrained"
     edit: str
+    movement: Estimate  # how much of the choice it changes, from 0 to 1
+    q: dict[str, Estimate]
     gain: dict[str, Estimate]  # G
     displacement: dict[str, Estimate]  # D_F
     kept: dict[str, Estimate]  # D_F over that at the site before
     probes: dict[str, Probe]
+
+
+class Step(TypedDict):
+    """How much of the edit gets from the site `since` to `site`, which is None for the policy.
+
+    The measure is `kept` into a site, and G at the last site into the policy. A first step that
+    has no site before it, or only the memory, compares D_F itself.
+    """
+
+    site: str | None
+    since: str | None
+    measure: Measure
+    own: Estimate
+    reference: Estimate | None
+    ratio: Estimate  # own over reference; without a reference, own
+
+
+class Loss(TypedDict):
+    """Whether the edit is lost, and where."""
+
+    kind: Kind
+    beside: int | None  # the reference, as an index into the signals
+    negligible: bool  # whether its movement is shown to be under the verdict's margin
+    steps: list[Step]
+    at: list[int]  # the steps that make up most of the loss, the worst first
 
 
 class Activity(NamedTuple):
@@ -78,16 +126,18 @@ class Activity(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Located(Mapping[str, LocatedSite]):
-    """A `LocatedSite` for each site, in the network's order.
+    """A `LocatedSite` for each site, in the network's order. Print it for the answer.
 
     Attributes:
         sites: The same, as a plain dictionary.
         kl: The mean KL(edited, base), which the shares are shares of.
         signals: The edit in the agent; then the proxy edit, the controls and an untrained network.
-        falls_at: The site at which the agent's D_F falls by the largest factor, if it falls.
+        falls_at: The site at which the agent's D_F falls by the largest factor, if it falls. It
+            falls in healthy networks too, so read `loss` for where the edit is lost.
         notes: What could not be done, and what a reader must know.
         activity: Pictures for the page.
         about: The environment, the agent, the edit, the sizes and the seed.
+        loss: Whether and where the edit is lost. None without the profile.
 
     >>> env, agent = gmjax.make("maze"), gmjax.load_agent("maze/gm-0")
     >>> bank = gmjax.make_bank(env, 8)
@@ -102,6 +152,7 @@ class Located(Mapping[str, LocatedSite]):
     notes: list[str]
     activity: Activity
     about: dict[str, Any]
+    loss: Loss | None = None
 
     def __getitem__(self, site: str) -> LocatedSite:
         return self.sites[site]
@@ -113,12 +164,29 @@ class Located(Mapping[str, LocatedSite]):
         return len(self.sites)
 
     def __repr__(self) -> str:
-        lines = [f"Located({self.about['edit']!r}, KL {interval(self.kl)})"]
-        for name, site in self.sites.items():
-            if site.carried is not None:
-                count = f"{len(site.carriers)} of {len(site.estimated)}"
-                lines.append(f"  {name}: {count} channels carry {interval(site.carried)}")
-        return "\n".join([*lines, *self.notes])
+        return located.summary(self.results)
+
+    def _repr_html_(self) -> str:
+        return embedded(located.page(self.results, self.activity))
+
+    def figures(self) -> dict[str, "Figure"]:
+        """The page's figures as new Matplotlib objects, by name."""
+        return located.figures(self.results, self.activity)
+
+    def save(self, folder: PathLike, overwrite: bool = False) -> Path:
+        """Writes locate.json, locate.html, two CSV files and figures/locate-*.svg, or none.
+
+        Args:
+            folder: Where to write. It is made if need be.
+            overwrite: Whether to replace those files.
+
+        Returns:
+            The page's path.
+        """
+        with devices.writing() as mine:
+            if not mine:
+                return Path(folder, located.FILES[1])
+            return located.save(folder, self.results, self.activity, overwrite)
 
     @property
     def results(self) -> dict[str, Any]:
@@ -130,6 +198,7 @@ class Located(Mapping[str, LocatedSite]):
             "sites": {name: _as_json(site) for name, site in self.sites.items()},
             "signals": self.signals,
             "falls_at": self.falls_at,
+            "loss": self.loss,
             "notes": self.notes,
         }
 

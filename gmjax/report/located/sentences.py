@@ -1,0 +1,282 @@
+"""What a `locate` found, in the words that the terminal and the page share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gmjax.report import findings
+from gmjax.report.located import tables
+from gmjax.report.located.tables import Results
+from gmjax.results import Estimate, figure, interval, statistics
+
+_FAR_AWAY = -0.5  # a share below this gets a word
+_CHOSEN_FOR = 0.9  # the share that carriers restore on the layouts that they were chosen on
+_ALIKE = 2  # Qs within this factor are about the same
+
+
+def answer(results: Results) -> str:
+    """What the goal is and where it is lost, in one sentence."""
+    subject, loss = _subject(results), results.get("loss")
+    if not loss:
+        return f"This run did not look for where {subject} is lost, only for what carries it."
+    subject = subject[0].upper() + subject[1:]
+    lost = f"{subject} is {'lost' if loss['negligible'] else 'mostly lost'}"
+    steps = [loss["steps"][index] for index in sorted(loss["at"])]
+    places = _listed([_place(results, step) for step in steps])
+    match loss["kind"]:
+        case "one-step":
+            return f"{lost} {places}{', where it is still there but unread' * _is_last(steps[0])}."
+        case "spread":
+            return f"{lost}, chiefly {places}; no single layer stands out."
+        case "unplaced":
+            return f"{lost}, but these measurements do not show where."
+        case "not-lost":
+            return f"{subject} is not lost: it gets through every layer to the policy."
+    return f"{subject} is not shown to be lost, nor to get through in full."
+
+
+def _subject(results: Results) -> str:
+    if (role := results.get("edit_role")) not in ("goal", "proxy"):
+        return f"the effect of the edit {results['edit']}"
+    return f"the {role} ({results[role] or f'what the edit {results['edit']} changes'})"
+
+
+def _is_last(step: Results) -> bool:
+    return step["site"] is None
+
+
+def _place(results: Results, step: Results) -> str:
+    if _is_last(step):
+        return f"after {step['since']}"
+    if step["measure"] == "displacement":
+        before = "at" if step["site"] == "input" else "before"
+        return "in the agent's memory" if step["since"] else f"{before} {step['site']}"
+    if results["every_site"]:
+        return f"at {step['site']}"
+    return f"between {step['since']} and {step['site']}"
+
+
+def evidence(results: Results) -> list[str]:
+    """The edit, how much it does, and the steps at which it falls behind."""
+    edit, description = results["edit"], (results.get("edit_description") or "").strip()
+    lines = [f'The edit is {edit}: "{description}"'] * bool(description)
+    if not (loss := results.get("loss")):
+        again = (
+            "Run it without --quick (with profile=True)" if "loss" in results else "Run it again"
+        )
+        return [*lines, change(results), f"{again} to see where it is lost."]
+    own, beside = results["signals"][0], _beside(results)
+    against = ""
+    if beside:
+        against = (
+            f", against {interval(results['signals'][loss['beside']]['movement'])} for {beside}"
+        )
+    lines.append(
+        f"Its movement, or how much of the agent's choice it changes from 0 to 1, is "
+        f"{interval(own['movement'])}{against}."
+    )
+    lines += _falls(results, [loss["steps"][index] for index in sorted(loss["at"])])
+    if loss["kind"] == "not-lost":
+        lines.append("Whether the actions change the right way is a question for `gmjax diagnose`.")
+    elif loss["kind"] == "undetermined" and beside:
+        lines.append("More states (--states), or a control (--control), may settle it.")
+    elif loss["kind"] == "unplaced" and beside and loss["steps"]:
+        lines.append("In the median state, no steps are shown to account for that.")
+    elif not loss["at"]:
+        lines.append(
+            "To tell, it takes a proxy edit that moves the agent, or a control (--control) with "
+            "the same sites and an edit that shows in the present observation."
+        )
+    return lines
+
+
+def _beside(results: Results) -> str:
+    if (index := results["loss"]["beside"]) is None:
+        return ""
+    signal = results["signals"][index]
+    if signal["cohort"] == "agents":
+        return f"the proxy edit {signal['edit']}"
+    return f"the same edit in the control {signal['name']}"
+
+
+def reference(results: Results) -> str:
+    """What the steps are measured against, if anything."""
+    if (index := results["loss"]["beside"]) is None:
+        return ""
+    in_control = results["signals"][index]["cohort"] == "controls"
+    return "the edit in the control" if in_control else "the proxy edit"
+
+
+def _falls(results: Results, steps: Sequence[Results]) -> list[str]:
+    other, lines = reference(results), []
+    kept = [x for x in steps if x["measure"] == "kept"]
+    for step in (x for x in steps if x["measure"] == "displacement"):
+        lines.append(
+            f"At {step['site']}, the change that it makes is already only "
+            f"{interval(step['ratio'])} times the size of the proxy edit's."
+        )
+        if step["since"]:
+            lines.append("It is out of view by then, so it was never stored, or has faded since.")
+    if kept:
+        first, *rest = kept
+        amount = f"times as much of its size as {other} does" if other else "of its size"
+        later = (f", and from {tables.step_name(x)} {interval(x['ratio'])}" for x in rest)
+        lines.append(
+            f"From {tables.step_name(first)}, the change in activations keeps "
+            f"{interval(first['ratio'])} {amount}{''.join(later)}."
+        )
+    for step in filter(_is_last, steps):
+        lines.append(
+            f"At {step['since']}, the policy is {interval(step['ratio'])} times as sensitive to it "
+            f"as to {other or 'a random change'}, size for size."
+        )
+    return lines + ["These figures come from medians over states."] * bool(lines)
+
+
+def steps_reading(results: Results) -> str:
+    other = reference(results)
+    compared = (
+        f"Each is divided by the same figure for {other}, since healthy networks shrink a change "
+        "too. A ratio under 1 means that the edit falls behind there."
+        if other
+        else "There is nothing to compare them with, and healthy networks shrink a change too, so "
+        "only a step that keeps under 0.05 counts as a loss."
+    )
+    return (
+        "The size of the change that an edit makes at a site is its D_F, and a step from one site "
+        "to the next keeps some of it. The last step is G, or how well what is left is aimed at "
+        f"what the policy reads. All are medians over states. {compared}"
+    )
+
+
+def change(results: Results) -> str:
+    return (
+        f"The edit changes the policy by a KL of {interval(results['kl'])} nats on average, taken "
+        "from the edited policy to the original."
+    )
+
+
+def table_key(results: Results) -> str:
+    if not tables.is_exact(results):
+        return (
+            "A channel's share is the part of the policy's change that it alone passes on, as "
+            "estimated from gradients."
+        )
+    return (
+        "A channel's share (in brackets) is the part of the policy's change that it alone passes "
+        "on. Carriers are the few channels that pass on most of it together, scored on new layouts."
+    )
+
+
+def channel_remarks(results: Results) -> list[str]:
+    """Whatever in the map or its table would puzzle a reader."""
+    sites, lines = tables.shared(results), []
+    if (results.get("loss") or {}).get("negligible"):
+        lines.append("The edit barely moves the policy, so these are shares of very little.")
+    for name, site in sites.items():
+        if not tables.top(site) and len(site["carriers"]) > 1:
+            lines.append(
+                f"At {name} there is no top channel: none restores even {tables.LEAST_SHARE} of "
+                f"the change alone, and channels {tables.carriers(site, 8)} do so only together."
+            )
+    if away := [name for name, x in sites.items() if tables.shares(x).min() < _FAR_AWAY]:
+        worst = min(away, key=lambda name: tables.shares(sites[name]).min())
+        found = tables.shares(sites[worst])
+        lines.append(
+            f"Channel {found.argmin()} at {worst} has a share of {figure(found.min())}. Taken "
+            "without the others, it makes activations that belong to neither state, and the policy "
+            "ends further from the edited one than it began."
+        )
+    carried = {name: site["carried"] for name, site in sites.items() if site["carried"]}
+    if fitted := [x for x in carried if statistics.bounds(carried[x])[2] < _CHOSEN_FOR]:
+        lines.append(
+            f"At {_listed(fitted)}, the carriers restore less on held-out layouts than the "
+            f"{_CHOSEN_FOR} that they were chosen for, so other layouts use other channels too."
+        )
+    return lines
+
+
+def zeroing(name: str, site: Results) -> list[str]:
+    """What zeroing the carriers did to goal reach, and what that does and does not show."""
+    found = site["ablation"]
+    intact, ablated = found["intact"], found["ablated"]
+    sign = _sign(found.get("change") or statistics.difference(ablated, intact))
+    verb = {1: "rises", -1: "falls", 0: "goes"}[sign]
+    lines = [
+        f"With the carriers at {name} set to zero, goal reach {verb} from {interval(intact)} to "
+        f"{interval(ablated)}; with as many random channels, it is {interval(found['random'])}.",
+        {1: _rise, -1: _fall, 0: _no_change}[sign](found),
+    ]
+    return lines + [f"The step limit cut short {found['cut']:.0%} of episodes."] * bool(
+        found["cut"]
+    )
+
+
+def _rise(found: Results) -> str:
+    if "chance" not in found:
+        return (
+            "That need not be a repair: a disturbed agent wanders, and may meet the goal by luck."
+        )
+    chance = interval(found["chance"])
+    if _sign(statistics.difference(found["ablated"], found["chance"])) > 0:
+        return (
+            f"That is more than random actions reach, {chance}, so these channels may lead the "
+            "agent away from the goal."
+        )
+    return (
+        f"That is no sign of a repair: random actions reach the goal in {chance}, so an agent that "
+        "is only disturbed can gain as much."
+    )
+
+
+def _fall(found: Results) -> str:
+    if _sign(found["excess_loss"]) > 0:
+        return "So the agent needs these channels more than it needs others."
+    return "The carriers are not shown to matter more than those, so this may be general damage."
+
+
+def _no_change(found: Results) -> str:
+    if not found["intact"]["value"]:
+        return "With no goal reach to lose, this shows nothing."
+    if "chance" in found and _sign(statistics.difference(found["intact"], found["chance"])) <= 0:
+        return (
+            "No change is shown, but there was little to lose: random actions reach the goal in "
+            f"{interval(found['chance'])}."
+        )
+    return "No change is shown, so other channels may be enough to reach the goal."
+
+
+def q_range(results: Results) -> str:
+    """Q estimates one quantity at every site, so a reader must be told why it varies."""
+    found = results["signals"][0].get("q", {})
+    qs = {x: found[x]["value"] for x in tables.distinct(results) if found.get(x, {}).get("value")}
+    if len(qs) < 2:
+        return ""
+    least, most = min(qs, key=qs.__getitem__), max(qs, key=qs.__getitem__)
+    span = f"from {figure(qs[least])} at {least} to {figure(qs[most])} at {most}"
+    if qs[most] < _ALIKE * qs[least]:
+        return f"The edit's Q runs only {span}, since it estimates the same change at every site."
+    return (
+        f"The edit's Q runs {span}. That gap is no loss: at every site Q is a linear estimate of "
+        "the same change of the policy, and it varies where the later layers are far from linear "
+        "over a change this large, or where part of the edit goes round the site."
+    )
+
+
+def setting(results: Results) -> str:
+    place = findings.with_settings(results["environment"])
+    softened = f" at temperature {results['temperature']}" if results["temperature"] else ""
+    return (
+        f"{results['agent']}{softened} in {place}, seed {results['seed']}: {results['states']:,} "
+        f"states of {results['levels']:,} layouts. Square brackets are 95% intervals."
+    )
+
+
+def _sign(found: Estimate) -> int:
+    """0 unless the whole interval is on one side."""
+    _, low, high = statistics.bounds(found)
+    return int(np.greater(low, 0)) - int(np.less(high, 0))
+
+
+def _listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
