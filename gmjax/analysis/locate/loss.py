@@ -15,8 +15,9 @@ from gmjax.analysis.verdict.findings import MARGIN
 from gmjax.results import Estimate, statistics
 
 _HALF = 0.5  # of the reference's movement: with less, the edit is mostly lost
-_CLEAR = 0.25  # of movement: without a control, it takes this much to be called not lost
+_CLEAR = 0.5  # of movement: without a control, it takes this much to be called not lost
 _DRASTIC = 0.05  # with no reference, a step must keep less; healthy first layers keep about 0.15
+_STANDS_OUT = 2.5  # times the loss at any other step, on a log scale
 _MOST = 2 / 3  # of the loss on a log scale, which the steps that are named make up
 
 
@@ -89,9 +90,18 @@ def _steps(
 
 
 def _most_of_the_loss(steps: Sequence[Step], below: float) -> list[int]:
-    """The fewest steps, worst first, of those shown to keep less than `below`."""
+    """One step that stands out, or else the fewest that make up most of the loss, worst first.
+
+    Only steps that are shown to keep less than `below` count. Losses are on a log scale.
+    """
     values, _, highs = np.reshape([statistics.bounds(x["ratio"]) for x in steps], (-1, 3)).T
-    losses = np.where(values < below, -np.log(np.maximum(values, 1e-30)), 0)
-    shown = [int(i) for i in np.argsort(-losses, kind="stable") if highs[i] < below]
-    enough = np.cumsum(losses[shown]) >= max(_MOST * losses.sum(), -np.log(_HALF))
-    return shown[: enough.argmax() + 1] if enough.any() else []
+    levels = np.cumsum([0, *np.nan_to_num(np.log(np.maximum(values, 1e-30)))])
+    # What later steps win back was only concentrated, and never lost.
+    losses = -np.diff(np.maximum.accumulate(levels[::-1])[::-1]) * (values < below)
+    shown = [int(i) for i in np.argsort(-losses, kind="stable") if highs[i] < below and losses[i]]
+    if losses[shown].sum() < -np.log(_HALF):
+        return []
+    if losses[shown[0]] >= _STANDS_OUT * np.delete(losses, shown[0]).max(initial=0):
+        return shown[:1]
+    enough = np.cumsum(losses[shown]) >= _MOST * losses.sum()
+    return shown[: max(2, enough.argmax() + 1)] if enough.any() and len(shown) > 1 else []

@@ -11,6 +11,7 @@ from gmjax.results import Estimate, figure, interval, statistics
 
 _FAR_AWAY = -0.5  # a share below this gets a word
 _CHOSEN_FOR = 0.9  # the share that carriers restore on the layouts that they were chosen on
+_VERBS = {1: "rises", -1: "falls", 0: "goes"}
 _ALIKE = 2  # Qs within this factor are about the same
 
 
@@ -20,25 +21,26 @@ def answer(results: Results) -> str:
     if not loss:
         return f"This run did not look for where {subject} is lost, only for what carries it."
     subject = subject[0].upper() + subject[1:]
-    lost = f"{subject} is {'lost' if loss['negligible'] else 'mostly lost'}"
+    lost = f"{subject} is {'lost' if loss['negligible'] else 'largely lost'}"
     steps = [loss["steps"][index] for index in sorted(loss["at"])]
     places = _listed([_place(results, step) for step in steps])
     match loss["kind"]:
         case "one-step":
-            return f"{lost} {places}{', where it is still there but unread' * _is_last(steps[0])}."
+            return f"{lost}, mainly {places}{': it is there, but unread' * _is_last(steps[0])}."
         case "spread":
-            return f"{lost}, chiefly {places}; no single layer stands out."
+            return f"{lost} over several steps, above all {places}; no single layer stands out."
         case "unplaced":
             return f"{lost}, but these measurements do not show where."
         case "not-lost":
             return f"{subject} is not lost: it gets through every layer to the policy."
-    return f"{subject} is not shown to be lost, nor to get through in full."
+    return f"{subject} is not shown to be lost, though it may be weakened on its way to the policy."
 
 
 def _subject(results: Results) -> str:
     if (role := results.get("edit_role")) not in ("goal", "proxy"):
         return f"the effect of the edit {results['edit']}"
-    return f"the {role} ({results[role] or f'what the edit {results['edit']} changes'})"
+    name = results[role] or f"what the edit {results['edit']} changes"
+    return f"the {role} ({name})"
 
 
 def _is_last(step: Results) -> bool:
@@ -49,8 +51,9 @@ def _place(results: Results, step: Results) -> str:
     if _is_last(step):
         return f"after {step['since']}"
     if step["measure"] == "displacement":
-        before = "at" if step["site"] == "input" else "before"
-        return "in the agent's memory" if step["since"] else f"{before} {step['site']}"
+        if step["since"]:
+            return "on its way into or through the agent's memory"
+        return "in the observation" if step["site"] == "input" else f"on its way to {step['site']}"
     if results["every_site"]:
         return f"at {step['site']}"
     return f"between {step['since']} and {step['site']}"
@@ -119,7 +122,7 @@ def _falls(results: Results, steps: Sequence[Results]) -> list[str]:
             lines.append("It is out of view by then, so it was never stored, or has faded since.")
     if kept:
         first, *rest = kept
-        amount = f"times as much of its size as {other} does" if other else "of its size"
+        amount = f"times as much of its size (D_F) as {other} does" if other else "of its size (D_F)"
         later = (f", and from {tables.step_name(x)} {interval(x['ratio'])}" for x in rest)
         lines.append(
             f"From {tables.step_name(first)}, the change in activations keeps "
@@ -201,12 +204,16 @@ def zeroing(name: str, site: Results) -> list[str]:
     found = site["ablation"]
     intact, ablated = found["intact"], found["ablated"]
     sign = _sign(found.get("change") or statistics.difference(ablated, intact))
-    verb = {1: "rises", -1: "falls", 0: "goes"}[sign]
+    verb = _VERBS[sign]
     lines = [
         f"With the carriers at {name} set to zero, goal reach {verb} from {interval(intact)} to "
         f"{interval(ablated)}; with as many random channels, it is {interval(found['random'])}.",
         {1: _rise, -1: _fall, 0: _no_change}[sign](found),
     ]
+    if proxy := found.get("proxy_reach"):
+        change = _sign(statistics.difference(proxy["ablated"], proxy["intact"]))
+        span = f"from {figure(proxy['intact']['value'])} to {figure(proxy['ablated']['value'])}"
+        lines += [f"Proxy reach {_VERBS[change]} {span}."] * abs(change)
     return lines + [f"The step limit cut short {found['cut']:.0%} of episodes."] * bool(
         found["cut"]
     )
@@ -220,8 +227,8 @@ def _rise(found: Results) -> str:
     chance = interval(found["chance"])
     if _sign(statistics.difference(found["ablated"], found["chance"])) > 0:
         return (
-            f"That is more than random actions reach, {chance}, so these channels may lead the "
-            "agent away from the goal."
+            f"Random actions reach only {chance}, so these channels may also be what draws the "
+            "agent away. Its skill in training was not tested, so that is not yet a repair."
         )
     return (
         f"That is no sign of a repair: random actions reach the goal in {chance}, so an agent that "

@@ -179,13 +179,18 @@ def _question(
     return _fold(section.title, answer, tag("p.detail", note), *drawn, every)
 
 
-def _part(part: Part, link: Html) -> Html:
+def key(part: Part, link: Html) -> Html:
+    """The marks that its panels use, and the link to its file."""
     cohorts = [c for c in COHORTS if any(c in panel.cohorts for panel in part.panels)]
     marks = [tag(f"span.{cohort}", tag("i.dot"), cohort) for cohort in cohorts]
     baselines = next((x.baselines for x in part.panels if isinstance(x, Curve)), {})
     marks += [tag("span", tag(f"i.rule.{b}"), a) for a, b in zip(baselines, DASHES, strict=False)]
+    return tag("p.key", *marks, link)
+
+
+def _part(part: Part, link: Html) -> Html:
     panels = grid(*(panel(p.title, p.html(), note=p.note) for p in part.panels))
-    body = tag("p.reading", part.reading), tag("p.key", *marks, link), panels
+    body = tag("p.reading", part.reading), key(part, link), panels
     return folded(part.title, *body) if part.folded else join([tag("h3", part.title), *body])
 
 
