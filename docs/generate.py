@@ -116,10 +116,11 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
             return f"[{text}](#{path.removesuffix('.py').replace('/', '.')})"
         return f"{text} (`{path}`)"  # the site holds only the manual
 
+    def equation(found: re.Match[str]) -> str:
+        return f'<div class="equation">{convert(found[1], display="block")}</div>'
+
     markdown = re.sub(r"\[([^\[\]]+)\]\((\.\./[^)#]+)[^)]*\)", link, markdown)
-    markdown = re.sub(
-        r"\$\$(.+?)\$\$", lambda x: f'<div class="equation">{convert(x[1], display="block")}</div>', markdown
-    )
+    markdown = re.sub(r"\$\$(.+?)\$\$", equation, markdown)
     return re.sub(r"<!-- generated: (\w+) -->", lambda x: "\n".join(PARTS[x[1]]()), markdown)
 
 
@@ -129,7 +130,9 @@ class FencedExamples(griffe.Extension):
     def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
         if obj.docstring:
             text = re.sub(r"^Example:$", "Examples:", obj.docstring.value, flags=re.M)
-            obj.docstring.value = re.sub(r"^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", text, flags=re.M)
+            obj.docstring.value = re.sub(
+                r"^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", text, flags=re.M
+            )
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 Run it as `python -m experiments.gpu ARCHIVE`. All results and all that the next call needs are in
 ARCHIVE after every step. It exits with 0 when all is done, 3 while work is left, and 1 if a step
-failed. Options that it does not know go to `experiments.reproduce --train`. writeups/gpu.md has more.
+failed. Options that it does not know go to `experiments.reproduce --train`. See writeups/gpu.md.
 """
 
 import argparse

@@ -1,40 +1,66 @@
-"""The manual's links, tables and Python examples. Those quoted from examples/ have their own tests.
+"""The manual's shape, links, tables and examples.
 
-`python tests/test_docs.py` writes the generated table.
+`python tests/test_docs.py` writes the glossary.
 """
 
 import dataclasses
 import re
+import runpy
+import shlex
+import sys
+import zipfile
 from pathlib import Path
 
 import pytest
+import typer
 
 import gmjax
-from gmjax.results.keys import table
-from gmjax.results.measures import Each
+from gmjax.cli import app, main
+from gmjax.report import glossary
 
 ROOT = Path(__file__).parent.parent
-DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+DOCS, EXAMPLES = ROOT / "docs", ROOT / "examples"
+MANUAL = sorted(DOCS.rglob("*.md"))
+PAGES = [ROOT / "README.md", *MANUAL]
 WRITEUPS = sorted((ROOT / "experiments/writeups").glob("*.md"))
-GENERATED = re.compile(r"(?<=<!-- measures -->\n).*(?=<!-- /measures -->)", re.DOTALL)
-# Each block of these pages runs alone: the files that it writes, and the most lines it may have.
-GUIDES = {
-    ("tutorial", 0): ([], 10),
-    ("own-question", 0): (["hesitation/estimates.csv"], 19),
-    ("repair", 0): (["repair-trial/repair.json"], 10),
-    ("experiments", 0): (["arrows.png", "kl.png"], 24),
-    ("experiments", 1): (["figure-4a.pdf", "figure-4bc.pdf", "figure-4d.pdf"], 14),
-    ("experiments", 2): ([], 24),
+CONCEPTS = DOCS / "concepts/README.md"
+GLOSSARY = re.compile(r"(?<=<!-- glossary -->\n).*(?=<!-- /glossary -->)", re.DOTALL)
+# The scripts that a guide quotes whole. Each is run by the tests of what it shows.
+QUOTED = {
+    "gymnasium": ["lamp_gymnasium", "minigrid_discover"],
+    "memory": ["hall_diagnose"],
+    "own-environment": ["lamp"],
+    "own-network": ["torch_policy"],
+    "recorded-frames": ["recorded_frames"],
 }
+# The other Python examples, and the files that each writes.
+WRITES = {
+    "README.md": [],
+    "docs/method/fisher.md": [],
+    "docs/guides/own-question.md": ["hesitation/estimates.csv"],
+    "docs/guides/experiments.md": ["arrows.png", "kl.png"],
+}
+# Flags that make a command brief. So brief a repair or cohort falls short, and exits with 1.
+BRIEFLY = {
+    "diagnose": "--question behaviour --question edits --size untrained=1",
+    "train": "--steps 1024 --set envs=8 --set level_pool=8 --set optimizer=adam",
+    "qualify": "--episodes 16",
+    "track": "--size states=16 --size episodes=16",
+    "repair": "--method readout --size cloning_frames=256 --size rewired_episodes=16",
+}
+MAY_FALL_SHORT = ("qualify", "repair")
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def read(name):
     return (DOCS / f"{name}.md").read_text("utf-8")
 
 
-def python_in(text):
-    return re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
 def without_code(page):
@@ -46,82 +72,133 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def measures():
-    lines, question = [], None
-    for pattern, measure in table():
-        first, *steps = (x.name.upper() if isinstance(x, Each) else x for x in pattern)
-        if first != question:
-            question = first
-            lines += ["", f"| Under `{question}` | Meaning | Unit |", "|---|---|---|"]
-        pooled = "" if measure.pooled in ("mean", "folds") else f" A {measure.pooled}."
-        lines.append(f"| `{'.'.join(steps)}` | {measure.meaning}{pooled} | {measure.unit} |")
-    return "\n".join([*lines, "", ""])
+def commands_in(page):
+    lines = (x for block in blocks(page, "sh") for x in re.split(r"&&|\n", block))
+    words = (shlex.split(line, comments=True) for line in lines)
+    return [tuple(x[1:]) for x in words if x[:1] == ["gmjax"]]
 
 
-@pytest.mark.parametrize(
-    "page", [*PAGES, *WRITEUPS, ROOT / "CHANGELOG.md"], ids=lambda page: page.name
-)
+def terms():
+    in_order = sorted(glossary.TERMS, key=lambda term: term.name.lower())
+    return "".join(f"- **{term.name}:** {term.meaning}\n" for term in in_order)
+
+
+@pytest.mark.parametrize("page", [*PAGES, *WRITEUPS, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!http)([^)]+)\)", without_code(page)):
         name, _, anchor = link.partition("#")
         target = page.parent / name if name else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+    assert all((ROOT / x).exists() for x in re.findall(r"examples/\w+\.py", without_code(page)))
 
 
-def test_the_contents_list_every_page():
-    listed = set(re.findall(r"\]\(([\w-]+\.md)", read("README")))
-    assert {page.name for page in DOCS.glob("*.md")} - listed == {"README.md"}
+def test_the_code_names_only_pages_that_exist():
+    sources = "".join(x.read_text("utf-8") for x in (ROOT / "gmjax").rglob("*.py"))
+    named = set(re.findall(r"docs/[\w/-]+\.md", sources))
+    assert named and [x for x in named if not (ROOT / x).exists()] == []
 
 
-def test_the_list_of_measures_is_what_the_table_gives():
-    assert GENERATED.search(read("results"))[0] == measures(), "Run python tests/test_docs.py."
+@pytest.mark.parametrize("pages", [MANUAL, WRITEUPS], ids=["manual", "write-ups"])
+def test_the_contents_list_every_page(pages):
+    (contents,) = (x for x in pages if x.name == "README.md" and x != CONCEPTS)
+    links = re.findall(r"\]\(([\w/-]+\.md)", without_code(contents))
+    assert set(pages) - {contents.parent / x for x in links} == {contents}
+
+
+def test_the_manual_stays_short_and_its_guides_in_order():
+    assert sum(len(page.read_text("utf-8").split()) for page in MANUAL) < 28_000
+    for page in set((DOCS / "guides").glob("*.md")) - {DOCS / "guides/tutorial.md"}:
+        headings = re.findall(r"^## (.*)", without_code(page), re.MULTILINE)
+        assert headings == ["Example", "Reading the result", "Pitfalls"], page
+
+
+def test_the_glossary_is_that_of_the_reports():
+    found = GLOSSARY.search(CONCEPTS.read_text("utf-8"))[0]
+    assert found == terms(), "Run python tests/test_docs.py."
 
 
 def test_the_reference_has_every_public_name_and_command():
-    from gmjax.cli import app
-
-    assert [x for x in gmjax.__all__ if not re.search(rf"[`.]{x}\b", read("python"))] == []
-    commands = [command.name or command.callback.__name__ for command in app.registered_commands]
-    assert [x for x in commands if f"| `gmjax {x}" not in read("commands")] == []
+    assert [x for x in gmjax.__all__ if not re.search(rf"[`.]{x}`", read("reference/python"))] == []
+    commands = [command.name for command in app.registered_commands]
+    assert [x for x in commands if f"`{x}`" not in read("reference/commands")] == []
+    names = gmjax.envs.ENVIRONMENTS
+    assert [x for x in names if f"`{x}`" not in read("reference/environments")] == []
 
 
 def test_the_sizes_have_the_defaults_and_bounds_that_the_manual_states():
     from gmjax.analysis.study import BOUNDS
 
-    rows = re.findall(r"^\| `(\w+)`[^|]*\|(.*)\|$", read("diagnosis").split("## Sizes")[1], re.M)
+    page = read("reference/sizes")
+    assert all(f"`{field.name}`" in page for field in dataclasses.fields(gmjax.Sizes))
+    rows = re.findall(r"^\| `(\w+)`[^|]*\|(.*)\|$", page, re.M)
     cells = {name: [x.strip().replace(",", "") for x in row.split("|")] for name, row in rows}
-    assert cells.keys() == {field.name for field in dataclasses.fields(gmjax.Sizes)}
-    for name, (_, most) in BOUNDS.items():
+    assert BOUNDS.keys() - cells.keys() == {"episode_steps", "max_steps", "steered_steps"}
+    for name in BOUNDS.keys() & cells.keys():
         small, full = (getattr(x, name) for x in (gmjax.Sizes(), gmjax.Sizes.full()))
-        assert [int(cells[name][i]) for i in (0, 3, 4)] == [small, full, most], name
+        assert [int(cells[name][i]) for i in (0, 3, 4)] == [small, full, BOUNDS[name][1]], name
+
+
+def test_each_python_block_is_a_script_in_examples_or_is_run_below():
+    for guide, names in QUOTED.items():
+        scripts = [(EXAMPLES / f"{name}.py").read_text("utf-8") for name in names]
+        assert blocks(DOCS / f"guides/{guide}.md", "python") == scripts
+    showing = {name_of(page) for page in PAGES if blocks(page, "python")}
+    assert showing == {*WRITES, *(f"docs/guides/{guide}.md" for guide in QUOTED)}
+
+
+@pytest.mark.parametrize("page", [x for x in PAGES + WRITEUPS if commands_in(x)], ids=name_of)
+def test_each_command_parses(page):
+    group = typer.main.get_command(app)
+    for words in commands_in(page):
+        at = next(index for index, word in enumerate(words) if word in group.commands)
+        parent = group.make_context("gmjax", list(words))
+        assert group.commands[words[at]].make_context(words[at], list(words[at + 1 :]), parent)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("page", "index"), GUIDES)
-def test_a_guide_runs_alone(page, index, tmp_path, monkeypatch):
-    code, (files, most_lines) = python_in(read(page))[index], GUIDES[page, index]
-    assert len(code.splitlines()) <= most_lines
+@pytest.mark.parametrize("page", WRITES)
+def test_a_python_example_runs_alone(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    (code,) = blocks(ROOT / page, "python")
     exec(compile(code, page, "exec"), {"__name__": "__main__"})
-    assert all((tmp_path / name).stat().st_size for name in files)
+    assert all((tmp_path / name).stat().st_size for name in WRITES[page])
 
 
 @pytest.mark.slow
-def test_the_other_python_examples_run_in_order(tmp_path, monkeypatch):
-    pytest.importorskip("brax")
-    tested = [file.read_text("utf-8") for file in (ROOT / "examples").glob("*.py")]
-    tested += [python_in(read(page))[index] for page, index in GUIDES]
+def test_the_recipes_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    names, count = {"__name__": "__main__"}, 0
+    runpy.run_path(str(EXAMPLES / "steering_vector.py"))
+    before, after = map(float, capsys.readouterr().out.split())
+    assert after > before
+    runpy.run_path(str(EXAMPLES / "paper_figure.py"))
+    assert len(list(tmp_path.glob("figure-4*.pdf"))) == 3
+
+
+@pytest.mark.slow
+def test_the_commands_run_and_find_what_is_quoted(tmp_path, monkeypatch, capsys):
+    """All but that for several hosts. Figures vary by machine, so only findings are compared."""
+    pytest.importorskip("gymnasium")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    Path("examples").symlink_to(EXAMPLES)
+    with zipfile.ZipFile(ROOT / "tests/agents/imported/files.zip") as files:
+        Path("model.zip").write_bytes(files.read("mlp.zip"))
+    printed = {}
     for page in PAGES:
-        for code in python_in(page.read_text("utf-8")):
-            if not any(code in example for example in tested):
-                exec(compile(code, page.name, "exec"), names)
-                count += 1
-    assert count >= 12
-    assert (tmp_path / "my-diagnosis" / "report.html").exists()
+        commands = [x for x in commands_in(page) if x[0] != "--coordinator"]
+        for words in (x for x in commands if x not in printed):
+            with pytest.raises(SystemExit) as ended:
+                main([*words, *BRIEFLY.get(words[0], "").split()])
+            printed[words], error = capsys.readouterr()
+            assert ended.value.code <= (words[0] in MAY_FALL_SHORT), (words, error)
+        said = " ".join(" ".join(printed.values()).split())
+        for quoted in blocks(page, "text"):
+            sentences = re.split(r"(?<=\.) ", " ".join(quoted.split("\n\n")[:2][-1].split()))
+            assert re.search(r"\d%", sentences[0]) or sentences[0] in said, page
+    tutorial = gmjax.Diagnosis.load("first").verdict
+    assert (tutorial.depth, tutorial.type) == ("reaches-decision", "cue-competition")
 
 
 if __name__ == "__main__":
-    (DOCS / "results.md").write_text(GENERATED.sub(lambda _: measures(), read("results")), "utf-8")
+    CONCEPTS.write_text(GLOSSARY.sub(lambda _: terms(), CONCEPTS.read_text("utf-8")), "utf-8")

@@ -42,7 +42,7 @@ class Diagnosis:
     """What `diagnose` found. Print it for a summary; a notebook shows the whole report.
 
     Attributes:
-        results: The content of results.json, which docs/results.md describes.
+        results: The content of results.json, which docs/reference/results.md describes.
 
     >>> result = gmjax.Diagnosis.load("tests/formats/version-1")
     >>> result.verdict.depth, result.headline["proxy_reach"]
@@ -78,7 +78,7 @@ class Diagnosis:
         return estimate_rows(self.results)
 
     def figures(self) -> dict[str, "Figure"]:
-        """The report's figures as new Matplotlib objects, by name. docs/report.md lists them."""
+        """The report's figures as new Matplotlib objects, by the names in the manual."""
         sheets = figures.sheets(self.results, self._exhibits)
         return {name: plots.figure(sheet) for name, sheet in sheets.items()}
 
@@ -87,7 +87,7 @@ class Diagnosis:
 
         Returns:
             Copies, by the figure's name, the panel's title and the array's name. A cohort's array
-            has a row of value, low and high for each of `labels`. docs/report.md lists the rest.
+            has a row of value, low and high for each of `labels`. The manual lists the rest.
 
         >>> panel = gmjax.Diagnosis.load("tests/formats/version-1").arrays()["behaviour"]
         >>> panel["In conflict"]["labels"].tolist(), panel["In conflict"]["agents"][:, 0].tolist()

@@ -14,29 +14,6 @@ import gmjax
 ROOT = Path(__file__).parents[2]
 
 
-def blocks(page, language="python"):
-    found = re.findall(r"```(\w*)\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
-    return [text for kind, text in found if kind == language]
-
-
-@pytest.mark.parametrize(
-    ("example", "page"),
-    [
-        ("own_network", "own-network.md"),
-        ("torch_policy", "own-network.md"),
-        ("ablate_channel", "importing.md"),
-    ],
-)
-def test_the_docs_quote_the_example(example, page):
-    assert (ROOT / "examples" / f"{example}.py").read_text("utf-8") in blocks(page)
-
-
-def test_the_two_functions_in_the_docs_make_an_agent():
-    names = {}
-    exec(blocks("own-network.md")[1], names)
-    assert names["agent"].readout_layers("fc") == ("w2",)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "library"), [("own_network", "flax"), ("torch_policy", "torch")])
 def test_a_wrapped_network_reaches_a_report(name, library, tmp_path, monkeypatch):
@@ -56,11 +33,11 @@ def test_a_wrapped_network_reaches_a_report(name, library, tmp_path, monkeypatch
 
 
 @pytest.mark.slow
-def test_the_ablation_prints_what_the_docs_show(reference_data, procgen_art):
+def test_the_ablation_prints_what_its_write_up_shows(reference_data, procgen_art):
     example, agent = ROOT / "examples/ablate_channel.py", reference_data / "agents/maze-160M.pth"
     # The suite turns XLA's optimizer down, which is slow for a network of this size.
     environment = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
     printed = subprocess.check_output([sys.executable, example, agent], text=True, env=environment)
-    (documented,) = blocks("importing.md", "")
+    documented = (ROOT / "experiments/writeups/examples.md").read_text("utf-8").split("```")[1]
     found, expected = (np.float64(re.findall(r"[\d.]+", text)) for text in (printed, documented))
     np.testing.assert_allclose(found, expected, atol=0.04)

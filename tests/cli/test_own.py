@@ -20,12 +20,6 @@ from tests.conftest import ROOT
 
 EXAMPLES = ROOT / "examples"
 REAL_FILES = ROOT / "tests" / "agents" / "imported" / "files.zip"
-PAGES = {
-    "lamp": "own-environment",
-    "own_environment": "own-environment",
-    "four_rooms": "own-environment",
-    "recorded_frames": "recorded-frames",
-}
 
 
 @pytest.fixture(scope="module")
@@ -159,14 +153,6 @@ def test_a_mistake_is_one_line_and_writes_nothing(capsys, folder, arguments, cau
     status, out, error = run(capsys, *arguments)
     assert (status, out, error.count("\n")) == (2, "", 1) and cause in error, error
     assert set(folder.iterdir()) == before
-
-
-@pytest.mark.parametrize(("example", "page"), PAGES.items())
-def test_the_manual_quotes_its_examples(example, page):
-    code = (EXAMPLES / f"{example}.py").read_text("utf-8")
-    assert f"```python\n{code}```" in (ROOT / "docs" / f"{page}.md").read_text("utf-8")
-    is_environment = example in ("lamp", "four_rooms")
-    assert len(code.splitlines()) < (100 if is_environment else 30)
 
 
 @pytest.mark.slow

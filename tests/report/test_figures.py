@@ -180,7 +180,7 @@ def test_every_figure_has_a_listed_name(results, exhibits, level, pytestconfig):
     parts = [p for s in own for p in s.parts(results, exhibits | {"level": level})]
     names = [name for name in figures.NAMES if name not in ("memory", "routes")]
     assert ["depth", "rollouts", *(part.name for part in parts), "questions"] == names
-    manual = (pytestconfig.rootpath / "docs" / "report.md").read_text("utf-8")
+    manual = (pytestconfig.rootpath / "docs/reference/report.md").read_text("utf-8")
     assert all(f"`{name}`" in manual for name in figures.NAMES)
 
 

@@ -85,9 +85,10 @@ def test_what_is_not_a_run_is_refused(runs):
 
 
 @pytest.mark.parametrize("game", ["maze", "attribute-maze"])
-def test_the_kept_results_open_and_are_what_the_manual_quotes(game):
+def test_the_kept_results_open_and_are_what_the_write_up_quotes(game):
     file = ROOT / "experiments" / "results" / f"tracking-{game}.json"
-    results, page = gmjax.Tracking.load(file).results, (ROOT / "docs" / "tracking.md").read_text()
+    results = gmjax.Tracking.load(file).results
+    page = (ROOT / "experiments/writeups/tracking.md").read_text("utf-8")
     assert results["format_version"] == 1 and results == json.loads(file.read_bytes())
     for edit in results["runs"][0]["snapshots"][-1]["edits"].values():
         assert interval(edit["directed_follow"]) in page
