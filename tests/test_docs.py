@@ -73,7 +73,7 @@ def anchors(page):
 
 
 def commands_in(page):
-    lines = (x for block in blocks(page, "sh") for x in re.split(r"&&|\n", block))
+    lines = (x for block in blocks(page, "sh") for x in re.split(r"&&|\n", block.replace("\\\n", "")))
     words = (shlex.split(line, comments=True) for line in lines)
     return [tuple(x[1:]) for x in words if x[:1] == ["gmjax"]]
 
