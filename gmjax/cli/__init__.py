@@ -35,7 +35,11 @@ from gmjax.runtime.cache import cache_between_runs
 _UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(
-    help="Find out what happened to the goal in a misgeneralizing RL agent.",
+    help="Find out what happened to the goal in a misgeneralizing RL agent.\n\n"
+    "The goal is what is rewarded, and the proxy is what coincided with it in training. In the "
+    "conflict split (deployment) the two part. A control is an agent that was trained where they "
+    "part. An edit changes one thing in a state's world, such as the goal's place.\n\n"
+    "For a first run, try: gmjax diagnose attribute-maze",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

@@ -81,6 +81,7 @@ def discover(
     )
     page = found.save(out := folder.claimed(subject), folder.overwrite)
     words = [task.env_name, *task.flags, "--found", str(out), "--agent", agent_source]
+    words += ["--control", control] if control else []
     onward = ["gmjax", "diagnose", *words] if discovered.is_traceable(found.results) else []
     if devices.leads():
         text = f"{discovered.summary(found.results, onward)}\n\nPage: {page}"

@@ -39,6 +39,7 @@ def repair(
     from gmjax.agents import network_to_dict
     from gmjax.analysis import journal
     from gmjax.analysis.repair import METHODS, require_destination, require_export
+    from gmjax.report import repaired
 
     require_destination(out)
     agent = task.load(agent_source)
@@ -60,5 +61,7 @@ def repair(
     journal.discard(result._kept)
     if export and result.method:
         gmjax.export_agent(result.agent, export)
-    print(files.as_json(result.results) if as_json else f"{result}\n\nReport: {report}")
+    onward = ["gmjax", "diagnose", task.env_name, "--agent", str(out), *task.flags]
+    text = f"{repaired.summary(result.results, onward)}\n\nReport: {report}"
+    print(files.as_json(result.results) if as_json else text)
     raise typer.Exit(0 if result.method else 1)

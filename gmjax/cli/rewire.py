@@ -49,7 +49,7 @@ def rewire(
         options.print_json(env, agent, seed, {"site": site} | record)
         return
     print(options.title(env, agent))
-    taught = f"from {record['teacher']}, on {record['frames']:,} frames"
+    taught = f"on {record['frames']:,} frames, with {record['teacher']} as the teacher"
     print(f"The layers after {site} were relearnt {taught}.")
     print(
         f"The share of {record['reach']['n']} unseen conflict levels in which the goal is reached,"

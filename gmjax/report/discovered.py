@@ -66,11 +66,8 @@ def summary(results: Discovered, next_command: Sequence[str] = ()) -> str:
         *(terminal.wrapped("", x) for x in (answer(results), *_paragraphs(results))),
         *warnings,
     ]
-    if next_command:
-        command = markup.printable(shlex.join(next_command))
-        parts.append(f"Next: {_TRACE}\n    {command}")
-    else:
-        parts.append(terminal.paragraph("Next", _advice(results)))
+    advice = _TRACE if next_command else _advice(results)
+    parts.append(terminal.step("Next", advice, shlex.join(next_command)))
     return "\n\n".join(filter(None, parts))
 
 

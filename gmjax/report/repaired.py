@@ -1,5 +1,7 @@
 """A repair's record as text and as a page."""
 
+import shlex
+from collections.abc import Sequence
 from typing import Any
 
 from gmjax.report import markup, terminal
@@ -45,12 +47,17 @@ _FROM_SCRATCH = {
 Table = tuple[list[str], list[list[str]]]
 
 
-def summary(record: Repair) -> str:
+def summary(record: Repair, next_command: Sequence[str] = ()) -> str:
+    """The command is suggested only if the repair worked."""
     lines = [terminal.wrapped("", answer(record)), terminal.wrapped("", _gist(record))]
     lines += [terminal.wrapped("Warning: ", text) for text in record["warnings"]]
     lines += [terminal.table(*_outcome(record)), terminal.table(*_attempts(record))]
     lines += ["\n".join(terminal.wrapped("", x) for x in _remarks(record))]
-    return "\n\n".join([*lines, terminal.paragraph("Next", _next(record))])
+    if next_command and record["method"]:
+        onward = terminal.step("Next", "Diagnose the repaired agent.", shlex.join(next_command))
+    else:
+        onward = terminal.step("Next", _next(record))
+    return "\n\n".join([*lines, onward])
 
 
 def html_page(record: Repair) -> str:

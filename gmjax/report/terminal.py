@@ -31,11 +31,7 @@ def summary(results: Results, arguments: findings.Arguments = ()) -> str:
     gives up a warning.
     """
     steps = findings.next_steps(results, arguments)
-    onward = [
-        line
-        for label, (advice, command) in zip(("Next", "Then"), steps, strict=False)
-        for line in (paragraph(label, advice), f"    {printable(command)}" * bool(command))
-    ]
+    onward = [step(label, *x) for label, x in zip(("Next", "Then"), steps, strict=False)]
     warnings = [paragraph("Warning", text) for text in _merged(results)]
     notes = [paragraph("Note", text) for text in findings.notes(results)]
     pointer = ["Note: The report has notes on how the agents were trained."] * bool(notes)
@@ -108,6 +104,11 @@ def wrapped(label: str, text: str, indent: int | None = None) -> str:
 
 def paragraph(title: str, text: str) -> str:
     return wrapped(f"{title}: ", text, _GAP)
+
+
+def step(label: str, advice: str, command: str = "") -> str:
+    """The command is never wrapped, so that it can be copied."""
+    return paragraph(label, advice) + f"\n    {printable(command)}" * bool(command)
 
 
 def _merged(results: Results) -> list[str]:

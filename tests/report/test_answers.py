@@ -152,7 +152,9 @@ def test_a_repair_leads_with_its_outcome():
     answer = repaired.answer(record)
     assert answer.endswith("reaches the goal in 100% of conflict episodes, against 0% before.")
     assert flat(repaired.summary(record)).startswith(answer)
-    assert "did not recover" in repaired.summary(record)
+    assert "did not recover" in flat(repaired.summary(record))
+    assert repaired.summary(record, ["gmjax", "a b"]).endswith("\n    gmjax 'a b'")
+    assert "a b" not in repaired.summary(record | {"method": None}, ["gmjax", "a b"])
     record["from_scratch"]["recovered"] = True
     assert "recovered too" in flat(repaired.summary(record))
     assert repaired.answer(record | {"method": None}).startswith("Nothing repaired")
