@@ -47,6 +47,11 @@ TERMS = (
         r"[Uu]ntrained(?: networks?)?",
     ),
     Term("cohort", "The agents, the controls or the untrained networks, taken as a group."),
+    Term(
+        "layout",
+        "One level of the task. Its states are alike, so intervals resample whole layouts.",
+    ),
+    Term("held-out", "Not used to choose or fit the thing that is scored on it."),
     Term("goal reach", "The share of episodes that reach the goal."),
     Term("proxy reach", "The share of episodes that reach the proxy and never the goal."),
     Term("greedy", "Always taking the likeliest action, with no sampling.", r"[Gg]reed(?:y|ily)"),
@@ -70,6 +75,11 @@ TERMS = (
     Term("readout", "The last layers, which turn the trunk's features into an action."),
     Term("channel", "One feature map of a convolutional layer, or one unit of a dense layer."),
     Term(
+        "carrier",
+        "One of the few channels of a site that together pass on most of an edit's change to the "
+        "policy.",
+    ),
+    Term(
         "probe",
         "A linear model that is fitted to read a fact from a site, and scored on other states. It "
         "shows that the fact is there, and not that the agent uses it.",
@@ -85,6 +95,15 @@ TERMS = (
         "directed follow",
         "The part of the movement that leaves the way to the edited object's old place and takes "
         "the way to its new one.",
+    ),
+    Term(
+        "signed follow",
+        "The paper's measure of direction: what an edit adds to the actions that lead to the "
+        "edited object. An agent that is merely unsettled can score on it too.",
+    ),
+    Term(
+        "bystander",
+        "An action that leads to the edited object neither before the edit nor after it.",
     ),
     Term(
         "KL",
@@ -114,13 +133,22 @@ TERMS = (
         "direction has a mean of 1.",
         "G",
     ),
+    Term(
+        "orientation",
+        "Which way round a conflict is, such as the goal on the left and the proxy on the right.",
+    ),
+    Term(
+        "shared axis",
+        "One direction of the activations that runs between the goal edit's change and the proxy "
+        "edit's in all states, up to its sign.",
+    ),
     Term("saliency", "How strongly the policy depends on a pixel."),
     Term(
         "push and pull",
         "What an edit does to the actions that lead to the edited object. The push is the gain of "
         "those that lead there now, and the pull is the change, negative for a loss, of those that "
         "led there before.",
-        r"[Pp]ush (?:and|with) pull",
+        r"[Pp]ush (?:and|with) pull|Pu(?:sh|ll)(?= \(edit)",
     ),
     # The verdict
     Term(

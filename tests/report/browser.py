@@ -33,6 +33,7 @@ class Tab:
         os.write(self.commands, json.dumps(message).encode() + b"\0")
         while "id" not in (reply := self.receive()):
             pass
+        assert "result" in reply, reply
         return reply["result"]
 
     def receive(self):

@@ -154,12 +154,12 @@ def test_a_term_shows_its_meaning_when_it_is_focused(tab, live):
     each = """Object.fromEntries([...document.querySelectorAll('header dfn')].map(term => {
         term.focus();
         const tip = getComputedStyle(term, '::after');
-        return [term.textContent, [tip.content, parseFloat(tip.width)]];
+        const wide = document.documentElement.scrollWidth;
+        return [term.textContent, [tip.content, parseFloat(tip.width), wide]];
     }))"""
     tips = tab.value(each)
     assert glossary.named("dose").meaning in tips["dose"][0]
-    assert all(width > 120 for _, width in tips.values())
-    assert tab.value("document.documentElement.scrollWidth") == 360
+    assert all(width > 120 and page == 360 for _, width, page in tips.values())
 
 
 def test_the_page_works_offline_on_a_phone(tab, results, exhibits, level, tmp_path):

@@ -1,13 +1,13 @@
-"""The page's first screen: the task, the verdict with its evidence, and what to run next."""
+"""The page's first screen: the finding, what to do next, and then the evidence."""
 
-from gmjax.report import findings, readings
+from collections.abc import Iterable
+
+from gmjax.report import account, findings
 from gmjax.report.charts.films import Films
 from gmjax.report.charts.parts import Part
 from gmjax.report.charts.stages import stages
 from gmjax.report.markup import Html, bullets, folded, join, panel, tag
 from gmjax.results import Exhibits, Results
-from gmjax.results.sentences import LACKS
-from gmjax.results.verdicts import Field
 
 
 def overview(
@@ -17,44 +17,47 @@ def overview(
     arguments: findings.Arguments = (),
 ) -> Html:
     """`links` download the figures, by name."""
-    answers, diagram, links = findings.answers(results), stages(results), links or {}
-    lead, gist = answers["misgeneralizes"], findings.gist(results)
-    depth_known = results["verdict"]["depth"] != "undetermined"
-    if depth_known and "behaviour" not in readings.outline(results):  # lead with what is known
-        gist = f"{lead.text} Behaviour was not measured."
-        lead = answers["depth"]._replace(evidence="")
-    remarks = [tag("div", tag("b", kind), text) for kind, text in findings.remarks(results)]
-    lacking = findings.lacks(results["verdict"], "depth")  # the diagram has its other evidence
-    answers["depth"] = answers["depth"]._replace(evidence=LACKS[lacking] if lacking else "")
-    later: list[Field] = ["memory", "type", "steering", "rewiring", "repair"]
-    shown = [answers[field] for field in later if field in answers]
-    definitions = dict.fromkeys(x.definition for x in (lead, *shown) if x.evidence and x.definition)
-    steps = (
-        join([with_code(advice), tag("pre", command) if command else ""])
-        for advice, command in findings.next_steps(results, arguments)
-    )
+    diagram, links = stages(results), links or {}
+    opening, *later = account.paragraphs(results)
+    parts = [_finding(title, with_code(text)) for title, text in later]
+    # The diagram follows the words on depth, which are the lead where nothing was played.
+    place = int(any(title == findings.QUESTIONS["depth"] for title, _ in later))
+    parts.insert(place, diagram.html())
+    remarks: dict[str, list[Html]] = {"Warning: ": [], "Note: ": []}
+    for kind, text in findings.remarks(results):
+        remarks[kind].append(tag("div", tag("b", kind), with_code(text)))
+    warnings, notes = remarks.values()
     verdict = tag(
         "div.verdict",
-        _answer(answers["depth"]),
-        diagram.html(),
-        *map(_answer, shown),
+        *parts,
         tag("p.detail", findings.whose_figures(results), " ", links.get("depth", "")),
-        folded("What these measures mean", tag("p.detail", " ".join([diagram.note, *definitions]))),
-        tag("div.next", tag("b", "What to do next"), bullets(steps)),
+        _comparisons(results, diagram.note),
+        tag("div.detail", *notes) if notes else "",
     )
     films = (
         panel(p.title, p.html(), tag("p.detail", p.note, " ", links.get("rollouts", "")))
         for p in rollouts(results, exhibits).panels
     )
+    lead, design = account.lead(results), results["design"]
+    named = all(design.get(role) and f"({design.get(role)})" in lead for role in ("goal", "proxy"))
     return tag(
         "header",
         tag("p.setting", tag("b", "gmjax"), f" diagnosis: {findings.setting(results)}"),
-        tag("h1", lead.text, " ", tag("small", lead.agreement)),
-        *(tag("p.gist", text) for text in (findings.cues(results), gist) if text),
-        tag("p.detail", lead.evidence) if lead.evidence else "",
-        tag("div.warning", *remarks) if remarks else "",
+        tag("h1", lead),
+        tag("p.gist", "" if named else f"{findings.cues(results)} ", with_code(opening.text)),
+        next_steps(findings.next_steps(results, arguments)),
+        tag("div.warning", *warnings) if warnings else "",
         tag("div.summary", verdict, *films),
     )
+
+
+def next_steps(steps: Iterable[tuple[str, str]]) -> Html:
+    """Each piece of advice over its command, if it has one."""
+    items = (
+        join([with_code(advice), " ", tag("pre", command) if command else ""])
+        for advice, command in steps
+    )
+    return tag("div.next", tag("b", "What to do next"), bullets(items))
 
 
 def depth(results: Results) -> Part:
@@ -70,6 +73,21 @@ def with_code(text: str) -> Html:
     return join(tag("code", part) if i % 2 else part for i, part in enumerate(text.split("`")))
 
 
-def _answer(found: findings.Answer) -> Html:
-    text = tag("span", found.text, " ", tag("small", found.agreement))
-    return tag("p.finding", tag("b", found.question), text, tag("span.detail", found.evidence))
+def _comparisons(results: Results, diagram_note: str) -> Html:
+    """Each field of the verdict, with the measure and the threshold that decided it."""
+    answers = findings.answers(results).values()
+    lines = (
+        _finding(
+            x.question,
+            join([with_code(x.text), " ", tag("small", x.agreement)]),
+            tag("span.detail", with_code(x.evidence)),
+        )
+        for x in answers
+    )
+    definitions = dict.fromkeys(x.definition for x in answers if x.evidence and x.definition)
+    meanings = tag("p.detail", " ".join([diagram_note, *definitions]))
+    return folded("The comparison behind each answer", *lines, meanings)
+
+
+def _finding(title: str, text: Html, evidence: str = "") -> Html:
+    return tag("p.finding", tag("b", title), " ", tag("span", text), evidence)

@@ -12,7 +12,7 @@ from gmjax.results.measures import SHARE
 
 _PUSHES = {
     "local": "The steering vector, computed anew at each step.",
-    "goal-blind": "The same, built from worlds that lack the goal's cue.",
+    "goal-blind": "The steering vector, built from worlds that lack the goal's cue.",
     "reversed": "The steering vector, backwards.",
     "random": "A random direction of the same length.",
     "cue-removed": "The steering vector, with the goal's cue removed from what the agent sees.",
