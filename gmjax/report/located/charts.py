@@ -40,20 +40,22 @@ def _lines(rows: dict[str, Estimate]) -> dict[str, list[Line]]:
 
 
 def _steps(results: Results) -> Part:
-    loss, panel, reading = results.get("loss"), None, ""
-    if loss and (rows := _lines({tables.step_name(x): x["ratio"] for x in loss["steps"]})):
+    loss, panel, reading = results.get("loss") or {}, None, ""
+    steps = {
+        tables.step_name(x) + " (lost here)" * (index in loss["at"]): x["ratio"]
+        for index, x in enumerate(loss.get("steps", ()))
+    }
+    if rows := _lines(steps):
         other = sentences.reference(results)
-        title = f"How much of {results['edit']} gets through each step"
         note = f"Relative to {other}. Left of the dashed line, it falls behind." * bool(other)
-        named = {tables.step_name(loss["steps"][index]): "lost here" for index in loss["at"]}
-        panel = Dots(title, note, rows, fitted(rows, True, 1), 1, named)
+        panel = Dots("How much gets through each step", note, rows, fitted(rows, True, 1), 1)
         reading = sentences.steps_reading(results)
     return Part("locate-steps", "Where is it lost?", reading, [panel])
 
 
 def _channels(results: Results) -> Part:
     how = (
-        "the network is run on the original state, with that channel alone taken from the edited one"
+        "the network is run on the original state, with only that channel from the edited one"
         if tables.is_exact(results)
         else "it is estimated from gradients, for that channel alone"
     )
@@ -65,7 +67,8 @@ def _channels(results: Results) -> Part:
     if any(site["carriers"] for site in results["sites"].values()):
         reading += (
             " Outlined cells are carriers: the fewest channels found to restore 0.9 together on "
-            "half of the layouts. They are scored on the other half."
+            "half of the layouts. They are scored on the other half. A top channel is chosen and "
+            "scored on all layouts, so its share leans high."
         )
     sites = {tables.names(results, name): x for name, x in tables.shared(results).items()}
     panel = ChannelMap("Each channel's share, site by site", sites) if sites else None
@@ -87,9 +90,13 @@ def _zeroing(results: Results) -> Part:
     return Part("locate-zeroing", "What does the agent do without them?", reading, panels)
 
 
+def before_and_after(frames: np.ndarray) -> Row:
+    return Row("", list(visible(frames)), ["original", "edited"])
+
+
 def _frames(results: Results, activity: Activity) -> Part:
     def galleries(frames: np.ndarray, maps: dict[str, dict[int, np.ndarray]]) -> Iterator[Gallery]:
-        yield Gallery("What the agent sees", "", [Row("", list(frames), ["original", "edited"])])
+        yield Gallery("What the agent sees", "", [before_and_after(frames)])
         for site, channels in maps.items():
             shares, rows = tables.shares(results["sites"][site]), []
             for channel, both in channels.items():
@@ -131,7 +138,9 @@ def _values(curve: Curve) -> list[float]:
 
 def _sites(results: Results) -> Part:
     def panel(measure: str, title: str) -> Curve | None:
-        curve = _curve(results, title, [(x, x[measure]) for x in results["signals"]])
+        # An untrained policy is so flat that its D_F would flatten all the others.
+        drawn = (x for x in results["signals"] if measure == "gain" or x["cohort"] != "untrained")
+        curve = _curve(results, title, [(x, x[measure]) for x in drawn])
         if not curve or not (values := [x for x in _values(curve) if x > 0]):
             return None
         high = np.ceil(np.log10(max(values)))
@@ -140,10 +149,10 @@ def _sites(results: Results) -> Part:
         return dataclasses.replace(curve, span=span, y_label=f"median {name}", log=True)
 
     reading = (
-        "In each state Q = G × D_F, and kept is D_F over that at the site before. Every figure here "
-        "is a median over states, taken on its own, so the medians do not multiply or divide into "
-        "one another exactly. Compare the shapes of two networks' D_F and not their heights, which "
-        "depend on how sharp each policy is."
+        "In each state, Q is G times D_F, and what a site has kept is its D_F over that of the "
+        "site before. Every figure here is a median over states, taken on its own, so the medians "
+        "do not multiply or divide into one another exactly. Compare the shapes of two networks' "
+        "D_F and not their heights, which depend on how sharp each policy is."
     )
     titles = {"displacement": "How large the change is", "gain": "How well it is aimed"}
     panels = [panel(*item) for item in titles.items()] if results["signals"] else []

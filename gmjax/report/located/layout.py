@@ -15,6 +15,7 @@ _MOST_NAMED = 128  # carriers of a site; the CSV file has the rest
 _MOST_EMBEDDED = 50_000  # channels; with more, their CSV file is only beside the page
 _STYLE = """
 header h1 { font-size: clamp(22px, 3vw, 30px); }
+.verdict .pictures { max-width: 320px; }
 .cells { display: grid; grid-template-columns: repeat(auto-fill, minmax(44px, 1fr)); gap: 4px; margin: 4px 0 10px; padding: 0; list-style: none; }
 .cells li { padding: 2px 0; border: 2px solid transparent; border-radius: 4px; outline: 1px solid var(--rule); font-size: 12px; line-height: 1.25; text-align: center; white-space: nowrap; }
 .cells b { display: block; font-size: 13px; }
@@ -28,11 +29,12 @@ def page(results: Results, activity: Activity) -> str:
     evidence = (tag("p", with_code(line)) for line in sentences.evidence(results))
     notes = (tag("p.warning", note) for note in results["notes"])
     steps = _panels(parts["locate-steps"]) if "locate-steps" in parts else []
+    seen = "" if activity[0] is None else charts.before_and_after(activity[0]).html()
     header = tag(
         "header",
         tag("p.setting", sentences.setting(results)),
         tag("h1", sentences.answer(results)),
-        tag("div.summary", tag("div.verdict", *evidence, *notes), *steps),
+        tag("div.summary", tag("div.verdict", *evidence, seen, *notes), *steps),
     )
     sections = [_section(results, part) for part in parts.values()]
     return document(
@@ -75,7 +77,8 @@ def _channels(results: Results, part: Part, link: Html) -> Iterator[Html]:
 def _zeroing(results: Results, part: Part, link: Html) -> Iterator[Html]:
     for (name, site), chart in zip(tables.ablated(results).items(), _panels(part), strict=True):
         yield tag("p", " ".join(sentences.zeroing(name, site)))
-        yield grid(chart, table(*tables.zeroing(site["ablation"]), name=f"locate-zeroing-{name}"))
+        figures = table(*tables.zeroing(site["ablation"]), name=f"locate-zeroing-{name}")
+        yield from (grid(chart), folded("As a table", figures))
     yield tag("p.key", link)
 
 

@@ -19,7 +19,9 @@ def answer(results: Results) -> str:
     """What the goal is and where it is lost, in one sentence."""
     subject, loss = _subject(results), results.get("loss")
     if not loss:
-        return f"This run did not look for where {subject} is lost, only for what carries it."
+        return (
+            f"This run ranks the channels that carry {subject}, and does not say where it is lost."
+        )
     subject = subject[0].upper() + subject[1:]
     lost = f"{subject} is {'lost' if loss['negligible'] else 'largely lost'}"
     steps = [loss["steps"][index] for index in sorted(loss["at"])]
@@ -122,7 +124,9 @@ def _falls(results: Results, steps: Sequence[Results]) -> list[str]:
             lines.append("It is out of view by then, so it was never stored, or has faded since.")
     if kept:
         first, *rest = kept
-        amount = f"times as much of its size (D_F) as {other} does" if other else "of its size (D_F)"
+        amount = (
+            f"times as much of its size (D_F) as {other} does" if other else "of its size (D_F)"
+        )
         later = (f", and from {tables.step_name(x)} {interval(x['ratio'])}" for x in rest)
         lines.append(
             f"From {tables.step_name(first)}, the change in activations keeps "
@@ -133,7 +137,7 @@ def _falls(results: Results, steps: Sequence[Results]) -> list[str]:
             f"At {step['since']}, the policy is {interval(step['ratio'])} times as sensitive to it "
             f"as to {other or 'a random change'}, size for size."
         )
-    return lines + ["These figures come from medians over states."] * bool(lines)
+    return [" ".join([*lines, "That is by the medians over states."])] if lines else []
 
 
 def steps_reading(results: Results) -> str:
@@ -180,7 +184,7 @@ def channel_remarks(results: Results) -> list[str]:
         if not tables.top(site) and len(site["carriers"]) > 1:
             lines.append(
                 f"At {name} there is no top channel: none restores even {tables.LEAST_SHARE} of "
-                f"the change alone, and channels {tables.carriers(site, 8)} do so only together."
+                f"the change alone. Its {len(site['carriers'])} carriers work only together."
             )
     if away := [name for name, x in sites.items() if tables.shares(x).min() < _FAR_AWAY]:
         worst = min(away, key=lambda name: tables.shares(sites[name]).min())

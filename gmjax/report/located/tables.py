@@ -16,6 +16,7 @@ Table = tuple[list[str], list[list[Cell]]]
 
 MEASURES = {"displacement": "D_F", "kept": "kept", "gain": "G", "q": "Q"}
 LEAST_SHARE = 0.01  # a channel that restores less is not called the top one
+_PARTS = tuple(Estimate.__annotations__)
 _BRIEF = 6  # carriers that the terminal names at a site
 
 
@@ -102,7 +103,7 @@ def zeroing(ablation: Results) -> Table:
         for key, label in labels.items()
         if key in ablation
     ]
-    return ["episodes with", "goal reach", *["proxy reach"] * bool(proxy)], rows
+    return ["episodes", "goal reach", *["proxy reach"] * bool(proxy)], rows
 
 
 def step_name(step: Results) -> str:
@@ -169,32 +170,29 @@ def channel_lines(results: Results) -> Iterator[str]:
 
 
 def estimate_lines(results: Results) -> Iterator[str]:
-    """A row for every estimate with an interval. A measure's name is its place in locate.json."""
+    """A row for every estimate that has an interval, named by its keys in locate.json."""
+    yield from tidy.lines([("cohort", "network", "edit", "site", "measure", *_PARTS)])
+    own = "agents", results["agent"], results["edit"]
+    found = [(*own, "", "kl", results["kl"])]
+    for name, site in (distinct(results) | ablated(results)).items():
+        found += [(*own, name, f"top.{x['channel']}", x) for x in site["top"]]
+        found += [(*own, name, ".".join(keys), x) for keys, x in _estimates(site)]
+    for signal in results["signals"]:
+        who = signal["cohort"], signal["name"], signal["edit"]
+        for keys, x in _estimates(signal):
+            *path, at = keys if len(keys) > 1 else (*keys, "")
+            found += [(*who, at, ".".join(path), x)] * (not at or at in distinct(results))
+    for step in results["loss"]["steps"] if results.get("loss") else ():
+        found.append((*own, step["site"] or "", "loss.steps.ratio", step["ratio"]))
+    yield from tidy.lines((*labels, *(x[part] for part in _PARTS)) for *labels, x in found)
 
-    def rows(who: tuple[str, ...], site: str, path: str, part: Any) -> Iterator[tuple]:
-        if is_estimate(part):
-            yield *who, site, path, *(part[key] for key in Estimate.__annotations__)
-        elif isinstance(part, dict):
-            for key, inner in part.items():
-                if key in results["sites"] and not site and is_estimate(inner) and path:
-                    yield from rows(who, key, path, inner) if key in once else ()
-                else:
-                    yield from rows(who, site, f"{path}.{key}".lstrip("."), inner)
 
-    def every() -> Iterator[tuple]:
-        yield "cohort", "network", "edit", "site", "measure", *Estimate.__annotations__
-        own = "agents", results["agent"], results["edit"]
-        yield from rows(own, "", "kl", results["kl"])
-        for name, site in (once | ablated(results)).items():
-            best = {str(x["channel"]): {k: x[k] for k in x if k != "channel"} for x in site["top"]}
-            yield from rows(own, name, "", site | {"top": best})
-        for signal in results["signals"]:
-            yield from rows((signal["cohort"], signal["name"], signal["edit"]), "", "", signal)
-        for step in (results.get("loss") or {}).get("steps", ()):
-            yield from rows(own, step["site"] or "", "loss.steps.ratio", step["ratio"])
-
-    once = distinct(results)
-    return tidy.lines(every())
+def _estimates(part: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if is_estimate(part):
+        yield keys, part
+    elif isinstance(part, dict):
+        for key, inner in part.items():
+            yield from _estimates(inner, (*keys, key))
 
 
 FILES = {"locate-channels.csv": channel_lines, "locate-estimates.csv": estimate_lines}

@@ -102,7 +102,7 @@ def test_the_intervals_of_random_sets_hold_where_a_rare_set_matters():
     for _ in range(60):
         chances = np.where(rng.random(carriers._RANDOM_SETS) < 0.1, 0.1, 0.9)
         intact, ablated, *random = 1.0 * (rng.random(200) < np.r_[0.9, 0.1, chances][:, None])
-        found = carriers.compared(intact, ablated, np.array(random), levels, 0.0)
+        found = carriers.compared(intact, ablated, np.array(random), levels)
         truths = {"random": 0.82, "excess_loss": 0.72}
         held.append([found[x]["low"] <= truth <= found[x]["high"] for x, truth in truths.items()])
     assert np.mean(held, axis=0).min() >= 0.95
@@ -136,9 +136,9 @@ def test_a_goal_that_is_dropped_has_no_shares_and_a_place_where_it_falls(bank):
     assert [x["cohort"] for x in found.signals] == ["agents", "agents", "controls", "untrained"]
     # The decoy's D_F doubles with the trace: the policy reads two units of "fc", and one of "pre".
     assert [x["kept"]["fc"]["value"] for x in found.signals[:3]] == pytest.approx([0, 2, 1])
-    assert "falls most at fc" in report.summary(
-        json.loads(json.dumps(found.results, allow_nan=False))
-    )
+    stored = json.loads(json.dumps(found.results, allow_nan=False))
+    assert report.summary(stored) == str(found)
+    assert "is lost, mainly at fc." in str(found).splitlines()[0]
 
 
 @pytest.mark.parametrize("continuous", [False, True])
@@ -186,11 +186,13 @@ def test_channels_that_overshoot_together_do_not_make_every_channel_a_carrier():
 
 
 def test_the_page_and_the_file(located, tmp_path):
-    page = report.save(tmp_path, located.results, located.activity).read_text()
+    page = located.save(tmp_path).read_text()
     stored = json.loads((tmp_path / "locate.json").read_text())
     assert stored["sites"]["map"]["carriers"] == [PLANTED]
-    assert f"map, channel {PLANTED}: patched {located['map'].patched[PLANTED]:.2f}" in page
-    assert page.count("<img") == 2 + 3 * 3
+    assert f"<b>{PLANTED}</b>{located['map'].patched[PLANTED]:.2f}</li>" in page
+    assert page.count("<img") == 2 + 2 + 3 * len(located["map"].top)
+    drawn = sorted(file.stem for file in (tmp_path / "figures").iterdir())
+    assert drawn == sorted(located.figures()) == sorted(report.charts.NAMES)
     assert "<planted>" not in page
     with pytest.raises(InputError, match="overwrite"):
         report.save(tmp_path, located.results, located.activity)
@@ -238,7 +240,7 @@ def test_the_command(tmp_path, capsys):
     printed = json.loads(capsys.readouterr().out)
     assert printed == json.loads((tmp_path / "locate.json").read_text())
     assert max(printed["sites"]["fc"]["estimated"]) > 0
-    assert "Sites by channels" in (tmp_path / "locate.html").read_text()
+    assert "Which channels carry it?" in (tmp_path / "locate.html").read_text()
     with pytest.raises(InputError, match="overwrite"):
         app([*words, "--out", str(tmp_path)], standalone_mode=False)
 
