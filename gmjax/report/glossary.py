@@ -153,8 +153,8 @@ TERMS = (
     # The verdict
     Term(
         "threshold",
-        "A bar that is fixed in advance, and is the same for every task. A measure counts as above "
-        "or below it only if its whole interval is.",
+        "The bar that the verdict's rule, which is the same for every task, sets for a measure. "
+        "The measure is above or below it only if its whole interval is.",
         r"[Tt]hresholds?|[Mm]argin",
     ),
     Term(
@@ -219,7 +219,7 @@ TERMS = (
     Term(
         "quick test",
         "Steering or rewiring: a cheap try at bringing the goal back, which is evidence about the "
-        "agent. The command gmjax repair tries stronger methods.",
+        "agent. The repair command tries stronger methods.",
     ),
     Term(
         "floor",

@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 import gmjax
-from gmjax.report import glossary, html_page
+from gmjax.report import glossary, html_page, repaired
 from gmjax.report.markup import Html, tag
 from gmjax.report.page.document import document
+from gmjax.runtime import files
 from tests.report.browser import HEIGHT, browsing
 from tests.report.pages import rows
 from tests.report.pictured import NAME, SIZES, Pictured, PicturedSlider, diagnose, viewer
@@ -60,8 +61,12 @@ def run(command, env, make):
 def saved(tmp_path_factory):
     @functools.cache
     def page(command, task):
-        folder = tmp_path_factory.mktemp(command) / "out"
-        run(command, *TASKS[task]).save(folder)
+        folder = tmp_path_factory.mktemp(command)
+        result = run(command, *TASKS[task])
+        if command == "repair":  # a toy's network cannot be stored, so only its page is
+            files.write_text(folder / "report.html", repaired.html_page(result.results))
+        else:
+            result.save(folder)
         (file,) = folder.glob("*.html")
         return file
 
@@ -99,8 +104,8 @@ def assert_readable(tab, file):
 def test_each_page_is_readable_at_both_widths_and_in_both_themes(tab, saved, task, command):
     assert_readable(tab, saved(command, task))
     assert tab.value("document.querySelectorAll('.terms dt').length")
+    assert bottoms(tab, ".next") or command == "locate"
     if command == "diagnose":
-        assert bottoms(tab, ".next pre")
         assert bool(bottoms(tab, ".reel img, .pick img")) == (task != "no pictures")
 
 

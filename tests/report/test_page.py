@@ -137,7 +137,7 @@ def test_any_question_can_stand_alone_for_one_agent(lone, keep_questions, questi
     html = html_page(lone, {})
     for name in WITHOUT_MEMORY:
         parsed = section(html, name)
-        assert ("Not asked. Not chosen." in parsed.text) == (name != question)
+        assert ("Not asked, since you chose other" in parsed.text) == (name != question)
         assert bool(parsed.all("figure")) == (name == question)
     assert "controls" not in {a.get("class") for a in Parsed(html).all("span")}
 

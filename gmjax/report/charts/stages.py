@@ -134,8 +134,11 @@ def probe(results: Results, agent: Member) -> Evidence | None:
 def _spelled(results: Results, found: Evidence) -> list[str]:
     name = readings.label(results, found.path)
     beside = "; ".join(f"{label}: {figure(x['value'])}" for label, x in found.baselines.items())
-    threshold = f"; threshold {found.threshold:g}" if found.threshold else ""
-    heading = f"{name[0].upper()}{name[1:]}:"
+    bar, where = (
+        ("chance", ", the last hidden layer") if found.path[0] == "probes" else ("threshold", "")
+    )
+    threshold = f"; {bar}: {found.threshold:g}" if found.threshold else ""
+    heading = f"{name[0].upper()}{name[1:]}{where}:"
     return [heading, interval(found.estimate), (beside or "no baseline") + threshold]
 
 
@@ -143,7 +146,7 @@ def _input(agent: Member, goal_edits: Sequence[str]) -> Stage:
     responses = {name: x for name, x in agent.get("edits", {}).items() if name in goal_edits}
     counts = [(x["visible"], x["states"], name) for name, x in responses.items() if "visible" in x]
     if counts:
-        visible, states, name = max(counts)
+        visible, states, name = max(counts, key=lambda count: count[0])
         line = f"Goal edit {name} changes the observation in {visible:,} of {states:,} states."
         return Stage("Input", "yes" if visible else "no", [line])
     if any(x["total_variation"]["value"] for x in responses.values()):

@@ -162,7 +162,9 @@ def _question(
     results: Results, exhibits: Exhibits, name: str, section: Section, links: dict[str, Html]
 ) -> Html:
     if name not in readings.outline(results):
-        return _fold(section.title, with_code(f"Not asked. {results['not_asked'].get(name, '')}"))
+        reason = results["not_asked"].get(name, "")
+        why = ", since you chose other questions." if reason == "Not chosen." else f". {reason}"
+        return _fold(section.title, with_code(f"Not asked{why}"))
     parts = [part for part in section.parts(results, exhibits) if part.panels]
     note, answer = readings.intervals_note(results), section.answer(results)
     figures = table(*readings.every_measure(results, name), name=name)

@@ -30,19 +30,19 @@ def overview(
     verdict = tag(
         "div.verdict",
         *parts,
-        tag("p.detail", findings.whose_figures(results), " ", links.get("depth", "")),
-        _comparisons(results, diagram.note),
+        _comparisons(results, diagram.note, links.get("depth", "")),
         tag("div.detail", *notes) if notes else "",
     )
     films = (
         panel(p.title, p.html(), tag("p.detail", p.note, " ", links.get("rollouts", "")))
         for p in rollouts(results, exhibits).panels
     )
+    hint = tag("small.hint", "Point at or tap a dotted word for its meaning.")
     lead, design = account.lead(results), results["design"]
     named = all(design.get(role) and f"({design.get(role)})" in lead for role in ("goal", "proxy"))
     return tag(
         "header",
-        tag("p.setting", tag("b", "gmjax"), f" diagnosis: {findings.setting(results)}"),
+        tag("p.setting", tag("b", "gmjax"), f" diagnosis: {findings.setting(results)} ", hint),
         tag("h1", lead),
         tag("p.gist", "" if named else f"{findings.cues(results)} ", with_code(opening.text)),
         next_steps(findings.next_steps(results, arguments)),
@@ -73,7 +73,7 @@ def with_code(text: str) -> Html:
     return join(tag("code", part) if i % 2 else part for i, part in enumerate(text.split("`")))
 
 
-def _comparisons(results: Results, diagram_note: str) -> Html:
+def _comparisons(results: Results, diagram_note: str, link: str) -> Html:
     """Each field of the verdict, with the measure and the threshold that decided it."""
     answers = findings.answers(results).values()
     lines = (
@@ -85,8 +85,9 @@ def _comparisons(results: Results, diagram_note: str) -> Html:
         for x in answers
     )
     definitions = dict.fromkeys(x.definition for x in answers if x.evidence and x.definition)
-    meanings = tag("p.detail", " ".join([diagram_note, *definitions]))
-    return folded("The comparison behind each answer", *lines, meanings)
+    meanings = tag("p.detail", " ".join([diagram_note, *definitions]), " ", link)
+    whose = tag("p.reading", findings.whose_figures(results))
+    return folded("The comparison behind each answer", whose, *lines, meanings)
 
 
 def _finding(title: str, text: Html, evidence: str = "") -> Html:

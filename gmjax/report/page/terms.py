@@ -10,6 +10,7 @@ from gmjax.report.markup import Html, tag
 # Our own markup escapes every "<" and ">" that is no tag's, in attributes too.
 _TAG = re.compile(r"(</?[^>]*>)")
 _BLOCK = re.compile(r"(<(header|section)\b.*?</\2>)", re.S)
+_MOST_OPEN = 8  # a longer list starts folded
 _UNREAD = {"a", "button", "code", "pre", "svg"}  # files, commands and drawings
 _UNMARKED = {"h1", "h2", "label", "summary"}  # headings, and what a click already operates
 # A section's list follows its heading and its opening paragraph.
@@ -60,4 +61,7 @@ def _listed(terms: list[Term]) -> Html:
     if not terms:
         return Html()
     entries = (tag("div", tag("dt", x.name), " ", tag("dd", x.meaning), " ") for x in terms)
-    return tag("aside.terms", tag("b", "Words used here"), " ", tag("dl", *entries))
+    names = tag("span", ", ".join(term.name for term in terms))
+    title = tag("summary", tag("b", "Words used here"), " ", names, " ")
+    state = {"open": ""} if len(terms) <= _MOST_OPEN else {}
+    return tag("details.terms", title, tag("dl", *entries), **state)
