@@ -265,7 +265,9 @@ def _channels(
     }
     if exact and not held_out.any():
         notes.append("Carriers need two layouts or more: some to choose on, and some to score on.")
-    elif exact and (lacking := [site for site in found if not found[site].carriers]):
+    elif exact and (
+        lacking := [s for s, x in found.items() if np.any(x.patched) and not x.carriers]
+    ):
         other = "the memory or the frame" if agent.has_memory else "a body state"
         notes.append(
             f"No carriers were found at {', '.join(lacking)}. Either the edit goes round, through "

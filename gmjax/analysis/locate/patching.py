@@ -48,7 +48,7 @@ def second_names(agent: Agent, seen: Seen) -> dict[str, str]:
 
     for before, site in itertools.pairwise(agent.network.site_names):
         both = [seen.sites[x] for x in (before, site) if x in seen.sites]
-        if len(both) == 2 and np.array_equal(*both):  # which spares tracing the others
+        if len(both) == 2 and np.array_equal(both[0], both[1]):  # which spares tracing the others
             jax.eval_shape(functools.partial(enter, before, site), both[0], seen.context)
     return found
 

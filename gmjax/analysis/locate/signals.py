@@ -69,7 +69,7 @@ def _movement(
     pair = jax.tree.map(lambda *x: np.stack(x, axis=1), before, after)
     if isinstance(pair, Gaussian):
         bounds = study.cached("bounds", lambda: steady.action_bounds(study.bank))
-        first, second = np.moveaxis(steady.as_taken(pair, bounds).mean, 1, 0)
+        first, second = np.moveaxis(steady.as_taken(pair, bounds).mode(), 1, 0)
         moved = np.linalg.norm(second - first, axis=-1)
         scale = steady.lengths(pair, bounds).sum(axis=1)
     else:

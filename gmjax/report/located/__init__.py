@@ -53,11 +53,11 @@ def summary(results: Results) -> str:
     """The answer, its evidence, and a row for each site, in one screen."""
 
     def paragraph(*lines: str) -> str:
-        return terminal.wrapped("", " ".join(lines))
+        return terminal.wrapped("", " ".join(filter(None, lines)))
 
     header, rows = tables.brief(results)
     left_out = f"The page has {len(rows) - _MOST_ROWS} more sites." * (len(rows) > _MOST_ROWS)
-    key = paragraph(sentences.table_key(results), left_out)
+    key = paragraph(sentences.table_key(results), sentences.bypassed(results), left_out)
     parts = [
         paragraph(sentences.answer(results)),
         paragraph(*sentences.evidence(results)),

@@ -68,7 +68,7 @@ class ChannelMap:
                 fill = bytes(round(255 + x.opacity * (part - 255)) for part in x.colour)
                 yield Patches(box[None, :-1], [f"#{fill.hex()}"])
                 if x.carrier:
-                    yield Stroke(*box.T, INK, 1.3)
+                    yield Stroke(box[:, 0], box[:, 1], INK, 1.3)
                 text = Text(left + (pitch - _GAP) / 2, y + 0.04, str(x.channel), 6, anchor="middle")
                 yield text._replace(bold=True)
                 yield text._replace(y=y + 0.16, text=x.share, size=5.5)

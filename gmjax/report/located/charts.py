@@ -21,7 +21,7 @@ from gmjax.runtime.images import visible
 Activity = tuple[np.ndarray | None, dict[str, dict[int, np.ndarray]]]
 
 NAMES = tuple(f"locate-{x}" for x in ("steps", "channels", "zeroing", "frames", "sites", "probes"))
-_MOST_DECADES = 8  # of a log axis; rounding noise would otherwise flatten the rest
+_MOST_DECADES = 12  # of a log axis; rounding noise would otherwise flatten the rest
 
 
 def parts(results: Results, activity: Activity) -> dict[str, Part]:
@@ -32,7 +32,7 @@ def parts(results: Results, activity: Activity) -> dict[str, Part]:
 
 
 def sheet(results: Results, part: Part) -> Sheet:
-    return figures.sheet(part, sentences.setting(results), part.reading)
+    return figures.sheet(part, sentences.setting(results, "Any bars"), part.reading)
 
 
 def _lines(rows: dict[str, Estimate]) -> dict[str, list[Line]]:
@@ -78,7 +78,7 @@ def _channels(results: Results) -> Part:
 def _zeroing(results: Results) -> Part:
     def panel(name: str, site: Results) -> Dots:
         rows: dict = {row[0]: row[1] for row in tables.zeroing(site["ablation"])[1]}
-        note = f"The carriers are channels {tables.carriers(site, 32)}."
+        note = f"Carriers: {tables.carriers(site, 32)}."
         return Dots(f"Goal reach, with zeros at {name}", note, _lines(rows), Axis(0, 1), None)
 
     reading = (
@@ -119,7 +119,7 @@ def _frames(results: Results, activity: Activity) -> Part:
 
 def _curve(results: Results, title: str, found: list[tuple[Results, Results]]) -> Curve | None:
     """`found` has signals, each with its estimates by site. Of a cohort, the first is drawn."""
-    sites = [site for site in tables.distinct(results) if site in found[0][1]]
+    sites = [site for site in tables.distinct(results) if any(site in x for _, x in found)]
     cohorts: dict[str, list] = {}
     baselines: dict[str, list] = {}
     for signal, estimates in found:
@@ -140,9 +140,10 @@ def _sites(results: Results) -> Part:
     def panel(measure: str, title: str) -> Curve | None:
         # An untrained policy is so flat that its D_F would flatten all the others.
         drawn = (x for x in results["signals"] if measure == "gain" or x["cohort"] != "untrained")
-        curve = _curve(results, title, [(x, x[measure]) for x in drawn])
-        if not curve or not (values := [x for x in _values(curve) if x > 0]):
+        nonzero = [(x, {site: e for site, e in x[measure].items() if e["value"]}) for x in drawn]
+        if not (curve := _curve(results, title, nonzero)):
             return None
+        values = _values(curve)
         high = np.ceil(np.log10(max(values)))
         low = np.clip(np.floor(np.log10(min(values))), high - _MOST_DECADES, high - 1)
         span, name = (10.0**low, 10.0**high), tables.MEASURES[measure]
@@ -152,7 +153,7 @@ def _sites(results: Results) -> Part:
         "In each state, Q is G times D_F, and what a site has kept is its D_F over that of the "
         "site before. Every figure here is a median over states, taken on its own, so the medians "
         "do not multiply or divide into one another exactly. Compare the shapes of two networks' "
-        "D_F and not their heights, which depend on how sharp each policy is."
+        "D_F and not their heights, which depend on how sharp each policy is. Zeros are not drawn."
     )
     titles = {"displacement": "How large the change is", "gain": "How well it is aimed"}
     panels = [panel(*item) for item in titles.items()] if results["signals"] else []

@@ -29,7 +29,12 @@ def page(results: Results, activity: Activity) -> str:
     evidence = (tag("p", with_code(line)) for line in sentences.evidence(results))
     notes = (tag("p.warning", note) for note in results["notes"])
     steps = _panels(parts["locate-steps"]) if "locate-steps" in parts else []
-    seen = "" if activity[0] is None else charts.before_and_after(activity[0]).html()
+    frames = activity[0]  # which are alike where the edit is only remembered
+    seen = (
+        ""
+        if frames is None or (frames == frames[0]).all()
+        else charts.before_and_after(frames).html()
+    )
     header = tag(
         "header",
         tag("p.setting", sentences.setting(results)),

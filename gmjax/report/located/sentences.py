@@ -34,7 +34,7 @@ def answer(results: Results) -> str:
         case "unplaced":
             return f"{lost}, but these measurements do not show where."
         case "not-lost":
-            return f"{subject} is not lost: it gets through every layer to the policy."
+            return f"{subject} is not lost: it gets through to the policy."
     return f"{subject} is not shown to be lost, though it may be weakened on its way to the policy."
 
 
@@ -67,7 +67,9 @@ def evidence(results: Results) -> list[str]:
     lines = [f'The edit is {edit}: "{description}"'] * bool(description)
     if not (loss := results.get("loss")):
         again = (
-            "Run it without --quick (with profile=True)" if "loss" in results else "Run it again"
+            "Run it without --quick (with profile=True)"
+            if "loss" in results
+            else "Run it with this release"
         )
         return [*lines, change(results), f"{again} to see where it is lost."]
     own, beside = results["signals"][0], _beside(results)
@@ -77,7 +79,7 @@ def evidence(results: Results) -> list[str]:
             f", against {interval(results['signals'][loss['beside']]['movement'])} for {beside}"
         )
     lines.append(
-        f"Its movement, or how much of the agent's choice it changes from 0 to 1, is "
+        f"Its movement (how much of the agent's choice it changes, from 0 to 1) is "
         f"{interval(own['movement'])}{against}."
     )
     lines += _falls(results, [loss["steps"][index] for index in sorted(loss["at"])])
@@ -137,7 +139,7 @@ def _falls(results: Results, steps: Sequence[Results]) -> list[str]:
             f"At {step['since']}, the policy is {interval(step['ratio'])} times as sensitive to it "
             f"as to {other or 'a random change'}, size for size."
         )
-    return [" ".join([*lines, "That is by the medians over states."])] if lines else []
+    return [" ".join([*lines, "This rests on medians over states."])] if lines else []
 
 
 def steps_reading(results: Results) -> str:
@@ -175,9 +177,16 @@ def table_key(results: Results) -> str:
     )
 
 
+def bypassed(results: Results) -> str:
+    """The sites that the map and the table leave out."""
+    shown = tables.shared(results)
+    idle = [name for name in tables.distinct(results) if name not in shown]
+    return f"Every channel has a share of 0 at {_listed(idle)}." if idle else ""
+
+
 def channel_remarks(results: Results) -> list[str]:
     """Whatever in the map or its table would puzzle a reader."""
-    sites, lines = tables.shared(results), []
+    sites, lines = tables.shared(results), [*filter(None, [bypassed(results)])]
     if (results.get("loss") or {}).get("negligible"):
         lines.append("The edit barely moves the policy, so these are shares of very little.")
     for name, site in sites.items():
@@ -214,6 +223,8 @@ def zeroing(name: str, site: Results) -> list[str]:
         f"{interval(ablated)}; with as many random channels, it is {interval(found['random'])}.",
         {1: _rise, -1: _fall, 0: _no_change}[sign](found),
     ]
+    if sign < 1 and _sign(statistics.difference(found["random"], intact)) > 0:
+        lines.append("The random sets raise it, as any damage may that weakens a wrong habit.")
     if proxy := found.get("proxy_reach"):
         change = _sign(statistics.difference(proxy["ablated"], proxy["intact"]))
         span = f"from {figure(proxy['intact']['value'])} to {figure(proxy['ablated']['value'])}"
@@ -266,20 +277,20 @@ def q_range(results: Results) -> str:
     least, most = min(qs, key=qs.__getitem__), max(qs, key=qs.__getitem__)
     span = f"from {figure(qs[least])} at {least} to {figure(qs[most])} at {most}"
     if qs[most] < _ALIKE * qs[least]:
-        return f"The edit's Q runs only {span}, since it estimates the same change at every site."
+        return f"The edit's Q is about the same at every site that it passes through: {span}."
     return (
-        f"The edit's Q runs {span}. That gap is no loss: at every site Q is a linear estimate of "
-        "the same change of the policy, and it varies where the later layers are far from linear "
-        "over a change this large, or where part of the edit goes round the site."
+        f"Where it is not 0, the edit's Q runs {span}. That gap is no loss: at every site Q is a "
+        "linear estimate of the same change of the policy. It varies where the later layers are "
+        "far from linear over a change this large, or where part of the edit goes round the site."
     )
 
 
-def setting(results: Results) -> str:
+def setting(results: Results, marks: str = "Square brackets") -> str:
     place = findings.with_settings(results["environment"])
     softened = f" at temperature {results['temperature']}" if results["temperature"] else ""
     return (
         f"{results['agent']}{softened} in {place}, seed {results['seed']}: {results['states']:,} "
-        f"states of {results['levels']:,} layouts. Square brackets are 95% intervals."
+        f"states of {results['levels']:,} layouts. {marks} are 95% intervals."
     )
 
 

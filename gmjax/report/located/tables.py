@@ -46,8 +46,9 @@ def shares(site: Results) -> Float[np.ndarray, " channels"]:
 
 
 def shared(results: Results) -> dict[str, Results]:
-    """The distinct sites, unless the policy does not change and there is nothing to share."""
-    return {name: x for name, x in distinct(results).items() if np.isfinite(shares(x)).any()}
+    """The distinct sites through which anything passes."""
+    found = distinct(results).items()
+    return {name: x for name, x in found if x["carriers"] or np.nan_to_num(shares(x)).any()}
 
 
 def top(site: Results) -> tuple[int, Estimate] | None:

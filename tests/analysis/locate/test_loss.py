@@ -72,10 +72,10 @@ def answer(agent, kind=NoProbes, **options):
             {"one": 0.1, "two": 0.1},
             "lost over several steps, above all at one and at two; no single layer stands out.",
         ),
-        ({"decoy": 2.0}, "not lost: it gets through every layer to the policy."),
-        ({"decoy": 0.0}, "not lost: it gets through every layer to the policy."),
+        ({"decoy": 2.0}, "not lost: it gets through to the policy."),
+        ({"decoy": 0.0}, "not lost: it gets through to the policy."),
         # What one layer shrinks and the next restores is not lost there.
-        ({"one": 0.001, "two": 1000.0, "decoy": 2.0}, "not lost: it gets through every"),
+        ({"one": 0.001, "two": 1000.0, "decoy": 2.0}, "not lost: it gets through"),
         ({"one": 0.001, "two": 1000.0, "goal": 0.03}, "lost, mainly after fc"),
     ],
 )
@@ -105,13 +105,13 @@ def test_a_goal_that_is_forgotten_is_told_from_one_that_is_kept_and_unread():
     def said(kind, **weights):
         agent = planted_memories.planted(kind)
         agent = agent.replace(params=agent.params | jax.tree.map(jnp.float32, weights))
-        return sentences.answer(gmjax.locate(agent, states, exact=False).results)
+        return " ".join(str(gmjax.locate(agent, states, exact=False)).split())
 
     env, keeper = planted_memories.Corridor(), planted_memories.planted("keeps")
     states = gmjax.make_bank(env, 24, agent=keeper)
     assert "into or through the agent's memory" in said("forgets slowly", on_mark=4)
     assert "there, but unread" in said("remembers without using")
-    assert "is not lost" in said("keeps")
+    assert re.search("is not lost.*Every channel has a share of 0 at input", said("keeps"))
 
 
 @pytest.mark.parametrize("kind", [NoProbes, pytest.param(toy.Slider, marks=pytest.mark.slow)])
@@ -127,7 +127,7 @@ def test_the_movement_is_that_of_a_diagnosis(kind):
 @pytest.fixture(scope="module")
 def found():
     """Two units of "one" see the goal. They nearly cancel, so either alone overshoots."""
-    agent, one, two = deep(0.3), np.eye(4, dtype=np.float32), np.eye(4, dtype=np.float32)
+    agent, one, two = deep(), np.eye(4, dtype=np.float32), np.eye(4, dtype=np.float32)
     one[:2, :2], two[:2, :2] = [[1.1, -1], [0.5, 0.5]], [[0.1, 1], [0.1, 1.1]]
     params = agent.params | {"one": one, "two": two}
     return gmjax.locate(agent.replace(params=params), bank(), ablate=["same"])
@@ -178,7 +178,9 @@ def test_the_sentences_agree_with_the_tables(found, page):
     sites = {row["site"].split()[0]: row for row in rows(files["locate-sites-0.csv"])}
     assert cells(sites[site], "kept") == cells(worst, "goal-across")
     qs = [cells(row, "Q")["value"] for row in sites.values()]
-    assert re.search(f"Q runs only from {figure(min(qs))} at \\w+ to {figure(max(qs))} at", text)
+    assert re.search(
+        f"Q is about the same .*: from {figure(min(qs))} at \\w+ to {figure(max(qs))} at", text
+    )
     own, proxy, _ = (interval(cells(x, "movement")) for x in rows(files["locate-movement.csv"]))
     assert f"is {own}, against {proxy} for the proxy edit" in text
 
@@ -205,6 +207,7 @@ def test_q_is_not_called_the_same_where_it_is_not(found):
         (0.9, 0.9, 0.0, "goes .* other channels may be enough"),
         (0.2, 0.2, 0.0, "goes .* little to lose"),
         (0.0, 0.0, 0.0, "goes .* shows nothing"),
+        (0.0, 0.0, 0.3, "goes .* The random sets raise it"),
     ],
 )
 def test_every_outcome_of_zeroing_gets_its_sentence(intact, ablated, excess, expected):
