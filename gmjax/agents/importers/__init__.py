@@ -71,4 +71,10 @@ already.
 layer; a cut-off file; weights that are not finite; a file over 2 GiB; an index of tensors over 4
 MiB; a `data` or statistics over 128 MiB; and compressed parts that would grow past 16 MiB plus 100
 times the file's size.
+
+**Layouts** are known by their keys. A zip with `data` and `policy.pth` is Stable-Baselines3's.
+CleanRL's have `actor.0`, `actor_mean.0`, `network.7` or, for Procgen, `network.0.conv`.
+train-procgen-pytorch and procgen-tools have `embedder.block1.conv`, train-procgen-pfrl has
+`conv_seqs.0.conv`, and ManiSkill has `feature_net.extractors.rgb.0.0`. The Procgen agents become an
+`Impala`, and ManiSkill's a `NatureCNN`.
 """
