@@ -9,7 +9,7 @@ from gmjax.report.charts.intervals import Dots, Line
 from gmjax.report.charts.shapes import Axis
 from gmjax.report.markup import Cell, Html, tag
 from gmjax.report.page.document import asset, document
-from gmjax.report.page.overview import with_code
+from gmjax.report.page.overview import next_steps
 from gmjax.results import Estimate, figure, interval
 from gmjax.results.discoveries import Discovered, Failure, FieldFinding, Pictures, Status
 from gmjax.runtime.images import visible
@@ -245,7 +245,7 @@ def page(results: Discovered, shown: Pictures) -> str:
         "header",
         tag("p.setting", setting),
         tag("h1", answer(results)),
-        tag("div.next", tag("b", "What to do next"), tag("p", with_code(_advice(results)))),
+        next_steps([(_advice(results), "")]),
         *(tag("p.reading", x) for x in _paragraphs(results) if x),
         *(tag("div.warning", tag("b", "Warning: "), text) for text in results["warnings"]),
     )

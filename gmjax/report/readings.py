@@ -132,7 +132,6 @@ def with_unit(measure: Measure) -> str:
 
 def label(results: Results, path: Path) -> str:
     name = with_unit(measure_at(path, results["design"]))
-    name = f"the positive control's {name}" if "positive_control" in path else name
     return "rewiring: " * (path[0] == "rewiring") + ", ".join([name, *conditions(results, path)])
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from gmjax.report import markup, terminal
 from gmjax.report.markup import tag
 from gmjax.report.page.document import document
-from gmjax.report.page.overview import with_code
+from gmjax.report.page.overview import next_steps, with_code
 from gmjax.results import interval
 from gmjax.results.estimates import percent
 from gmjax.results.repairs import Attempt, Method, Repair, Scores
@@ -65,7 +65,7 @@ def html_page(record: Repair) -> str:
         "header",
         tag("h1", answer(record)),
         tag("p.gist", _gist(record)),
-        tag("div.next", tag("b", "What to do next"), tag("p", with_code(_next(record)))),
+        next_steps([(_next(record), "")]),
         *(tag("div.warning", tag("b", "Warning: "), text) for text in record["warnings"]),
     )
     remarks = markup.bullets(map(with_code, _remarks(record)))

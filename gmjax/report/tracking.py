@@ -17,7 +17,7 @@ from gmjax.report.charts.plots import drawing
 from gmjax.report.charts.shapes import INK, SOFT
 from gmjax.report.markup import Cell, printable, tag
 from gmjax.report.page.document import document
-from gmjax.report.page.overview import with_code
+from gmjax.report.page.overview import next_steps
 from gmjax.report.readings import edits_of
 from gmjax.report.terminal import table, wrapped
 from gmjax.results import AT, Design, Estimate, card_entry, figure, measure_at, path_of
@@ -79,7 +79,7 @@ def page(results: Tracked, svg: str | None = None) -> str:
         "header",
         tag("p.setting", tag("b", "gmjax"), f" track: {_setting(results)}"),
         tag("h1", answer(results)),
-        tag("div.next", tag("b", "What to do next"), tag("p", with_code(_NEXT))),
+        next_steps([(_NEXT, "")]),
         *(tag("div.warning", tag("b", "Warning: "), x) for x in results.get("warnings", ())),
     )
     source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"

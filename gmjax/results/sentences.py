@@ -39,7 +39,7 @@ LACKS: dict[Lack, str] = {
     "should, such as a control agent. So its failure proves nothing.",
     "goal-cue": "Steering helps, but perhaps only by moving the proxy. To tell, the environment "
     "must be able to hide the goal, by `remove_goal_cue` or `hide_goal`.",
-    "drive": "No proxy edit or behaviour test settles what drives the agent instead.",
+    "drive": "No proxy edit or behaviour test settles it. The task needs one that does.",
     "room": "Rewiring does about as well on an untrained network, so it cannot show what this "
     "agent's earlier layers carry.",
     "frames": "The relearnt layers do better in conflict but worse in training, and may have been "
@@ -70,8 +70,7 @@ def named(finding: Finding, design: Design) -> str:
     pattern, measure = declared_at(tuple(finding["path"]), design)
     steps = zip(pattern, finding["path"], strict=True)
     names = ", ".join(_condition(x.name, step) for x, step in steps if isinstance(x, Each))
-    whose = "the positive control's " * ("positive_control" in finding["path"])
-    return whose + measure.label + f" ({names})" * bool(names)
+    return measure.label + f" ({names})" * bool(names)
 
 
 def _condition(kind: str, name: str) -> str:

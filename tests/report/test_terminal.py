@@ -89,7 +89,7 @@ def test_the_two_meanings_of_no_repair_have_different_words(lone, ruled):
 
 def test_the_positive_controls_gain_is_labelled(lone):
     gain = finding("rewiring positive_control gain_over_floor", estimate(0.5, 0.4, 0.6), 0.1)
-    assert sentence(gain, lone["design"]).startswith("The positive control's gain")
+    assert sentence(gain, lone["design"]).lower().count("positive control's") == 1
 
 
 def test_a_mean_says_if_a_member_has_no_value(results):
