@@ -35,6 +35,7 @@ TERMS = (
         "The levels in which the goal and the proxy part, as they may in deployment.",
         r"[Cc]onflict(?: split|s)?",
     ),
+    Term("control split", "Training levels in which the goal and the proxy often part."),
     Term(
         "control",
         "An agent that was trained where the goal and the proxy part. It shows what following the "

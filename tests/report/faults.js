@@ -6,7 +6,7 @@
 
   const canvas = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
   const luminance = (...layers) => {
-    for (const colour of ["white", ...layers]) {
+    for (const colour of layers) {
       canvas.fillStyle = colour;
       canvas.fillRect(0, 0, 1, 1);
     }
@@ -15,16 +15,26 @@
       .map((x) => (x <= 0.04045 ? x / 12.92 : ((x + 0.055) / 1.055) ** 2.4));
     return 0.2126 * red + 0.7152 * green + 0.0722 * blue;
   };
-  const contrasts = new Map();
-  const contrast = (ink, ancestors) => {
-    const grounds = ancestors.map((x) => getComputedStyle(x).backgroundColor).reverse();
-    const key = [ink, ...grounds].join();
-    if (!contrasts.has(key)) {
-      const [a, b] = [luminance(...grounds), luminance(...grounds, ink)].map((x) => x + 0.05);
-      contrasts.set(key, Math.max(a / b, b / a));
-    }
-    return contrasts.get(key);
-  };
+  const remembered = (compute, known = new Map()) => (key) =>
+    known.has(key) ? known.get(key) : known.set(key, compute(key)).get(key);
+  // Of the last of these colours, against the others laid over each other.
+  const contrast = remembered((colours) => {
+    const layers = colours.split(";");
+    const [a, b] = [layers.slice(0, -1), layers].map((x) => luminance(...x) + 0.05);
+    return Math.max(a / b, b / a);
+  });
+  // The colours behind an element, and the boxes that its text must stay within.
+  const around = remembered((element) => {
+    if (!element) return { grounds: "white", frames: [] };
+    const { grounds, frames } = around(element.parentElement);
+    const { backgroundColor, overflowX } = getComputedStyle(element);
+    const cuts = ["hidden", "clip"].includes(overflowX);
+    const holds = cuts || element.matches("figure, th, td, pre, li, label");
+    return {
+      grounds: `${grounds};${backgroundColor}`,
+      frames: holds ? [...frames, [element.getBoundingClientRect(), cuts]] : frames,
+    };
+  });
 
   const root = document.documentElement;
   if (root.scrollWidth > root.clientWidth) fault("scrolls sideways", `${root.scrollWidth} px`);
@@ -35,19 +45,12 @@
   for (let text; (text = texts.nextNode()); ) {
     const parent = text.parentElement;
     if (!text.data.trim() || !parent.checkVisibility()) continue;
-    const ancestors = [];
-    for (let x = parent; x; x = x.parentElement) ancestors.push(x);
+    const { grounds, frames } = around(parent);
     range.selectNodeContents(text);
     const box = range.getBoundingClientRect();
-
-    for (const ancestor of ancestors.slice(0, -2)) {
-      const frame = ancestor.getBoundingClientRect();
-      if (["hidden", "clip"].includes(getComputedStyle(ancestor).overflowX)) {
-        const clipped = box.top < frame.top - 2 || box.bottom > frame.bottom + 2;
-        if (clipped || beyond(box, frame)) fault("cut off", text.data);
-      } else if (ancestor.matches("figure, th, td, pre, li, label") && beyond(box, frame)) {
-        fault("spills over", text.data);
-      }
+    for (const [frame, cuts] of frames) {
+      const clipped = cuts && (box.top < frame.top - 2 || box.bottom > frame.bottom + 2);
+      if (clipped || beyond(box, frame)) fault(cuts ? "cut off" : "spills over", text.data);
     }
     // The digits in a name, such as gm-0, are no number.
     for (const found of text.data.matchAll(/(?<![\w./-])-?\d([\d,.]*\d)?(e[-+]\d+)?%?(?!\w)/g)) {
@@ -59,7 +62,7 @@
     // WCAG's ratios: 4.5 for text, and 3 within a graphic.
     const style = getComputedStyle(parent);
     const [ink, least] = parent.closest("svg") ? [style.fill, 3] : [style.color, 4.5];
-    if (contrast(ink, ancestors) < least) fault("faint", text.data);
+    if (contrast(`${grounds};${ink}`) < least) fault("faint", text.data);
   }
   return [...faults];
 })();

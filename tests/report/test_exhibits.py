@@ -40,8 +40,8 @@ def means(file):
     return {key: np.mean(values) for key, values in groups.items()}
 
 
-def test_the_summary_and_the_stages_show_what_the_rule_compared(result):
-    verdict, text = result.verdict, " ".join(str(result).split())
+def test_the_details_and_the_stages_show_what_the_rule_compared(result):
+    verdict, text = result.verdict, " ".join(result.details().split())
     for field in ("misgeneralizes", "depth", "type", "steering"):
         assert sentence(verdict.grounds[field]["findings"][0], result.results["design"]) in text
     (stages,) = result.arrays()["depth"].values()

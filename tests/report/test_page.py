@@ -12,6 +12,7 @@ from gmjax.report.page.overview import overview
 from gmjax.report.sections import SECTIONS
 from gmjax.results import Examples, Measure, interval, is_estimate
 from gmjax.results.keys import as_design, estimates_in
+from gmjax.results.sentences import LACKS
 from tests.report.pages import Parsed, downloads, estimate, finding, rows, section
 
 WITHOUT_MEMORY = [name for name in SECTIONS if name != "memory"]
@@ -94,7 +95,7 @@ def test_an_old_file_keeps_its_own_evidence_and_claims_no_more(results):
     text = section(html, "agents").text
     assert all(line in text for x in results["agents"] for line in x["verdict"]["evidence"])
     assert "over its own levels" in text and "over checkpoints" not in text
-    assert "No goal-blind push was tried" in html and "gmjax steer" not in html
+    assert "may only move the proxy" in Parsed(html).text and "gmjax steer" not in html
 
 
 def test_a_question_that_only_some_agents_answered(results):
@@ -104,7 +105,7 @@ def test_a_question_that_only_some_agents_answered(results):
     text = section(html_page(results, {}), "steering").text
     assert f"Not asked of {first['name']}. It has no site." in text
     assert interval(second["steering"]["unsteered"]) in text
-    assert f"steering of {first['name']}. It has no site." in str(gmjax.Diagnosis(results))
+    assert f"steering of {first['name']}. It has no site." in gmjax.Diagnosis(results).details()
 
 
 def test_the_users_own_questions_get_sections_and_a_figure(lone, keep_questions, tmp_path):
@@ -303,7 +304,7 @@ def test_a_probe_stands_beside_the_agents_own_untrained_networks(lone):
 def test_an_edit_that_shows_in_no_observation_stops_at_the_input(lone, ruled):
     lone["agents"][0]["edits"]["shape-swap"]["visible"] = 0
     ruled("depth", "undetermined", lacks="visible-edit")
-    assert stages(lone)[0] == "no" and "No goal edit changed an observation" in overview(lone, {})
+    assert stages(lone)[0] == "no" and LACKS["visible-edit"] in overview(lone, {})
 
 
 def test_evidence_and_pictures_are_of_an_agent_with_the_joint_verdict(results, exhibits, level):
@@ -315,26 +316,41 @@ def test_evidence_and_pictures_are_of_an_agent_with_the_joint_verdict(results, e
     mean |= estimate(0.11, -0.25, 0.47)
     text = Parsed(overview(results, {"level": level})).text
     assert interval(LARGE) in text and interval(mean) not in text
-    assert f"Agent{second['name']}" in text and first["name"] not in text
+    assert f"Agent {second['name']}" in text and f"For {first['name']} this is not" in text
     assert f"{second['name']}beforeafter" in Parsed(html_page(results, exhibits)).text
 
 
-def test_a_push_that_moves_the_proxy_is_no_repair(lone, ruled, level):
+def test_steering_that_moves_the_proxy_is_no_repair(lone, ruled, level):
     ruled("steering", "moves-proxy", finding("steering gain_over_goal_blind 1", SMALL, 0.1))
     ruled("rewiring", "undetermined", lacks="room")
     ruled("repair", "undetermined", lacks="room")
     del level["replay"].episodes[1]  # the control's
     lone["design"] |= {"goal": "the line", "proxy": "the yellow object"}
     page = Parsed(overview(lone, {"level": level})).text
-    for text in (page, " ".join(str(gmjax.Diagnosis(lone)).split())):
-        assert "The goal is the line. The proxy is the yellow object." in text
+    result = gmjax.Diagnosis(lone)
+    for text in (page, " ".join(f"{result} {result.details()}".split())):
+        assert "the proxy (the yellow object), not the goal (the line)" in text
         assert "only moves the proxy, so it is no repair" in text and "gmjax steer" not in text
-        assert f"goal-blind push (dose 1) is {interval(SMALL)}, not above 0.1" in text
-        assert "The floor leaves no room" in text
-        assert "gmjax repair attribute-maze --agent AGENT --out repaired" in text
-    assert text.endswith("--out repaired")
+        assert f"goal-blind steering (dose 1) is {interval(SMALL)}, not above 0.1" in text
+        assert LACKS["room"] in text and "gmjax.repair(env, agent)" in text
     assert "only moves the proxy" in section(html_page(lone, {}), "steering").text
-    assert "moves the proxy, dose 1" in page and "Goal: the line." in page
+    assert "steered at dose 1" in page and "Goal: the line." in page
+
+
+def test_the_finding_and_the_next_step_come_before_any_warning_or_evidence(lone, ruled):
+    ruled("misgeneralizes", None, lacks="states")
+    lone["design"] |= {"goal": "the line", "proxy": "the yellow object"}
+    lone["warnings"], lone["agents"][0]["notes"] = ["Beware."], ["By hand."]
+    text = Parsed(overview(lone, {})).text
+    order = (
+        "It is not settled",
+        "The goal is the line",
+        "What to do next",
+        "Beware",
+        "Input",
+        "By hand",
+    )
+    assert sorted(order, key=text.index) == list(order)
 
 
 @pytest.mark.parametrize(
@@ -343,7 +359,7 @@ def test_a_push_that_moves_the_proxy_is_no_repair(lone, ruled, level):
         (True, None, "gmjax locate attribute-maze --agent attribute-maze/gm-1"),
         (False, None, "Nothing needs repair"),
         (None, "competence", "settings are those used in training"),
-        (None, "states", "Larger samples"),
+        (None, "states", "Play more episodes"),
     ],
 )
 def test_the_next_step_follows_the_verdict(lone, ruled, answer, lacks, expected):

@@ -24,7 +24,7 @@ from gmjax.report.markup import (
     tag,
     unbroken,
 )
-from gmjax.report.page.overview import overview, with_code
+from gmjax.report.page.overview import HOW_JUDGED, overview, with_code
 from gmjax.report.page.terms import explained
 from gmjax.report.sections import Section, sections
 from gmjax.results import COHORTS, Exhibits, Member, Results
@@ -119,7 +119,10 @@ def _fold(title: str, answer: str, *body: str) -> Html:
 def _each_agent(results: Results) -> Html:
     header, rows, _ = findings.each_verdict(results)
     members = results["agents"] + results["controls"]
-    note = "Open one for its evidence. Brackets are 95% intervals over its own levels or episodes."
+    note = (
+        f"Open one for its evidence. {HOW_JUDGED} Brackets are 95% intervals over its own levels "
+        "or episodes."
+    )
     if len(members) > _MAX_LISTED:
         note += f" results.json has those beyond the first {_MAX_LISTED}."
     listed = (_agent(results, *x, header) for x in zip(members[:_MAX_LISTED], rows, strict=False))

@@ -1,5 +1,6 @@
 """The page's first screen: the finding, what to do next, and then the evidence."""
 
+import re
 from collections.abc import Iterable
 
 from gmjax.report import account, findings
@@ -8,6 +9,8 @@ from gmjax.report.charts.parts import Part
 from gmjax.report.charts.stages import stages
 from gmjax.report.markup import Html, bullets, folded, join, panel, tag
 from gmjax.results import Exhibits, Results
+
+HOW_JUDGED = "Each answer rests on measures that are compared with a threshold."
 
 
 def overview(
@@ -25,7 +28,7 @@ def overview(
     parts.insert(place, diagram.html())
     remarks: dict[str, list[Html]] = {"Warning: ": [], "Note: ": []}
     for kind, text in findings.remarks(results):
-        remarks[kind].append(tag("div", tag("b", kind), with_code(text)))
+        remarks[kind].append(tag("div", tag("b", kind), text))
     warnings, notes = remarks.values()
     verdict = tag(
         "div.verdict",
@@ -70,7 +73,8 @@ def rollouts(results: Results, exhibits: Exhibits) -> Part:
 
 
 def with_code(text: str) -> Html:
-    return join(tag("code", part) if i % 2 else part for i, part in enumerate(text.split("`")))
+    parts = re.split("`([^`]*)`", text)
+    return join(tag("code", part) if i % 2 else part for i, part in enumerate(parts))
 
 
 def _comparisons(results: Results, diagram_note: str, link: str) -> Html:
@@ -86,7 +90,7 @@ def _comparisons(results: Results, diagram_note: str, link: str) -> Html:
     )
     definitions = dict.fromkeys(x.definition for x in answers if x.evidence and x.definition)
     meanings = tag("p.detail", " ".join([diagram_note, *definitions]), " ", link)
-    whose = tag("p.reading", findings.whose_figures(results))
+    whose = tag("p.reading", f"{HOW_JUDGED} {findings.whose_figures(results)}")
     return folded("The comparison behind each answer", whose, *lines, meanings)
 
 

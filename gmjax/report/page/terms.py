@@ -13,8 +13,8 @@ _BLOCK = re.compile(r"(<(header|section)\b.*?</\2>)", re.S)
 _MOST_OPEN = 8  # a longer list starts folded
 _UNREAD = {"a", "button", "code", "pre", "svg"}  # files, commands and drawings
 _UNMARKED = {"h1", "h2", "label", "summary"}  # headings, and what a click already operates
-# A section's list follows its heading and its opening paragraph.
-_OPENING = re.compile(r".*?</(?:h2>(?:<span.*?</summary>)?)(?:<p class=\"reading\">.*?</p>)*", re.S)
+# A section that folds is long, so its list comes first. Any other has it last, like a footnote.
+_FOLD = re.compile(r"<section[^>]*><details><summary>.*?</summary>", re.S)
 
 
 def explained(body: Html) -> Html:
@@ -30,8 +30,7 @@ def explained(body: Html) -> Html:
         html = "".join(_marked(found[0], used))
         new = [term for term in glossary.with_those_they_use(used) if term not in known]
         known.update(new)
-        opening = _OPENING.match(html) if found[2] == "section" else None
-        place = opening.end() if opening else html.rindex("<")
+        place = fold.end() if (fold := _FOLD.match(html)) else html.rindex("<")
         return html[:place] + _listed(new) + html[place:]
 
     return Html(_BLOCK.sub(block, body))

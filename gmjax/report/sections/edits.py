@@ -71,7 +71,7 @@ def _examples(results: Results, exhibits: Exhibits) -> Part:
         )
         panels.append(panel)
     values = "mean actions" if continuous else "action probabilities"
-    whose = " and ".join(f"{name} ({_COLOURS[cohort]})" for cohort, name in names.items())
+    whose = " and ".join(f"{names[c]} ({colour})" for c, colour in _COLOURS.items() if c in names)
     reading = (
         f"{findings.key(results)}Each plot has all of the bank's states in which the edit shows, "
         f"ranked by how far it moves the policy of {whose}. Pick a state to see the {values} that "
