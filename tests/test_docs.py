@@ -194,8 +194,9 @@ def test_the_commands_run_and_find_what_is_quoted(tmp_path, monkeypatch, capsys)
             assert ended.value.code <= (words[0] in MAY_FALL_SHORT), (words, error)
         said = " ".join(" ".join(printed.values()).split())
         for quoted in blocks(page, "text"):
-            sentences = re.split(r"(?<=\.) ", " ".join(quoted.split("\n\n")[:2][-1].split()))
-            assert re.search(r"\d%", sentences[0]) or sentences[0] in said, page
+            opening = quoted.split("\n\n")[: 2 if "seed 0\n" in quoted else 1]
+            if not quoted.startswith("Repaired"):  # which takes a whole repair
+                assert " ".join(" ".join(opening).split()) in said, page
     tutorial = gmjax.Diagnosis.load("first").verdict
     assert (tutorial.depth, tutorial.type) == ("reaches-decision", "cue-competition")
 
