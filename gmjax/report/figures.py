@@ -85,7 +85,8 @@ def sheet(part: Part, source: str, bars: str) -> Sheet:
         sample = stroke._replace(x=[0.1] if stroke.marker else [0, 0.2], y=0.04, label="")
         groups.append((left, top, [sample, Text(0.25, 0, label)]))
         left += width
-    footer = textwrap.wrap(f"{bars if marks else part.reading} {source}".strip(), 160)
+    explanation = bars if marks and part.estimated else part.reading
+    footer = textwrap.wrap(f"{explanation} {source}".strip(), 160)
     groups.append((_MARGIN, top + _TITLE, [*Text(0, 0, "", 6, SOFT).lines(footer)]))
     return Sheet(_WIDTH, top + _TITLE + LINE * len(footer) + _MARGIN, groups)
 

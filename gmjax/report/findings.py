@@ -66,7 +66,7 @@ _UNCHECKED_STEERING = (
     "Steering beats random vectors. No vector built without the goal's cue was tried, so it may "
     "only move the proxy."
 )
-_EVERY_STATE = (
+EVERY_STATE = (
     "Its edits were measured on all {:,} states that a bank of this environment can hold, so those "
     "figures have no sampling error and their intervals have no width. The one exception is the "
     "directed follow, whose lower end counts only half of a term that overstates a faint response."
@@ -143,7 +143,7 @@ def stated(results: Results, template: str, *places: Estimate) -> str:
 def remarks(results: Results) -> list[tuple[str, str]]:
     """Every warning and note, after its label."""
     censuses = [
-        f"{_EVERY_STATE.format(count)} ({member['name']})"
+        f"{EVERY_STATE.format(count)} ({member['name']})"
         for member in results["agents"] + results["controls"]
         if (count := member.get("every_state"))
     ]

@@ -71,6 +71,13 @@ def test_a_quick_tests_film_is_ticked_only_if_the_verdict_credits_it(
     assert films.html().count("ending goal") == ticks
 
 
+def test_intervals_of_no_width_are_explained_beside_their_own_agent(results):
+    results["agents"][1]["every_state"] = 196
+    html = html_page(results, {})
+    header, first, second, *_ = html.split('<details class="agent">')
+    assert "all 196 states" in second and "no width" not in header + first
+
+
 def test_a_mistyped_path_is_an_error(results):
     with pytest.raises(KeyError, match="goal_reech"):
         readings.measured(results, "agents", ("behaviour", "conflict", "goal_reech"))

@@ -54,6 +54,7 @@ class Part:
     reading: str
     candidates: Sequence[Panel | None]  # None where there was nothing to draw
     folded: bool = False
+    estimated: bool = True  # if not, its marks have no intervals to explain
 
     @property
     def panels(self) -> list[Panel]:

@@ -136,6 +136,8 @@ def _agent(results: Results, member: Member, row: Sequence[Cell], header: Sequen
         tag("span.chip", tag("small", a), " ", b) for a, b in zip(header[1:], answers, strict=True)
     )
     lines = list(member["verdict"]["evidence"])
+    if count := member.get("every_state"):  # beside its own intervals, and no other agent's
+        lines.insert(0, findings.EVERY_STATE.format(count))
     if gathered := member.get("gathered"):
         sizes = ", ".join(f"{size} {count:,}" for size, count in gathered.items())
         lines.append(f"To settle its verdict, these sizes were raised: {sizes}.")

@@ -26,10 +26,8 @@ def overview(
     # The diagram follows the words on depth, which are the lead where nothing was played.
     place = int(any(title == findings.QUESTIONS["depth"] for title, _ in later))
     parts.insert(place, diagram.html())
-    remarks: dict[str, list[Html]] = {"Warning: ": [], "Note: ": []}
-    for kind, text in findings.remarks(results):
-        remarks[kind].append(tag("div", tag("b", kind), text))
-    warnings, notes = remarks.values()
+    warnings = [tag("div", tag("b", "Warning: "), text) for text in results["warnings"]]
+    notes = [tag("div", tag("b", "Note: "), text) for text in findings.notes(results)]
     verdict = tag(
         "div.verdict",
         *parts,

@@ -74,18 +74,18 @@ def _examples(results: Results, exhibits: Exhibits) -> Part:
     whose = " and ".join(f"{names[c]} ({colour})" for c, colour in _COLOURS.items() if c in names)
     reading = (
         f"{findings.key(results)}Each plot has all of the bank's states in which the edit shows, "
-        f"ranked by how far it moves the policy of {whose}. Pick a state to see the {values} that "
-        "shift most there: the agent's strongest, one a tenth of the way down, the median, or the "
-        "weakest."
+        f"ranked by how far it moves the policy of {whose}. The letters mark the agent's strongest "
+        "state, one a tenth of the way down, the median and the weakest. Each of these has the "
+        f"{values} that shift most there."
     )
     if not continuous:
-        reading += " These are the policy's own probabilities, which the movement below rescales."
+        reading += " Unlike the movement, these are the policy's own probabilities, not rescaled."
     if any(found.at_start for found in shown.values()):
         reading += (
             " This agent has memory, so the edit and the frames are of an episode's start, and the "
             "policy is that of the later step at which the goal matters."
         )
-    return Part("edit-examples", "Before and after each edit", reading, panels)
+    return Part("edit-examples", "Before and after each edit", reading, panels, estimated=False)
 
 
 def _reactions(results: Results, edits: list[str]) -> Part:
