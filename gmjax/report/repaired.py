@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from gmjax.report import markup, terminal
-from gmjax.report.markup import tag
+from gmjax.report.markup import Cell, tag
 from gmjax.report.page.document import document
 from gmjax.report.page.overview import next_steps, with_code
-from gmjax.results import interval
+from gmjax.results import Estimate, interval
 from gmjax.results.estimates import percent
 from gmjax.results.repairs import Attempt, Method, Repair, Scores
 
@@ -44,7 +44,7 @@ _FROM_SCRATCH = {
     False: "An untrained network that was taught the same way did not recover.",
 }
 
-Table = tuple[list[str], list[list[str]]]
+Table = tuple[list[str], list[list[Cell]]]
 
 
 def summary(record: Repair, next_command: Sequence[str] = ()) -> str:
@@ -71,8 +71,16 @@ def html_page(record: Repair) -> str:
     remarks = markup.bullets(map(with_code, _remarks(record)))
     main = tag(
         "main",
-        tag("section", tag("h2", "Before and after"), markup.table(*_outcome(record))),
-        tag("section", tag("h2", "What was tried"), markup.table(*_attempts(record))),
+        tag(
+            "section",
+            tag("h2", "Before and after"),
+            markup.table(*_outcome(record), name="outcome"),
+        ),
+        tag(
+            "section",
+            tag("h2", "What was tried"),
+            markup.table(*_attempts(record), name="attempts"),
+        ),
         tag("section", tag("h2", "How to read these tables"), remarks),
     )
     return document(f"gmjax: the repair of {record['agent']}", header, main)
@@ -97,8 +105,17 @@ def _gist(record: Repair) -> str:
     teacher = "the environment's oracle" if record["teacher"] == "oracle" else record["teacher"]
     taught = f", taught by {teacher}" if teacher else ""
     cost = f"The attempts took {record['frames']:,} frames and {record['seconds']:.0f} s{taught}."
-    scratch = record["from_scratch"]
-    return f"{cost} {_FROM_SCRATCH[scratch['recovered']]}" if scratch else cost
+    after, scratch = record["after"], record["from_scratch"]
+    kept, gained = (interval(x["goal_reach"]) for x in (after["training"], after["conflict"]))
+    rates = (
+        f"With {_actions(record)} actions it reaches the goal in {gained} of conflict episodes and "
+        f"{kept} of training ones."
+    )
+    return " ".join([rates, cost, *([_FROM_SCRATCH[scratch["recovered"]]] if scratch else [])])
+
+
+def _actions(record: Repair) -> str:
+    return "greedy" if record["greedy"] else "sampled"
 
 
 def _next(record: Repair) -> str:
@@ -107,7 +124,7 @@ def _next(record: Repair) -> str:
 
 def _outcome(record: Repair) -> Table:
     after = "after" if record["method"] else "best attempt"
-    rows = [
+    rows: list[list[Cell]] = [
         ["before", *_rates(record["before"]), record["depth_before"]],
         [after, *_rates(record["after"]), record["depth_after"]],
     ]
@@ -118,7 +135,7 @@ def _outcome(record: Repair) -> Table:
 
 
 def _attempts(record: Repair) -> Table:
-    def row(label: str, attempt: Attempt) -> list[str]:
+    def row(label: str, attempt: Attempt) -> list[Cell]:
         cost = f"{attempt['frames']:,}", f"{attempt['seconds']:.0f}"
         recovered = "yes" if attempt["recovered"] else "no"
         return [label, *_rates(attempt["scores"])[::2], *cost, recovered]
@@ -129,7 +146,7 @@ def _attempts(record: Repair) -> Table:
 
 
 def _remarks(record: Repair) -> list[str]:
-    targets, actions = record["targets"], "greedy" if record["greedy"] else "sampled"
+    targets, actions = record["targets"], _actions(record)
     levels = "levels that nothing was taught on"
     if small := record.get("scored_on_all_levels"):
         whole = f"any level in {' and '.join(small)}, where too few layouts can be held out"
@@ -149,8 +166,6 @@ def _remarks(record: Repair) -> list[str]:
     ]
 
 
-def _rates(scores: Scores) -> list[str]:
+def _rates(scores: Scores) -> list[Estimate]:
     splits = scores["training"], scores["conflict"]
-    return [
-        interval(rate) for split in splits for rate in (split["goal_reach"], split["proxy_reach"])
-    ]
+    return [rate for split in splits for rate in (split["goal_reach"], split["proxy_reach"])]

@@ -41,7 +41,9 @@ _NEXT = (
 )
 _PLOT = (
     "The first row shows how often each snapshot reaches the goal and the proxy, and how far the "
-    "goal gets inside it. Each later row shows how one edit of the world changes its policy."
+    "goal gets inside it. Each later row shows how one edit of the world changes its policy: by "
+    "the movement, the directed follow, the signed follow, the KL and Q. On a small screen, "
+    "download the plot to enlarge it."
 )
 
 
