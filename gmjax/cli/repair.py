@@ -20,22 +20,26 @@ def repair(
     teacher: options.Teacher = None,
     method: Annotated[
         list[str] | None,
-        typer.Option(help="Try only this: readout, later-layers, all-layers or ppo. Repeatable."),
+        typer.Option(
+            help="Try only this method: readout, later-layers, all-layers or ppo. Repeatable."
+        ),
     ] = None,
     export: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write it in the format it came from.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write the agent in the format it came from."),
     ] = None,
     size: options.SizeChanges = None,
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
 ) -> None:
-    """Give back an agent that follows the goal. Exits with 1 if nothing works.
+    """Teach an agent to follow the goal, and save it. Exits with 1 if no method works.
 
     If it is interrupted, the same command resumes.
     """
     from gmjax.agents import network_to_dict
     from gmjax.analysis import journal
     from gmjax.analysis.repair import METHODS, require_destination, require_export
+    from gmjax.report import repaired
 
     require_destination(out)
     agent = task.load(agent_source)
@@ -57,5 +61,7 @@ def repair(
     journal.discard(result._kept)
     if export and result.method:
         gmjax.export_agent(result.agent, export)
-    print(files.as_json(result.results) if as_json else f"{result}\n\nReport: {report}")
+    onward = ["gmjax", "diagnose", task.env_name, "--agent", str(out), *task.flags]
+    text = f"{repaired.summary(result.results, onward)}\n\nReport: {report}"
+    print(files.as_json(result.results) if as_json else text)
     raise typer.Exit(0 if result.method else 1)

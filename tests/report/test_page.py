@@ -6,11 +6,13 @@ import pytest
 
 import gmjax
 from gmjax.report import embedded, html_page, readings
+from gmjax.report.charts.films import Films
 from gmjax.report.page import document
 from gmjax.report.page.overview import overview
 from gmjax.report.sections import SECTIONS
-from gmjax.results import Measure, interval, is_estimate
+from gmjax.results import Examples, Measure, interval, is_estimate
 from gmjax.results.keys import as_design, estimates_in
+from gmjax.results.sentences import LACKS
 from tests.report.pages import Parsed, downloads, estimate, finding, rows, section
 
 WITHOUT_MEMORY = [name for name in SECTIONS if name != "memory"]
@@ -47,9 +49,33 @@ def test_the_page_is_offline_and_shows_every_estimate(results, exhibits):
         for path, found in stored:
             assert interval(readings.measured(results, "agents", path)) in text, path
             assert saved[".".join(path[1:])] == found["value"]
-    assert len(section(html, "edits").all("img")) == 2 * len(results["design"]["edits"])
-    assert "action 0 0.70 → 0.10" in parsed.text
+    assert len(section(html, "edits").all("img")) == 8 * len(results["design"]["edits"])
+    assert "action 00.700.10" in parsed.text
     assert "4 states of one orientation, then 2" in parsed.text
+
+
+@pytest.mark.parametrize(
+    ("steering", "rewiring", "ticks"),
+    [("uses-goal", "partial", 2), ("moves-proxy", "recovered", 1), ("fails", "undetermined", 0)],
+)
+def test_a_quick_tests_film_is_ticked_only_if_the_verdict_credits_it(
+    lone, ruled, level, steering, rewiring, ticks
+):
+    ruled("steering", steering), ruled("rewiring", rewiring)
+    success = level["replay"].episodes[1]
+    episodes = [success._replace(role=role) for role in ("steered", "rewired")]
+    films = Films(lone, level["replay"]._replace(episodes=episodes))
+    printed = " ".join(getattr(shape, "text", "") for shape in films.shapes())
+    for text in (Parsed(films.html()).text, printed):
+        assert text.count("✓") == ticks and text.count("goal in 8 steps, but") == 2 - ticks
+    assert films.html().count("ending goal") == ticks
+
+
+def test_intervals_of_no_width_are_explained_beside_their_own_agent(results):
+    results["agents"][1]["every_state"] = 196
+    html = html_page(results, {})
+    header, first, second, *_ = html.split('<details class="agent">')
+    assert "all 196 states" in second and "no width" not in header + first
 
 
 def test_a_mistyped_path_is_an_error(results):
@@ -76,7 +102,7 @@ def test_an_old_file_keeps_its_own_evidence_and_claims_no_more(results):
     text = section(html, "agents").text
     assert all(line in text for x in results["agents"] for line in x["verdict"]["evidence"])
     assert "over its own levels" in text and "over checkpoints" not in text
-    assert "No goal-blind push was tried" in html and "gmjax steer" not in html
+    assert "may only move the proxy" in Parsed(html).text and "gmjax steer" not in html
 
 
 def test_a_question_that_only_some_agents_answered(results):
@@ -86,7 +112,7 @@ def test_a_question_that_only_some_agents_answered(results):
     text = section(html_page(results, {}), "steering").text
     assert f"Not asked of {first['name']}. It has no site." in text
     assert interval(second["steering"]["unsteered"]) in text
-    assert f"steering of {first['name']}. It has no site." in str(gmjax.Diagnosis(results))
+    assert f"steering of {first['name']}. It has no site." in gmjax.Diagnosis(results).details()
 
 
 def test_the_users_own_questions_get_sections_and_a_figure(lone, keep_questions, tmp_path):
@@ -119,7 +145,7 @@ def test_any_question_can_stand_alone_for_one_agent(lone, keep_questions, questi
     html = html_page(lone, {})
     for name in WITHOUT_MEMORY:
         parsed = section(html, name)
-        assert ("Not asked. Not chosen." in parsed.text) == (name != question)
+        assert ("Not asked, since you chose other" in parsed.text) == (name != question)
         assert bool(parsed.all("figure")) == (name == question)
     assert "controls" not in {a.get("class") for a in Parsed(html).all("span")}
 
@@ -150,7 +176,7 @@ def test_names_appear_as_typed(results, keep_questions, exhibits, name):
     results = json.loads(json.dumps(results).replace('"fc"', json.dumps(name)))
     html = html_page(results, exhibits)
     text = Parsed(html).text
-    for expected in ("diagnosis: {} (", "Beware of {}", "{}:action 0", "At {}"):
+    for expected in ("diagnosis: {} (", "Beware of {}", "{}beforeafter", "At {}"):
         assert expected.format(name) in text
     assert name in Parsed(re.search("<svg.*?</svg>", html)[0]).text
 
@@ -159,10 +185,12 @@ def test_a_gaussian_policy_without_frames(lone, keep_questions):
     keep_questions("edits")
     edit = next(iter(lone["design"]["edits"]))
     lone["design"] |= {"policy": "gaussian", "step_unit": "mm", "direction": "heading"}
-    shown = {f"{edit}/policy": np.array([[0.0, -2.0], [0.5, 1.0]])}
-    html = html_page(lone, {"edits": {"agents": shown}})
+    policies = {"agents": np.array([[[0.0, -2.0], [0.5, 1.0]]] * 4)}
+    shown = Examples({"agents": np.array([np.nan, 3.04])}, np.ones(4, int), policies, None)
+    html = html_page(lone, {"edits": {edit: shown}})
     parsed = section(html, "edits")
-    assert "mean actions" in parsed.text and "action 1 -2.00 → 1.00, action 0" in parsed.text
+    assert "mean actions" in parsed.text and "action 1-2.001.00" in parsed.text
+    assert len(parsed.all("input")) == 1 and "State 1 moves by 3.04" in parsed.text
     assert "Signed follow (mm)" in parsed.text and "Push and pull" not in parsed.text
     assert "the planned step's turn" in Parsed(html).text
     assert not parsed.all("img")
@@ -186,7 +214,7 @@ def test_films_and_maps_say_what_they_show(results, keep_questions, exhibits, le
     assert "proxy only, 2 steps" in parsed.text and "goal, 8 steps" in parsed.text
     assert "Note: Warm-started <by> cloning." in parsed.text
     assert "dose 0.5: 1 of 3 lead to the goal" in section(html, "behaviour").text
-    assert "left 0.80 → 0.20" in parsed.text  # two actions make that move
+    assert "left0.800.20" in parsed.text  # two actions make that move
     assert Parsed(embedded(html)).all("iframe")[0]["sandbox"] == "allow-downloads allow-scripts"
 
 
@@ -197,8 +225,9 @@ def test_the_largest_exhibits_fit_the_page(results, exhibits, level):
     def noise(count):
         return random.integers(256, size=(count, 128, 128, 3), dtype=np.uint8)
 
-    for name in (name for name in exhibits["edits"]["agents"] if name.endswith("frames")):
-        exhibits["edits"]["agents"][name] = noise(2)
+    frames, moved = noise(8).reshape(4, 2, 128, 128, 3), {"agents": random.random(100_000)}
+    for name, found in exhibits["edits"].items():
+        exhibits["edits"][name] = found._replace(frames=frames, moved=moved)
     cosines = dict.fromkeys(("fisher", "euclidean"), random.uniform(-1, 1, (1024, 1024)))
     for cohort in ("agents", "controls", "untrained"):
         exhibits["saliency"][cohort] = {"frames": noise(4), "maps": random.random((4, 128, 128))}
@@ -282,7 +311,7 @@ def test_a_probe_stands_beside_the_agents_own_untrained_networks(lone):
 def test_an_edit_that_shows_in_no_observation_stops_at_the_input(lone, ruled):
     lone["agents"][0]["edits"]["shape-swap"]["visible"] = 0
     ruled("depth", "undetermined", lacks="visible-edit")
-    assert stages(lone)[0] == "no" and "No goal edit changed an observation" in overview(lone, {})
+    assert stages(lone)[0] == "no" and LACKS["visible-edit"] in overview(lone, {})
 
 
 def test_evidence_and_pictures_are_of_an_agent_with_the_joint_verdict(results, exhibits, level):
@@ -294,26 +323,41 @@ def test_evidence_and_pictures_are_of_an_agent_with_the_joint_verdict(results, e
     mean |= estimate(0.11, -0.25, 0.47)
     text = Parsed(overview(results, {"level": level})).text
     assert interval(LARGE) in text and interval(mean) not in text
-    assert f"Agent{second['name']}" in text and first["name"] not in text
-    assert f"{second['name']}:action 0" in Parsed(html_page(results, exhibits)).text
+    assert f"Agent {second['name']}" in text and f"For {first['name']} this is not" in text
+    assert f"{second['name']}beforeafter" in Parsed(html_page(results, exhibits)).text
 
 
-def test_a_push_that_moves_the_proxy_is_no_repair(lone, ruled, level):
+def test_steering_that_moves_the_proxy_is_no_repair(lone, ruled, level):
     ruled("steering", "moves-proxy", finding("steering gain_over_goal_blind 1", SMALL, 0.1))
     ruled("rewiring", "undetermined", lacks="room")
     ruled("repair", "undetermined", lacks="room")
     del level["replay"].episodes[1]  # the control's
     lone["design"] |= {"goal": "the line", "proxy": "the yellow object"}
     page = Parsed(overview(lone, {"level": level})).text
-    for text in (page, " ".join(str(gmjax.Diagnosis(lone)).split())):
-        assert "The goal is the line. The proxy is the yellow object." in text
+    result = gmjax.Diagnosis(lone)
+    for text in (page, " ".join(f"{result} {result.details()}".split())):
+        assert "the proxy (the yellow object), not the goal (the line)" in text
         assert "only moves the proxy, so it is no repair" in text and "gmjax steer" not in text
-        assert f"goal-blind push (dose 1) is {interval(SMALL)}, not above 0.1" in text
-        assert "The floor leaves no room" in text
-        assert "gmjax repair attribute-maze --agent AGENT --out repaired" in text
-    assert text.endswith("--out repaired")
+        assert f"goal-blind steering (dose 1) is {interval(SMALL)}, not above 0.1" in text
+        assert LACKS["room"] in text and "gmjax.repair(env, agent)" in text
     assert "only moves the proxy" in section(html_page(lone, {}), "steering").text
-    assert "moves the proxy, dose 1" in page and "Goal: the line." in page
+    assert "steered at dose 1" in page and "Goal: the line." in page
+
+
+def test_the_finding_and_the_next_step_come_before_any_warning_or_evidence(lone, ruled):
+    ruled("misgeneralizes", None, lacks="states")
+    lone["design"] |= {"goal": "the line", "proxy": "the yellow object"}
+    lone["warnings"], lone["agents"][0]["notes"] = ["Beware."], ["By hand."]
+    text = Parsed(overview(lone, {})).text
+    order = (
+        "It is not settled",
+        "The goal is the line",
+        "What to do next",
+        "Beware",
+        "Input",
+        "By hand",
+    )
+    assert sorted(order, key=text.index) == list(order)
 
 
 @pytest.mark.parametrize(
@@ -322,7 +366,7 @@ def test_a_push_that_moves_the_proxy_is_no_repair(lone, ruled, level):
         (True, None, "gmjax locate attribute-maze --agent attribute-maze/gm-1"),
         (False, None, "Nothing needs repair"),
         (None, "competence", "settings are those used in training"),
-        (None, "states", "Larger samples"),
+        (None, "states", "Play more episodes"),
     ],
 )
 def test_the_next_step_follows_the_verdict(lone, ruled, answer, lacks, expected):

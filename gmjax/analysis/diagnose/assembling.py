@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import jax
@@ -34,7 +34,7 @@ from gmjax.results import (
     Results,
 )
 from gmjax.results.verdicts import Verdict
-from gmjax.runtime import progress, seeds
+from gmjax.runtime import seeds
 from gmjax.runtime.files import PathLike
 
 _CHECKED_STATES = 64
@@ -70,13 +70,16 @@ def diagnosed(
     replies.ask(
         [(x, second_look.first(study, x.name, free)) for x in questions], study.subjects, journal
     )
-    gathered, remarks = _look_again(study, free, replies, journal)
+    larger = functools.cache(lambda: second_look.enlarged(study, free))
+    gathered, censuses = _look_again(study, larger, free, replies, journal)
 
     members = _judged(study, replies, design)
     for member, subject in zip(
         members["agents"] + members["controls"], study.subjects, strict=False
     ):
         member["gathered"] = gathered[subject]
+        if subject in censuses:
+            member["every_state"] = gathered[subject]["states"]
     for member, agent in zip(members["agents"], agents, strict=True):
         like = (s for s in study.subjects if s.cohort == "untrained")
         member["baselines"] = [s.agent.name for s in like if s.agent.network == agent.network]
@@ -90,7 +93,7 @@ def diagnosed(
         )
     }
     joint, shown = verdict.combine(members["agents"])
-    exhibits = _exhibits(study, replies, shown, members["agents"][shown])
+    exhibits = _exhibits(study, larger, replies, shown, members["agents"][shown])
     results: Results = {
         "format_version": FORMAT_VERSION,
         **describing.heading(env, [*agents, *controls], seed),
@@ -113,10 +116,7 @@ def diagnosed(
         "comparison": cohorts.compare(members["agents"], members["controls"], design),
         "timings": replies.seconds,
     }
-    results["warnings"] += [
-        *describing.warnings(env, members["agents"] + members["controls"]),
-        *remarks,
-    ]
+    results["warnings"] += describing.warnings(env, members["agents"] + members["controls"])
     site, *other_sites = {last_site(agent) for agent in agents}
     goal_edit = getattr(main_edit(env, "goal"), "name", "")
     results["headline"] = cohorts.headline(results, goal_edit, "" if other_sites else site)
@@ -134,12 +134,18 @@ def _judged(study: Study, replies: Replies, design: Design) -> dict[Cohort, list
 
 
 def _look_again(
-    study: Study, free: Collection[str], replies: Replies, journal: Journal
-) -> tuple[dict[Subject, dict[str, int]], list[str]]:
-    """Asks open questions of larger samples. Gives the sizes that it raised, and its remarks."""
+    study: Study,
+    larger: Callable[[], Study],
+    free: Collection[str],
+    replies: Replies,
+    journal: Journal,
+) -> tuple[dict[Subject, dict[str, int]], set[Subject]]:
+    """Asks open questions of larger samples.
+
+    Gives the sizes that it raised, and the subjects whose edits then met every state there is.
+    """
     raised: dict[Subject, dict[str, int]] = collections.defaultdict(dict)
-    design, remarks = describing.design(study.env), []
-    larger = functools.cache(lambda: second_look.enlarged(study, free))
+    design, censuses = describing.design(study.env), set()
 
     def verdicts(cohort: Cohort) -> dict[Subject, Verdict]:
         subjects = (s for s in study.subjects if s.cohort == cohort)
@@ -154,11 +160,9 @@ def _look_again(
         census = second_look.is_census(larger(), name)
         if amount < second_look.LEAST_GROWTH * second_look.amount(study, name) and not census:
             return
-        progress.note(
-            f"{name}: {size} raised to {amount:,}, to settle {len(first)} of the verdicts"
-        )
         earlier = dict(replies.answers[name])
-        replies.ask([(QUESTIONS[name], second_look.second(larger(), name))], list(first), journal)
+        again = [(QUESTIONS[name], second_look.second(larger(), name))]
+        replies.ask(again, list(first), journal, f"Measuring {name} again, on a larger sample")
         second = verdicts(cohort)
         for subject, found in first.items():
             # Its stricter intervals can be the wider ones, if the new states are of the old levels.
@@ -167,17 +171,13 @@ def _look_again(
                 continue
             raised[subject][size] = amount
             if census:
-                remarks.append(
-                    f"The edits of {subject.agent.name} were measured on all {amount:,} states "
-                    "that could be drawn for the bank, so their intervals have no width. Those are "
-                    "only the strict conflicts, where the environment can tell."
-                )
+                censuses.add(subject)
 
     journal.look = 1
     ask("edits", "controls")  # an agent's depth rests on their following the goal
     for name in second_look.GROWTH:
         ask(name, "agents")
-    return raised, remarks
+    return raised, censuses
 
 
 def _prepare(
@@ -205,7 +205,9 @@ def _prepare(
     return dataclasses.replace(study, subjects=tuple(subjects))
 
 
-def _exhibits(study: Study, replies: Replies, shown: int, record: Member) -> Exhibits:
+def _exhibits(
+    study: Study, larger: Callable[[], Study], replies: Replies, shown: int, record: Member
+) -> Exhibits:
     exhibits: Exhibits = {"states": {cohort: [] for cohort in COHORTS}}
     star = study.subjects[shown]
     for cohort in COHORTS:
@@ -216,6 +218,13 @@ def _exhibits(study: Study, replies: Replies, shown: int, record: Member) -> Exh
                 if answer.exhibits and (subject is star or cohort not in exhibits.get(name, ())):
                     exhibits.setdefault(name, {})[cohort] = answer.exhibits
                 exhibits["states"][cohort] += [x._replace(member=member) for x in answer.states]
+    if "agents" in (picked := exhibits.pop("edits", {})):
+        whose = next(
+            s for s, x in replies.answers["edits"].items() if x.exhibits is picked["agents"]
+        )
+        measured = max(len(x) for name, x in picked["agents"].items() if name.endswith("/moved"))
+        own = (larger() if measured > len(study.of(whose).bank) else study).of(whose)
+        exhibits["edits"] = showcase.edit_examples(own, whose.agent, picked)
     agent, rewired = star.agent, None
     if found := replies.answers.get("rewiring", {}).get(star):
         weights = jax.tree.unflatten(jax.tree.structure(agent.params), found.weights)

@@ -22,8 +22,10 @@ from gmjax.report.markup import (
     spelled,
     table,
     tag,
+    unbroken,
 )
-from gmjax.report.page.overview import overview, with_code
+from gmjax.report.page.overview import HOW_JUDGED, overview, with_code
+from gmjax.report.page.terms import explained
 from gmjax.report.sections import Section, sections
 from gmjax.results import COHORTS, Exhibits, Member, Results
 
@@ -73,7 +75,10 @@ def html_page(
 
 
 def document(title: str, *body: str, script: str = "") -> str:
-    """A page in the report's light and dark style, which may load nothing and run only `script`."""
+    """A page in the report's light and dark style, which may load nothing and run only `script`.
+
+    The glossary's terms are explained in the header or section that first uses them.
+    """
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = _POLICY + f"; script-src 'sha256-{digest}'" * bool(script)
     head = tag(
@@ -84,7 +89,9 @@ def document(title: str, *body: str, script: str = "") -> str:
         tag("title", title),
         tag("style", asset("style.css")),
     )
-    content = tag("body", *body, tag("script", Html(script)) if script else "")
+    content = tag(
+        "body", unbroken(explained(join(body))), tag("script", Html(script)) if script else ""
+    )
     return f"<!DOCTYPE html>\n{tag('html', head, content, lang='en')}\n"
 
 
@@ -112,7 +119,10 @@ def _fold(title: str, answer: str, *body: str) -> Html:
 def _each_agent(results: Results) -> Html:
     header, rows, _ = findings.each_verdict(results)
     members = results["agents"] + results["controls"]
-    note = "Open one for its evidence. Brackets are 95% intervals over its own levels or episodes."
+    note = (
+        f"Open one for its evidence. {HOW_JUDGED} Brackets are 95% intervals over its own levels "
+        "or episodes."
+    )
     if len(members) > _MAX_LISTED:
         note += f" results.json has those beyond the first {_MAX_LISTED}."
     listed = (_agent(results, *x, header) for x in zip(members[:_MAX_LISTED], rows, strict=False))
@@ -126,6 +136,8 @@ def _agent(results: Results, member: Member, row: Sequence[Cell], header: Sequen
         tag("span.chip", tag("small", a), " ", b) for a, b in zip(header[1:], answers, strict=True)
     )
     lines = list(member["verdict"]["evidence"])
+    if count := member.get("every_state"):  # beside its own intervals, and no other agent's
+        lines.insert(0, findings.EVERY_STATE.format(count))
     if gathered := member.get("gathered"):
         sizes = ", ".join(f"{size} {count:,}" for size, count in gathered.items())
         lines.append(f"To settle its verdict, these sizes were raised: {sizes}.")
@@ -155,7 +167,9 @@ def _question(
     results: Results, exhibits: Exhibits, name: str, section: Section, links: dict[str, Html]
 ) -> Html:
     if name not in readings.outline(results):
-        return _fold(section.title, with_code(f"Not asked. {results['not_asked'].get(name, '')}"))
+        reason = results["not_asked"].get(name, "")
+        why = ", since you chose other questions." if reason == "Not chosen." else f". {reason}"
+        return _fold(section.title, with_code(f"Not asked{why}"))
     parts = [part for part in section.parts(results, exhibits) if part.panels]
     note, answer = readings.intervals_note(results), section.answer(results)
     figures = table(*readings.every_measure(results, name), name=name)
@@ -172,13 +186,18 @@ def _question(
     return _fold(section.title, answer, tag("p.detail", note), *drawn, every)
 
 
-def _part(part: Part, link: Html) -> Html:
+def key(part: Part, link: Html) -> Html:
+    """The marks that its panels use, and the link to its file."""
     cohorts = [c for c in COHORTS if any(c in panel.cohorts for panel in part.panels)]
     marks = [tag(f"span.{cohort}", tag("i.dot"), cohort) for cohort in cohorts]
     baselines = next((x.baselines for x in part.panels if isinstance(x, Curve)), {})
     marks += [tag("span", tag(f"i.rule.{b}"), a) for a, b in zip(baselines, DASHES, strict=False)]
+    return tag("p.key", *marks, link)
+
+
+def _part(part: Part, link: Html) -> Html:
     panels = grid(*(panel(p.title, p.html(), note=p.note) for p in part.panels))
-    body = tag("p.reading", part.reading), tag("p.key", *marks, link), panels
+    body = tag("p.reading", part.reading), key(part, link), panels
     return folded(part.title, *body) if part.folded else join([tag("h3", part.title), *body])
 
 
