@@ -79,7 +79,9 @@ def task(description: str, total: float) -> Iterator[Callable[[float], None]]:
         if display.disable and now - logged > silence and 0 < done < total:
             logged = now
             left = (now - started) * (total - done) / done
-            note(f"{description}: {done / total:.0%}, about {left:.0f} s left")
+            # The first tenth is mostly compiling, and says little of the rest.
+            estimate = f", about {left:.0f} s left" if done >= total / 10 else ""
+            note(f"{description}: {done / total:.0%}{estimate}")
 
     try:
         yield advance

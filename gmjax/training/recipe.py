@@ -75,7 +75,7 @@ class Recipe:
         """How the agent after `steps` steps differs from one that PPO alone trained in `env`."""
         cloned, notes = min(self.config.cloning_updates * self.config.batch, steps), []
         if self.start is not None:
-            notes.append(f"Trained on from the weights of {self.start.name}.")
+            notes.append(f"Training began from the weights of {self.start.name}.")
             notes += [f"Before that: {note}" for note in _recipe_of(self.start).get("notes", [])]
         if cloned:
             notes.append(

@@ -261,7 +261,7 @@ def test_training_from_an_agent_keeps_its_skill_and_says_so(finished, tmp_path):
     assert run.history["goal_reach"][0] > 0.85
     recipe = gmjax.load_agent(tmp_path).card["recipe"]
     assert (recipe["start"]["name"], recipe["start"]["recipe"]["seed"]) == ("höhe 3", 3)
-    assert recipe["notes"] == ["Trained on from the weights of höhe 3."]
+    assert recipe["notes"] == ["Training began from the weights of höhe 3."]
     for other in (None, run.agent):
         with pytest.raises(InputError, match=f"start was {recipe['start']['weights']}"):
             train(aim(), "gm", 4, tmp_path, AIM_CONFIG, start=other)
