@@ -78,7 +78,7 @@ def test_the_results(tmp_path):
     result = gmjax.Diagnosis.load(STORED)
     assert holds(result.results, read("results.json"))
     assert "misgeneralizes" in str(result)
-    assert "Does rewiring repair it?" in result.save(tmp_path).read_text("utf-8")
+    assert "Does rewiring bring the goal back?" in result.save(tmp_path).read_text("utf-8")
     assert holds(gmjax.Diagnosis.load(tmp_path).results, read("results.json"))
 
 

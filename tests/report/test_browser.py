@@ -45,8 +45,7 @@ def run(command, env, make):
     few = {"sizes": dataclasses.replace(SIZES, rewired_episodes=16), "progress": False}
     match command:
         case "diagnose":
-            questions = ["behaviour", "edits", "steering", *["probes"] * (type(env) is Pictured)]
-            return diagnose(env, agent, control, questions=questions)
+            return diagnose(env, agent, control, questions=["behaviour", "edits", "steering"])
         case "locate":
             return gmjax.locate(agent, gmjax.make_bank(env, 48), controls=[control], progress=False)
         case "repair":
