@@ -108,12 +108,25 @@ def test_each_page_is_readable_at_both_widths_and_in_both_themes(tab, saved, tas
         assert bool(bottoms(tab, ".reel img, .pick img")) == (task != "no pictures")
 
 
-@pytest.mark.parametrize("name", ["attribute-maze", "sort-zones"])
-def test_so_is_the_whole_report_of_a_shipped_game_and_robot(tab, name, pytestconfig, tmp_path):
-    stored = pytestconfig.rootpath / "experiments" / "results" / "small" / f"{name}.json"
-    file = tmp_path / "report.html"
-    file.write_text(html_page(json.loads(stored.read_bytes()), {}), "utf-8")
-    assert_readable(tab, file)
+@pytest.fixture
+def shipped(pytestconfig, tmp_path):
+    def report(name):
+        stored = pytestconfig.rootpath / "experiments" / "results" / "small" / f"{name}.json"
+        files.write_text(tmp_path / "report.html", html_page(json.loads(stored.read_bytes()), {}))
+        return tmp_path / "report.html"
+
+    return report
+
+
+def test_so_is_the_whole_report_of_a_shipped_robot(tab, shipped):
+    assert_readable(tab, shipped("sort-zones"))
+
+
+def test_the_first_screen_of_a_shipped_game_has_the_findings_and_the_next_step(tab, shipped):
+    tab.open(shipped("attribute-maze"), unfold=False)
+    for part in ("h1", ".next pre", ".stages", ".verdict > .finding:nth-of-type(2)"):
+        assert 0 < max(bottoms(tab, part)) < HEIGHT, part
+    assert tab.faults() == []
 
 
 @pytest.mark.parametrize(
