@@ -1,9 +1,8 @@
 """Exact patching: the policy when some channels of a site come from the edited state."""
 
-import functools
 import itertools
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,18 +38,22 @@ def see(agent: Agent, observations: PyTree, sites: Sequence[str]) -> Seen:
 
 
 def second_names(agent: Agent, seen: Seen) -> dict[str, str]:
-    """The first name of each site whose stage hands on the site before it, untouched."""
+    """The first name of each site whose stage hands on the site before it, untouched.
+
+    Equal activations are not enough: the stage must also pass other values on, with no weights.
+    """
     found: dict[str, str] = {}
-
-    def enter(before: str, site: str, h: Array, context: PyTree) -> None:
-        if agent.advance(h, site, context) is h:
-            found[site] = found.get(before, before)
-
     for before, site in itertools.pairwise(agent.network.site_names):
-        both = [seen.sites[x] for x in (before, site) if x in seen.sites]
-        if len(both) == 2 and np.array_equal(both[0], both[1]):  # which spares tracing the others
-            jax.eval_shape(functools.partial(enter, before, site), both[0], seen.context)
+        if {before, site} <= seen.sites.keys():
+            h = np.asarray(seen.sites[before])
+            if np.array_equal(h, seen.sites[site]) and _hands_on(agent, site, -1 - h, seen.context):
+                found[site] = found.get(before, before)
     return found
+
+
+def _hands_on(agent: Agent, site: str, h: Any, context: PyTree) -> bool:
+    blank = agent.replace(params=jax.tree.map(np.zeros_like, agent.params))
+    return np.array_equal(h, blank.advance(h, site, context))
 
 
 def each_channel(

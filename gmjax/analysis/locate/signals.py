@@ -69,8 +69,8 @@ def _movement(
     pair = jax.tree.map(lambda *x: np.stack(x, axis=1), before, after)
     if isinstance(pair, Gaussian):
         bounds = study.cached("bounds", lambda: steady.action_bounds(study.bank))
-        first, second = np.moveaxis(steady.as_taken(pair, bounds).mode(), 1, 0)
-        moved = np.linalg.norm(second - first, axis=-1)
+        taken = np.asarray(steady.as_taken(pair, bounds).mode())
+        moved = np.linalg.norm(taken[:, 1] - taken[:, 0], axis=-1)
         scale = steady.lengths(pair, bounds).sum(axis=1)
     else:
         factor = steady.common_sharpness(take(pair, seen))

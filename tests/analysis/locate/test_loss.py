@@ -147,6 +147,14 @@ def test_two_names_of_a_site_get_one_row(found, page):
     assert len(re.findall("^(one|same)", str(found), re.M)) == 1
 
 
+def test_a_wrapped_agent_without_a_hidden_layer_has_one_site_for_pre_and_fc():
+    weights, example = np.eye(4, dtype=np.float32), np.zeros(4, np.float32)
+    agent = gmjax.wrap_functions(lambda w, x: x @ w, lambda w, h: h[:, :3], weights, example)
+    found = gmjax.locate(agent, bank(), exact=False, profile=False)
+    # "pre" equals the input too, but only by its weights.
+    assert [site.same_as for site in found.values()] == [None, None, "pre"]
+
+
 def test_a_channel_that_does_nothing_is_no_top_channel(found, page):
     site = found["one"]
     assert site.patched.max() == 0 and site.top == {} and sorted(site.carriers) == [0, 1]
