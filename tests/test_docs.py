@@ -42,10 +42,12 @@ WRITES = {
 }
 # Flags that make a command brief. So brief a repair or cohort falls short, and exits with 1.
 BRIEFLY = {
-    "diagnose": "--question behaviour --question edits --size untrained=1",
-    "train": "--steps 1024 --set envs=8 --set level_pool=8 --set optimizer=adam",
+    "discover": "--episodes 64",
+    "diagnose": "--question behaviour --size untrained=1 --size states=32 --size episodes=64",
+    "train": "--seed 0 --steps 256 --set envs=8 --set level_pool=8 --set snapshots=1 "
+    "--set optimizer=adam",
     "qualify": "--episodes 16",
-    "track": "--size states=16 --size episodes=16",
+    "track": "--size states=32 --size episodes=64",
     "repair": "--method readout --size cloning_frames=256 --size rewired_episodes=16",
 }
 MAY_FALL_SHORT = ("qualify", "repair")
@@ -188,8 +190,10 @@ def test_the_commands_run_and_find_what_is_quoted(tmp_path, monkeypatch, capsys)
     for page in PAGES:
         commands = [x for x in commands_in(page) if x[0] != "--coordinator"]
         for words in (x for x in commands if x not in printed):
+            is_tutorial = words[-2:] == ("--out", "first")  # whose verdict is checked below
+            flags = BRIEFLY.get(words[0], "") + " --question edits" * is_tutorial
             with pytest.raises(SystemExit) as ended:
-                main([*words, *BRIEFLY.get(words[0], "").split()])
+                main([*words, *flags.split()])
             printed[words], error = capsys.readouterr()
             assert ended.value.code <= (words[0] in MAY_FALL_SHORT), (words, error)
         said = " ".join(" ".join(printed.values()).split())
