@@ -75,7 +75,9 @@ def anchors(page):
 
 
 def commands_in(page):
-    lines = (x for block in blocks(page, "sh") for x in re.split(r"&&|\n", block.replace("\\\n", "")))
+    lines = (
+        x for block in blocks(page, "sh") for x in re.split(r"&&|\n", block.replace("\\\n", ""))
+    )
     words = (shlex.split(line, comments=True) for line in lines)
     return [tuple(x[1:]) for x in words if x[:1] == ["gmjax"]]
 
