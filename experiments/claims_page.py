@@ -8,7 +8,7 @@ from pathlib import Path
 import gmjax
 from experiments import paper_rules
 from experiments.claims import OUTCOMES, Claim, Finding, by_rule, judge, read_claims
-from experiments.reproduce import SOURCES
+from experiments.reproduce import SOURCES, read
 from gmjax.cli.names import PAPER_ENVIRONMENTS, SCALES
 from gmjax.report.charts.parts import MARKS
 from gmjax.report.charts.plots import drawing
@@ -31,11 +31,10 @@ def stored(results: Path, trained: bool, sources: Sequence[str] = SOURCES) -> di
     found = {}
     for source in ["trained"] if trained else sources:
         for env in PAPER_ENVIRONMENTS:
-            if (path := results / source / f"{env}.json").exists():
-                found[env] = gmjax.Diagnosis.load(path).results
-                if found[env]["scale"] != {"trained": "paper", "faint": "small"}.get(
-                    source, source
-                ):
+            if (path := results / source / f"{env}.json.gz").exists():
+                found[env] = read(path)
+                scale = "paper" if trained else source if source in SCALES else "small"
+                if found[env]["scale"] != scale:
                     raise gmjax.InputError(f"{path} holds results at {found[env]['scale']} scale.")
     return found
 

@@ -5,6 +5,7 @@ Run it again to resume. experiments/writeups/reproduction.md is its output, and 
 
 import argparse
 import dataclasses
+import gzip
 import json
 import re
 import sys
@@ -23,8 +24,9 @@ from gmjax.runtime.cache import cache_between_runs
 
 ROOT = Path(__file__).resolve().parent.parent
 OUT_OF_TIME = 3  # the exit status
-# From the least like the paper to the most. A faint cheese is as hard to see as the paper's.
-SOURCES = (*SCALES, "faint")
+# From the least like the paper to the most. The last two are at small scale: a cheese that is as
+# hard to see as the paper's, and robots that cloned nothing.
+SOURCES = (*SCALES, "faint", "ppo")
 SEEDS, MORE_SEEDS = 5, {("coin", "gm"): 8, ("attribute-maze", "gm"): 8}
 PAPER_ROBOT_SIZES = {"states": 512, "steered_states": 200, "cloning_frames": 115_200}
 # The paper's code cuts episodes short only here, as far as we know.
@@ -109,14 +111,19 @@ def diagnose(name: str, options: argparse.Namespace) -> None:
         resume=folder / "answers",
     )
     result.save(folder / "diagnosis", overwrite=True)
-    store(result.results, options.results / source / f"{name}.json")
+    store(result.results, options.results / source / f"{name}.json.gz")
 
 
 def store(results: Any, path: Path) -> None:
-    """To six digits, which halves what the repository has to carry."""
+    """To six digits and compressed, which leaves the repository room for agents."""
     text = json.dumps(results, allow_nan=False)
     rounded = json.loads(text, parse_float=lambda digits: float(f"{float(digits):.6g}"))
-    files.write_text(path, json.dumps(rounded, separators=(",", ":")) + "\n")
+    with files.atomic_file(path) as draft:
+        draft.write_bytes(gzip.compress(json.dumps(rounded).encode(), mtime=0))
+
+
+def read(path: Path) -> Any:
+    return json.loads(gzip.decompress(path.read_bytes()))
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:

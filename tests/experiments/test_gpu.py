@@ -9,6 +9,7 @@ import pytest
 import gmjax
 from experiments import archive, gpu
 from experiments.gpu import Step
+from experiments.reproduce import read
 
 
 def python(name, code, **more):
@@ -140,7 +141,7 @@ def test_the_whole_command_on_a_machine_that_loses_its_disk(tmp_path, monkeypatc
     assert whole["scale"] == "paper" and len(whole["questions"]) == 8
     assert whole["sizes"]["cloning_rate"] == gmjax.Sizes.full().cloning_rate
     assert (work / "diagnosis/report.html").exists()
-    trained = gmjax.Diagnosis.load(work / "results/trained/attribute-maze.json").results
+    trained = read(work / "results/trained/attribute-maze.json.gz")
     assert trained["sizes"]["protocol"] == "paper"
     assert len(trained["agents"]) == len(trained["controls"]) == 1
     assert gmjax.load_agent(work / "paper/attribute-maze/qualified/gm-seed-0").card["scores"]

@@ -212,7 +212,7 @@ def test_the_largest_whole_cohorts_are_taken_and_no_others(monkeypatch):
 
 def test_results_under_the_name_of_another_scale_are_refused(tmp_path):
     (tmp_path / "medium").mkdir()
-    shutil.copy(RESULTS / "small" / "maze.json", tmp_path / "medium")
+    shutil.copy(RESULTS / "small" / "maze.json.gz", tmp_path / "medium")
     with pytest.raises(gmjax.InputError, match="at small scale"):
         claims_page.stored(tmp_path, trained=False)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import typer
 
+from experiments import reproduce
 from gmjax.cli import app
 from gmjax.cli.task import Task
 from gmjax.report import account, findings, repaired, summary, tracking
@@ -18,12 +19,12 @@ from gmjax.results.sentences import LACKS
 ROOT = Path(__file__).parents[2]
 KEPT = ROOT / "experiments" / "results"
 FORMATS = ROOT / "tests" / "formats"
-STORED = [*sorted(KEPT.glob("*/*.json")), *sorted(FORMATS.glob("*/results.json"))]
+STORED = [*sorted(KEPT.glob("*/*.json.gz")), *sorted(FORMATS.glob("*/results.json"))]
 SCREEN = 35 - 2  # the command adds a blank line and the report's path
 
 
 def read(file):
-    return json.loads(file.read_bytes())
+    return reproduce.read(file) if file.suffix == ".gz" else json.loads(file.read_bytes())
 
 
 def flat(text):
@@ -47,7 +48,7 @@ def parsed(command):
 
 @pytest.fixture
 def maze():
-    return read(KEPT / "small" / "attribute-maze.json")
+    return read(KEPT / "small" / "attribute-maze.json.gz")
 
 
 @pytest.mark.parametrize("file", STORED, ids=lambda file: f"{file.parent.name}/{file.stem}")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 import re
 import shutil
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import gmjax
+from experiments import reproduce
 from gmjax.report import glossary, html_page, repaired
 from gmjax.report.markup import Html, tag
 from gmjax.report.page.document import document
@@ -111,8 +111,8 @@ def test_each_page_is_readable_at_both_widths_and_in_both_themes(tab, saved, tas
 @pytest.fixture
 def shipped(pytestconfig, tmp_path):
     def report(name):
-        stored = pytestconfig.rootpath / "experiments" / "results" / "small" / f"{name}.json"
-        files.write_text(tmp_path / "report.html", html_page(json.loads(stored.read_bytes()), {}))
+        stored = pytestconfig.rootpath / "experiments" / "results" / "small" / f"{name}.json.gz"
+        files.write_text(tmp_path / "report.html", html_page(reproduce.read(stored), {}))
         return tmp_path / "report.html"
 
     return report
