@@ -24,6 +24,13 @@ _MAIN = {
     "rule:steering": "Steering by the paper's rule",
     "rule:rewiring/pre": "Rewiring by the paper's rule",
 }
+_REWIRING = (
+    "From `pre`",
+    "From `fc`",
+    "The method works",
+    "Normalised recovery",
+    "Linear readouts, where needed: GM, random trunk",
+)
 
 
 def stored(results: Path, trained: bool, sources: Sequence[str] = SOURCES) -> dict[str, Results]:
@@ -68,7 +75,7 @@ def page(found: dict[str, Results], trained: bool, plain_maze: Results | None = 
             main,
         ),
         rewiring=_table(
-            ["Environment", "From `pre`", "From `fc`", "The method works", "Normalised recovery"],
+            ["Environment", *_REWIRING],
             (_rewiring_row(x, own, found.get(x)) for x, own in groups.items()),
         ),
         summary=_table(
@@ -114,9 +121,11 @@ def _main_row(environment: str, rows: Rows, results: Results | None) -> list[str
 def _rewiring_row(environment: str, rows: Rows, results: Results | None) -> list[str]:
     found = {x: results and paper_rules.rewiring(results, x) for x in ("pre", "fc")}
     cells = (_beside_paper(rows, f"rule:rewiring/{x}", y and y.grade) for x, y in found.items())
-    if (early := found["pre"]) is None:
-        return [environment, *cells, "", ""]
-    return [environment, *cells, "yes" if early.method_works else "no", interval(early.recovery)]
+    if results is None or (early := found["pre"]) is None:
+        return [environment, *cells, "", "", ""]
+    linear = ", ".join(f"{x:.2f}" for x in paper_rules.linear_test(results))
+    works = "yes" if early.method_works else "no"
+    return [environment, *cells, works, interval(early.recovery), linear]
 
 
 def _setup(results: Results | None) -> list[str]:

@@ -57,6 +57,20 @@ def rewiring(results: Results, site: str = "pre") -> Rewired | None:
     return _rewired(results, f"dagger-{site}", helped) or _rewired(results, site, cloned)
 
 
+def linear_test(results: Results) -> list[float]:
+    """The linear readouts' reach on GM and on random trunks, if a random trunk would itself count
+    as recovered; otherwise nothing."""
+    agents = results["agents"]
+    random = _values(agents, "rewiring", "random_trunk_variants", "pre")
+    native = _values(results["controls"], "rewiring", "native")
+    linear = [
+        _values(agents, "rewiring", x, "linear") for x in ("variants", "random_trunk_variants")
+    ]
+    if not all(map(len, (random, native, *linear))) or random.mean() < RECOVERED * native.mean():
+        return []
+    return [float(x.mean()) for x in linear]
+
+
 def _rewired(results: Results, readout: str, method: Rewired | None = None) -> Rewired | None:
     """A later site may fail where the method works, so it takes that from `method`."""
     agents, controls = results["agents"], results["controls"]

@@ -273,3 +273,13 @@ def test_a_page_can_be_made_of_cohorts_of_one():
     results = claims_page.stored(RESULTS, trained=False)["attribute-maze"]
     alone = results | {cohort: results[cohort][:1] for cohort in ("agents", "controls")}
     assert "| paper | 1, 1 |" in claims_page.page({"attribute-maze": alone}, False)
+
+
+@pytest.mark.parametrize(("random", "expected"), [(0.75, [0.6, 0.3]), (0.7, [])])
+def test_the_linear_test_is_added_where_a_random_trunk_matches_the_controls(random, expected):
+    def reach(**values):
+        return {name: {"value": value} for name, value in values.items()}
+
+    gm = {"variants": reach(linear=0.6), "random_trunk_variants": reach(pre=random, linear=0.3)}
+    results = {"agents": [{"rewiring": gm}], "controls": [{"rewiring": reach(native=0.8)}]}
+    assert paper_rules.linear_test(results) == expected
