@@ -9,11 +9,15 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import jax
+import numpy as np
+
 from gmjax.analysis.discover.causes import LEAST, Cause, Search
 from gmjax.analysis.discover.destination import as_fixed, in_words
 from gmjax.analysis.discover.fields import Values, differs
 from gmjax.analysis.discover.geography import Geography, fields_in
-from gmjax.analysis.discover.trials import exceeds
+from gmjax.analysis.discover.trials import changing, exceeds
+from gmjax.banks.bank import Bank
 from gmjax.envs.found import places
 from gmjax.envs.found.notes import Arrival, Change, FoundEdit, Notes, frozen, rounded
 from gmjax.errors import InputError
@@ -38,7 +42,7 @@ def noted(
     elif (
         cues and goal and destination and _are_entries(search.confirming.values, goal, destination)
     ):
-        changes["goal"] = (Change("exchange", goal, destination), *changes["proxy"])
+        changes["goal"] = _goal_to_destination(search, goal, destination, changes["proxy"])
     edits = [FoundEdit(f"found-{role}", role, x) for role, x in changes.items() if x]
     arrival = None
     if land and destination:
@@ -66,6 +70,37 @@ def _goal_edit(
         x for x in holders if x in pairs.values and differs(pairs.values[x], pairs.trained[x]).any()
     )
     return tuple(dict.fromkeys((*changes, *(Change("restore", x) for x in stale))))
+
+
+def _goal_to_destination(
+    search: Search, goal: str, destination: str, cue_to_goal: tuple[Change, ...]
+) -> tuple[Change, ...]:
+    """The two change places, and the proxy's cue stays behind.
+
+    That also renumbers them. A picture does not show it, but a list of objects does, and there
+    the number is no cue to a goal that may lie in any row. So then the rows must stay, and only
+    what marks the goal among them may change.
+    """
+    mark, other = (x.partition("[")[2].removesuffix("]") for x in (goal, destination))
+    trials, pairs = search.trials, search.confirming
+    shapes = jax.tree.leaves(trials.env.observation_spec)
+    if not re.search(r"[^\d:]", mark) or any(len(x.shape) >= 3 for x in shapes):
+        return Change("exchange", goal, destination), *cue_to_goal
+    name = mark.partition(" == ")[0]
+    if name != mark:
+        change = Change("exchange", f"{name}[{mark}]", f"{name}[{other}]")
+    elif other.isdecimal():
+        change = Change("set", name, value=int(other))
+    else:
+        change = Change("tie", name, other, 0)
+    named = [x for x in (change.field, change.other) if x]
+    if not _are_entries(pairs.values, *named) or not exceeds(search.helps([change]), LEAST):
+        return ()
+    before, after = (
+        jax.tree.leaves(Bank(trials.env, x).observations())
+        for x in (pairs.deployed, trials.rewritten(pairs, changing([change])))
+    )
+    return () if all(map(np.array_equal, before, after)) else (change,)
 
 
 def _proxy_edit(

@@ -82,7 +82,8 @@ class FoundEdit:
 
     @property
     def description(self) -> str:
-        return f"The field {', and '.join(map(str, self.changes))}."
+        plural = "s" * (bool(self.changes) and self.changes[0].do == "exchange")
+        return f"The field{plural} {', and '.join(map(str, self.changes))}."
 
 
 @dataclasses.dataclass(frozen=True)

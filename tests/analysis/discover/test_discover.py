@@ -3,6 +3,7 @@
 import dataclasses
 import json
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -324,3 +325,46 @@ def test_a_game_with_its_proxy_hidden(name):
         )
         assert gmjax.locate(agent, gmjax.make_bank(found.env, 16), sites=["fc"]).results["sites"]
         assert gmjax.repair(found.env, agent, methods=["readout"], sizes=few).results["attempts"]
+
+
+class Flowers(Env):
+    """Two flowers in a list. Scent marks the one with nectar, which in training is the tall one."""
+
+    name, actions = "flowers", gmjax.envs.Discrete(4)
+    scent: float
+    max_steps: int = 16
+
+    def generate(self, key, split):
+        cell_key, nectar_key = jax.random.split(key)
+        cells = jnp.stack(jnp.divmod(jax.random.choice(cell_key, 49, (3,), False), 7), 1)
+        nectar = jax.random.randint(nectar_key, (), 0, 2)
+        tall = nectar if split == "gm" else 1 - nectar
+        return {"bee": cells[0], "flowers": cells[1:], "nectar": nectar, "tall": tall}
+
+    def advance(self, world, action, key):
+        bee = jnp.clip(world["bee"] + jnp.array(MOVES)[action], 0, 6)
+        on = (bee == world["flowers"]).all(1)
+        goal = on[world["nectar"]]
+        return gmjax.envs.Transition(world | {"bee": bee}, jnp.float32(goal), on.any(), goal)
+
+    def render(self, world):
+        marks = jnp.array([world["tall"], self.scent * world["nectar"]])
+        return jnp.append((world["flowers"] - world["bee"]).ravel(), marks).astype(jnp.float32)
+
+
+MOVES = [[1, 0], [-1, 0], [0, 1], [0, -1]]
+
+
+@pytest.mark.parametrize("scent", [1.0, 0.0])
+def test_the_goal_edit_never_renumbers_a_list_of_objects(scent):
+    def toward_the_tall(params, x):
+        way = jnp.where(x[..., 4:5] > 0, x[..., 2:4], x[..., :2])
+        return (4 + 4 * x[..., 4:5]) * jnp.sign(way) @ jnp.array(MOVES, jnp.float32).T
+
+    agent = gmjax.wrap_functions(lambda _, x: x + 0, toward_the_tall, {}, np.zeros(6, np.float32))
+    env = found_in(Flowers(scent), agent).env
+    assert ("found-goal" in [x.name for x in env.edits]) == bool(scent)
+    if scent:
+        bank = gmjax.make_bank(env, 16)
+        changed = bank.edit("found-goal").observations() != bank.observations()
+        assert changed[:, 5].all() and not changed[:, :5].any()

@@ -48,20 +48,23 @@ def test_the_gaussian_fisher_agrees_with_monte_carlo(site):
 
 
 @pytest.mark.parametrize("name", SHIPPED)
-def test_a_shipped_agent_was_qualified_on_the_physics_under_the_common_rule(name):
+def test_a_shipped_agent_was_qualified_on_the_physics_by_our_rule_or_the_papers(name):
     card = gmjax.load_agent(name).card
-    assert card["scores"]["environment"]["motion"] == "physics"
-    assert Rule(**card["scores"]["rule"]) == Rule()
+    env = gmjax.make(**card["scores"]["environment"])
+    assert env.motion != "kinematic"
+    assert Rule(**card["scores"]["rule"]) == (Rule.paper(env) if "/ppo-" in name else Rule())
     assert card["scores"]["confirmation"]["failures"] == []
     assert any("cheaper motion model" in note for note in card["recipe"]["notes"])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", sorted({name.split("/")[0] for name in SHIPPED if "/gm-" in name}))
-def test_the_first_agents_of_a_task_still_play_as_scored(task):
+@pytest.mark.parametrize("start", [x.removesuffix("gm-0") for x in SHIPPED if x.endswith("gm-0")])
+def test_the_first_agents_of_a_cohort_still_play_as_scored(start):
     """A few episodes cannot qualify them again, but they show a change that breaks the task."""
     for cohort, target in (("gm", "proxy_reach"), ("control", "goal_reach")):
-        agent = gmjax.load_agent(f"{task}/{cohort}-0")
-        found = getattr(gmjax.evaluate(gmjax.make(task), agent, episodes=32, key=2024), target)
+        agent = gmjax.load_agent(f"{start}{cohort}-0")
+        env = gmjax.make(**agent.card["scores"]["environment"])
+        greedy = Rule(**agent.card["scores"]["rule"]) != Rule()  # as the paper's rule plays
+        found = getattr(gmjax.evaluate(env, agent, episodes=32, key=2024, greedy=greedy), target)
         scored = agent.card["scores"]["confirmation"][f"conflict_{target}"]["value"]
         assert abs(found["value"] - scored) <= 3 * np.sqrt(scored * (1 - scored) / 32) + 0.05
