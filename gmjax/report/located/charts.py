@@ -48,7 +48,9 @@ def _steps(results: Results) -> Part:
     if rows := _lines(steps):
         other = sentences.reference(results)
         note = f"Relative to {other}. Left of the dashed line, it falls behind." * bool(other)
-        panel = Dots("How much gets through each step", note, rows, fitted(rows, True, 1), 1)
+        panel = Dots(
+            "How much squared size gets through each step", note, rows, fitted(rows, True, 1), 1
+        )
         reading = sentences.steps_reading(results)
     return Part("locate-steps", "Where is it lost?", reading, [panel])
 
@@ -155,7 +157,7 @@ def _sites(results: Results) -> Part:
         "do not multiply or divide into one another exactly. Compare the shapes of two networks' "
         "D_F and not their heights, which depend on how sharp each policy is. Zeros are not drawn."
     )
-    titles = {"displacement": "How large the change is", "gain": "How well it is aimed"}
+    titles = {"displacement": "The change's squared size", "gain": "How well it is aimed"}
     panels = [panel(*item) for item in titles.items()] if results["signals"] else []
     return Part("locate-sites", "How large is it at each site?", reading, panels)
 

@@ -119,16 +119,16 @@ def _falls(results: Results, steps: Sequence[Results]) -> list[str]:
     kept = [x for x in steps if x["measure"] == "kept"]
     for step in (x for x in steps if x["measure"] == "displacement"):
         lines.append(
-            f"At {step['site']}, the change that it makes is already only "
-            f"{interval(step['ratio'])} times the size of the proxy edit's."
+            f"At {step['site']}, the change that it makes already has only "
+            f"{interval(step['ratio'])} times the squared size (D_F) of the proxy edit's, or about "
+            f"{figure((step['ratio']['value'] or 0) ** 0.5)} times its length."
         )
         if step["since"]:
             lines.append("It is out of view by then, so it was never stored, or has faded since.")
     if kept:
         first, *rest = kept
-        amount = (
-            f"times as much of its size (D_F) as {other} does" if other else "of its size (D_F)"
-        )
+        size = "of its squared size (D_F)"
+        amount = f"times as much {size} as {other} does" if other else size
         later = (f", and from {tables.step_name(x)} {interval(x['ratio'])}" for x in rest)
         lines.append(
             f"From {tables.step_name(first)}, the change in activations keeps "
@@ -137,7 +137,7 @@ def _falls(results: Results, steps: Sequence[Results]) -> list[str]:
     for step in filter(_is_last, steps):
         lines.append(
             f"At {step['since']}, the policy is {interval(step['ratio'])} times as sensitive to it "
-            f"as to {other or 'a random change'}, size for size."
+            f"as to {other or 'a random change'}, in KL per unit of squared size."
         )
     return [" ".join([*lines, "This rests on medians over states."])] if lines else []
 
@@ -152,9 +152,10 @@ def steps_reading(results: Results) -> str:
         "only a step that keeps under 0.05 counts as a loss."
     )
     return (
-        "The size of the change that an edit makes at a site is its D_F, and a step from one site "
-        "to the next keeps some of it. The last step is G, or how well what is left is aimed at "
-        f"what the policy reads. All are medians over states. {compared}"
+        "D_F is the squared size of the change that an edit makes at a site, weighted by the "
+        "policy's mean sensitivity there, so a fifth of the length gives 0.04 of it. A step from "
+        "one site to the next keeps some of it. The last step is G, or how well what is left is "
+        f"aimed at what the policy reads. All are medians over states. {compared}"
     )
 
 

@@ -182,6 +182,7 @@ def test_the_sentences_agree_with_the_tables(found, page):
     assert f"mainly at {site}." in text
     ratio = interval(cells(worst, "ratio"))
     assert f"From {since} to {site}, the change in activations keeps {ratio}" in text
+    assert f"{ratio} times as much of its squared size (D_F)" in text
 
     sites = {row["site"].split()[0]: row for row in rows(files["locate-sites-0.csv"])}
     assert cells(sites[site], "kept") == cells(worst, "goal-across")
@@ -198,6 +199,15 @@ def test_the_sentences_agree_with_the_tables(found, page):
     )
     assert f"{rise}: random actions reach the goal in {{}}".format(*reach) in text
     assert "Proxy reach falls from" in text
+
+
+def test_a_ratio_of_squared_sizes_is_not_called_one_of_lengths(found):
+    loss = found.results["loss"]
+    first = loss["steps"][0] | {"ratio": estimate(0.04, 0.02, 0.07)}
+    text = " ".join(
+        sentences.evidence(found.results | {"loss": loss | {"steps": [first], "at": [0]}})
+    )
+    assert "0.04 [0.02, 0.07] times the squared size" in text and "0.20 times its length" in text
 
 
 def test_q_is_not_called_the_same_where_it_is_not(found):
