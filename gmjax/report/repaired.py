@@ -104,7 +104,10 @@ def answer(record: Repair) -> str:
 def _gist(record: Repair) -> str:
     teacher = "the environment's oracle" if record["teacher"] == "oracle" else record["teacher"]
     taught = f", taught by {teacher}" if teacher else ""
-    cost = f"The attempts took {record['frames']:,} frames and {record['seconds']:.0f} s{taught}."
+    cost = (
+        f"The attempts took {record['frames']:,} frames{taught}. Their rounds of learning and "
+        f"scoring took {record['seconds']:.0f} s, not counting the setup and other measurements."
+    )
     after, scratch = record["after"], record["from_scratch"]
     kept, gained = (interval(x["goal_reach"]) for x in (after["training"], after["conflict"]))
     rates = (

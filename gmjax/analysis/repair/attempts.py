@@ -86,7 +86,9 @@ def try_repairs(
         "format_version": FORMAT_VERSION,
         **describing.heading(env, [agent], seed),
         "agent": agent.name,
-        "teacher": trials.curriculum().teacher.name if attempts[0][1]["method"] != "ppo" else None,
+        "teacher": _named(trials.curriculum().teacher)
+        if attempts[0][1]["method"] != "ppo"
+        else None,
         "greedy": agent.is_deterministic,
         "scored_on_all_levels": trials.small_splits,
         "targets": trials.targets,
@@ -263,6 +265,10 @@ class _Trials:
         study = self.study
         own = Teacher(self.agent, dose=1.0) if _teaches_itself(study.env, study.teacher) else None
         return study.cached("curriculum", lambda: Curriculum.of(study, own, self.agent.has_memory))
+
+
+def _named(teacher: Teacher) -> str:
+    return teacher.name + "'s own steered policy" * bool(teacher.dose)
 
 
 def _teaches_itself(env: Env, teacher: Agent | None) -> bool:

@@ -59,7 +59,8 @@ def test_without_a_teacher_the_steered_agent_teaches_itself():
         contrast, layout = Corridor.contrast, Corridor.layout
 
     found = gmjax.repair(Untaught(), weigher(1, 4), methods=["readout"], sizes=SIZES)
-    assert (found.method, found.results["teacher"]) == ("readout", "weigher(1, 4)")
+    assert found.method == "readout"
+    assert "taught by weigher(1, 4)'s own steered policy." in " ".join(repr(found).split())
 
 
 def test_an_agent_with_no_skill_is_refused(corridor):
