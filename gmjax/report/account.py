@@ -131,6 +131,7 @@ def _behaviour(results: Results) -> Iterator[str]:
 def _depth(results: Results) -> Iterator[str]:
     if _is_settled(results, "depth") and _is_played(results):  # or else it is the lead
         yield findings.worded(results, "depth")
+    yield "The goal reaches at least the policy." * findings.reaches_policy_at_least(results)
     agent = _witness(results, "depth")
     ruled = findings.grounds(agent["verdict"], "depth") if agent else []
     if agent and (first := next((x for x in ruled if x["path"][0] == "edits"), None)):
@@ -141,18 +142,37 @@ def _depth(results: Results) -> Iterator[str]:
 
 
 def _under_edit(results: Results, agent: Member, edit: str) -> str:
-    """The two measures that the depth reads, under their names in the report."""
+    """The two measures that the depth reads, each in the unit that this task gives it."""
     design, at = results["design"]["edits"][edit], AT["edits"][edit]
+    direction, whose = results["design"].get("direction"), _possessive(results, agent)
     moved, turned = (estimate_at(agent, at[x]) for x in ("movement", "directed_follow"))
-    whose, effects = _possessive(results, agent), []
+    ruled = (x for field in ("depth", "type") for x in findings.grounds(agent["verdict"], field))
+    bars = {x["path"][-1]: x["threshold"] for x in ruled if x["path"][1] == edit}
+    effects, in_episodes = [], ""
     if moved and (design["role"] == "goal" or not turned):
-        effects.append(f"changes {percent_interval(moved)} of {whose} choice of action")
+        share = percent_interval(moved, bars.get("movement"))
+        effects.append(f"changes {share} of {whose} choice of action")
     if turned:
-        of = "" if effects else f" of {whose} choice of action"
-        share = "none" if (turned["high"] or 0) < 0 else percent_interval(turned)
-        effects.append(f"turns {share}{of} toward the {design['role']}")
+        share = percent_interval(turned, bars.get("directed_follow"))
+        share = "none" if (turned["high"] or 0) < 0 else share
+        if direction == "rollouts":
+            in_episodes = _in_episodes(results, share, moved, turned)
+        else:
+            of = "" if effects else f" of {whose} choice of action"
+            if direction == "heading":
+                of = f" of {'its' if effects else whose} planned step"
+            effects.append(f"turns {share}{of} toward the {design['role']}")
     described = f' ("{design["description"].removesuffix(".")}")' * bool(design["description"])
-    return f"The edit {edit}{described} {' and '.join(effects)}." * bool(effects)
+    return f"The edit {edit}{described} {' and '.join(effects)}.{in_episodes}" * bool(effects)
+
+
+def _in_episodes(results: Results, share: str, moved: Estimate | None, turned: Estimate) -> str:
+    """A follow that was found by magnifying the reaction is never more than the movement."""
+    within = moved and (turned["value"] or 0) <= (moved["value"] or 0)
+    magnified = bool(within) and results["design"].get("policy") != "gaussian"
+    reaction = "That reaction" + ", magnified if it is faint," * magnified
+    episodes = "no more episodes" if share == "none" else f"a net {share} of episodes"
+    return f" {reaction} wins the goal in {episodes}."
 
 
 def _memory(results: Results) -> Iterator[str]:
@@ -160,9 +180,10 @@ def _memory(results: Results) -> Iterator[str]:
         yield findings.worded(results, "memory")
         ruled = findings.grounds(agent["verdict"], "memory")
         if read := next((x for x in ruled if x["path"][-1] == "read"), None):
+            share = percent_interval(read["estimate"], read["threshold"])
             yield (
                 f"When the cue is last needed, a linear probe reads it from "
-                f"{_possessive(results, agent)} memory in {percent_interval(read['estimate'])} of "
+                f"{_possessive(results, agent)} memory in {share} of "
                 f"cases. Chance is 50%, and more than {percent(read['threshold'])} counts as kept."
             )
     yield from _dissent(results, "memory")
@@ -171,8 +192,12 @@ def _memory(results: Results) -> Iterator[str]:
 def _drive(results: Results) -> Iterator[str]:
     if results["verdict"]["misgeneralizes"] is False:
         return
-    if _is_settled(results, "type") and (agent := _witness(results, "type")):
-        yield findings.worded(results, "type")
+    agent, lack = _witness(results, "type"), findings.lacks(results["verdict"], "type")
+    if agent and lack == "drive" and (edit := findings.moving_proxy_edit(results, agent)):
+        if not estimate_at(agent, AT["edits"][edit]["directed_follow"]):
+            yield f"It reacts to the proxy. {_under_edit(results, agent, edit)}"
+    elif agent and (_is_settled(results, "type") or lack == "depth"):
+        yield LACKS[lack] if lack else findings.worded(results, "type")
         shown = (x for x in findings.grounds(agent["verdict"], "type") if x["above"])
         if first := next(shown, None):
             kind, name = first["path"][:2]
@@ -184,8 +209,9 @@ def _drive(results: Results) -> Iterator[str]:
 def _in_test(results: Results, agent: Member, found: Finding) -> str:
     _, test, _, event = found["path"]
     description = results["design"]["habits"][test]["description"].removesuffix(".")
+    share = percent_interval(found["estimate"], found["threshold"])
     return (
-        f'In the test {test} ("{description}"), {percent_interval(found["estimate"])} of '
+        f'In the test {test} ("{description}"), {share} of '
         f'{_possessive(results, agent)} episodes have the outcome "{event}".'
     )
 
@@ -234,7 +260,10 @@ def _undetermined(results: Results) -> Iterator[str]:
         if not _is_settled(results, field):
             reasons[findings.lacks(verdict, field)].append(field)
     for index, lack in enumerate(x for x in reasons if x not in _DERIVED):
-        yield f"{'So is' if index else 'Undetermined:'} {_topics(reasons[lack])}."
+        # Under this lack steering is known to help, and it is only the reason that is open.
+        topics = "why steering helps" if lack == "goal-cue" else _topics(reasons[lack])
+        verb = "are" if " and " in topics else "is"
+        yield f"{topics.capitalize()} {verb} {'also open' if index else 'undetermined'}."
         yield _remedy(results, lack, reasons[lack])
 
 
@@ -245,14 +274,18 @@ def _topics(fields: Sequence[Field]) -> str:
 
 def _remedy(results: Results, lack: Lack | None, fields: Sequence[Field]) -> str:
     if lack != "states":
-        return LACKS[lack] if lack else ""  # older files do not say why
+        agent = findings.witness(results, fields[0])
+        return findings.why_open(results, agent, lack) if lack else ""  # older files do not say
     if not results["design"].get("playable", True):
         return "The sample is too small to tell; record more frames or episodes."
     ruled = (x for field in fields for x in findings.grounds(results["verdict"], field))
-    sizes = dict.fromkeys(f"`{SAMPLE_SIZES[x['path'][0]]}`" for x in ruled if x["above"] is None)
+    names = (SAMPLE_SIZES[x["path"][0]] for x in ruled if x["above"] is None)
+    sizes = {name: findings.sample(results, name) for name in names}
     if not sizes:
         return LACKS[lack]
-    return f"It is too close to call; more {listed([*sizes])} (`--size`) may settle it."
+    used = listed([f"{count:,} {name.replace('_', ' ')}" for name, (count, _) in sizes.items()])
+    flags = " ".join(f"--size {name}={more}" for name, (_, more) in sizes.items())
+    return f"With {used} it is too close to call; `{flags}` may settle it."
 
 
 def _not_asked(results: Results) -> Iterator[str]:

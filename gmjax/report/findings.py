@@ -6,7 +6,8 @@ from gmjax.report import commands, readings
 from gmjax.report.commands import Arguments as Arguments
 from gmjax.report.readings import Table
 from gmjax.results import AT, COHORTS, Estimate, Member, Path, Results, measure_at
-from gmjax.results.sentences import LACKS, sentence
+from gmjax.results.estimates import percent
+from gmjax.results.sentences import LACKS, lacking, sentence
 from gmjax.results.verdicts import FIELDS, Field, Finding, Lack, Verdict
 
 QUESTIONS: dict[Field, str] = {
@@ -60,6 +61,7 @@ _FAILS: dict[Lack | None, str] = {
     "proxy-or-chance": "but it is not settled whether the proxy is why",
     "unnamed-proxy": "and the task names no proxy that could explain it",
 }
+_FAINTLY = "The goal reaches the policy, which follows it too faintly to count (under {})."
 _STEERING_GRADES = {"recovered": " It recovers the goal.", "partial": " The gain is partial."}
 _USES = {"used": " The remembered cue moves its policy.", "unused": " It does not act on it."}
 _UNCHECKED_STEERING = (
@@ -71,7 +73,7 @@ EVERY_STATE = (
     "figures have no sampling error and their intervals have no width. The one exception is the "
     "directed follow, whose lower end counts only half of a term that overstates a faint response."
 )
-_LARGER = 8  # times, the sample that is suggested for an open verdict
+_LARGER = 4  # times, the sample that is suggested for an open answer: it halves an interval
 
 
 class Answer(NamedTuple):
@@ -184,7 +186,7 @@ def answers(results: Results) -> dict[Field, Answer]:
     verdict, found = results["verdict"], {}
     for field in applicable(verdict):
         agent, lack = witness(results, field), lacks(verdict, field)
-        evidence, definition = LACKS[lack] if lack else "", ""
+        evidence, definition = why_open(results, agent, lack) if lack else "", ""
         # The repair's findings are those of steering or rewiring, which stand above it.
         ruled = grounds(agent["verdict"], field) if agent and field != "repair" else []
         if agent and ruled:
@@ -216,6 +218,43 @@ def grounds(verdict: Verdict, field: Field) -> list[Finding]:
 def lacks(verdict: Verdict, field: Field) -> Lack | None:
     found = verdict.get("grounds", {}).get(field)
     return found["lacks"] if found else None
+
+
+def why_open(results: Results, agent: Member | None, lack: Lack) -> str:
+    """To know the direction of a proxy edit's effect helps only if it has one."""
+    moves = agent and moving_proxy_edit(results, agent)
+    return lacking(lack, results["design"]) if moves else LACKS[lack]
+
+
+def moving_proxy_edit(results: Results, agent: Member) -> str | None:
+    """One whose movement is above the threshold that the rule set for the goal's."""
+    bars = [
+        x["threshold"] for x in grounds(agent["verdict"], "depth") if x["path"][-1] == "movement"
+    ]
+    for edit in readings.edits_of(results, "proxy") if bars else ():
+        moved = readings.own(results, agent, AT["edits"][edit]["movement"])
+        if moved and (moved["low"] or 0) > bars[0]:
+            return edit
+    return None
+
+
+def reaches_policy_at_least(results: Results) -> bool:
+    """Whether an open depth is open only between the policy and the decision."""
+    agent = witness(results, "depth")
+    if not agent or lacks(results["verdict"], "depth") in (None, "majority", "preferences"):
+        return False
+    moves = [readings.movement(agent, edit) for edit in readings.edits_of(results, "goal")]
+    return any(x["above"] for x in grounds(agent["verdict"], "depth") if tuple(x["path"]) in moves)
+
+
+def sample(results: Results, size: str) -> tuple[int, int]:
+    """The most of one of `Sizes` that an agent was measured on, and how much to ask for next."""
+    asked = results["sizes"].get(size) or results["sizes"]["states"]  # as `scenes` of 0 means
+    used = max(x.get("gathered", {}).get(size, asked) for x in results["agents"])
+    if size == "states":  # a given bank, or a small world, has another number than was asked for
+        edits = (edit for x in results["agents"] for edit in x.get("edits", {}).values())
+        used = max((edit["states"] for edit in edits), default=used)
+    return used, _LARGER * max(used, asked)
 
 
 def whose_figures(results: Results) -> str:
@@ -263,8 +302,7 @@ def next_steps(results: Results, arguments: Arguments = ()) -> list[Step]:
         harder = "Make the goal harder to reach by chance, as with a lower `max_steps`"
         return [Step(f"{harder}, and diagnose again.")]
     if lack == "states" and playable:
-        played = (x.get("gathered", {}).get("episodes", 0) for x in results["agents"])
-        more = _LARGER * max(results["sizes"]["episodes"], *played)
+        _, more = sample(results, "episodes")
         command = commands.again(results, arguments, "episodes", more)
         return [Step("Play more episodes, to settle whether it fails.", command)]
 
@@ -312,6 +350,10 @@ def worded(results: Results, field: Field) -> str:
         steps = verdict.get("memory_steps")
         lasts = f" A probe still reads it {steps} steps later." if (steps or 0) > 1 else ""
         return _ANSWERS[field][value] + _USES.get(verdict.get("memory_use", ""), "") + lasts
+    if value == "reaches-policy" and (agent := witness(results, field)):
+        for found in grounds(agent["verdict"], field):
+            if found["path"][-1] == "directed_follow" and (found["estimate"]["low"] or 0) > 0:
+                return _FAINTLY.format(percent(found["threshold"]))
     grade = _STEERING_GRADES.get(verdict.get("steering_grade", ""), "")
     return _ANSWERS[field].get(value, "Undetermined.") + grade * (value == "uses-goal")
 

@@ -94,8 +94,10 @@ TERMS = (
     ),
     Term(
         "directed follow",
-        "The part of the movement that leaves the way to the edited object's old place and takes "
-        "the way to its new one.",
+        "How much the agent follows an edited object to its new place. If the task says which way "
+        "the object lies, it is the share of the choice, or of the planned step, that turns that "
+        "way. Otherwise it is the net share of episodes in which reacting to the edit wins the "
+        "goal, with a faint reaction magnified.",
     ),
     Term(
         "signed follow",
@@ -125,7 +127,7 @@ TERMS = (
     Term(
         "D_F",
         "How far an edit moves a site's activations: the Q that a random change of that length "
-        "would have.",
+        "would have. It is a squared size, so a fifth of the length gives 0.04 of the D_F.",
         "D_F",
     ),
     Term(
@@ -165,7 +167,8 @@ TERMS = (
     Term("inert", "Editing the goal leaves the policy almost as it was."),
     Term(
         "reaches the policy",
-        "Editing the goal changes the policy, but the actions do not follow the goal.",
+        "Editing the goal changes the policy, but the actions follow the goal too faintly to "
+        "count, or not at all.",
         r"[Rr]eaches(?: the |-)policy",
     ),
     Term(

@@ -14,14 +14,15 @@ from rich.text import Text
 from gmjax.report import account, findings, readings
 from gmjax.report.markup import Cell, printable, spelled
 from gmjax.results import COHORTS, Results
-from gmjax.results.sentences import LACKS, listed
+from gmjax.results.sentences import listed
 
 _WIDTH = 99
 _HEIGHT = 31  # of a summary, which leaves a screen of 35 lines room for the command's own
 _CELL_WIDTH = 48  # so that the first column and any other fit side by side
 _GAP, _LEAST_ROOM = 2, 24
 _INDENT = 23
-_ESTIMATE = re.compile(r" \[[-\d.e%]+, [-\d.e%]+\]")  # its interval stays on its line
+# An interval stays on its estimate's line, and a size on its flag's.
+_UNBROKEN = re.compile(r" \[[-\d.e%]+, [-\d.e%]+\]|--size ")
 
 
 def summary(results: Results, arguments: findings.Arguments = ()) -> str:
@@ -97,7 +98,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
 def wrapped(label: str, text: str, indent: int | None = None) -> str:
     """Later lines start under the text's first word, or else at `indent`."""
     margin = " " * (len(label) if indent is None else indent)
-    whole = _ESTIMATE.sub(lambda found: found[0].replace(" ", "\0"), printable(text))
+    whole = _UNBROKEN.sub(lambda found: found[0].replace(" ", "\0"), printable(text))
     lines = textwrap.TextWrapper(_WIDTH, label, margin, break_on_hyphens=False).fill(whole)
     return lines.replace("\0", " ")
 
@@ -135,5 +136,6 @@ def _left_open(results: Results) -> list[str]:
         lacking = {field: findings.lacks(member["verdict"], field) for field in asked}
         for lack in dict.fromkeys(filter(None, lacking.values())):
             fields = listed([field for field in asked if lacking[field] == lack])
-            reasons["Undetermined: ", LACKS[lack]].append(f"{fields} of {member['name']}")
+            why = findings.why_open(results, member, lack)
+            reasons["Undetermined: ", why].append(f"{fields} of {member['name']}")
     return [wrapped(kind, f"{'; '.join(x)}. {reason}") for (kind, reason), x in reasons.items()]

@@ -315,7 +315,8 @@ class Response(TypedDict):
         Estimate,
         Measure(
             "directed follow",
-            "The part of the movement that leaves the old way and takes the new one.",
+            "The part of the movement that leaves the old way and takes the new one. If the task "
+            "cannot say which way that is, the goal reach that is owed to reacting to the edit.",
             SIGNED,
         ),
     ]

@@ -65,6 +65,19 @@ _CONDITIONS = {"split": "in {}", "push": "{} steering"}
 _SIDES = {True: "above", False: "not above", None: "too close to"}
 
 
+def lacking(lack: Lack, design: Design) -> str:
+    """`LACKS[lack]`, unless the task has the proxy edit and lacks only a way to read it."""
+    has_edit = any(edit["role"] == "proxy" for edit in design["edits"].values())
+    if lack != "drive" or not has_edit or design.get("direction") not in ("rollouts", "none"):
+        return LACKS[lack]
+    if not design.get("playable", True):
+        remedy = "A record of which actions lead to the proxy"
+    else:
+        part = "heading" if design.get("policy") == "gaussian" else "progress"
+        remedy = f"Giving the task `{part}`, which says which way the proxy lies,"
+    return f"{remedy} would tell whether the agent follows the proxy edit."
+
+
 def named(finding: Finding, design: Design) -> str:
     """The measure, with the edit, dose or split that it is of."""
     pattern, measure = declared_at(tuple(finding["path"]), design)
@@ -93,7 +106,7 @@ def sentence(finding: Finding, design: Design, settled: bool = False) -> str:
         )
     beside = "".join(f"; {x['label']}: {interval(x['estimate'])}" for x in finding["baselines"])
     return (
-        f"{name[0].upper()}{name[1:]} is {interval(finding['estimate'])}, "
+        f"{name[0].upper()}{name[1:]} is {interval(finding['estimate'], finding['threshold'])}, "
         f"{side} {finding['threshold']:.2g}{beside}."
     )
 
@@ -103,5 +116,6 @@ def evidence(grounds: dict[Field, Grounds], design: Design) -> list[str]:
     lines = []
     for field, found in grounds.items():
         lines += [sentence(x, design, not found["lacks"]) for x in found["findings"]]
-        lines += [f"Undetermined, {field}: {LACKS[found['lacks']]}"] if found["lacks"] else []
+        if found["lacks"]:
+            lines.append(f"Undetermined, {field}: {lacking(found['lacks'], design)}")
     return list(dict.fromkeys(lines))

@@ -11,10 +11,11 @@ import typer
 from experiments import reproduce
 from gmjax.cli import app
 from gmjax.cli.task import Task
-from gmjax.report import account, findings, repaired, summary, tracking
+from gmjax.report import account, details, findings, repaired, summary, tracking
 from gmjax.report.commands import Typed
-from gmjax.results.estimates import percent
-from gmjax.results.sentences import LACKS
+from gmjax.results.estimates import interval, percent, percent_interval
+from gmjax.results.sentences import LACKS, evidence
+from tests.report.pages import estimate, finding
 
 ROOT = Path(__file__).parents[2]
 KEPT = ROOT / "experiments" / "results"
@@ -73,6 +74,95 @@ def test_an_open_answer_is_said_once_and_still_fits(maze, lack):
     said = lack not in ("behaviour", "depth", "not-asked")  # which follow from something else
     assert len(text.splitlines()) <= SCREEN and text.lower().count("undetermined") == said
     assert flat(text).count(LACKS[lack]) <= 1
+
+
+@pytest.fixture
+def one(maze):
+    return alone(maze, maze["agents"][1])
+
+
+def rule(one, field, answer, lacks=None, **measured):
+    """Sets a field, and the measures under its edit that it rests on."""
+    edit, agent = "shape-swap" if field == "depth" else "colour-swap", one["agents"][0]
+    agent["edits"][edit] |= measured
+    found = [finding(f"edits {edit} {name}", x, 0.05) for name, x in measured.items()]
+    for verdict in (one["verdict"], agent["verdict"]):
+        verdict[field], verdict["grounds"][field] = answer, {"findings": found, "lacks": lacks}
+
+
+MOVED, FOLLOWED = estimate(0.51, 0.49, 0.54), estimate(0.71, 0.66, 0.75)
+CLOSE = estimate(0.0513, 0.04957, 0.0532)
+
+
+@pytest.mark.parametrize(
+    ("direction", "followed", "expected"),
+    [
+        ("progress", estimate(0.3, 0.2, 0.4), " and turns 30% [20%, 40%] toward the goal."),
+        ("heading", FOLLOWED, " and turns 71% [66%, 75%] of its planned step toward the goal."),
+        (
+            "rollouts",
+            FOLLOWED,
+            ". That reaction wins the goal in a net 71% [66%, 75%] of episodes.",
+        ),
+        ("rollouts", estimate(0.3, 0.2, 0.4), ". That reaction, magnified if it is faint, wins"),
+    ],
+)
+def test_the_follow_has_the_unit_that_it_was_measured_in(one, direction, followed, expected):
+    one["design"]["direction"] = direction
+    rule(one, "depth", "reaches-decision", directed_follow=followed, movement=MOVED)
+    assert f"51% [49%, 54%] of the agent's choice of action{expected}" in flat(summary(one))
+
+
+def test_a_type_that_hangs_on_the_depth_says_what_is_known(one):
+    rule(one, "depth", "undetermined", "states", movement=CLOSE)
+    rule(one, "type", "undetermined", "depth", directed_follow=FOLLOWED)
+    text = dict(account.paragraphs(one))["What drives it"]
+    assert text.startswith("The agent follows the proxy.") and "turns 71% [66%, 75%]" in text
+
+
+def test_each_open_question_has_its_own_sentence(one):
+    rule(one, "depth", "undetermined", "states", directed_follow=CLOSE, movement=MOVED)
+    rule(one, "type", "undetermined", "drive")
+    rule(one, "steering", "undetermined", "goal-cue")
+    one["agents"][0]["edits"] = {
+        k: x | {"states": 4096} for k, x in one["agents"][0]["edits"].items()
+    }
+    text = flat(summary(one))
+    assert "How far the goal gets: The goal reaches at least the policy." in text
+    assert (
+        "How far the goal gets is undetermined. With 4,096 states it is too close to call; "
+        "`--size states=16384` may settle it. What drives the behaviour is also open."
+    ) in text
+    assert "Why steering helps is also open. Steering helps, but" in text
+
+
+def test_a_proxy_edit_that_moves_the_policy_lacks_only_progress(one):
+    rule(one, "depth", "reaches-policy", movement=MOVED)
+    rule(one, "type", "undetermined", "drive")
+    one["design"]["direction"], proxy = "rollouts", one["agents"][0]["edits"]["colour-swap"]
+    proxy |= {"directed_follow": estimate(None), "movement": MOVED}
+    stored = " ".join(evidence(one["verdict"]["grounds"], one["design"]))
+    for text in map(flat, (summary(one), details(one), stored)):
+        assert "Giving the task `progress`" in text and "No proxy edit" not in text
+    assert "What drives it: It reacts to the proxy." in flat(summary(one))
+    proxy["movement"] = estimate(0.01, 0.0, 0.02)
+    assert LACKS["drive"] in flat(summary(one)) and "It reacts to" not in flat(summary(one))
+
+
+@pytest.mark.parametrize(
+    ("low", "expected"), [(0.008, "too faintly to count (under 5%)."), (-0.004, "not follow it.")]
+)
+def test_a_faint_follow_is_not_called_none(one, low, expected):
+    rule(one, "depth", "reaches-policy", movement=MOVED, directed_follow=estimate(0.017, low, 0.02))
+    assert findings.worded(one, "depth").endswith(expected)
+
+
+def test_a_bound_never_reads_as_the_threshold_that_it_misses(one):
+    rule(one, "depth", "undetermined", "states", movement=CLOSE)
+    assert "5.1% [4.96%, 5.3%]" in flat(summary(one))
+    assert "0.051 [0.0496, 0.053], too close to 0.05" in flat(details(one))
+    assert interval(estimate(0.6, 0.5996, 0.603), 0.6) == "0.60 [0.5996, 0.603]"
+    assert percent_interval(estimate(0.55, 0.502, 0.6), 0.5) == "55% [50.2%, 60%]"
 
 
 def test_a_control_is_not_asked_what_drives_or_repairs_it(maze):
@@ -153,6 +243,9 @@ def test_a_repair_leads_with_its_outcome():
     answer = repaired.answer(record)
     assert answer.endswith("reaches the goal in 100% of conflict episodes, against 0% before.")
     assert flat(repaired.summary(record)).startswith(answer)
+    assert f"learning and scoring took {record['seconds']:.0f} s, not" in flat(
+        repaired.summary(record)
+    )
     assert "did not recover" in flat(repaired.summary(record))
     assert repaired.summary(record, ["gmjax", "a b"]).endswith("\n    gmjax 'a b'")
     assert "a b" not in repaired.summary(record | {"method": None}, ["gmjax", "a b"])

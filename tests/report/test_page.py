@@ -282,7 +282,8 @@ LARGE, SMALL = estimate(0.4, 0.3, 0.5), estimate(0.01, 0.0, 0.02)
         ("reaches-policy", LARGE, SMALL, (0.66, 0.6), "yes implied yes no"),
         ("reaches-policy", estimate(0.12, 0.08, 0.16), SMALL, (0.9, 0.8), "yes yes weak no"),
         ("inert", SMALL, SMALL, (0.66, 0.6), "yes weak no no"),
-        ("undetermined", LARGE, estimate(0.11, -0.25, 0.47), (0.9, None), "yes weak open open"),
+        ("undetermined", LARGE, estimate(0.11, -0.25, 0.47), (0.9, None), "yes implied yes open"),
+        ("undetermined", estimate(0.06, 0.04, 0.08), SMALL, (0.9, None), "yes weak open open"),
     ],
 )
 def test_a_stage_is_ticked_only_beyond_its_baseline(
@@ -291,7 +292,8 @@ def test_a_stage_is_ticked_only_beyond_its_baseline(
     set_probes(lone["agents"][0], *probe)
     set_probes(lone["untrained"][0], 0.73, 0.7)
     null = estimate(0.11, 0.09, 0.13)
-    ruled("depth", depth, finding(FOLLOWED, followed, 0.05), finding(MOVED, moved, 0.05, null=null))
+    grounds = finding(FOLLOWED, followed, 0.05), finding(MOVED, moved, 0.05, null=null)
+    ruled("depth", depth, *grounds, lacks="states" if depth == "undetermined" else None)
     assert stages(lone) == expected.split()
     text = Parsed(overview(lone, {})).text
     assert f"goal edit shape-swap:{interval(moved)}null: 0.11" in text

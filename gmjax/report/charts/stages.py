@@ -94,6 +94,7 @@ class Stages:
 def stages(results: Results) -> Stages:
     agent = findings.witness(results, "depth") or readings.members(results)[0]
     policy, decision = _GETS_TO[results["verdict"]["depth"]]
+    policy = findings.reaches_policy_at_least(results) or policy
     goal, null = readings.edits_of(results, "goal"), readings.edits_of(results, "null")
     moves = [[readings.movement(agent, edit) for edit in edits] for edits in (goal, null)]
     follows = [path_of(AT["edits"][edit]["directed_follow"]) for edit in goal]
@@ -139,7 +140,8 @@ def _spelled(results: Results, found: Evidence) -> list[str]:
     )
     threshold = f"; {bar}: {found.threshold:g}" if found.threshold else ""
     heading = f"{name[0].upper()}{name[1:]}{where}:"
-    return [heading, interval(found.estimate), (beside or "no baseline") + threshold]
+    figures = interval(found.estimate, found.threshold)
+    return [heading, figures, (beside or "no baseline") + threshold]
 
 
 def _input(agent: Member, goal_edits: Sequence[str]) -> Stage:
