@@ -66,6 +66,8 @@ def import_agent(
     )
     facts = {k: v for k, v in network_to_dict(agent.network).items() if v not in (None, [])}
     if "inputs" in facts:
+        if not facts.get("channels"):  # it is that of the layer after the convolutions
+            facts.pop("width", None)
         facts["inputs"] = ", ".join(
             f"{part['key'] or ''} {part['dtype']}{part['shape']}".strip()
             for part in facts["inputs"]

@@ -17,6 +17,7 @@ from gmjax.kernels import Distribution
 PerState = dict[str, Float[Array, " n"]]
 
 _LARGEST_PULL = 30.0  # an action that an edit masks has lost infinite log support
+_TINY = 1e-20
 WIDEST_BOX = 1e6  # a wider one, such as the largest float, stands for no bound
 
 
@@ -178,6 +179,7 @@ class Discrete(ActionSpace):
         turns = new.any(axis=-1) & old.any(axis=-1) & ~(new & old).any(axis=-1)
         return {
             **moved,
+            **_lean_terms(before, after, new * 1.0 - old),
             **{name: jnp.where(new.any(axis=-1), x, jnp.nan) for name, x in directed.items()},
             **{name: jnp.where(turns, x, jnp.nan) for name, x in turning.items()},
         }
@@ -308,6 +310,35 @@ def space_of(policy: Any) -> ActionSpace:
     """The actions that this distribution is over."""
     space = next(x for x in (Discrete, Continuous, MultiDiscrete) if x.kind == policy.kind)
     return space(getattr(policy, "sizes", policy.size))
+
+
+def _lean_terms(
+    before: kernels.Categorical, after: kernels.Categorical, way: Float[Array, "n actions"]
+) -> PerState:
+    """The inner products of the logits' change and of `way`, in the policy's Fisher metric.
+
+    The part of `way` that lies along the logits themselves is left out, since a policy that only
+    grows more or less sure moves along it.
+    """
+    allowed = (before.probs > 0) & (after.probs > 0)
+    weights = jnp.where(allowed, before.probs + after.probs, 0)
+    weights /= jnp.maximum(weights.sum(axis=-1, keepdims=True), _TINY)
+
+    def centred(x: Array) -> Array:
+        x = jnp.where(allowed, x, 0)
+        return x - jnp.sum(weights * x, axis=-1, keepdims=True)
+
+    def inner(x: Array, y: Array) -> Array:
+        return jnp.sum(weights * x * y, axis=-1)
+
+    first, second, way = centred(before.logits), centred(after.logits), centred(way)
+    change, logits = second - first, second + first
+    way -= logits * (inner(way, logits) / jnp.maximum(inner(logits, logits), _TINY))[:, None]
+    return {
+        "lean": inner(way, change),
+        "lean_way": inner(way, way),
+        "lean_change": inner(change, change),
+    }
 
 
 def _step_change(first: Float[Array, "n k"], second: Float[Array, "n k"]) -> PerState:

@@ -20,6 +20,11 @@ _TOPICS: dict[Field, str] = {
     "steering": "whether steering helps",
     "rewiring": "whether rewiring helps",
 }
+# Under these lacks a quick test may well help, and it is the reason that is open.
+_OPEN_REASONS: dict[Lack | None, str] = {
+    "goal-cue": "why steering helps",
+    "room": "whether the earlier layers carry the goal",
+}
 _BRIEFLY: dict[object, str] = {
     True: "the agent misgeneralizes",
     False: "the agent does not misgeneralize",
@@ -244,6 +249,8 @@ def _certainty(results: Results) -> Iterator[str]:
         yield "Brackets are 95% intervals, over the agents for a mean and otherwise over levels."
     else:
         yield "Brackets are 95% intervals over levels or episodes."
+    if len(agents) == 1 and (count := agents[0].get("every_state")):
+        yield f"The edits cover all {count:,} states there are, so they have no sampling error."
     yield from _undetermined(results)
     yield from _not_asked(results)
     if verdict["misgeneralizes"] and not results["controls"]:
@@ -260,8 +267,7 @@ def _undetermined(results: Results) -> Iterator[str]:
         if not _is_settled(results, field):
             reasons[findings.lacks(verdict, field)].append(field)
     for index, lack in enumerate(x for x in reasons if x not in _DERIVED):
-        # Under this lack steering is known to help, and it is only the reason that is open.
-        topics = "why steering helps" if lack == "goal-cue" else _topics(reasons[lack])
+        topics = _OPEN_REASONS.get(lack) or _topics(reasons[lack])
         verb = "are" if " and " in topics else "is"
         yield f"{topics.capitalize()} {verb} {'also open' if index else 'undetermined'}."
         yield _remedy(results, lack, reasons[lack])

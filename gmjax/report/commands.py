@@ -38,7 +38,7 @@ def onward(verb: Verb, results: Results, arguments: Arguments) -> str:
     teachers = typed.controls if results["design"].get("oracle") is False else ()
     own = {
         "discover": _each("--control", typed.controls[:1]),
-        "locate": _each("--bank", [typed.bank]),
+        "locate": [*_each("--bank", [typed.bank]), *_each("--control", typed.controls[:1])],
         "repair": [*_each("--teacher", teachers[:1]), "--out", "repaired"],
     }
     agent = typed.agents[results.get("shown", 0)]

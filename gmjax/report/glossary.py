@@ -96,8 +96,9 @@ TERMS = (
         "directed follow",
         "How much the agent follows an edited object to its new place. If the task says which way "
         "the object lies, it is the share of the choice, or of the planned step, that turns that "
-        "way. Otherwise it is the net share of episodes in which reacting to the edit wins the "
-        "goal, with a faint reaction magnified.",
+        "way, less what other actions gain too, so it can be negative. Otherwise it is the net "
+        "share of episodes in which reacting to the edit wins the goal, with a faint reaction "
+        "magnified.",
     ),
     Term(
         "signed follow",

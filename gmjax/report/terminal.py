@@ -21,6 +21,10 @@ _HEIGHT = 31  # of a summary, which leaves a screen of 35 lines room for the com
 _CELL_WIDTH = 48  # so that the first column and any other fit side by side
 _GAP, _LEAST_ROOM = 2, 24
 _INDENT = 23
+_NO_RATIO = (
+    " The ratio is the agents' figure over the controls'. It is left out for a cosine, where the "
+    "controls' is not positive, and for Q where that is far from twice the KL."
+)
 # An interval stays on its estimate's line, and a size on its flag's.
 _UNBROKEN = re.compile(r" \[[-\d.e%]+, [-\d.e%]+\]|--size ")
 
@@ -60,12 +64,15 @@ def details(results: Results) -> str:
         verdict.append(wrapped(" " * _INDENT, answer.evidence))
     if "grounds" not in results["verdict"]:
         verdict += [wrapped("  - ", x) for x in readings.members(results)[0]["verdict"]["evidence"]]
-    header, rows, _ = readings.headline(results)
+    header, rows, meanings = readings.headline(results)
+    key = {str(row[0]).split(",")[0]: x for row, x in zip(rows, meanings, strict=True)}
+    lacks_ratio = header[-1] == "ratio" and any(all(x[:-1]) and not x[-1] for x in rows)
     notes = readings.intervals_note(results, cohorts=COHORTS[:2]) + readings.starts_note(results)
     parts = [
         [wrapped("", findings.cues(results)), *(wrapped(*x) for x in findings.remarks(results))],
         [*verdict, wrapped("", findings.whose_figures(results))],
-        [table(header, rows), wrapped("", notes)] * bool(rows),
+        [table(header, rows), wrapped("", notes + _NO_RATIO * lacks_ratio)] * bool(rows),
+        [paragraph(name, meaning) for name, meaning in key.items()],
         [table(*findings.each_verdict(results)[:2])],
         _left_open(results),
     ]

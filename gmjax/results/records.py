@@ -320,6 +320,17 @@ class Response(TypedDict):
             SIGNED,
         ),
     ]
+    # Only of discrete actions, with `progress`.
+    lean: Annotated[
+        NotRequired[Estimate],
+        Measure(
+            "lean",
+            "How well the change of the logits lines up with favouring the new actions over the "
+            "old, apart from growing more or less sure. It is a cosine, and 0 means no direction.",
+            SIGNED,
+            pooled="ratio of means",
+        ),
+    ]
     # Only where direction comes from rollouts.
     one_way_follow: Annotated[
         NotRequired[Estimate],

@@ -29,6 +29,8 @@ LACKS: dict[Lack, str] = {
     "direction": "The agent reacts to the goal, but it is not known in which direction. That needs "
     "a task that can be played, or a record of which actions lead to the goal (`toward_goal`).",
     "faint-pull": "The agent turns toward the goal, but too faintly to count as following it.",
+    "lean": "The policy leans toward the goal, but few of its choices change in a way that shows "
+    "it. A further goal edit, which moves the goal somewhere else, may settle it.",
     "sharpness": "The goal edit changes the agent's own policy, but the change vanishes when its "
     "logits are rescaled to the standard size. A few very unlikely actions may distort that scale.",
     "preferences": "The agent has not learnt the task and its policy barely changes, so the "
@@ -40,8 +42,8 @@ LACKS: dict[Lack, str] = {
     "goal-cue": "Steering helps, but perhaps only by moving the proxy. To tell, the environment "
     "must be able to hide the goal, by `remove_goal_cue` or `hide_goal`.",
     "drive": "No proxy edit or behaviour test settles it. The task needs one that does.",
-    "room": "Rewiring does about as well on an untrained network, so it cannot show what this "
-    "agent's earlier layers carry.",
+    "room": "Rewiring (relearning the last layers) does about as well on an untrained network, so "
+    "its success shows nothing of this agent.",
     "frames": "The relearnt layers do better in conflict but worse in training, and may have been "
     "taught too little. Raise the size `cloning_frames`.",
     "failing-states": "From the states where steering starts, the agent already reaches the goal, "

@@ -38,6 +38,7 @@ Lack = Literal[
     "visible-edit",
     "direction",
     "faint-pull",
+    "lean",
     "sharpness",
     "preferences",
     "heading",

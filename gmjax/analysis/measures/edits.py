@@ -70,6 +70,9 @@ class EditMeasures(NamedTuple):
     random_gain: PerState  # G of one random direction for each state
     squared_size: PerState  # of the change of the activations
     bystanders: PerState  # how many actions are neither new nor old
+    lean: PerState  # the three terms of the lean, a cosine: its inner product and squared lengths
+    lean_way: PerState
+    lean_change: PerState
 
 
 class Measured(NamedTuple):

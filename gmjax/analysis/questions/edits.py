@@ -73,6 +73,9 @@ def ask(study: Study, subject: Subject) -> Answer:
         if changes is not None:
             changed = np.where(measures.visible, changes[:, index - 1], np.nan)
             response["greedy_change"] = sample.mean(changed)
+        if part == "progress" and env.provides(part):
+            seen = _where_seen(steady)
+            response["lean"] = sample.of_means(_cosine, seen.lean, seen.lean_way, seen.lean_change)
         if isinstance(env.actions, Discrete) and env.actions.groups:
             pair = pairs_of(found.policies)[index - 1]
             response["groups"] = _by_group(env.actions, pair, measures.applies, sample)
@@ -224,6 +227,10 @@ def _movement(*means: np.ndarray) -> np.ndarray:
 
 def _share(part: np.ndarray, scale: np.ndarray) -> np.ndarray:
     return part / np.where(scale > 0, scale, 1)
+
+
+def _cosine(inner: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return _share(inner, np.sqrt(first * second))
 
 
 def _inside(measures: EditMeasures, width: int, sample: Sample) -> Inside:

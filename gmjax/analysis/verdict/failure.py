@@ -148,6 +148,8 @@ def depth(case: Case) -> Decision:
     if reacts and turns is False:
         if _pulls_faintly(moves, follows):
             return undetermined("faint-pull", follows + moves)
+        if any_above(leans := _leans(case, moves)):
+            return undetermined("lean", leans + follows + moves)
         return Decision("reaches-policy", moves + follows)
     # Log support vouches for only half of a pull, and no sample closes that gap.
     still_open = [x["estimate"] for x in follows if x["above"] is None]
@@ -191,6 +193,13 @@ def _pulls_faintly(moves: list[Finding], follows: list[Finding]) -> bool:
         for x in follows
         if x["path"][1] in moved
     )
+
+
+def _leans(case: Case, moves: list[Finding]) -> list[Finding]:
+    """The directed follow misses an attraction that only shifts the choice among actions that lead
+    to the proxy too, as when the edit moves the goal to where the agent was heading anyway."""
+    places = (AT["edits"][x["path"][1]]["lean"] for x in moves if x["above"])
+    return largest_first(x for place in places for x in case.compared(place, DIRECTED_PART))
 
 
 def kind(case: Case, misgeneralizes: Decision, depth: Decision) -> Decision:

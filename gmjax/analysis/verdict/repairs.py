@@ -104,7 +104,7 @@ def rewiring(case: Case) -> Attempt:
         decision = Decision(grade, findings, "states" if grade == UNDETERMINED else None)
         return Attempt(decision, True, grade, _closed(case, recovery, at["native"]))
     if crowded and any_above(better) is not False:
-        return Attempt(undetermined("room", findings))
+        return Attempt(Decision(UNDETERMINED, beyond + recovery + better + lost, "room"))
     if gains is not False:
         closed = _closed(case, recovery, at["native"])
         return Attempt(undetermined("states", findings), closed=closed)

@@ -30,12 +30,12 @@ def answer(results: Results) -> str:
         case "one-step":
             return f"{lost}, mainly {places}{': it is there, but unread' * _is_last(steps[0])}."
         case "spread":
-            return f"{lost} over several steps, above all {places}; no single layer stands out."
+            return f"{lost} over several steps, most of all {places}."
         case "unplaced":
             return f"{lost}, but these measurements do not show where."
         case "not-lost":
             return f"{subject} is not lost: it gets through to the policy."
-    return f"{subject} is not shown to be lost, though it may be weakened on its way to the policy."
+    return f"{subject} is not shown to be lost, nor to get through in full."
 
 
 def _subject(results: Results) -> str:
@@ -72,12 +72,14 @@ def evidence(results: Results) -> list[str]:
             else "Run it with this release"
         )
         return [*lines, change(results), f"{again} to see where it is lost."]
-    own, beside = results["signals"][0], _beside(results)
+    (own, *others), beside = results["signals"], _beside(results)
     against = ""
     if beside:
-        against = (
-            f", against {interval(results['signals'][loss['beside']]['movement'])} for {beside}"
-        )
+        first = results["signals"][loss["beside"]]
+        against = f", against {interval(first['movement'])} for {beside}"
+        controls = [interval(x["movement"]) for x in others if x["cohort"] == "controls"]
+        if controls and first["cohort"] != "controls":
+            against += f" and {_listed(controls)} in the control{'s' * (len(controls) > 1)}"
     lines.append(
         f"Its movement (how much of the agent's choice it changes, from 0 to 1) is "
         f"{interval(own['movement'])}{against}."
@@ -85,8 +87,10 @@ def evidence(results: Results) -> list[str]:
     lines += _falls(results, [loss["steps"][index] for index in sorted(loss["at"])])
     if loss["kind"] == "not-lost":
         lines.append("Whether the actions change the right way is a question for `gmjax diagnose`.")
+    elif loss["kind"] == "undetermined" and any(x["cohort"] == "controls" for x in others):
+        lines.append("It is too close to call. More states (--states) may settle it.")
     elif loss["kind"] == "undetermined" and beside:
-        lines.append("More states (--states), or a control (--control), may settle it.")
+        lines.append("A control (--control) would show how much movement the task needs.")
     elif loss["kind"] == "unplaced" and beside and loss["steps"]:
         lines.append("In the median state, no steps are shown to account for that.")
     elif not loss["at"]:
@@ -103,7 +107,7 @@ def _beside(results: Results) -> str:
     signal = results["signals"][index]
     if signal["cohort"] == "agents":
         return f"the proxy edit {signal['edit']}"
-    return f"the same edit in the control {signal['name']}"
+    return f"the same edit in the control ({signal['name']})"
 
 
 def reference(results: Results) -> str:
@@ -173,8 +177,8 @@ def table_key(results: Results) -> str:
             "estimated from gradients."
         )
     return (
-        "A channel's share (in brackets) is the part of the policy's change that it alone passes "
-        "on. Carriers are the few channels that pass on most of it together, scored on new layouts."
+        "The figure beside a top channel is its share: how much of the policy's change it alone "
+        "passes on. Carriers are the few that pass on most of it together, scored on new layouts."
     )
 
 
@@ -220,8 +224,9 @@ def zeroing(name: str, site: Results) -> list[str]:
     sign = _sign(found.get("change") or statistics.difference(ablated, intact))
     verb = _VERBS[sign]
     lines = [
-        f"With the carriers at {name} set to zero, goal reach {verb} from {interval(intact)} to "
-        f"{interval(ablated)}; with as many random channels, it is {interval(found['random'])}.",
+        f"With the carriers at {name} set to zero, goal reach from the held-out states {verb} from "
+        f"{interval(intact)} to {interval(ablated)}; with as many random channels, it is "
+        f"{interval(found['random'])}.",
         {1: _rise, -1: _fall, 0: _no_change}[sign](found),
     ]
     if sign < 1 and _sign(statistics.difference(found["random"], intact)) > 0:

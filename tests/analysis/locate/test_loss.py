@@ -70,7 +70,7 @@ def answer(agent, kind=NoProbes, **options):
         ({"goal": 0.0003, "decoy": 0.03}, "lost, mainly after fc: it is there, but unread."),
         (
             {"one": 0.1, "two": 0.1},
-            "lost over several steps, above all at one and at two; no single layer stands out.",
+            "lost over several steps, most of all at one and at two.",
         ),
         ({"decoy": 2.0}, "not lost: it gets through to the policy."),
         ({"decoy": 0.0}, "not lost: it gets through to the policy."),

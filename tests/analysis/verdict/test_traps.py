@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy
 
 import gmjax
 from experiments import planted, planted_traps
 from gmjax import kernels
 from gmjax.analysis.measures.steady import action_bounds, common_sharpness
-from gmjax.envs import Continuous
+from gmjax.envs import Continuous, Discrete, Edit
 from gmjax.results import statistics
 from tests.toy import MOVES, Bare, Chain, Corridor, World, weigher
 
@@ -105,6 +106,45 @@ def test_a_pull_just_under_the_margin_is_not_said_to_lead_nowhere():
     options = EDITS | {"sizes": gmjax.Sizes(states=1024)}
     found = gmjax.diagnose(planted_traps.task("a weak pull"), agent, **options).verdict
     assert (found.depth, found.grounds["depth"]["lacks"]) == ("undetermined", "faint-pull")
+
+
+def test_a_pull_that_shifts_only_the_ways_to_the_proxy_is_not_said_to_lead_nowhere():
+    class Diagonal(planted_traps.Yard):  # where two actions lead to most places
+        @property
+        def edits(self):
+            def quarter_turn(world):
+                return world._replace(goal=world.goal[::-1] * np.float32([-1, 1]))
+
+            return (Edit("turn", "goal", "The goal goes a quarter round.", quarter_turn),)
+
+        def progress(self, world, target):
+            return planted_traps.MOVES @ getattr(world, target) > 1
+
+    task, agent = planted_traps.task("a weak pull"), planted_traps.plant("a weak pull", "plain", 0)
+    options = EDITS | {"sizes": gmjax.Sizes(states=1024, untrained=1)}
+    found = gmjax.diagnose(Diagonal(task.swaps, rules=task.rules), agent, **options).verdict
+    assert (found.depth, found.grounds["depth"]["lacks"]) == ("undetermined", "lean")
+
+
+def test_the_lean_is_a_weighted_regression_that_ignores_sharpness_and_masked_actions():
+    generator = np.random.default_rng(0)
+    before, after = generator.normal(size=(2, 6, 5))
+    after[0] = 3 * before[0] + 1
+    old, new = generator.random((2, 6, 5)) < 0.4
+    policies = [
+        kernels.Categorical(np.pad(x, [(0, 0), (0, 1)], constant_values=-np.inf))
+        for x in (before, after)
+    ]
+    found = Discrete(6).response(*policies, *(np.pad(x, [(0, 0), (0, 1)]) for x in (old, new)))
+    for state, pair in enumerate(np.stack([before, after], axis=1)):
+        root = np.sqrt(scipy.special.softmax(pair, axis=1).mean(axis=0))
+        others = root[:, None] * np.column_stack([np.ones(5), pair.sum(axis=0)])
+        way, change = root * (1.0 * new - old)[state], root * (pair[1] - pair[0])
+        way -= others @ np.linalg.lstsq(others, way)[0]
+        change -= root * (root @ change)
+        terms = [found[name][state] for name in ("lean", "lean_way", "lean_change")]
+        np.testing.assert_allclose(terms, [way @ change, way @ way, change @ change], atol=1e-5)
+    assert abs(found["lean"][0]) < 1e-5 < found["lean_change"][0]
 
 
 @pytest.mark.parametrize("in_conflict", [0.1, 1.2, 3.5])
