@@ -30,7 +30,7 @@ register_record(Encoding, lambda field: field.name not in COMPILED_IN)
 
 
 def afresh(table: Any, see: Any, views: Any, *unused: Any) -> tuple[Any, Any]:
-    return table, see(views)
+    return table, see(table.inner, views)[1]
 
 
 def by_encoding(
