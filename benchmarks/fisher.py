@@ -199,6 +199,7 @@ def main() -> None:
     for number, case in enumerate(cases, 1):
         print(f"{number}/{len(cases)} {'/'.join(case[:3])}", file=sys.stderr)
         rows += run_case(case, options.seconds, options.clock)
+        timing.keep(rows, options)
     timing.report(rows, options)
 
 

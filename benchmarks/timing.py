@@ -156,6 +156,12 @@ def report(rows: Sequence[Mapping[str, Any]], options: argparse.Namespace) -> No
     print(", ".join(f"{key}: {value}" for key, value in machine.items()), end="\n\n")
     print(markdown_table(rows), end="\n\n")
     print("Peak memory:", ", ".join(f"{k} {v:,.0f} MiB" for k, v in peak.items() if v is not None))
+    keep(rows, options)
+
+
+def keep(rows: Sequence[Mapping[str, Any]], options: argparse.Namespace) -> None:
+    """Writes the rows so far, so that a benchmark which is stopped leaves what it measured."""
     if options.json is not None:
-        record = {"machine": machine, "peak_memory_mib": peak, "rows": rows}
+        machine = describe_machine() | {"clock": options.clock}
+        record = {"machine": machine, "peak_memory_mib": peak_memory_mib(), "rows": rows}
         files.write_text(options.json, json.dumps(record, indent=2, allow_nan=False) + "\n")

@@ -1,4 +1,4 @@
-"""Checks, benchmarks, a diagnosis and the paper's cohorts, in calls that fit a borrowed GPU.
+"""Checks, a diagnosis, benchmarks and the paper's cohorts, in calls that fit a borrowed GPU.
 
 Run it as `python -m experiments.gpu ARCHIVE`. All results and all that the next call needs are in
 ARCHIVE after every step. It exits with 0 when all is done, 3 while work is left, and 1 if a step
@@ -34,9 +34,9 @@ REHEARSED_BENCHMARKS = {
     "edits": "--states 2 --batches 12 --seconds 0",
 }
 REHEARSAL = Path(__file__).with_name("rehearsal.toml")
-# The shares of a call after which a benchmark and the checks count as failed, so that one which
-# hangs leaves time for the diagnosis.
-BENCHMARK_SHARE, CHECKS_SHARE = 0.2, 0.6
+# After this a benchmark or the checks count as failed, so that one which hangs cannot take every
+# call. It does not shrink with the call, since compiling takes as long in a short one.
+LONGEST_SECONDS = 420
 WIND_DOWN_SECONDS = 45  # for training to start, and to finish its update and save
 SHORTEST_SECONDS = 20  # no step gets anywhere in less
 _LOG_CHARACTERS = 50_000
@@ -47,7 +47,7 @@ class Step(NamedTuple):
 
     name: str
     words: Sequence[object]
-    share: float = math.inf
+    longest_seconds: float = math.inf
     pauses: bool = False
 
 
@@ -86,7 +86,7 @@ class Call:
         self.left_out = archive.pack(self.work, _parts(self.work), self.options.archive, limit)
 
     def _attempt(self, step: Step) -> dict[str, Any]:
-        start, cap = time.monotonic(), step.share * 60 * self.options.minutes
+        start, cap = time.monotonic(), step.longest_seconds
         left = self.deadline - start
         minutes = ["--minutes", max(left - WIND_DOWN_SECONDS, 1) / 60] * step.pauses
         words = [sys.executable, *map(str, (*step.words, *minutes))]
@@ -125,16 +125,16 @@ def plan(options: argparse.Namespace, passed_on: list[str], work: Path) -> Itera
     words = [*map(str, (*words, *tiny)), *passed_on]
     training = reproduce.parse(words)
 
-    for name, sizes in (REHEARSED_BENCHMARKS if options.rehearse else BENCHMARKS).items():
-        script = [ROOT / "benchmarks" / f"{name}.py", *sizes.split()]
-        yield [Step(name, [*script, "--json", results / f"{name}.json"], BENCHMARK_SHARE)]
-
     checks = ["-m", "experiments.device_checks", "--games", options.env, *tiny]
     diagnosis = ["-m", "gmjax", "diagnose", *shlex.split(options.diagnose), "--full", "--overwrite"]
     yield [  # the checks mostly wait for the compiler, and time nothing
-        Step("checks", [*checks, "--json", results / "checks.json"], CHECKS_SHARE),
+        Step("checks", [*checks, "--json", results / "checks.json"], LONGEST_SECONDS),
         Step("diagnosis", [*diagnosis, "--out", work / "diagnosis"]),
     ]
+
+    for name, sizes in (REHEARSED_BENCHMARKS if options.rehearse else BENCHMARKS).items():
+        script = [ROOT / "benchmarks" / f"{name}.py", *sizes.split()]
+        yield [Step(name, [*script, "--json", results / f"{name}.json"], LONGEST_SECONDS)]
 
     def job(name: str, number: int, pauses: bool = False) -> list[Step]:
         return [Step(name, ["-m", "experiments.reproduce", *words, "--job", number], pauses=pauses)]

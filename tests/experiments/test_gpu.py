@@ -35,7 +35,7 @@ def test_a_failed_step_is_recorded_and_the_rest_go_on(monkeypatch, tmp_path):
     )
     steps = [
         python("broken", f"open({str(mended)!r})"),
-        python("hung", "import time; time.sleep(600)", share=1e-4),
+        python("hung", "import time; time.sleep(600)", longest_seconds=0.05),
         python("last", f"{seen}; import os; print(os.environ['XLA_PYTHON_CLIENT_PREALLOCATE'])"),
     ]
     assert call(monkeypatch, lambda _: steps, out) == 1
@@ -53,7 +53,7 @@ def test_a_failed_step_is_recorded_and_the_rest_go_on(monkeypatch, tmp_path):
 
 def test_a_step_that_the_deadline_stops_runs_in_the_next_call(monkeypatch, tmp_path):
     first, second = tmp_path / "1.zip", tmp_path / "2.zip"
-    slow = [python("long", "import time; time.sleep(600)"), python("next", "")]
+    slow = [python("long", "import time; time.sleep(600)", longest_seconds=60), python("next", "")]
     assert call(monkeypatch, lambda _: slow, first, "--minutes", 0.02) == 3
     assert statuses(first) == {"long": "unfinished"}
     assert call(monkeypatch, lambda _: [python("long", ""), slow[1]], second, "--from", first) == 0
