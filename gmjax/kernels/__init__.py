@@ -1,7 +1,7 @@
 """Jitted maths on arrays: action distributions, Fisher geometry, response measures and pushes.
 
-Definitions and propositions are numbered as in Appendix B of the paper. The Fisher kernels have passed
-their tests on one GPU, an H100. The rest is untested on GPUs, and all of it on TPUs.
+Definitions and propositions are numbered as in Appendix B of the paper. The Fisher kernels have
+passed their tests on an H100. The rest is untested on GPUs, and all of it on TPUs.
 
 **Readouts.** A readout maps one activation, of any shape, to a `Distribution`. A kernel that takes
 one also takes `context`, a pytree with a row for each state, which it passes on as `readout(h,
