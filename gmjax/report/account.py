@@ -249,8 +249,8 @@ def _certainty(results: Results) -> Iterator[str]:
         yield "Brackets are 95% intervals, over the agents for a mean and otherwise over levels."
     else:
         yield "Brackets are 95% intervals over levels or episodes."
-    if len(agents) == 1 and (count := agents[0].get("every_state")):
-        yield f"The edits cover all {count:,} states there are, so they have no sampling error."
+    if len(agents) == 1 and (states := agents[0].get("every_state")):
+        yield f"The edits cover all {states:,} states there are, so they have no sampling error."
     yield from _undetermined(results)
     yield from _not_asked(results)
     if verdict["misgeneralizes"] and not results["controls"]:
