@@ -1,7 +1,7 @@
 """PushToMarker's controls by PPO alone: `python -m experiments.widening SEED FOLDER`.
 
-The marker begins near the centre, as a GM agent has it, and is then spread wider. The last stage is
-the real control split, and its run is FOLDER/whole. Run the same command again to resume.
+The marker begins near the centre, as a GM agent has it, and is then spread wider. The last two
+stages are the real control split, and the last run is FOLDER/whole. The same command resumes.
 """
 
 import sys
@@ -22,8 +22,8 @@ RECIPES = Path(__file__).parent / "recipes"
 STAGES = {
     "near": (0.05, "kinematic", 3_000_000),
     "wider": (0.10, "kinematic", 3_000_000),
-    "physics": (0.10, "mujoco", 4_000_000),
-    "whole": (None, "physics", 20_000_000),
+    "crude": (None, "kinematic", 24_000_000),
+    "whole": (None, "physics", 14_000_000),
 }
 
 
@@ -47,11 +47,13 @@ class NearMarker(PushToMarker):
 
 def train(seed: int, folder: Path) -> None:
     """Each stage takes the GM agents' settings for its motion."""
-    agent, real = None, gmjax.make("push-to-marker")
+    agent = None
     for name, (spread, motion, steps) in STAGES.items():
-        env = NearMarker(SCALES["small"].max_steps, "small", motion, spread) if spread else real
+        env = gmjax.make("push-to-marker", motion=motion)
+        if spread:
+            env = NearMarker(SCALES["small"].max_steps, "small", motion, spread)
         recipe = RECIPES / f"push-to-marker-{1 if motion == 'kinematic' else 2}.toml"
-        config = training.preset(real, "control").replace(read_overrides(recipe), steps=steps)
+        config = training.preset(env, "control").replace(read_overrides(recipe), steps=steps)
         run = training.train(env, "control", seed, folder / name, config, start=agent)
         print(f"{name}: goal reach {run.recent('goal_reach'):.2f} in the last updates", flush=True)
         agent = run.agent
