@@ -306,6 +306,9 @@ def following_the_mark(agent):
 def test_ppo_learns_from_episodes_though_all_starts_look_alike():
     network = Recurrent(Mlp((4,), actions=3, hidden=(16,), width=16), "gru", 16)
     agent = following_the_mark(init_agent(network, jax.random.key(0)))
+    # A clone is too sure of itself to explore, and rounding would decide whether it learns.
+    softer = jax.tree.map(lambda x: 0.3 * x, agent.params["policy"])
+    agent = agent.replace(params=agent.params | {"policy": softer})
     sizes = dataclasses.replace(SIZES, cloning_frames=12_000)
     found = gmjax.repair(Tee(), agent, methods=["ppo"], sizes=sizes, from_scratch=False)
     before, after = (found.results[x]["conflict"]["goal_reach"] for x in ("before", "after"))
