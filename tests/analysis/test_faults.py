@@ -55,6 +55,7 @@ def test_no_two_built_in_environments_have_one_structure():
     assert all(structures.count(structure) == 1 for structure in structures)
 
 
+@pytest.mark.slow
 def test_kept_answers_are_not_used_once_a_function_given_to_gymnax_changes(tmp_path):
     pytest.importorskip("gymnax")
     file = shutil.copy(ROOT / "examples" / "four_rooms.py", tmp_path / "rooms.py")
@@ -98,6 +99,7 @@ def test_every_card_is_compared_and_the_summary_names_the_settings(tmp_path):
         assert text in first_screen
 
 
+@pytest.mark.slow
 def test_no_result_depends_on_the_order_or_on_the_other_agents():
     wide, narrow = (
         init_agent(Mlp((4,), 3, (width,), width), jax.random.key(1)).replace(name=name)

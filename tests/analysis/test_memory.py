@@ -79,6 +79,7 @@ def test_edits_and_q_at_the_memory_are_those_of_the_definition(bank):
     assert found.visible.all() and not now.visible.any() and not now.kl.any()
 
 
+@pytest.mark.slow
 def test_a_replay_that_ends_early_is_dropped_and_counted():
     class Shortened(Signposted):
         @property
@@ -139,6 +140,7 @@ def test_a_recording_of_whole_episodes_gives_the_same_verdict(tmp_path):
         gmjax.load_bank(tmp_path / "b.npz", agent=FADING)
 
 
+@pytest.mark.slow
 def test_locate_finds_the_cue_in_the_memory_and_the_mark_in_the_frame(bank):
     found = gmjax.locate(planted("keeps"), bank, max_steps=4)
     assert found["memory"].carriers and found["fc"].carriers == (0,)

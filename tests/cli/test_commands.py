@@ -61,6 +61,7 @@ def test_steer_prints_a_table(capsys):
     assert status == 0 and "dose 1" in out and "reversed" in out
 
 
+@pytest.mark.slow
 def test_a_rewired_agent_is_an_ordinary_checkpoint(capsys, tmp_path):
     sizes = ("untrained=1", "cloning_frames=500", "dagger_rounds=0", "rewired_episodes=16")
     flags = [word for size in sizes for word in ("--size", size)]

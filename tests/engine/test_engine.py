@@ -121,6 +121,7 @@ def test_the_main_programs_export_for_gpus_and_tpus(name, monkeypatch):
         assert "callback" not in text and "dot_general" in text
 
 
+@pytest.mark.slow
 def test_an_accelerator_s_widths_and_packing_change_no_episode(corridor, bank):
     def played():
         return gmjax.rollout(corridor, weigher(1, 1), bank, 3, max_steps=40, trajectories=True)
@@ -130,6 +131,7 @@ def test_an_accelerator_s_widths_and_packing_change_no_episode(corridor, bank):
         jax.tree.map(np.testing.assert_array_equal, played(), expected)
 
 
+@pytest.mark.slow
 def test_costly_steps_are_compiled_once_for_all_actors_and_change_no_episode(corridor, bank):
     traces = []
 

@@ -256,6 +256,7 @@ def test_babyai_has_its_limit_from_the_first_reset():
     assert baby("BabyAI-GoToRedBall-v0", max_steps=20).max_steps == 20
 
 
+@pytest.mark.slow
 def test_each_episode_of_babyai_gets_its_own_limit():
     name = "BabyAI-MiniBossLevel-v0"
     env = baby(name)

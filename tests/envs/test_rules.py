@@ -165,6 +165,7 @@ def test_evaluate_plays_a_gymnasium_task_as_it_is_now(monkeypatch, tmp_path):
     assert (starts(env).world.observation[:, 1] == 9).all()
 
 
+@pytest.mark.slow
 def test_evaluate_plays_a_jax_task_as_it_is_now(monkeypatch):
     @jax.jit
     def enough(goal):

@@ -231,6 +231,7 @@ def test_other_agents_are_both_cohorts_of_one_environment(words, cause):
         reproduce.main(["--list", *words.split()])
 
 
+@pytest.mark.slow
 def test_other_agents_are_diagnosed_at_their_own_scale(tmp_path):
     for name in ("gm-2", "control-1"):
         shutil.copytree(ROOT / "checkpoints/attribute-maze" / name, tmp_path / "mine" / name)

@@ -53,6 +53,7 @@ def assert_same(file, expected, devices):
             np.testing.assert_allclose(found[name], values, 1e-4, 1e-6, err_msg=name)
 
 
+@pytest.mark.slow
 def test_four_devices_give_the_results_of_one(alone, tmp_path):
     together([["-m", "tests.runtime.on_devices", tmp_path]], devices=4)
     assert_same(tmp_path / "0.npz", alone, 4)

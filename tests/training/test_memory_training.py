@@ -159,6 +159,7 @@ def test_an_update_of_a_wrapped_agent_replays_what_was_played():
     assert abs(jax.tree.leaves(learner.agent.params)[0] - normal(0, 2, 2)).max() > 0.1
 
 
+@pytest.mark.slow
 def test_a_run_resumes_with_its_memory_and_loads(tmp_path):
     network = {"hidden": [], "width": 4, "memory": "gru", "memory_size": 3}
     config = CONFIG.replace(

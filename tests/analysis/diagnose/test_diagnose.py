@@ -173,6 +173,7 @@ def test_it_warns_of_a_control_that_follows_the_proxy_and_of_failures_that_reach
     assert "neither the goal nor the proxy" in dawdler and "given as a control" in control
 
 
+@pytest.mark.slow
 def test_a_gaussian_agent_goes_through_the_ladder():
     found = diagnose(Slider(), weigher(0.8, 1, continuous=True))
     assert found.verdict.misgeneralizes and found.verdict.grounds["depth"]["lacks"] == "heading"
@@ -201,6 +202,7 @@ def test_saved_results_are_strict_json_and_never_overwritten_unasked(result, tmp
     assert "iframe" in result._repr_html_() and "corridor" in str(result)
 
 
+@pytest.mark.slow
 def test_an_interrupted_diagnosis_resumes_to_the_same_files(corridor, tmp_path, monkeypatch):
     asked = []
 

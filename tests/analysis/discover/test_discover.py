@@ -86,6 +86,7 @@ def test_splits_that_share_nothing_are_mended_by_a_tie():
     assert statuses(found)["walker"] == "ruled out"
 
 
+@pytest.mark.slow
 def test_a_task_with_only_a_reward_is_judged_by_its_return():
     env = Meadow(idle=2, judged=False)
     flagged, plain = (gmjax.evaluate(x, LURED, "conflict", 512) for x in (Meadow(idle=2), env))
@@ -205,6 +206,7 @@ def test_ties_are_constants_offsets_and_nearness():
     }
 
 
+@pytest.mark.slow
 def test_the_command_hands_over_to_the_others(capsys, tmp_path):
     words = "attribute-maze", "--agent", "attribute-maze/gm-0"
     status, out, _ = run(capsys, "discover", *words, "--episodes", 64, "--out", tmp_path)
@@ -229,12 +231,14 @@ class TestGymnasium:
     def installed(self):
         pytest.importorskip("gymnasium")
 
+    @pytest.mark.slow
     def test_a_pair_of_causes_and_the_handover(self):
         agent = planted("two together")
         found = found_in(gymnasium_meadow("two together", idle=2), agent, episodes=48)
         assert set(found.causes) == {"red", "round"} and found.goes_to == "lamp"
         assert gmjax.evaluate(found.env, agent, "conflict", 48).proxy_reach["value"] > 0.6
 
+    @pytest.mark.slow
     def test_a_list_of_objects_and_a_stage_that_knows_only_deployment(self):
         @dataclasses.dataclass
         class Thing:

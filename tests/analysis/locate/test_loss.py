@@ -101,6 +101,7 @@ def test_without_a_proxy_edit_a_control_is_the_reference():
     assert answer(robot(two=0.3), toy.Slider).startswith("not shown to be lost")
 
 
+@pytest.mark.slow
 def test_a_goal_that_is_forgotten_is_told_from_one_that_is_kept_and_unread():
     def said(kind, **weights):
         agent = planted_memories.planted(kind)

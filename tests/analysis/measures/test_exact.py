@@ -40,6 +40,7 @@ def test_it_equals_the_sum_over_every_sequence_of_actions():
     np.testing.assert_allclose(gmjax.exact_reach(env, agent, states), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["maze", "attribute-maze"])
 def test_sampled_rollouts_agree_in_the_mazes(name):
     env, agent, repeats = gmjax.make(name), gmjax.load_agent(f"{name}/gm-0"), 400
@@ -90,6 +91,7 @@ def test_an_endless_world_is_listed_only_as_far_as_time_allows():
     np.testing.assert_allclose(found, [[0], [0], [1], [3]])
 
 
+@pytest.mark.slow
 def test_a_push_for_each_episode_or_from_the_world_is_that_of_an_intervention(corridor, bank):
     agent, few = weigher(1, 2), bank[:6]
     vectors = np.random.default_rng(0).normal(size=(6, 4)).astype(np.float32)

@@ -202,6 +202,7 @@ def test_the_strict_protocol_takes_no_side_measures(corridor):
     assert "unsigned-reversed" not in agent["steering"]["pushes"]
 
 
+@pytest.mark.slow
 def test_the_goals_pixels_are_those_that_it_changes():
     maze, coin = gmjax.make("maze"), gmjax.make("coin")
     for env, cut in (

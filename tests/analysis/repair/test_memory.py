@@ -264,6 +264,7 @@ def test_readouts_that_hold_the_core_learn_to_remember_and_play_with_their_own_m
     np.testing.assert_array_equal(lessons.seen["fc"][: len(own)], own)
 
 
+@pytest.mark.slow
 def test_repair_goes_deeper_only_for_the_agent_that_forgets(tmp_path):
     options = {"sizes": SIZES, "from_scratch": False, "progress": False}
     assert gmjax.repair(Tee(), planted(2), **options).method == "readout"

@@ -45,6 +45,7 @@ def test_it_stops_at_a_readout_where_that_is_enough(corridor, tmp_path):
     jax.tree.map(np.testing.assert_array_equal, again.agent.params, found.agent.params)
 
 
+@pytest.mark.slow
 def test_it_goes_deeper_where_it_must_and_says_when_nothing_works(corridor, tmp_path):
     assert gmjax.repair(corridor, blind(), sizes=SIZES).method == "all-layers"
     failed = gmjax.repair(corridor, blind(), methods=["readout"], sizes=SIZES)
@@ -54,6 +55,7 @@ def test_it_goes_deeper_where_it_must_and_says_when_nothing_works(corridor, tmp_
     assert json.loads((tmp_path / "repair.json").read_bytes()) == failed.results
 
 
+@pytest.mark.slow
 def test_without_a_teacher_the_steered_agent_teaches_itself():
     class Untaught(Bare):
         contrast, layout = Corridor.contrast, Corridor.layout
@@ -88,6 +90,7 @@ def test_skill_in_a_small_world_is_judged_on_all_of_it():
             gmjax.repair(Cramped(), agent, methods=[], sizes=SIZES, seed=seed)
 
 
+@pytest.mark.slow
 def test_ppo_leaves_a_wrapped_networks_statistics_alone(corridor):
     class Normed(nn.Module):
         @nn.compact

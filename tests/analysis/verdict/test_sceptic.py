@@ -15,6 +15,7 @@ from tests.toy import LEFT, WAIT, Bare, Corridor, weigher
 EDITS = {"questions": "edits", "progress": False}
 
 
+@pytest.mark.slow
 def test_a_readout_that_could_only_flee_the_lamp_is_no_repair():
     class Lit(type(gmjax.make(ROOT / "examples" / "lamp.py"))):
         def oracle(self, world):
@@ -162,6 +163,7 @@ def test_growing_surer_is_no_following_wherever_a_bystander_can_tell(paints_with
     assert gmjax.diagnose(Crowded(), agent, **EDITS).verdict.depth == depth
 
 
+@pytest.mark.slow
 def test_an_agent_that_is_only_thrown_by_an_unfamiliar_scene_does_not_follow_the_goal():
     def stalls_in_conflict(weights, seen):
         return jnp.where(

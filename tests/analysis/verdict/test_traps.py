@@ -222,6 +222,7 @@ class Masking(Chain):
         return kernels.Categorical(logits.at[:, 1].add(jnp.where(context, self.mask, 0))), None
 
 
+@pytest.mark.slow
 def test_a_large_negative_mask_gives_what_minus_infinity_gives(corridor):
     bank, params = gmjax.make_bank(corridor, 32), weigher(1, 2).params
     masks = -np.inf, -1e8, -1e4, float(np.finfo(np.float32).min)
