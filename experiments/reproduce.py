@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import gmjax
 from experiments import cohorts
 from experiments.cohorts import Seed
+from experiments.paper_sizes import paper_sizes
 from gmjax.cli.names import COHORTS, PAPER_ENVIRONMENTS, QUESTIONS, SCALES, SIZES, shipped_cards
 from gmjax.cli.options import parse_assignments
 from gmjax.cli.task import Task
@@ -28,13 +29,6 @@ OUT_OF_TIME = 3  # the exit status
 # hard to see as the paper's, and robots that cloned nothing.
 SOURCES = (*SCALES, "faint", "ppo")
 SEEDS, MORE_SEEDS = 5, {("coin", "gm"): 8, ("attribute-maze", "gm"): 8}
-PAPER_ROBOT_SIZES = {"states": 512, "steered_states": 200, "cloning_frames": 115_200}
-# The paper's code cuts episodes short only here, as far as we know.
-STEP_CAPS = {
-    "attribute-maze": {"steered_steps": 60, "max_steps": 256},
-    "coin": {"steered_steps": 150},
-    "push-to-marker": {"steered_steps": 100},
-}
 
 
 class Diagnose(NamedTuple):
@@ -72,17 +66,6 @@ def installed(folder: Path) -> list[list[str]]:
     return groups
 
 
-def paper_sizes(env: "gmjax.Env", agent: "gmjax.Agent", full: bool) -> "gmjax.Sizes":
-    """The paper's protocol and step caps, with its sample sizes if `full`, and else the default."""
-    sizes = gmjax.Sizes.full() if full else gmjax.Sizes.default(agent, env)
-    counts = PAPER_ROBOT_SIZES if full and env.costly_steps else {}
-    caps = {"max_steps": 0, "episode_steps": 0} | STEP_CAPS.get(env.name, {})
-    # The paper's claims about the shared axis are at this dose.
-    doses = {*sizes.doses, *[0.25] * env.provides("orientation")}
-    counts = counts | {"dagger_rounds": 3 * (env.name in ("maze", "push-to-marker"))}
-    return dataclasses.replace(sizes, protocol="paper", doses=(*sorted(doses),), **caps, **counts)
-
-
 def diagnose(name: str, options: argparse.Namespace) -> None:
     from gmjax.analysis.second_look import GROWABLE
 
@@ -101,13 +84,16 @@ def diagnose(name: str, options: argparse.Namespace) -> None:
     changes = parse_assignments(options.size)
     source = source or env.settings["scale"]
     folder = options.work / source / name
+    # At paper scale a CPU cannot afford the paper's samples, so it adds to a verdict that is open.
+    sparing = env.settings["scale"] == "paper" and not options.train
+    base = gmjax.Sizes.default(agents[0], env) if sparing else None
     result = gmjax.diagnose(
         env,
         agents,
         controls,
         questions=options.question,
-        sizes=dataclasses.replace(paper_sizes(env, agents[0], options.train), **changes),
-        gather=[] if options.train else [size for size in GROWABLE if size not in changes],
+        sizes=dataclasses.replace(paper_sizes(env, base, options.train), **changes),
+        gather=[size for size in GROWABLE if sparing and size not in changes],
         resume=folder / "answers",
     )
     result.save(folder / "diagnosis", overwrite=True)
