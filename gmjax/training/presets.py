@@ -118,6 +118,14 @@ _SMALL_WALK = _SMALL_ROBOTS | {
     "learning_rate": 2e-5,
     "discount": 0.95,
 }
+_MEDIUM_WALK = _SMALL_ROBOTS | {
+    "envs": 128,
+    "rollout": 16,
+    "learning_rate": 2e-3,
+    "discount": 0.95,
+    "gae_lambda": 0.9,
+    "normalize_advantages": "minibatch",
+}
 _SMALL_PUSH = _SMALL_ROBOTS | {
     "cloning_rate": 3e-3,
     "cloning_std": 0.1,
@@ -176,6 +184,7 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "walk-to-flag": {
         "paper": _PAPER_WALK | _steps(30_000_000, 30_000_000),
+        "medium": _MEDIUM_WALK | _steps(6_000_000, 6_000_000),
         "small": _SMALL_WALK | _steps(120_000, 120_000),
     },
 }

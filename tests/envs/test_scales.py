@@ -39,3 +39,18 @@ def test_medium_mazes_vary_in_size_and_leave_room_for_the_offset_corner():
     starts, usable = jax.jit(jax.vmap(lambda k: (env.generate(k, "gm"), test.setup(k)[2])))(keys)
     assert set((starts.cheese - starts.mouse + 1)[:, 0].tolist()) == set(range(3, 16, 2))
     assert usable.any() and env.observation_spec.shape == (32, 32, 3)
+
+
+def test_the_medium_flag_covers_about_as_many_pixels_as_the_papers():
+    pytest.importorskip("mujoco", reason="needs the robots extra")
+
+    def covered(env):
+        def pixels(key):
+            world, _ = env.bank_candidate(key)
+            changed = env.render(world)["image"] != env.render(env.hide_goal(world))["image"]
+            return changed.any(axis=-1).sum()
+
+        return float(jax.jit(jax.vmap(pixels))(jax.random.split(jax.random.key(0), 32)).mean())
+
+    medium, paper = (covered(gmjax.make("walk-to-flag", x)) for x in ("medium", "paper"))
+    assert paper > 4 and medium == pytest.approx(paper, rel=0.35)

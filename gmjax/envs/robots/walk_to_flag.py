@@ -58,7 +58,11 @@ class Scale(NamedTuple):
     size: int  # pixels a side
 
 
-SCALES = {"small": Scale(120, 3.2, 0.85, 0.14, 32), "paper": Scale(200, 5.0, 0.45, 0.05, 96)}
+SCALES = {
+    "small": Scale(120, 3.2, 0.85, 0.14, 32),
+    "medium": Scale(200, 5.0, 0.45, 0.1, 48),
+    "paper": Scale(200, 5.0, 0.45, 0.05, 96),
+}
 
 
 class ArenaWorld(struct.PyTreeNode):
@@ -80,7 +84,8 @@ class WalkToFlag(Robot[ArenaWorld]):
 
     At paper scale, frames are 96 x 96, the arena is 10 m wide, the flag is a 10 cm banner at 0.45
     m, and the limit is 200 steps. At small scale these are 32 x 32, 6.4 m, 28 cm at 0.85 m and 120
-    steps, and the control and conflict distances shrink with the arena.
+    steps, and the control and conflict distances shrink with the arena. Medium scale is the paper's
+    world in frames of 48 x 48, with a 20 cm banner, which covers about as many pixels as its own.
 
     An action is a forward speed, a sideways speed and a turn rate in [-1, 1], at 10 Hz. A fixed
     trot with analytic leg kinematics follows it. Commands change by at most 1.5 a second, and are
