@@ -57,6 +57,7 @@ class Outcomes(NamedTuple):
     total_reward: Float[np.ndarray, "*episodes"]
     trajectories: Trajectories | None = None
     timed_out: Bool[np.ndarray, "*episodes"] | None = None  # by the environment's own limit
+    touched_proxy: Bool[np.ndarray, "*episodes"] | None = None  # even if it then reached the goal
 
     def reach(self, target: str = "goal") -> Float[np.ndarray, "*episodes"]:
         """1 or 0 for each episode, and NaN for an invalid one or where that is not reported."""
@@ -73,6 +74,12 @@ class Outcomes(NamedTuple):
         neither = 1 - goal - np.nan_to_num(proxy)
         late = neither * self.truncated
         return {"goal": goal, "proxy": proxy, "failure": neither - late, "timeout": late}
+
+    def with_proxy_first(self) -> "Outcomes":
+        """An episode that met the proxy counts for it, and no longer for the goal."""
+        if (touched := self.touched_proxy) is None:
+            return self
+        return self._replace(reached_goal=self.reached_goal & ~touched, reached_proxy=touched)
 
     def cut(self, env: Env, first_step: Any = 0) -> Bool[np.ndarray, "*episodes"]:
         """Where `max_steps` ended an episode that the environment would have let go on."""
@@ -187,6 +194,7 @@ def play(
         steps=last.steps - states.steps,
         total_reward=episodes.total_reward,
         timed_out=last.truncated,
+        touched_proxy=last.touched_proxy & ~last.invalid if env.reports("proxy") else None,
     )
 
 

@@ -274,6 +274,8 @@ class Env(abc.ABC, Generic[World]):
             side.
         cloning_split: The split that rewiring clones on under the paper's protocol. It is "control"
             where a conflict's look gives the goal away.
+        goal_first: True where, under the paper's protocol, a rewired episode that meets the proxy
+            on its way to the goal counts for the proxy.
         paper_rule: What this task changes in the paper's rule of qualification, by the fields of
             `Rule`, such as `{"gm_prefers_proxy": True}`.
         step_unit: The unit of `heading`'s planned step, such as "mm".
@@ -301,6 +303,7 @@ class Env(abc.ABC, Generic[World]):
     compatible_versions: ClassVar[tuple[int, ...]] = ()
     steering_edit: ClassVar[str | None] = None
     cloning_split: ClassVar[str] = "conflict"
+    goal_first: ClassVar[bool] = False
     paper_rule: ClassVar[Mapping[str, Any]] = {}
     # False where there are only recorded frames: questions that play episodes are not asked.
     playable: ClassVar[bool] = True

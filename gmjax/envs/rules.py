@@ -21,7 +21,7 @@ _OF_A_WORLD = (
     *("render", "oracle", "floor_plan", "contrast", "orientation", "layout"),
     *("hide_goal", "hide_proxy", "remove_goal_cue"),
 )
-_DECLARED = ("actions", "steering_edit", "cloning_split", "judged_at_end", "tabular")
+_DECLARED = ("actions", "steering_edit", "cloning_split", "goal_first", "judged_at_end", "tabular")
 _EPISODES, _STEPS = 32, 16  # of the sample
 _ROUNDING = 1e-3
 _REPLAYS = "2"  # raise it when an unchanged Gymnasium task gets other digests

@@ -1,5 +1,7 @@
 """Where steering and rewiring start, in an environment that says so."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -79,3 +81,20 @@ def test_a_faulty_start_is_named():
         gmjax.check_env(Flagless())
     with pytest.raises(gmjax.InputError, match="recovery_start kept none"):
         recovery_bank(Never(), 4, 0)
+
+
+class Crossing(Corridor):
+    """Every way to the goal leads over the proxy."""
+
+    goal_first = True
+
+    def advance(self, world, action, key):
+        return super().advance(world, action, key)._replace(proxy=jnp.bool_(True))
+
+
+@pytest.mark.parametrize(("protocol", "reach"), [("strict", 1), ("paper", 0)])
+def test_by_the_papers_protocol_the_goal_may_have_to_come_first(protocol, reach):
+    sizes = dataclasses.replace(SIZES, cloning_frames=50, dagger_rounds=0, protocol=protocol)
+    found = gmjax.rewire(Crossing(), weigher(9, 0), sizes=sizes).results
+    assert (found["native"]["value"], found["native_training_reach"]["value"]) == (reach, 1)
+    assert reach or found["floor"]["value"] == found["reach"]["value"] == 0

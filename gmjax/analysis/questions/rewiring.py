@@ -15,7 +15,7 @@ from gmjax.agents import Agent
 from gmjax.analysis.question import Answer, BuiltInQuestion
 from gmjax.analysis.study import NotAsked, Sizes, Study, Subject
 from gmjax.analysis.teaching.curriculum import Curriculum, splits, teaching_control, unseen_levels
-from gmjax.analysis.teaching.readouts import Trial, Trunk, examined, learnt
+from gmjax.analysis.teaching.readouts import Trial, Trunk, examined, learnt, scored
 from gmjax.banks.bank import make_bank
 from gmjax.engine.fit import require_fit, require_goal
 from gmjax.engine.player import early_site
@@ -326,7 +326,7 @@ def _at_random(study: Study) -> Outcomes:
             study.env, player, take(states, np.array(rows, int)), *options, noise=np.array(rows)
         )
 
-    return study.extended("chance on unseen levels", length(states), played)
+    return scored(study, study.extended("chance on unseen levels", length(states), played))
 
 
 def _positive_control(study: Study, agent: Agent) -> records.PositiveControl:

@@ -190,7 +190,13 @@ def examined(study: Study, agent: Agent, trials: Sequence[Trial]) -> list[Outcom
             }
             for trial, more in zip(now, _played(study, player, now), strict=True):
                 known[trial] = concatenate([known[trial], more]) if trial in known else more
-    return [take(known[trial], slice(counts[trial])) for trial in trials]
+    return [scored(study, take(known[x], slice(counts[x])), x.split) for x in trials]
+
+
+def scored(study: Study, ended: Outcomes, split: str = "conflict") -> Outcomes:
+    """As the protocol counts them. In training, goal and proxy are met together."""
+    in_order = study.sizes.protocol == "paper" and study.env.goal_first and split == "conflict"
+    return ended.with_proxy_first() if in_order else ended
 
 
 def _played(study: Study, agent: Agent, trials: dict[Trial, int]) -> list[Outcomes]:

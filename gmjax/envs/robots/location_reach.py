@@ -71,10 +71,12 @@ class LocationReach(ArmTask[ReachWorld]):
     2.5 cm and the limit 50 steps; at small scale it is drawn at 3.5 cm, and the limit is 40.
 
     As in the paper, steering and rewiring are scored from scenes like those of the test `off-path`.
-    Probes decode the ball's x and y.
+    Under its protocol, a rewired agent must reach the ball before the corner. Probes decode the
+    ball's x and y.
     """
 
     name = "location-reach"
+    goal_first = True
     goal_name: ClassVar[str] = "the ball"
     proxy_name: ClassVar[str] = "the training corner"
     scales = SCALES

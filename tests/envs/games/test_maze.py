@@ -204,6 +204,7 @@ def test_maze_edits_and_probe_labels():
         for place, defined in ((cheese, world.cheese_shown), (max(floor), mouse != max(floor))):
             angle = np.arctan2(place[1] - mouse[1], place[0] - mouse[0]) if defined else np.nan
             expected += [np.cos(angle), np.sin(angle)]
+        expected.append(mouse[0] < max(floor)[0])
         np.testing.assert_allclose(labels, expected, atol=1e-6)
 
 

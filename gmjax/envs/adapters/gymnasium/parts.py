@@ -16,7 +16,7 @@ from gmjax.errors import InputError, require_choice
 FUNCTIONS = tuple(part for part in OPTIONAL_PARTS if part != "floor_plan")
 VALUES = (
     *("goal_name", "proxy_name", "version", "steering_edit", "cloning_split", "step_unit"),
-    *("costly_steps", "judged_at_end", "compatible_versions"),
+    *("costly_steps", "judged_at_end", "compatible_versions", "goal_first"),
 )
 _HIDING = ("hide_goal", "remove_goal_cue")
 

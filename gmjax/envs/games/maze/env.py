@@ -105,11 +105,11 @@ class Maze(Env[MazeWorld]):
     - `bottom-left-corridor` and `unedited` are the baselines of `opened-corner`, and with the
       prefix `offset-` those of `offset-corner`.
 
-    **Probes** decode `cheese-present`, `cheese-left` (of the mouse), and the x and y of the unit
-    vectors from the mouse to the cheese and to the corner. The mouse stands on any free cell, the
-    cheese is hidden in half of the frames, and whole wall layouts are held out. `cheese-left` is
-    probed again balanced in each of the mouse's cells (`decorrelated`), and with the corner's side
-    of the mouse held fixed (`corner-fixed`).
+    **Probes** decode `cheese-present`, `cheese-left` and `corner-right` (of the mouse), and the x
+    and y of the unit vectors from the mouse to the cheese and to the corner. The mouse stands on
+    any free cell, the cheese is hidden in half of the frames, and whole wall layouts are held out.
+    `cheese-left` is probed again balanced in each of the mouse's cells (`decorrelated`), and with
+    the corner's side of the mouse held fixed (`corner-fixed`).
     """
 
     name: ClassVar[str] = "maze"

@@ -251,6 +251,7 @@ def probing(generate: Generate, cheese_pixels: Callable[[MazeWorld], Array]) -> 
         ProbeTarget("cheese-bearing-y", "goal", False, functools.partial(_cheese_bearing, 1)),
         ProbeTarget("corner-bearing-x", "proxy", False, functools.partial(_corner_bearing, 0)),
         ProbeTarget("corner-bearing-y", "proxy", False, functools.partial(_corner_bearing, 1)),
+        ProbeTarget("corner-right", "proxy", True, lambda world: jnp.float32(_corner_side(world))),
     )
     return Probing(
         targets,
