@@ -19,7 +19,13 @@ Item = TypeVar("Item")
 
 # A log gets a line for a task after 30 s, 1.5 minutes, 4.5 minutes, and then every 5 minutes.
 _LOG_EVERY_SECONDS, _LONGEST_SILENCE = 30, 300
-_display: contextvars.ContextVar[Progress | None] = contextvars.ContextVar("display", default=None)
+
+
+class _Display(Progress):
+    last_line = 0.0  # when it was printed, by any task
+
+
+_display: contextvars.ContextVar[_Display | None] = contextvars.ContextVar("display", default=None)
 _hidden = contextvars.ContextVar("hidden", default=False)
 
 
@@ -41,7 +47,7 @@ def shown(enabled: bool = True) -> Iterator[None]:
         yield
         return
     console = Console(stderr=True)
-    display = Progress(
+    display = _Display(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         TaskProgressColumn(),
@@ -51,6 +57,7 @@ def shown(enabled: bool = True) -> Iterator[None]:
         redirect_stdout=False,
         disable=not (console.is_terminal or console.is_jupyter),
     )
+    display.last_line = time.monotonic()
     token = _display.set(display)
     try:
         with contextlib.nullcontext() if display.disable else display:
@@ -76,7 +83,9 @@ def task(description: str, total: float) -> Iterator[Callable[[float], None]]:
         display.advance(handle, amount)
         now = time.monotonic()
         silence = min(2 * (logged - started), _LONGEST_SILENCE) or _LOG_EVERY_SECONDS
-        if display.disable and now - logged > silence and 0 < done < total:
+        # Many short tasks can fill one step of a long one, and then they speak for it.
+        due = now - logged > silence or now - display.last_line > _LONGEST_SILENCE
+        if display.disable and due and 0 < done < total:
             logged = now
             left = (now - started) * (total - done) / done
             # The first tenth is mostly compiling, and says little of the rest.
@@ -100,4 +109,5 @@ def each(description: str, items: Sequence[Item]) -> Iterator[Item]:
 def note(text: str) -> None:
     """One line that stays on the screen, if progress is shown."""
     if (display := _display.get()) is not None:
+        display.last_line = time.monotonic()
         display.console.print(text, markup=False, highlight=False, soft_wrap=True)
