@@ -8,6 +8,7 @@ from pathlib import Path
 import gmjax
 from experiments import paper_rules
 from experiments.claims import OUTCOMES, Claim, Finding, by_rule, judge, read_claims
+from experiments.paper_sizes import are_the_papers
 from experiments.reproduce import SOURCES, read
 from gmjax.cli.names import PAPER_ENVIRONMENTS, SCALES
 from gmjax.report.charts.parts import MARKS
@@ -64,7 +65,7 @@ def page(found: dict[str, Results], trained: bool, plain_maze: Results | None = 
     if plain_maze and plain_maze != found["maze"]:
         main[0][0] = "maze, faint cheese"
         main.append(_main_row("maze, full contrast", groups["maze"], plain_maze))
-    setup = ["Environment", "Scale", "GM agents, controls", "Step caps", "gmjax"]
+    setup = ["Environment", "Scale", "GM agents, controls", "Sizes", "Step caps", "gmjax"]
     header = ["Claim", "Source", "The paper", "Ours", "Outcome"]
     return string.Template(_template("reproduction")).substitute(
         flag=" --train" * trained,
@@ -130,11 +131,13 @@ def _rewiring_row(environment: str, rows: Rows, results: Results | None) -> list
 
 def _setup(results: Results | None) -> list[str]:
     if results is None:
-        return [""] * 4
+        return [""] * 5
     agents = f"{len(results['agents'])}, {len(results['controls'])}"
     rewired = results["sizes"]["max_steps"]
     caps = f"{results['sizes'].get('steered_steps', rewired)}, {rewired}"
-    return [str(results["scale"]), agents, caps, results["gmjax_version"]]
+    whole = are_the_papers(results["environment"]["name"], results["sizes"])
+    sizes = "the paper's" if whole else "smaller"
+    return [str(results["scale"]), agents, sizes, caps, results["gmjax_version"]]
 
 
 def _counts(rows: Rows) -> list[str]:

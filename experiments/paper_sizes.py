@@ -1,6 +1,8 @@
 """The paper's sample sizes and step caps in each environment (its Appendices D and E)."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 import gmjax
 
@@ -24,10 +26,18 @@ _STEP_CAPS = {
 }
 
 
+def _counts(env: str) -> dict[str, Any]:
+    return dict(zip(_NAMES, _COUNTS[env], strict=True), episodes=500)
+
+
+def are_the_papers(env: str, sizes: Mapping[str, Any]) -> bool:
+    """Whether a stored diagnosis had the paper's sample sizes."""
+    return _counts(env).items() <= sizes.items()
+
+
 def paper_sizes(env: "gmjax.Env", base: "gmjax.Sizes | None", every_dose: bool) -> "gmjax.Sizes":
     """The paper's protocol and step caps, with its sample sizes unless those of `base` are kept."""
-    counts = dict(zip(_NAMES, _COUNTS[env.name], strict=True))
-    sizes = base or dataclasses.replace(gmjax.Sizes.full(), episodes=500, **counts)
+    sizes = base or dataclasses.replace(gmjax.Sizes.full(), **_counts(env.name))
     # The paper's claims are at dose 1, and those about the shared axis at a quarter.
     claimed = (0.25, 1.0) if env.provides("orientation") else (1.0,)
     return dataclasses.replace(
