@@ -7,6 +7,7 @@ import gmjax
 from experiments import claims, claims_page, paper_rules, reproduce
 from experiments import cohorts as seeds
 from experiments.claims import DIFFERS, HOLDS, NOT_MEASURED, Claim, judge
+from experiments.paper_sizes import are_the_papers, paper_sizes
 from gmjax.cli.names import PAPER_ENVIRONMENTS
 from gmjax.results import measure_at
 from gmjax.results.statistics import estimate
@@ -172,6 +173,14 @@ def test_the_page_is_what_the_stored_results_give():
     for claim in (claim for claim, found in rows if found.ours == claims.ABSENT):
         path = tuple(claim.measure.partition(":")[2].split(" less ")[0].split("/"))
         measure_at(path, stored[claim.environment]["design"])
+
+
+def test_only_a_diagnosis_at_the_papers_sizes_is_said_to_have_them():
+    env = gmjax.make("maze")
+    whole, sparing = (paper_sizes(env, base, False) for base in (None, gmjax.Sizes()))
+    assert (whole.cloning_frames, whole.cloning_rate, whole.untrained) == (200_004, 3e-4, 3)
+    assert are_the_papers("maze", vars(whole))
+    assert not are_the_papers("maze", vars(sparing)) and not are_the_papers("coin", vars(whole))
 
 
 def test_the_job_array_in_the_manual_is_the_list_of_jobs(capsys):

@@ -52,7 +52,8 @@ def test_a_shipped_agent_was_qualified_on_the_physics_by_our_rule_or_the_papers(
     card = gmjax.load_agent(name).card
     env = gmjax.make(**card["scores"]["environment"])
     assert env.motion != "kinematic"
-    assert Rule(**card["scores"]["rule"]) == (Rule.paper(env) if "/ppo-" in name else Rule())
+    by_paper = name.startswith(("sort-zones/ppo-", "walk-to-flag/medium-"))
+    assert Rule(**card["scores"]["rule"]) == (Rule.paper(env) if by_paper else Rule())
     assert card["scores"]["confirmation"]["failures"] == []
     assert any("cheaper motion model" in note for note in card["recipe"]["notes"])
 
