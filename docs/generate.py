@@ -33,7 +33,7 @@ OTHERS = (
 )
 # A link to a source file leads to the docstring in it that this names, unless its text names one.
 SHOWN_FOR = {
-    "analysis/qualification.py": "gmjax.analysis.qualification.Rule",
+    "analysis/qualification/scoring.py": "gmjax.analysis.qualification.Rule",
     "analysis/track/__init__.py": "gmjax.track",
 }
 
