@@ -90,7 +90,11 @@ def task(description: str, total: float) -> Iterator[Callable[[float], None]]:
             left = (now - started) * (total - done) / done
             # The first tenth is mostly compiling, and says little of the rest.
             estimate = f", about {left:.0f} s left" if done >= total / 10 else ""
-            note(f"{description}: {done / total:.0%}{estimate}")
+            line = f"{description}: {done / total:.0%}{estimate}"
+            # A log has no bar to show how far the whole has got.
+            if (whole := display.tasks[0]).id != handle:
+                line = f"{whole.description}: {whole.percentage:.0f}% ({line})"
+            note(line)
 
     try:
         yield advance
