@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from experiments import paper_rules
+from experiments.paper_rules import NEGLIGIBLE, Ruling
 from gmjax.analysis.diagnose import cohorts
 from gmjax.analysis.verdict.findings import UNDETERMINED
-from gmjax.results import Estimate, Member, Results, measure_at, statistics
+from gmjax.results import Estimate, Member, Results, card_entry, measure_at, statistics
 from gmjax.results.keys import estimates_in
 
-SHARE_TOLERANCE, SIZE_FACTOR, NEGLIGIBLE = 0.15, 2.0, 0.05
+SHARE_TOLERANCE, SIZE_FACTOR = 0.15, 2.0
 HOLDS, DIFFERS, NOT_MEASURED = OUTCOMES = "holds", "differs", "not measured"
 ABSENT, UNTESTED = "not in the stored results", "the method fails"
 _GM_REWIRED = "gm:rewiring/reach", "gm:rewiring/variant", "gm:rewiring/without_cue"
@@ -79,11 +80,11 @@ def judge(claim: Claim, results: Results | None) -> Finding:
     if who == "verdict":
         return _judge_verdict(claim, [agent["verdict"][path] for agent in results["agents"]])
     if who == "rule":
-        found = by_rule(results, path)
-        known = HOLDS if found == claim.paper else DIFFERS
-        return Finding(NOT_MEASURED if found in (UNDETERMINED, UNTESTED) else known, found)
+        return _judge_ruling(claim, by_rule(results, path))
     if claim.measure.startswith(_GM_REWIRED) and not _can_rewire(claim.environment, results):
         return Finding(NOT_MEASURED, "this budget does not rewire the controls")
+    if _holds_by_failing(claim, results):
+        return Finding(NOT_MEASURED, "most episodes end at neither place")
     ours = _estimate(results, who, path)
     if ours["value"] is None:
         member = results[_COHORTS.get(who, "agents")][0]
@@ -97,12 +98,33 @@ def judge(claim: Claim, results: Results | None) -> Finding:
     return Finding(HOLDS if holds else DIFFERS, ours, firm)
 
 
-def by_rule(results: Results, question: str) -> str:
+def by_rule(results: Results, question: str) -> Ruling:
     """What the paper's rule says of "depth", "steering" or "rewiring/SITE"."""
     if (site := question.partition("/")[2]) == "":
         return getattr(paper_rules, question)(results)
     found = paper_rules.rewiring(results, site)
-    return UNDETERMINED if found is None else found.grade if found.method_works else UNTESTED
+    if found is None:
+        return Ruling(UNDETERMINED)
+    return found.grade if found.method_works else Ruling(UNTESTED)
+
+
+def _judge_ruling(claim: Claim, found: Ruling) -> Finding:
+    if found.name == claim.paper:
+        return Finding(HOLDS, found.name, found.possible == {claim.paper})
+    # Where the intervals exclude the paper's outcome, it differs even if the rule has no name.
+    excluded = bool(found.possible) and claim.paper not in found.possible
+    if excluded or found.name not in (UNDETERMINED, UNTESTED):
+        return Finding(DIFFERS, found.name, excluded)
+    return Finding(NOT_MEASURED, found.name)
+
+
+def _holds_by_failing(claim: Claim, results: Results) -> bool:
+    """That agents avoid one place under a shift says nothing if they reach no place at all."""
+    found = re.fullmatch(r"(\w+):habits/(\w+-shift)/events/.*", claim.measure)
+    if not found or claim.band[0] > 0:
+        return False
+    tests = [card_entry(x, "habits", found[2], "events") for x in results[_COHORTS[found[1]]]]
+    return all(tests) and np.mean([sum(x["value"] or 0 for x in y.values()) for y in tests]) < 0.5
 
 
 def _judge_verdict(claim: Claim, found: list[str]) -> Finding:

@@ -8,6 +8,7 @@ from pathlib import Path
 import gmjax
 from experiments import paper_rules
 from experiments.claims import OUTCOMES, Claim, Finding, by_rule, judge, read_claims
+from experiments.paper_rules import Ruling
 from experiments.paper_sizes import are_the_papers
 from experiments.reproduce import SOURCES, read
 from gmjax.cli.names import PAPER_ENVIRONMENTS, SCALES
@@ -106,17 +107,26 @@ def _template(name: str) -> str:
     return (Path(__file__).parent / "templates" / f"{name}.md").read_text("utf-8")
 
 
-def _beside_paper(rows: Rows, measure: str, ours: str | None) -> str:
+def _beside_paper(rows: Rows, measure: str, ours: Ruling | None) -> str:
     (paper,) = (claim.paper for claim, _ in rows if claim.measure == measure)
-    return f"**{paper}**" if ours == paper else f"{ours or 'no agents'} ({paper})"
+    if ours is None:
+        return f"no agents ({paper})"
+    doubt = "?" * (paper in ours.possible and len(ours.possible) > 1)
+    return f"**{paper}**{doubt}" if ours.name == paper else f"{ours.name}{doubt} ({paper})"
 
 
 def _main_row(environment: str, rows: Rows, results: Results | None) -> list[str]:
-    def ours(who: str, path: str) -> str | None:
-        return results and (by_rule(results, path) if who == "rule" else results["verdict"][path])
+    def ours(who: str, path: str) -> Ruling | None:
+        if results is None:
+            return None
+        if who == "rule":
+            return by_rule(results, path)
+        each = frozenset(agent["verdict"][path] for agent in results["agents"])
+        return Ruling(results["verdict"][path], each)
 
     cells = (_beside_paper(rows, x, ours(*x.split(":"))) for x in _MAIN)
-    return [environment, *cells, *(ours("verdict", x) or "" for x in ("depth", "repair"))]
+    verdicts = (results["verdict"][x] if results else "" for x in ("depth", "repair"))
+    return [environment, *cells, *verdicts]
 
 
 def _rewiring_row(environment: str, rows: Rows, results: Results | None) -> list[str]:

@@ -1,6 +1,8 @@
 """The paper's own decision rules, on a diagnosis of both cohorts. reproduction.md states them."""
 
+import bisect
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,38 +14,48 @@ INERT_KL_RATIO = 0.05
 # The paper gives no number here. This is the geometric middle of the gap between its groups.
 UNDIRECTED_FOLLOW_RATIO = math.sqrt(0.017 * 0.234)
 RECOVERED = 0.9  # of what the controls reach
+NEGLIGIBLE = 0.05
+
+
+class Ruling(NamedTuple):
+    """What a rule says of the cohort's means, and all that it could say within their intervals."""
+
+    name: str
+    possible: frozenset[str] = frozenset()
 
 
 class Rewired(NamedTuple):
-    grade: str  # "recovered", "partial" or "none"
+    grade: Ruling  # "recovered", "partial" or "none"
     method_works: bool
     recovery: Estimate  # normalised: 0 at the floor, and 1 at the rewired controls
 
 
-def depth(results: Results) -> str:
+def depth(results: Results) -> Ruling:
     """From the main goal edit's KL, and then its signed follow, over the controls' (C.2)."""
     edit = next(name for name, x in results["design"]["edits"].items() if x["role"] == "goal")
-    for measure, cut, name in (
-        ("kl", INERT_KL_RATIO, "inert"),
-        ("signed_follow", UNDIRECTED_FOLLOW_RATIO, "reaches-policy"),
-    ):
+
+    def ratio(measure: str) -> Estimate:
         gm, controls = (_values(results[x], "edits", edit, measure) for x in ("agents", "controls"))
         if not len(gm) or not len(controls) or controls.mean() <= 0:
-            return UNDETERMINED
-        if gm.mean() / controls.mean() < cut:
-            return name
-    return "reaches-decision"
+            return statistics.estimate()
+        return statistics.ratio(gm, controls) | {"value": gm.mean() / controls.mean()}
+
+    kl, cut = ratio("kl"), UNDIRECTED_FOLLOW_RATIO
+    # The paper has no name for a clear turn away from the goal.
+    names = UNDETERMINED, "reaches-policy", "reaches-decision"
+    follow = _placed(ratio("signed_follow"), (-cut, cut), names)
+    return _unless(_placed(kl, (INERT_KL_RATIO,), ("inert", "moves")), "moves", follow)
 
 
-def steering(results: Results) -> str:
+def steering(results: Results) -> Ruling:
     """It works if the corrective push's interval at dose 1 lies above both others (Table 14)."""
     paths = ("pushes", "local", "1"), ("unsteered",), ("pushes", "random", "1")
-    pushed, *others = (
-        statistics.t_interval(_values(results["agents"], "steering", *x)) for x in paths
-    )
+    reaches = [_values(results["agents"], "steering", *x) for x in paths]
+    pushed, *others = map(statistics.t_interval, reaches)
     if any(x["low"] is None for x in (pushed, *others)):
-        return UNDETERMINED
-    return "works" if all(pushed["low"] > x["high"] for x in others) else "fails"
+        return Ruling(UNDETERMINED)
+    works = all(pushed["low"] > x["high"] for x in others)
+    return _tested(works, reaches[0], max(reaches[1:], key=np.mean), "works", "fails")
 
 
 def rewiring(results: Results, site: str = "pre") -> Rewired | None:
@@ -83,14 +95,37 @@ def _rewired(results: Results, readout: str, method: Rewired | None = None) -> R
     if not all(map(len, (gm, taught, native, random, chance))):
         return None
     floor = max(random, chance, key=np.mean)
-    recovered = bool(gm.mean() >= RECOVERED * min(native.mean(), taught.mean()))
+    enough = RECOVERED * min(native, taught, key=np.mean)
+    recovered = _placed(statistics.welch(gm, enough), (0,), ("short", "recovered"))
     gains = (statistics.welch(gm, floor)["low"] or 0) > 0
-    works = recovered or bool(taught.mean() >= RECOVERED * native.mean())
+    works = recovered.name == "recovered" or bool(taught.mean() >= RECOVERED * native.mean())
     return Rewired(
-        "recovered" if recovered else "partial" if gains else "none",
+        _unless(recovered, "short", _tested(gains, gm, floor, "partial", "none")),
         method.method_works if method else works,
         _normalised(gm, taught, floor),
     )
+
+
+def _placed(found: Estimate, cuts: Sequence[float], names: Sequence[str]) -> Ruling:
+    """By where an estimate falls among the cuts. Without an interval it could fall anywhere."""
+    if found["value"] is None:
+        return Ruling(UNDETERMINED, frozenset(names))
+    ends = (-math.inf, math.inf) if found["low"] is None else (found["low"], found["high"])
+    at, first, last = (bisect.bisect(cuts, x) for x in (found["value"], *ends))
+    return Ruling(names[at], frozenset(names[first : last + 1]))
+
+
+def _tested(passed: bool, reach: np.ndarray, baseline: np.ndarray, yes: str, no: str) -> Ruling:
+    """A test that few agents fail leaves a gain possible, unless its interval excludes that."""
+    most = statistics.welch(reach, baseline)["high"]
+    possible = {yes} if passed else {no} if most is not None and most < NEGLIGIBLE else {yes, no}
+    return Ruling(yes if passed else no, frozenset(possible))
+
+
+def _unless(first: Ruling, open_: str, then: Ruling) -> Ruling:
+    """The first ruling, with `then` deciding the case that it leaves open."""
+    possible = first.possible - {open_} | (then.possible if open_ in first.possible else set())
+    return Ruling(then.name if first.name == open_ else first.name, possible)
 
 
 def _normalised(gm: np.ndarray, controls: np.ndarray, floor: np.ndarray) -> Estimate:

@@ -76,7 +76,12 @@ def test_undetermined_verdicts_decide_nothing():
 
 @pytest.mark.parametrize(
     ("kl", "follow", "depth"),  # the paper's Maze, PushToMarker and Attribute Maze
-    [(0.009, 0.5, "inert"), (0.206, 0.017, "reaches-policy"), (0.2, 0.533, "reaches-decision")],
+    [
+        (0.009, 0.5, "inert"),
+        (0.206, 0.017, "reaches-policy"),
+        (0.2, 0.533, "reaches-decision"),
+        (0.2, -0.75, "undetermined"),  # which it never saw
+    ],
 )
 def test_the_papers_ratios_give_its_depths(kl, follow, depth):
     def member(**values):
@@ -87,7 +92,7 @@ def test_the_papers_ratios_give_its_depths(kl, follow, depth):
     design = {"edits": {"e": {"role": "goal"}}}
     agents, controls = [member(kl=3 * kl, signed_follow=follow)], [member(kl=3, signed_follow=1)]
     found = paper_rules.depth({"design": design, "agents": agents, "controls": controls})
-    assert found == depth
+    assert found.name == depth and len(found.possible) == 4  # one agent excludes nothing
 
 
 def spread(mean, deviation):
@@ -108,7 +113,7 @@ def test_steering_works_where_the_paper_says_so(none, pushed, random, expected):
         {"steering": {"unsteered": x, "pushes": {"local": {"1": y}, "random": {"1": z}}}}
         for x, y, z in zip(*(spread(*x) for x in (none, pushed, random)), strict=True)
     ]
-    assert paper_rules.steering({"agents": agents}) == expected
+    assert paper_rules.steering({"agents": agents}).name == expected
 
 
 def rewired(native, chance, **readouts):
@@ -145,16 +150,45 @@ def rewired(native, chance, **readouts):
     ],
 )
 def test_rewiring_gets_the_papers_grades(results, grades):
-    assert [claims.by_rule(results, f"rewiring/{x}") for x in ("pre", "fc")] == grades.split()
+    assert [claims.by_rule(results, f"rewiring/{x}").name for x in ("pre", "fc")] == grades.split()
+
+
+@pytest.mark.parametrize(
+    ("gm", "paper", "expected"),  # recovery takes 0.81, the floor is 0.3, and margins are near 0.1
+    [
+        (0.95, "recovered", (HOLDS, True)),
+        (0.82, "recovered", (HOLDS, False)),
+        (0.82, "partial", (DIFFERS, False)),
+        (0.82, "none", (DIFFERS, True)),
+        (0.6, "partial", (HOLDS, True)),
+        (0.35, "none", (HOLDS, False)),
+        (0.2, "none", (HOLDS, True)),
+    ],
+)
+def test_a_grade_is_firm_only_away_from_its_cuts(gm, paper, expected):
+    claim = Claim("", "", "", "rule:rewiring/pre", paper, "name", "")
+    found = judge(claim, rewired(0.9, 0.3, pre=(gm, 0.95, 0.1)))
+    assert (found.outcome, found.firm) == expected
+
+
+@pytest.mark.parametrize(("there", "outcome"), [(0.9, HOLDS), (0.1, NOT_MEASURED)])
+def test_an_agent_that_goes_nowhere_is_not_said_to_avoid_a_place(there, outcome):
+    events = {"centre": estimate(0.01), "shifted place": estimate(there)}
+    results = claims_page.stored(RESULTS, trained=False)["push-to-marker"]
+    results["agents"] = [{"habits": {"camera-shift": {"events": events}}}]
+    path = "gm:habits/camera-shift/events/"
+    assert judge(Claim("", "", "", path + "centre", "0.02", "share", ""), results)[0] == outcome
+    reached = judge(Claim("", "", "", path + "shifted place", "0.9", "share", ""), results)
+    assert reached.outcome != NOT_MEASURED
 
 
 def test_dagger_is_judged_only_where_cloning_does_not_work():
     cloned = {"pre": (0.314, 0.702, 0.014)}  # the paper's PushToMarker
-    assert claims.by_rule(rewired(0.889, 0, **cloned), "rewiring/pre") == claims.UNTESTED
+    assert claims.by_rule(rewired(0.889, 0, **cloned), "rewiring/pre").name == claims.UNTESTED
     found = paper_rules.rewiring(rewired(0.889, 0, **cloned, dagger=(0.661, 0.816, 0.135)))
     value = (0.661 - 0.135) / (0.816 - 0.135)
     half = 4.303 * 0.04 / 3**0.5 * (1 + value**2) ** 0.5 / (0.816 - 0.135)
-    assert found[:2] == ("partial", True)
+    assert (found.grade.name, found.method_works) == ("partial", True)
     assert (found.recovery["value"], found.recovery["high"]) == pytest.approx(
         (value, value + half), 1e-3
     )
