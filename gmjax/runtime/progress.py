@@ -10,15 +10,22 @@ from rich.console import Console
 from rich.progress import (
     BarColumn,
     Progress,
+    Task,
     TaskProgressColumn,
     TextColumn,
     TimeRemainingColumn,
 )
+from rich.text import Text
 
 Item = TypeVar("Item")
 
 # A log gets a line for a task after 30 s, 1.5 minutes, 4.5 minutes, and then every 5 minutes.
 _LOG_EVERY_SECONDS, _LONGEST_SILENCE = 30, 300
+
+
+class _TimeLeft(TimeRemainingColumn):
+    def render(self, task: Task) -> Text:
+        return super().render(task) if task.fields["even"] else Text()
 
 
 class _Display(Progress):
@@ -51,7 +58,7 @@ def shown(enabled: bool = True) -> Iterator[None]:
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         TaskProgressColumn(),
-        TimeRemainingColumn(),
+        _TimeLeft(),
         console=console,
         transient=True,
         redirect_stdout=False,
@@ -67,13 +74,16 @@ def shown(enabled: bool = True) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def task(description: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Yields a function that takes the amount of work just done."""
+def task(description: str, total: float, even: bool = True) -> Iterator[Callable[[float], None]]:
+    """Yields a function that takes the amount of work just done.
+
+    The time left is estimated only if the work is `even`, so that its parts take about as long.
+    """
     display = _display.get()
     if display is None:
         yield lambda amount: None
         return
-    handle = display.add_task(description, total=total)
+    handle = display.add_task(description, total=total, even=even)
     started = logged = time.monotonic()
     done = 0.0
 
@@ -89,7 +99,7 @@ def task(description: str, total: float) -> Iterator[Callable[[float], None]]:
             logged = now
             left = (now - started) * (total - done) / done
             # The first tenth is mostly compiling, and says little of the rest.
-            estimate = f", about {left:.0f} s left" if done >= total / 10 else ""
+            estimate = f", about {left:.0f} s left" if even and done >= total / 10 else ""
             line = f"{description}: {done / total:.0%}{estimate}"
             # A log has no bar to show how far the whole has got.
             if (whole := display.tasks[0]).id != handle:

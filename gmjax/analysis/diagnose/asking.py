@@ -64,7 +64,8 @@ class Replies:
         self.seconds_kept += sum(x.seconds for x in old)
         if old:
             progress.note(f"Resuming: {len(old)} answers were kept from before.")
-        with progress.task(description, len(tasks)) as advance:
+        # Rewiring can take a hundred times as long as another answer, and most of it comes first.
+        with progress.task(description, len(tasks), even=False) as advance:
             ours = [functools.partial(answer, *x) for x in tasks if x[0].name in QUESTIONS]
             side_by_side(questions[0][1].env, ours)
             for task in (x for x in tasks if x[0].name not in QUESTIONS):
