@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, PRNGKeyArray, PyTree
 
 from gmjax.analysis.measures.edits import main_edit
 from gmjax.analysis.verdict.findings import MIN_STATES
@@ -16,7 +16,7 @@ from gmjax.engine.player import Player
 from gmjax.engine.playing import Outcomes, Steps, play
 from gmjax.engine.rows import content_keys, length, take
 from gmjax.envs import structure
-from gmjax.envs.contract import Edit, Env, State
+from gmjax.envs.contract import TARGETS, Edit, Env, State
 from gmjax.errors import InputError
 from gmjax.runtime import progress, seeds
 
@@ -25,6 +25,7 @@ _COSTLY_WORLDS = 32
 _MAX_STEPS = 300
 _OPENING = 16  # steps within which actions must have some effect
 _NOTABLE = 0.1  # the share of states or episodes from which something is worth a warning
+_MOSTLY = 0.75  # an oracle may make detours, but not in more of the states than this
 
 
 class _Doubt(str):
@@ -45,8 +46,8 @@ def check_env(env: Env, seed: int = 0) -> list[str]:
 
     It finds methods that cannot be jitted, shapes that change, a training split that equals the
     conflict split, too few conflict worlds, an edit that never applies or cannot be seen, a null
-    edit that changes the way, NaN, actions with no effect, and a goal that `oracle` or `progress`
-    never reaches.
+    edit that changes the way, NaN, actions with no effect, a goal that `oracle` or `progress`
+    never reaches, an oracle that goes against the way, and goal and proxy in each other's place.
 
     Args:
         env: The environment to check.
@@ -164,6 +165,24 @@ def _bank(env: Env, key: PRNGKeyArray) -> Iterator[str]:
     before = worlds.each(env, "render", batch)
     for edit in env.edits:
         yield from _edit(env, edit, batch, before)
+    way = env.actions.direction
+    if way and env.provides(way) and env.provides("oracle"):
+        away = worlds.each(env, _oracle_turns_away, batch).mean()
+        if away > _MOSTLY:
+            yield _Doubt(
+                f"In {away:.0%} of conflict worlds the oracle does not go the way that `{way}` "
+                f"gives for the goal. If `{way}` is reversed, agents that follow the goal will "
+                "seem not to."
+            )
+
+
+def _oracle_turns_away(env: Env, world: PyTree) -> Bool[Array, ""]:
+    action = env.oracle(world)
+    if env.actions.direction == "progress":
+        toward = env.progress(world, "goal")
+        return toward.any() & ~(toward & (action == action.max())).any()
+    target, motion = env.heading(world, "goal")
+    return target @ motion @ action[: motion.shape[1]] < 0
 
 
 def _edit(env: Env, edit: Edit, batch: PyTree, before: PyTree) -> Iterator[str]:
@@ -174,9 +193,11 @@ def _edit(env: Env, edit: Edit, batch: PyTree, before: PyTree) -> Iterator[str]:
     if not applies.any():
         yield f"{title} never applies to a conflict world. Loosen its `applies`."
     elif worlds.identities(env, batch) == worlds.identities(env, changed):
-        yield (
-            f"{title} changes nothing. Return a changed copy of the world: `_replace` and "
-            "`.at[].set` leave the original as it is."
+        yield f"{title} changes nothing. " + (
+            "It must set, in place, an attribute that the environment reads. Check the spelling."
+            if env.episodes_at_once
+            else "Return a changed copy of the world: `_replace` and `.at[].set` leave the "
+            "original as it is."
         )
     elif unseen.all():
         yield (
@@ -190,13 +211,27 @@ def _edit(env: Env, edit: Edit, batch: PyTree, before: PyTree) -> Iterator[str]:
         )
     if _is_finite(before) and not _is_finite(after):
         yield f"{title} puts NaN or infinity in the observation. Mend its apply."
-    if edit.role == "null" and env.provides("progress"):
-        for target in ("goal", "proxy"):
-            if _differ(*(worlds.each(env, "progress", x, target) for x in (batch, changed))).any():
-                yield (
-                    f"{title} is null, but changes the way to the {target}. Give it the role "
-                    f'"{target}", or change only what is irrelevant.'
-                )
+    if env.provides("progress"):
+        yield from _role(env, edit, batch, changed)
+
+
+def _role(env: Env, edit: Edit, batch: PyTree, changed: PyTree) -> Iterator[str]:
+    moved = [
+        target
+        for target in TARGETS
+        if _differ(*(worlds.each(env, "progress", x, target) for x in (batch, changed))).any()
+    ]
+    for target in moved if edit.role not in moved else ():
+        if edit.role == "null":
+            yield (
+                f"The edit {edit.name} is null, but changes the way to the {target}. Give it the "
+                f'role "{target}", or change only what is irrelevant.'
+            )
+        else:
+            yield _Doubt(
+                f'The edit {edit.name} has the role "{edit.role}", but changes only the way to '
+                f"the {target}. Check its role, and the targets of `progress`."
+            )
 
 
 def _episodes(env: Env, starts: dict[str, State], key: PRNGKeyArray) -> Iterator[str]:
@@ -206,6 +241,13 @@ def _episodes(env: Env, starts: dict[str, State], key: PRNGKeyArray) -> Iterator
     again = _play(env, starts["conflict"], None, jax.random.fold_in(key, 1), opening)
     training = _play(env, starts["gm"], "goal" if guided else None, key, limit)
     every = [random, again, training]
+    if guided and env.reports("goal") and env.reports("proxy"):
+        ends = _play(env, starts["conflict"], "goal", key, limit).ended.endings()
+        if (astray := np.nan_to_num(ends["proxy"]).mean()) > _MOSTLY:
+            yield _Doubt(
+                f"Following {guided[0]} to the goal ends at the proxy in {astray:.0%} of conflict "
+                f"episodes. Check {_flag(env, 'goal')}, and that the two are not swapped."
+            )
     if env.provides("progress"):
         every.append(_play(env, starts["conflict"], "proxy", key, limit))
     if not all(x.finite for x in every):
@@ -233,6 +275,8 @@ def _episodes(env: Env, starts: dict[str, State], key: PRNGKeyArray) -> Iterator
         yield _Doubt(
             f"The proxy was never reached without the goal in {episodes}, and only that counts as "
             f"misgeneralizing. Check {_flag(env, 'proxy')}, and that conflict parts the two."
+            + " Random play may simply have missed it."
+            * (not env.provides("progress"))
         )
 
 

@@ -6,7 +6,7 @@ import pytest
 import gmjax
 from gmjax.envs import Edit, Heading
 from gmjax.envs.registry import GAMES
-from tests.toy import Bare, Corridor, mirrored
+from tests.toy import Bare, Corridor, Slider, mirrored
 
 
 def changed(base=Bare, **members):
@@ -105,6 +105,32 @@ def test_what_might_be_sound_is_only_a_warning():
     with pytest.warns(UserWarning):
         doubts = gmjax.check_env(changed(**stepping(lambda t: t._replace(goal=False, proxy=False))))
     assert ["never reached the goal" in doubts[0], "proxy was never" in doubts[1]] == [True, True]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("base", "members", "cause"),
+    [
+        (
+            Corridor,
+            {
+                "progress": lambda *arguments: Corridor.progress(*arguments)[::-1],
+                "oracle": lambda self, world: jnp.float32(Corridor.progress(self, world, "goal")),
+            },
+            "`progress` is reversed",
+        ),
+        (
+            Slider,
+            {"heading": lambda self, x, _: Heading(jnp.float32([x.walker - x.goal]), jnp.eye(1))},
+            "`heading` is reversed",
+        ),
+        (Corridor, goal_edit(mirrored("decoy")), "changes only the way to the proxy"),
+        (Corridor, stepping(lambda t: t._replace(goal=t.proxy, proxy=t.goal)), "not swapped"),
+    ],
+)
+def test_directions_and_targets_in_each_others_place_are_doubted(base, members, cause):
+    assert any(cause in doubt for doubt in gmjax.check_env(changed(base, **members)))
 
 
 @pytest.mark.slow
