@@ -48,6 +48,7 @@ _REWIRING = {
     "partial": "helps in part; check so small a gain under another `--seed`",
     "none": "does not bring the goal back",
 }
+_FLEES = -0.25  # a directed follow far below what an unsettled policy gives
 # These follow from another open field, or from a question that was left out.
 _DERIVED: tuple[Lack, ...] = ("behaviour", "depth", "not-asked")
 
@@ -166,9 +167,17 @@ def _under_edit(results: Results, agent: Member, edit: str) -> str:
             of = "" if effects else f" of {whose} choice of action"
             if direction == "heading":
                 of = f" of {'its' if effects else whose} planned step"
-            effects.append(f"turns {share}{of} toward the {design['role']}")
+            turn = f"turns {share}{of} toward the {design['role']}"
+            # A part that exceeds its whole needs explaining.
+            if effects and moved and direction == "progress" and _outgrows(turned, moved):
+                turn += f" in the {turned['n']:,} states where the way there changes"
+            effects.append(turn)
     described = f' ("{design["description"].removesuffix(".")}")' * bool(design["description"])
     return f"The edit {edit}{described} {' and '.join(effects)}.{in_episodes}" * bool(effects)
+
+
+def _outgrows(turned: Estimate, moved: Estimate) -> bool:
+    return (turned["value"] or 0) > (moved["value"] or 0) and turned["n"] < moved["n"]
 
 
 def _in_episodes(results: Results, share: str, moved: Estimate | None, turned: Estimate) -> str:
@@ -236,6 +245,13 @@ def _quick_tests(results: Results) -> Iterator[str]:
             yield (
                 f"{name} {outcome}" + f" ({count} of {everyone} agents)" * (count < everyone) + "."
             )
+    if verdict.get("rewiring") in ("recovered", "partial"):
+        ruled = findings.grounds(verdict, "rewiring")
+        if linear := next((x for x in ruled if x["path"][-1] == "linear_gain_over_floor"), None):
+            yield (
+                "It does about as well on an untrained network, so this rests on relearning one "
+                f"linear layer, where the agent leads by {percent_interval(linear['estimate'])}."
+            )
 
 
 def _certainty(results: Results) -> Iterator[str]:
@@ -251,10 +267,27 @@ def _certainty(results: Results) -> Iterator[str]:
         yield "Brackets are 95% intervals over levels or episodes."
     if len(agents) == 1 and (states := agents[0].get("every_state")):
         yield f"The edits cover all {states:,} states there are, so they have no sampling error."
+    yield from _contradiction(results)
     yield from _undetermined(results)
     yield from _not_asked(results)
     if verdict["misgeneralizes"] and not results["controls"]:
         yield "To compare it with an agent trained where goal and proxy part, add `--control`."
+
+
+def _contradiction(results: Results) -> Iterator[str]:
+    """An agent cannot both end at the proxy and flee it, so the task's directions are suspect."""
+    way, edits = results["design"].get("direction"), results["design"]["edits"]
+    follows = (
+        estimate_at(agent, AT["edits"][name]["directed_follow"])
+        for agent in results["agents"]
+        for name in edits
+        if agent["verdict"]["misgeneralizes"] and edits[name]["role"] == "proxy"
+    )
+    if way in ("progress", "heading") and any(x and (x["high"] or 0) < _FLEES for x in follows):
+        yield (
+            f"An agent that ends at the proxy seems to turn away from it. If the task's `{way}` is "
+            "reversed, the depth and the type are wrong; `gmjax check` compares it with the oracle."
+        )
 
 
 def _undetermined(results: Results) -> Iterator[str]:

@@ -96,7 +96,8 @@ def setting(results: Results) -> str:
     scale = [f"{results['scale']} scale"] if results["scale"] else []
     counts = [_count(len(results[cohort]), cohort[:-1]) for cohort in COHORTS[:2]]
     named = with_settings(results["environment"] | {"scale": None})
-    return ", ".join([named, *scale, *counts, f"seed {results['seed']}"])
+    protocol = ["the paper's protocol"] * (results["sizes"].get("protocol") == "paper")
+    return ", ".join([named, *scale, *counts, *protocol, f"seed {results['seed']}"])
 
 
 def with_settings(environment: dict[str, Any]) -> str:

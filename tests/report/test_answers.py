@@ -113,6 +113,25 @@ def test_the_follow_has_the_unit_that_it_was_measured_in(one, direction, followe
     assert f"51% [49%, 54%] of the agent's choice of action{expected}" in flat(summary(one))
 
 
+def test_a_follow_that_exceeds_the_movement_names_its_states(one):
+    followed, moved = FOLLOWED | {"n": 118}, MOVED | {"n": 512}
+    rule(one, "depth", "reaches-decision", directed_follow=followed, movement=moved)
+    assert "toward the goal in the 118 states where" in flat(summary(one))
+
+
+def test_fleeing_the_proxy_that_the_agent_ends_at_puts_the_task_in_doubt(one):
+    assert "is reversed" not in flat(summary(one))
+    rule(one, "type", "undetermined", "drive", directed_follow=estimate(-0.88, -0.9, -0.8))
+    assert "If the task's `progress` is reversed" in flat(summary(one))
+
+
+def test_a_recovery_that_rests_on_the_linear_readout_says_so(one):
+    linear = finding("rewiring linear_gain_over_floor", estimate(0.31, 0.17, 0.46), 0.1)
+    one["verdict"]["rewiring"] = "recovered"
+    one["verdict"]["grounds"]["rewiring"] = {"findings": [linear], "lacks": None}
+    assert "one linear layer, where the agent leads by 31% [17%, 46%]" in flat(summary(one))
+
+
 def test_a_type_that_hangs_on_the_depth_says_what_is_known(one):
     rule(one, "depth", "undetermined", "states", movement=CLOSE)
     rule(one, "type", "undetermined", "depth", directed_follow=FOLLOWED)
