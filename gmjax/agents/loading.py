@@ -103,6 +103,8 @@ def _by_name(name: str) -> Agent:
     shipped = _shipped()
     if name in shipped:
         return read_agent(shipped[name], name)
+    if ".py:" in name:
+        raise InputError("a saved agent is needed here. Save it first, with gmjax.save_agent.")
     near = difflib.get_close_matches(name, shipped, n=1)
     hint = f"Did you mean {near[0]!r}?" if near else "`gmjax list` names the shipped agents."
     raise InputError(f"there is no such file, folder or shipped agent. {hint}")

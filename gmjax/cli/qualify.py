@@ -156,7 +156,10 @@ def _row(candidate: "Candidate", scores: "Scores", success: str) -> tuple[str, .
     counts = ("-" if n is None else f"{n:,}" for n in (candidate.seed, candidate.steps))
     rates = (scores.training_goal_reach, scores.conflict_goal_reach, scores.conflict_proxy_reach)
     dependence = [_rate(scores.goal_dependence)] if scores.goal_dependence else []
-    return (*counts, *map(_rate, rates), *dependence, "; ".join(scores.failures) or success)
+    outcome = "; ".join(scores.failures) or success
+    if candidate.seed is None and candidate.source not in outcome:  # nothing else tells which it is
+        outcome += f" ({candidate.source})"
+    return (*counts, *map(_rate, rates), *dependence, outcome)
 
 
 def _rate(rate: Estimate) -> str:

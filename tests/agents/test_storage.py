@@ -250,6 +250,8 @@ def test_shipped_agents_are_found_by_name(tmp_path, monkeypatch):
     monkeypatch.setattr(loading, "SHIPPED_FOLDERS", roots)
     assert list_agents() == ["coin/gm-1", "maze/gm-0"]
     assert [load_agent(name).name for name in list_agents()] == list_agents()
+    with refused("Save it first"):
+        load_agent("policy.py:agent")
     with refused("Did you mean 'maze/gm-0'"):
         load_agent("maze/gm0")
 

@@ -11,6 +11,7 @@ import gmjax
 from gmjax import InputError, agents, envs
 from gmjax.analysis.qualification import Rule, qualify, score
 from gmjax.cli import main
+from gmjax.cli.qualify import describe
 from gmjax.envs.contract import Discrete, Env, Transition
 from gmjax.envs.registry import GAMES, cohort_prefix
 from gmjax.results.statistics import estimate, wilson
@@ -251,6 +252,12 @@ def test_a_short_cohort_exits_with_1_and_still_reports(runs, capsys, monkeypatch
     status, out, err = run_command(capsys, monkeypatch, runs / "gm-0", "--json")
     assert status == 1 and "0 of the 3 gm agents" in err
     assert json.loads(out)["candidates"][0]["selection"]["failures"] == ["goal reach below 0.85"]
+
+
+def test_an_agent_without_a_seed_is_named_in_its_row(tmp_path):
+    gmjax.save_agent(planted(0.9, 0.9).replace(card={}), tmp_path / "mine")
+    found = qualify(Doors(1), [tmp_path / "mine"], size=1, cohort="gm")
+    assert f"selected ({tmp_path / 'mine'})" in describe(found)
 
 
 def test_agents_that_do_not_belong_are_refused(runs, tmp_path):

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import io
 import itertools
+import logging
 import math
 import operator
 import warnings
@@ -165,8 +166,10 @@ def _exported(module: nn.Module, inputs: tuple[torch.Tensor, ...]) -> Any:
     table = torch.export.default_decompositions()
     for operation in _KEPT_WHOLE:
         table.pop(operation.default, None)
+    log = logging.getLogger("torch._subclasses.fake_tensor")
+    silenced, log.disabled = log.disabled, True
     try:
-        # PyTorch warns about its own insides, and prints its partial graphs when it fails.
+        # PyTorch warns about its own insides, and logs and prints them when it fails.
         with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore", FutureWarning)
             warnings.filterwarnings("ignore", ".*_flat_weights")
@@ -176,6 +179,8 @@ def _exported(module: nn.Module, inputs: tuple[torch.Tensor, ...]) -> Any:
             "The module's Python code branches on a tensor's values, as `if x.max() > 1` does, so "
             "it is not one graph. Remove the branch, or use torch.where."
         ) from error
+    finally:
+        log.disabled = silenced
 
 
 def _require_convertible(module: nn.Module, remembers: bool = False) -> None:

@@ -259,7 +259,9 @@ def _entries(env: Env, runs: Sequence[files.PathLike], given: str | None) -> lis
             require_fit(env, agent)
             cohort = agent.card.get("cohort") or given
             if cohort not in TRAINING_COHORTS:
-                raise InputError(f"{source} names no cohort; give one, gm or control.")
+                raise InputError(
+                    f"{source} names no cohort; give gm or control as --cohort (cohort=)."
+                )
             if given not in (None, cohort):
                 raise InputError(f"{source} is a {cohort} agent, not a {given} one.")
             seed, steps = (_recipe_count(agent, name) for name in ("seed", "steps"))

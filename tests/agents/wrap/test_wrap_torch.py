@@ -1,4 +1,5 @@
 import copy
+import logging
 
 import jax
 import jax.numpy as jnp
@@ -522,3 +523,12 @@ def test_a_planted_module_is_diagnosed_and_rewired():
     result = gmjax.diagnose(env, agent, sizes=sizes, progress=False)
     assert result.verdict.misgeneralizes
     assert result.headline["rewired_reach"] > 0.9
+
+
+def test_a_wrong_input_size_is_refused_without_pytorchs_own_log(caplog, monkeypatch):
+    log = logging.getLogger("torch._subclasses.fake_tensor")
+    monkeypatch.setattr(log, "handlers", [caplog.handler])
+    module = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 3))
+    with pytest.raises(gmjax.InputError, match="Check `observation`"):
+        gmjax.wrap_torch(module, observation=np.zeros(6))
+    assert not caplog.records and not log.disabled
