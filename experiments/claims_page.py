@@ -65,7 +65,7 @@ def page(found: dict[str, Results], trained: bool, plain_maze: Results | None = 
     main = [_main_row(x, own, found.get(x)) for x, own in groups.items()]
     if plain_maze and plain_maze != found["maze"]:
         main[0][0] = "maze, faint cheese"
-        main.append(_main_row("maze, full contrast", groups["maze"], plain_maze))
+        main.append(_main_row("maze, full contrast (not counted)", groups["maze"], plain_maze))
     setup = ["Environment", "Scale", "GM agents, controls", "Sizes", "Step caps", "gmjax"]
     header = ["Claim", "Source", "The paper", "Ours", "Outcome"]
     return string.Template(_template("reproduction")).substitute(
@@ -183,6 +183,12 @@ def _plot(rows: Rows, scale: str, path: Path) -> None:
                 shown = min(max(ours["value"], -0.03), 1.03)
                 mark, label = ("o", "gmjax") if shown == ours["value"] else ("X", "off the axis")
                 axes.plot(shown, place + 0.15, mark, color=colour, ms=4.5, label=label)
+                if mark == "X":  # or a far miss would pass for a near one
+                    offset, side = (6, "left") if shown < 0 else (-6, "right")
+                    style = {"textcoords": "offset points", "ha": side, "size": 7, "color": colour}
+                    axes.annotate(
+                        f"{ours['value']:.2g}", (shown, place + 0.15), (offset, -7), **style
+                    )
                 if ours["low"] is not None:
                     axes.hlines(place + 0.15, ours["low"], ours["high"], colour, lw=1)
         for title, axes in plots.items():
