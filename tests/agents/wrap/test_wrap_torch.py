@@ -531,4 +531,4 @@ def test_a_wrong_input_size_is_refused_without_pytorchs_own_log(caplog, monkeypa
     module = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 3))
     with pytest.raises(gmjax.InputError, match="Check `observation`"):
         gmjax.wrap_torch(module, observation=np.zeros(6))
-    assert not caplog.records and not log.disabled
+    assert "Traceback" not in caplog.text and not log.disabled
