@@ -25,9 +25,10 @@ from gmjax.runtime.cache import cache_between_runs
 
 ROOT = Path(__file__).resolve().parent.parent
 OUT_OF_TIME = 3  # the exit status
-# From the least like the paper to the most. The last two are at small scale: a cheese that is as
-# hard to see as the paper's, and robots that cloned nothing.
-SOURCES = (*SCALES, "faint", "ppo")
+# From the least like the paper to the most. Medium agents have nearly its recipe, which a CPU
+# cannot afford at paper scale. The last two are at small scale: a cheese that is as hard to see as
+# the paper's, and robots that cloned nothing.
+SOURCES = ("small", "paper", "medium", "faint", "ppo")
 SEEDS, MORE_SEEDS = 5, {("coin", "gm"): 8, ("attribute-maze", "gm"): 8}
 
 
@@ -116,7 +117,11 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     """The options, checked as far as they can be without JAX."""
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("--scale", choices=SCALES, help="of the shipped agents; by default each one's largest")
+    add(
+        "--scale",
+        choices=SCALES,
+        help="of the shipped agents; by default those most like the paper's",
+    )
     add("--only", nargs="+", action="extend", choices=PAPER_ENVIRONMENTS, metavar="ENV")
     add("--agents", type=Path, metavar="DIR", help="cohorts that are not shipped, for one ENV")
     add("--mode", help="Procgen's, for --agents whose cards do not say")

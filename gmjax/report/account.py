@@ -299,16 +299,19 @@ def _undetermined(results: Results) -> Iterator[str]:
     for field in (x for x in _TOPICS if x in verdict and x not in moot):
         if not _is_settled(results, field):
             reasons[findings.lacks(verdict, field)].append(field)
+    # The goal-blind vector is only weighed once steering is known to help.
+    helps = any("gain_over_goal_blind" in x["path"] for x in findings.grounds(verdict, "steering"))
+    worded = _TOPICS | {"steering": _OPEN_REASONS["goal-cue"]} if helps else _TOPICS
     for index, lack in enumerate(x for x in reasons if x not in _DERIVED):
-        topics = _OPEN_REASONS.get(lack) or _topics(reasons[lack])
+        topics = _OPEN_REASONS.get(lack) or _topics(reasons[lack], worded)
         verb = "are" if " and " in topics else "is"
         yield f"{topics.capitalize()} {verb} {'also open' if index else 'undetermined'}."
         yield _remedy(results, lack, reasons[lack])
 
 
-def _topics(fields: Sequence[Field]) -> str:
+def _topics(fields: Sequence[Field], worded: dict[Field, str] = _TOPICS) -> str:
     both = "whether steering helps and whether rewiring helps", "whether steering or rewiring helps"
-    return listed([_TOPICS[field] for field in fields]).replace(*both)
+    return listed([worded[field] for field in fields]).replace(*both)
 
 
 def _remedy(results: Results, lack: Lack | None, fields: Sequence[Field]) -> str:

@@ -243,7 +243,7 @@ def test_a_mistake_shows_before_any_job_runs(words):
         reproduce.main(["--train", "--list", *words.split()])
 
 
-def test_the_largest_whole_cohorts_are_taken_and_no_others(monkeypatch):
+def test_the_most_faithful_whole_cohorts_are_taken_and_no_others(monkeypatch):
     names = ["gm-0", "control-0", "medium-gm-0", "medium-gm-1", "medium-control-0", "paper-gm-0"]
     names += ["medium-textured-gm-0", "paper-textured-control-0"]
     monkeypatch.setattr(reproduce, "shipped_cards", lambda: [f"maze/{x}" for x in names])
@@ -251,6 +251,8 @@ def test_the_largest_whole_cohorts_are_taken_and_no_others(monkeypatch):
     assert reproduce.shipped("maze") == ("medium", *medium)
     assert reproduce.shipped("maze", "small") == ("small", ["maze/gm-0"], ["maze/control-0"])
     assert reproduce.shipped("maze", "paper") is reproduce.shipped("coin") is None
+    names.append("paper-control-0")
+    assert [reproduce.shipped("maze", x)[0] for x in (None, "paper")] == ["medium", "paper"]
 
 
 def test_results_under_the_name_of_another_scale_are_refused(tmp_path):
@@ -316,7 +318,7 @@ def test_a_cohort_never_passes_over_a_seed(tmp_path, monkeypatch, outcomes, erro
 def test_a_page_can_be_made_of_cohorts_of_one():
     results = claims_page.stored(RESULTS, trained=False)["attribute-maze"]
     alone = results | {cohort: results[cohort][:1] for cohort in ("agents", "controls")}
-    assert "| paper | 1, 1 |" in claims_page.page({"attribute-maze": alone}, False)
+    assert "| medium | 1, 1 |" in claims_page.page({"attribute-maze": alone}, False)
 
 
 @pytest.mark.parametrize(("random", "expected"), [(0.75, [0.6, 0.3]), (0.7, [])])

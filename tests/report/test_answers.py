@@ -132,6 +132,11 @@ def test_a_recovery_that_rests_on_the_linear_readout_says_so(one):
     assert "one linear layer, where the agent leads by 31% [17%, 46%]" in flat(summary(one))
 
 
+def test_steering_that_plainly_helps_is_open_only_in_its_cause():
+    text = flat(summary(read(KEPT / "medium" / "attribute-maze.json.gz")))
+    assert "Why steering helps is undetermined. With 50 steered states" in text
+
+
 def test_a_type_that_hangs_on_the_depth_says_what_is_known(one):
     rule(one, "depth", "undetermined", "states", movement=CLOSE)
     rule(one, "type", "undetermined", "depth", directed_follow=FOLLOWED)
