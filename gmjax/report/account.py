@@ -301,7 +301,9 @@ def _undetermined(results: Results) -> Iterator[str]:
             reasons[findings.lacks(verdict, field)].append(field)
     # The goal-blind vector is only weighed once steering is known to help.
     helps = any("gain_over_goal_blind" in x["path"] for x in findings.grounds(verdict, "steering"))
-    worded = _TOPICS | {"steering": _OPEN_REASONS["goal-cue"]} if helps else _TOPICS
+    worded = _TOPICS.copy()
+    if helps:
+        worded["steering"] = _OPEN_REASONS["goal-cue"]
     for index, lack in enumerate(x for x in reasons if x not in _DERIVED):
         topics = _OPEN_REASONS.get(lack) or _topics(reasons[lack], worded)
         verb = "are" if " and " in topics else "is"
